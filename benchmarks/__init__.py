@@ -1,0 +1,1 @@
+"""Measurements against other loaders. Run them from the repository root with `python -m`."""

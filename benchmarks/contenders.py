@@ -1,0 +1,160 @@
+"""Each loader, with the settings worth trying for it.
+
+A contender takes the work and one setting, and returns a function that yields one epoch of
+`(images, labels)`. Its library is imported only in the process that measures it.
+"""
+
+import numpy as np
+from PIL import Image
+
+from benchmarks.workloads import BATCH, MEAN, SIZE, STD, WORKERS, digit_bytes, plain_digit
+
+
+def ours(work, persistent_workers):
+    from dataloader import DataLoader, ImageListDataset, Preprocess
+
+    if work.name == "digits":
+        transform = Preprocess(SIZE, interpolation="lanczos", channels="bgr")
+    else:
+        transform = Preprocess(SIZE, crop="random_resized", flip=0.5, mean=MEAN, std=STD)
+    images = ImageListDataset(work.index, transform=transform)
+    options = {"num_workers": WORKERS, "persistent_workers": persistent_workers}
+    return DataLoader(images, BATCH, work.shuffle, **options).__iter__
+
+
+class _Files:
+    def __init__(self, work, load):
+        self.paths, self.labels = work.rows()
+        self.load = load
+
+    def __len__(self):
+        return len(self.paths)
+
+    def __getitem__(self, row):
+        return self.load(self.paths[row]), self.labels[row]
+
+
+def torch_loader(work, floats, prefetch_factor):
+    """With floats made in the loop, workers send a quarter of the bytes."""
+    import torch
+    from torchvision import transforms as t
+
+    late = floats == "loop"
+    if work.name == "digits":
+        load = digit_bytes if late else plain_digit
+    else:
+        ending = [t.PILToTensor()] if late else [t.ToTensor(), t.Normalize(MEAN, STD, inplace=True)]
+        steps = t.Compose([t.RandomResizedCrop(SIZE), t.RandomHorizontalFlip(), *ending])
+
+        def load(path):
+            return steps(Image.open(path).convert("RGB"))
+
+    torch.set_num_threads(1)  # or its threads would compete with the workers
+    loader = torch.utils.data.DataLoader(
+        _Files(work, load),
+        BATCH,
+        work.shuffle,
+        num_workers=WORKERS,
+        persistent_workers=True,
+        prefetch_factor=prefetch_factor,
+        multiprocessing_context="fork",
+    )
+    out = torch.empty(BATCH, 3, SIZE, SIZE)
+    mean, std = torch.tensor(MEAN)[:, None, None], torch.tensor(STD)[:, None, None]
+
+    def epoch():
+        for x, y in loader:
+            if late:
+                x = out[: len(x)].copy_(x).div_(255)
+                if work.name == "photos":
+                    x.sub_(mean).div_(std)
+            yield x, y
+
+    return epoch
+
+
+def dali(work, prefetch_queue_depth):
+    from nvidia.dali import fn, pipeline_def, types
+
+    paths, labels = work.rows()
+
+    @pipeline_def(
+        batch_size=BATCH,
+        num_threads=WORKERS,
+        device_id=None,
+        prefetch_queue_depth=prefetch_queue_depth,
+    )
+    def graph():
+        data, y = fn.readers.file(files=paths, labels=labels, shuffle_after_epoch=work.shuffle)
+        if work.name == "digits":
+            x = fn.decoders.image(data, output_type=types.BGR)
+            x = fn.resize(x, size=(SIZE, SIZE), interp_type=types.INTERP_LANCZOS3)
+            scaling = {"mean": 0.0, "std": 255.0}
+        else:
+            x = fn.decoders.image_random_crop(data, output_type=types.RGB)
+            x = fn.resize(x, size=(SIZE, SIZE))
+            scaling = {"mean": [255 * m for m in MEAN], "std": [255 * s for s in STD]}
+            scaling["mirror"] = fn.random.coin_flip()
+        return fn.crop_mirror_normalize(x, dtype=types.FLOAT, output_layout="CHW", **scaling), y
+
+    pipeline = graph()
+    pipeline.build()
+
+    def epoch():
+        # Its own lists of tensors, without the copy that its framework iterators make.
+        for _ in range(0, len(paths), BATCH):
+            yield pipeline.run()
+
+    return epoch
+
+
+def mlx_data(work, floats, prefetch):
+    """It has one resize filter and no float conversion, so NumPy finishes the job."""
+    import mlx.data as dx
+
+    rows = dx.buffer_from_vector(
+        [{"x": p.encode(), "y": y} for p, y in zip(*work.rows(), strict=True)]
+    )
+    scale = (1 / 255 / np.float32(STD))[:, None, None]
+    shift = (np.float32(MEAN) / np.float32(STD))[:, None, None]
+
+    def to_floats(x):
+        x = np.moveaxis(x, -1, -3)
+        out = np.empty((*x.shape[:-3], 3, SIZE, SIZE), np.float32)
+        if work.name == "digits":
+            return np.multiply(x[..., ::-1, :, :], np.float32(1 / 255), out=out)
+        return np.subtract(np.multiply(x, scale, out=out), shift, out=out)
+
+    def epoch():
+        data = (rows.shuffle() if work.shuffle else rows).load_image("x")
+        if work.name == "photos":
+            data = data.image_random_area_crop("x", (0.08, 1.0), (3 / 4, 4 / 3))
+        data = data.image_resize("x", SIZE, SIZE)
+        if work.name == "photos":
+            data = data.image_random_h_flip("x", 0.5)
+        if floats == "sample":
+            data = data.key_transform("x", to_floats)
+        data = data.batch(BATCH)
+        if floats == "batch":
+            data = data.key_transform("x", to_floats)
+        for batch in data.ordered_prefetch(prefetch, WORKERS):
+            yield to_floats(batch["x"]) if floats == "loop" else batch["x"], batch["y"]
+
+    return epoch
+
+
+# Name: the module that it needs, the contender, its settings.
+CONTENDERS = {
+    "dataloader": ("dataloader", ours, [{"persistent_workers": p} for p in (True, False)]),
+    "torch": (
+        "torchvision",
+        torch_loader,
+        [{"floats": f, "prefetch_factor": p} for f in ("worker", "loop") for p in (2, 4)],
+    ),
+    "DALI": ("nvidia.dali", dali, [{"prefetch_queue_depth": depth} for depth in (2, 4)]),
+    "mlx-data": (
+        "mlx.data",
+        mlx_data,
+        [{"floats": f, "prefetch": p} for f in ("sample", "batch", "loop") for p in (2, 4)],
+    ),
+}

@@ -1,0 +1,1 @@
+"""Internal: plain values and functions that every layer shares."""

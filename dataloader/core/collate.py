@@ -1,0 +1,85 @@
+"""Merging samples of one structure into a batch of that structure."""
+
+import copy
+from collections.abc import Callable, Mapping, MutableMapping, MutableSequence, Sequence
+from typing import Any
+
+import numpy as np
+
+from dataloader.core.errors import DataLoaderError
+
+# Merges the values of the named field, or returns NotImplemented for a container.
+Merge = Callable[[Sequence[Any], str], Any]
+
+
+def collate(values: Sequence[Any], merge: Merge, field: str = "sample") -> Any:
+    if len(values) == 0:
+        raise DataLoaderError("cannot collate a batch without samples")
+    merged = merge(values, field)
+    if merged is not NotImplemented:
+        return merged
+    first = values[0]
+    if isinstance(first, Mapping):
+        parts = {k: collate(_pick(values, k, field), merge, f"{field}[{k!r}]") for k in first}
+        return like(first, parts)
+    if isinstance(first, Sequence):
+        require_same("length", [len(value) for value in values], field)
+        columns = enumerate(zip(*values, strict=True))
+        return like(first, [collate(column, merge, f"{field}[{i}]") for i, column in columns])
+    raise TypeError(
+        f"cannot collate {field}, which is a {type(first).__module__}.{type(first).__name__}. "
+        "Turn it into an array or a number with a transform, or pass a collate_fn."
+    )
+
+
+def _pick(values: Sequence[Any], key: Any, field: str) -> list[Any]:
+    try:
+        return [value[key] for value in values]
+    except KeyError:
+        at = next(i for i, value in enumerate(values) if key not in value)
+        raise KeyError(f"{field}[{key!r}] is missing at position {at} of the batch") from None
+
+
+def like(model: Any, parts: dict[Any, Any] | list[Any]) -> Any:
+    """Put `parts` into a container of `model`'s type, where that type allows it."""
+    if type(model) in (dict, list):
+        return parts
+    if isinstance(model, tuple):
+        return type(model)(*parts) if hasattr(model, "_fields") else parts
+    try:
+        if not isinstance(model, MutableMapping | MutableSequence):
+            return type(model)(parts)
+        filled = copy.copy(model)  # keeps a subclass's own attributes
+        for key, part in parts.items() if isinstance(parts, dict) else enumerate(parts):
+            filled[key] = part
+        return filled
+    except TypeError:
+        return parts
+
+
+def require_same(what: str, found: Sequence[Any], field: str) -> None:
+    for position, value in enumerate(found):
+        if value != found[0]:
+            raise DataLoaderError(
+                f"cannot collate {field}: its {what} is {found[0]} at position 0 of the batch "
+                f"and {value} at position {position}. Make them equal, or pass a collate_fn."
+            )
+
+
+def _merge_numpy(values: Sequence[Any], field: str) -> Any:
+    first = values[0]
+    if isinstance(first, str | bytes):
+        return values
+    if not isinstance(first, int | float | complex) and not hasattr(first, "__array__"):
+        return NotImplemented
+    arrays = [np.asarray(value) for value in values]
+    require_same("shape", [array.shape for array in arrays], field)
+    # NumPy would turn a batch with one None or one string into objects or text.
+    kinds = ["number" if a.dtype.kind in "biufc" else a.dtype.type.__name__ for a in arrays]
+    require_same("type", kinds, field)
+    return np.stack(arrays)
+
+
+def numpy_collate(samples: Sequence[Any]) -> Any:
+    """Stack the samples' arrays and numbers into NumPy arrays."""
+    return collate(samples, _merge_numpy)

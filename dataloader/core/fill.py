@@ -1,0 +1,35 @@
+"""How a dataset offers to write whole batches itself, with no sample objects in between."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dataloader.core.task import Cursor
+
+# Returns an uninitialized C-contiguous array, which may be reused memory.
+Allocate = Callable[[tuple[int, ...], np.dtype[Any]], NDArray[Any]]
+
+# One field of a batch: a finished array, or the samples' values, still to be collated.
+Column = NDArray[Any] | list[Any]
+
+
+class Filler(Protocol):
+    """Gives the values that indexing the dataset and collating by default would give."""
+
+    @property
+    def description(self) -> str: ...
+
+    def fill(self, keys: Sequence[Any], cursor: Cursor, allocate: Allocate) -> Sequence[Column]:
+        """Load a batch, visiting the keys through `cursor.walk`."""
+
+
+def find_filler(dataset: Any) -> Filler | str:
+    """The dataset's filler, or the reason why it has none."""
+    # On the type: a wrapper that forwards attributes must not pass for what it wraps.
+    offer = getattr(type(dataset), "_batch_filler", None)
+    if offer is None:
+        return f"{type(dataset).__name__} loads its own samples"
+    filler: Filler | str = offer(dataset)
+    return filler

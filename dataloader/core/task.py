@@ -1,0 +1,78 @@
+"""A unit of work, and a worker's place in it."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Task(NamedTuple):
+    """One batch to load. Whoever loads it, and however often, the result is the same."""
+
+    keys: list[Any]
+    seed: int
+    epoch: int  # epochs since `seed` was drawn
+    position: int  # samples before this batch in its epoch
+
+
+class Cancelled(BaseException):
+    """Unwinds a task that nobody waits for any more."""
+
+
+class _Active(threading.local):
+    cursor: "Cursor | None" = None
+
+
+_active = _Active()
+
+
+class Cursor:
+    """Steps through a task's samples: stops when cancelled, and gives each its random stream."""
+
+    def __init__(self, task: Task, cancelled: Callable[[], bool]) -> None:
+        self._task = task
+        self._cancelled = cancelled
+        self._offset = 0
+        self._rng: np.random.Generator | None = None
+        self.loading = False  # whether `key` is being loaded right now
+        self.key: Any = None
+
+    def __enter__(self) -> "Cursor":
+        # A dataset may iterate over another loader.
+        self._outer, _active.cursor = _active.cursor, self
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        _active.cursor = self._outer
+
+    def walk(self, keys: Iterable[Any]) -> Iterator[Any]:
+        for key in keys:
+            self.check()
+            self.key, self.loading = key, True
+            yield key
+            self.loading, self._rng = False, None
+            self._offset += 1
+        self.check()
+
+    def check(self) -> None:
+        if self._cancelled():
+            raise Cancelled
+
+    def rng(self) -> np.random.Generator:
+        if self._rng is None:
+            task = self._task
+            where = (task.epoch, task.position + self._offset)
+            self._rng = np.random.default_rng(np.random.SeedSequence(task.seed, spawn_key=where))
+        return self._rng
+
+
+def draw_seed() -> int:
+    """A seed from NumPy's global generator, so that `np.random.seed` repeats it."""
+    return int(np.random.randint(2**63, dtype=np.int64))
+
+
+def sample_rng() -> np.random.Generator:
+    """The generator of the sample that this thread is loading, or else a new one."""
+    cursor = _active.cursor
+    return np.random.default_rng(draw_seed()) if cursor is None else cursor.rng()

@@ -1,0 +1,1 @@
+"""Internal: the loader, its iterators and their lifecycle."""

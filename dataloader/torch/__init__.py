@@ -1,0 +1,1 @@
+"""Internal: the torch front. Import its names from `dataloader`."""

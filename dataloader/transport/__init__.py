@@ -1,0 +1,1 @@
+"""Internal: the memory that batches travel in."""

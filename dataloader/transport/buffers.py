@@ -1,0 +1,57 @@
+"""Batch memory that is reused, because fresh pages cost as much as filling them."""
+
+import math
+import mmap
+import weakref
+from collections import deque
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+SMALL = 128 * 1024  # below this, malloc reuses memory well enough
+
+
+class BufferPool:
+    """Lends memory until the last view of it is gone. Takes no lock, and never runs dry."""
+
+    def __init__(self, spare: int) -> None:
+        self._free: deque[mmap.mmap] = deque(maxlen=spare)
+
+    def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+        count = math.prod(shape)
+        size = count * dtype.itemsize
+        if size < SMALL:
+            return np.empty(shape, dtype)
+        block = self._take(size)
+        # Every view and tensor keeps this root array alive, so it alone tells when to reuse.
+        root = np.frombuffer(block, dtype, count)
+        weakref.finalize(root, _give_back, weakref.ref(self), block).atexit = False
+        return root.reshape(shape)
+
+    def close(self) -> None:
+        """Drop the spare memory, and from now on whatever comes back."""
+        self._free = deque(maxlen=0)
+
+    def _take(self, size: int) -> mmap.mmap:
+        with suppress(IndexError):
+            while len(block := self._free.pop()) < size:
+                pass  # batches have grown, so let the small ones go
+            return block
+        return _new_block(size)
+
+
+def _give_back(owner: "weakref.ref[BufferPool]", block: mmap.mmap) -> None:
+    if (pool := owner()) is not None:
+        pool._free.append(block)
+
+
+def _new_block(size: int) -> mmap.mmap:
+    """Anonymous pages: aligned, without a descriptor, and given back to the system when freed."""
+    if not hasattr(mmap, "MAP_PRIVATE"):
+        return mmap.mmap(-1, size)
+    block = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    with suppress(AttributeError, OSError):  # only Linux has huge pages, and not always
+        block.madvise(mmap.MADV_HUGEPAGE)
+    return block

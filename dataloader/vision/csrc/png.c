@@ -1,0 +1,237 @@
+/* Reads ordinary 8-bit PNG files without the GIL, which Pillow holds for most of a small one.
+ *
+ * It takes only files that are flawless and that Pillow is known to read the same way.
+ * All others are declined, so Pillow alone decides what is an error. */
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include <fcntl.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+#include <zlib.h>
+
+#define MAX_FILE (4 << 20)
+#define MAX_PIXELS (1 << 20)
+/* A call returns after this long, so that a cancelled batch stops even on a slow disk. */
+#define MAX_SECONDS 0.01
+
+enum { GREY = 0, RGB = 2, PALETTE = 3, GREY_ALPHA = 4, RGBA = 6 };
+
+typedef struct {
+    size_t width, height, depth; /* depth: bytes per stored pixel */
+    int colour;
+    uint8_t palette[256][3];
+    size_t colours;
+    size_t packed; /* bytes of image data, gathered at the start of the file's buffer */
+} Png;
+
+typedef struct {
+    uint8_t *pixels; /* NULL if declined */
+    int width, height, bands;
+} Decoded;
+
+static size_t big_endian(const uint8_t *p) {
+    return (size_t)p[0] << 24 | p[1] << 16 | p[2] << 8 | p[3];
+}
+
+static bool starts(const uint8_t *data, size_t size, const char *text, size_t length) {
+    return size >= length && memcmp(data, text, length) == 0;
+}
+
+/* Chunks that change neither pixels nor orientation. Text under another key might. */
+static bool is_harmless(const uint8_t *type, const uint8_t *data, size_t size) {
+    static const struct {
+        const char *type;
+        size_t least, most;
+    } known[] = {{"gAMA", 4, 4}, {"cHRM", 32, 32}, {"sRGB", 1, 1}, {"pHYs", 9, 9},
+                 {"tIME", 7, 7}, {"bKGD", 1, 6},   {"sBIT", 1, 4}};
+    for (size_t i = 0; i < sizeof known / sizeof *known; i++)
+        if (!memcmp(type, known[i].type, 4)) return size >= known[i].least && size <= known[i].most;
+    return !memcmp(type, "tEXt", 4) &&
+           (starts(data, size, "Software", 9) || starts(data, size, "Comment", 8) ||
+            starts(data, size, "date:", 5));
+}
+
+static bool read_header(Png *png, const uint8_t *data, size_t max_pixels) {
+    static const size_t depths[] = {[GREY] = 1, [RGB] = 3, [PALETTE] = 1, [GREY_ALPHA] = 2, [RGBA] = 4};
+    png->width = big_endian(data);
+    png->height = big_endian(data + 4);
+    png->colour = data[9];
+    png->depth = png->colour <= RGBA ? depths[png->colour] : 0;
+    bool plain = data[8] == 8 && !data[10] && !data[11] && !data[12];
+    return plain && png->depth && png->width && png->height &&
+           png->width <= max_pixels / png->height;
+}
+
+static bool read_chunks(Png *png, uint8_t *file, size_t size, size_t max_pixels) {
+    if (!starts(file, size, "\x89PNG\r\n\x1a\n\0\0\0\rIHDR", 16)) return false;
+    enum { BEFORE, INSIDE, AFTER } image_data = BEFORE;
+    for (size_t at = 8, length; size - at >= 12; at += length + 12) {
+        const uint8_t *type = file + at + 4, *data = type + 4;
+        length = big_endian(file + at);
+        if (length > size - at - 12 || crc32(0, type, length + 4) != big_endian(data + length))
+            return false;
+        if (at == 8) {
+            if (!read_header(png, data, max_pixels)) return false;
+        } else if (!memcmp(type, "IDAT", 4)) {
+            if (image_data == AFTER || !length) return false;
+            image_data = INSIDE;
+            memmove(file + png->packed, data, length);
+            png->packed += length;
+        } else if (!memcmp(type, "IEND", 4)) {
+            return length == 0;
+        } else if (!memcmp(type, "PLTE", 4)) {
+            if (image_data != BEFORE || png->colours || !length || length % 3 || length > 768)
+                return false;
+            memcpy(png->palette, data, length);
+            png->colours = length / 3;
+        } else if (!is_harmless(type, data, length)) {
+            return false;
+        } else if (image_data == INSIDE) {
+            image_data = AFTER;
+        }
+    }
+    return false;
+}
+
+static inline int paeth(int left, int up, int corner) {
+    int a = abs(up - corner), b = abs(left - corner), c = abs(left + up - 2 * corner);
+    return a <= b && a <= c ? left : b <= c ? up : corner;
+}
+
+static bool unfilter(int filter, uint8_t *row, const uint8_t *up, size_t size, size_t depth) {
+    switch (filter) {
+    case 0:
+        return true;
+    case 1:
+        for (size_t i = depth; i < size; i++) row[i] += row[i - depth];
+        return true;
+    case 2:
+        for (size_t i = 0; i < size; i++) row[i] += up[i];
+        return true;
+    case 3:
+        for (size_t i = 0; i < depth; i++) row[i] += up[i] / 2;
+        for (size_t i = depth; i < size; i++) row[i] += (row[i - depth] + up[i]) / 2;
+        return true;
+    case 4:
+        for (size_t i = 0; i < depth; i++) row[i] += up[i];
+        for (size_t i = depth; i < size; i++) row[i] += paeth(row[i - depth], up[i], up[i - depth]);
+        return true;
+    }
+    return false;
+}
+
+/* To grey or RGBX. Alpha is dropped, as `convert("RGB")` drops it. */
+static bool unpack(const Png *png, const uint8_t *row, int bands, uint8_t *out) {
+    const size_t width = png->width, depth = png->depth;
+    if (bands == 1) {
+        for (size_t x = 0; x < width; x++) out[x] = row[x * depth];
+        return true;
+    }
+    const bool indexed = png->colour == PALETTE;
+    for (size_t x = 0; x < width; x++, row += depth, out += 4) {
+        if (indexed && *row >= png->colours) return false;
+        memcpy(out, indexed ? png->palette[*row] : row, 3);
+        out[3] = 255;
+    }
+    return true;
+}
+
+static Decoded decode(uint8_t *file, size_t size, size_t max_pixels) {
+    Png png = {0};
+    if (!read_chunks(&png, file, size, max_pixels)) return (Decoded){0};
+    const int bands = png.colour == GREY || png.colour == GREY_ALPHA ? 1 : 4;
+    const size_t pitch = png.width * png.depth + 1;
+    /* A row of zeros stands above the first. */
+    uint8_t *rows = malloc(pitch * (png.height + 1));
+    uint8_t *pixels = malloc(png.width * png.height * bands);
+    uLongf inflated = pitch * png.height;
+    bool ok = rows && pixels && uncompress(rows + pitch, &inflated, file, png.packed) == Z_OK &&
+              inflated == pitch * png.height;
+    if (ok) memset(rows, 0, pitch);
+    for (size_t y = 0; ok && y < png.height; y++) {
+        uint8_t *row = rows + (y + 1) * pitch + 1;
+        ok = unfilter(row[-1], row, row - pitch, pitch - 1, png.depth) &&
+             unpack(&png, row, bands, pixels + y * png.width * bands);
+    }
+    free(rows);
+    if (ok) return (Decoded){pixels, (int)png.width, (int)png.height, bands};
+    free(pixels);
+    return (Decoded){0};
+}
+
+static Decoded load(const char *path, size_t max_pixels) {
+    Decoded result = {0};
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (fd < 0) return result;
+    struct stat about;
+    bool fits = !fstat(fd, &about) && S_ISREG(about.st_mode) && about.st_size <= MAX_FILE;
+    uint8_t *file = fits ? malloc(about.st_size) : NULL;
+    bool whole = file && read(fd, file, about.st_size) == about.st_size;
+    close(fd);
+    if (whole) result = decode(file, about.st_size, max_pixels);
+    free(file);
+    return result;
+}
+
+static double now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec + time.tv_nsec * 1e-9;
+}
+
+static PyObject *as_python(Decoded image) {
+    if (!image.pixels) return Py_NewRef(Py_None);
+    return Py_BuildValue("y#(ii)s", image.pixels, (Py_ssize_t)image.width * image.height * image.bands,
+                         image.width, image.height, image.bands == 1 ? "L" : "RGB");
+}
+
+static PyObject *py_read(PyObject *module, PyObject *args) {
+    PyObject *paths;
+    Py_ssize_t max_pixels, budget, done = 0;
+    if (!PyArg_ParseTuple(args, "O!nn", &PyTuple_Type, &paths, &max_pixels, &budget)) return NULL;
+    max_pixels = Py_MAX(0, Py_MIN(max_pixels, MAX_PIXELS));
+    const Py_ssize_t count = PyTuple_GET_SIZE(paths);
+    for (Py_ssize_t i = 0; i < count; i++) {
+        char *path; /* refuses other types, and a NUL inside */
+        if (PyBytes_AsStringAndSize(PyTuple_GET_ITEM(paths, i), &path, NULL) < 0) return NULL;
+    }
+    Decoded *images = PyMem_New(Decoded, count);
+    if (!images) return PyErr_NoMemory();
+
+    Py_BEGIN_ALLOW_THREADS
+    const double deadline = now() + MAX_SECONDS;
+    while (done < count) {
+        Decoded image = load(PyBytes_AS_STRING(PyTuple_GET_ITEM(paths, done)), max_pixels);
+        images[done++] = image;
+        budget -= (Py_ssize_t)image.width * image.height;
+        if (budget <= 0 || now() > deadline) break;
+    }
+    Py_END_ALLOW_THREADS
+
+    PyObject *list = PyList_New(done);
+    for (Py_ssize_t i = 0; i < done; i++) {
+        PyObject *item = list ? as_python(images[i]) : NULL;
+        if (item)
+            PyList_SET_ITEM(list, i, item);
+        else
+            Py_CLEAR(list);
+        free(images[i].pixels);
+    }
+    PyMem_Free(images);
+    return list;
+}
+
+static PyMethodDef methods[] = {
+    {"read", py_read, METH_VARARGS,
+     "Decode the first paths, at least one, until `budget` pixels are reached."},
+    {NULL, NULL, 0, NULL},
+};
+
+static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_png",
+                                        .m_methods = methods};
+
+PyMODINIT_FUNC PyInit__png(void) { return PyModuleDef_Init(&definition); }

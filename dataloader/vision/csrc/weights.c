@@ -1,0 +1,134 @@
+/* Filter weights. The order of the floating-point steps is part of the result. */
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "kernel.h"
+
+static double sinc(double x) {
+    if (x == 0.0) return 1.0;
+    x *= 3.14159265358979323846;
+    return sin(x) / x;
+}
+
+static double response(int filter, double x) {
+    if (filter == LANCZOS) return x >= -3.0 && x < 3.0 ? sinc(x) * sinc(x / 3) : 0.0;
+    x = fabs(x);
+    if (filter == BILINEAR) return x < 1.0 ? 1.0 - x : 0.0;
+    /* Keys' cubic with a = -1/2 */
+    if (x < 1.0) return (1.5 * x - 2.5) * x * x + 1;
+    return x < 2.0 ? (((x - 5) * x + 8) * x - 4) * -0.5 : 0.0;
+}
+
+/* The weights of each output before padding: `length` of them, from pixel `first` on. */
+typedef struct {
+    size_t pitch;
+    int *first, *length;
+    int32_t *weights;
+} Windows;
+
+static void pick_nearest(AxisKey key, Windows *w) {
+    /* A running sum, not a product: the two round differently at pixel borders. */
+    double step = (double)key.source / key.scaled, at = step * 0.5;
+    for (int i = -key.first; i < key.count; i++, at += step) {
+        if (i < 0) continue;
+        w->first[i] = at < key.source ? (int)at : key.source - 1;
+        w->length[i] = 1;
+        w->weights[i * w->pitch] = 1 << WEIGHT_BITS;
+    }
+}
+
+static double reach_of(AxisKey key) {
+    double radius = key.filter == LANCZOS ? 3 : key.filter == BICUBIC ? 2 : 1;
+    return radius * fmax((double)key.source / key.scaled, 1.0);
+}
+
+static void sample_filter(AxisKey key, Windows *w, double *raw) {
+    double step = (double)key.source / key.scaled;
+    double shrink = 1.0 / fmax(step, 1.0), reach = reach_of(key);
+    for (int i = 0; i < key.count; i++) {
+        double centre = (key.first + i + 0.5) * step, total = 0.0;
+        int first = (int)fmax(centre - reach + 0.5, 0.0);
+        int length = (int)fmin(centre + reach + 0.5, key.source) - first;
+        for (int t = 0; t < length; t++)
+            total += raw[t] = response(key.filter, (first + t - centre + 0.5) * shrink);
+        int32_t *weights = w->weights + i * w->pitch;
+        for (int t = 0; t < length; t++) {
+            double share = total != 0.0 ? raw[t] / total : raw[t];
+            weights[t] = (int32_t)(share * (1 << WEIGHT_BITS) + (share < 0 ? -0.5 : 0.5));
+        }
+        w->first[i] = first;
+        w->length[i] = length;
+    }
+}
+
+static uint32_t pair(int32_t a, int32_t b) {
+    return (uint32_t)(uint16_t)a | (uint32_t)(uint16_t)b << 16;
+}
+
+/* Give every output the same number of taps, so that the inner loops have no edge cases. */
+static bool pad(Axis *axis, AxisKey key, const Windows *w) {
+    int taps = 1;
+    for (int i = 0; i < key.count; i++)
+        if (w->length[i] > taps) taps = w->length[i];
+    int padded = (taps + key.multiple - 1) / key.multiple * key.multiple;
+    if (padded <= key.source) taps = padded;
+
+    size_t count = key.count, pairs = (taps + 1) / 2;
+    axis->start = calloc(count, sizeof *axis->start);
+    axis->weights = calloc(count * taps, sizeof *axis->weights);
+    axis->split = calloc(count * pairs * 2, sizeof *axis->split);
+    if (!axis->start || !axis->weights || !axis->split) return false;
+
+    int last = key.source - taps, mask = (1 << SPLIT_BITS) - 1;
+    axis->taps = taps;
+    axis->low = w->first[0] < last ? w->first[0] : last;
+    for (size_t i = 0; i < count; i++) {
+        int start = w->first[i] < last ? w->first[i] : last;
+        int32_t *weights = axis->weights + i * taps;
+        memcpy(weights + w->first[i] - start, w->weights + i * w->pitch,
+               w->length[i] * sizeof *weights);
+        axis->start[i] = start - axis->low;
+        uint32_t *split = axis->split + i * pairs * 2;
+        for (int t = 0; t < taps; t += 2) {
+            int32_t a = weights[t], b = t + 1 < taps ? weights[t + 1] : 0;
+            split[t] = pair(a & mask, b & mask);
+            split[t + 1] = pair(a >> SPLIT_BITS, b >> SPLIT_BITS);
+        }
+    }
+    axis->span = axis->start[count - 1] + taps;
+    return true;
+}
+
+bool axis_prepare(Axis *axis, AxisKey key) {
+    /* Lanczos weights cost more than resizing a small image, and sizes often repeat. */
+    if (memcmp(&axis->key, &key, sizeof key) == 0) return true;
+    axis_clear(axis);
+
+    Windows w = {.pitch = key.filter == NEAREST ? 1 : 2 * (size_t)ceil(reach_of(key)) + 1};
+    w.first = malloc(key.count * sizeof *w.first);
+    w.length = malloc(key.count * sizeof *w.length);
+    w.weights = malloc(key.count * w.pitch * sizeof *w.weights);
+    double *raw = malloc(w.pitch * sizeof *raw);
+    bool ok = w.first && w.length && w.weights && raw;
+    if (ok) {
+        if (key.filter == NEAREST)
+            pick_nearest(key, &w);
+        else
+            sample_filter(key, &w, raw);
+        ok = pad(axis, key, &w);
+    }
+    if (ok) axis->key = key;
+    free(w.first);
+    free(w.length);
+    free(w.weights);
+    free(raw);
+    return ok;
+}
+
+void axis_clear(Axis *axis) {
+    free(axis->start);
+    free(axis->weights);
+    free(axis->split);
+    memset(axis, 0, sizeof *axis);
+}

@@ -1,0 +1,52 @@
+"""From a file to upright 8-bit pixels. Grey stays one channel, which is a third of the work."""
+
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image, ImageOps
+
+# Where Pillow looks for an orientation. Asking it costs more than looking here first.
+_ORIENTATION_SOURCES = frozenset({"exif", "Raw profile type exif", "XML:com.adobe.xmp", "xmp"})
+
+
+class Pixels(NamedTuple):
+    """A decoded image that has not cost a Pillow object."""
+
+    data: bytes  # one byte for each pixel in mode L, and RGBX in mode RGB
+    size: tuple[int, int]
+    mode: str
+
+
+def as_image(source: Image.Image | Pixels) -> Image.Image:
+    if isinstance(source, Image.Image):
+        return source
+    stored = "L" if source.mode == "L" else "RGBX"
+    return Image.frombytes(source.mode, source.size, source.data, "raw", stored)
+
+
+def decode(path: str, exif: bool) -> Image.Image:
+    """The file's image, in mode L or RGB."""
+    with open(path, "rb") as file:
+        image = Image.open(file)
+        image.load()
+        if exif and not _ORIENTATION_SOURCES.isdisjoint(image.info):
+            ImageOps.exif_transpose(image, in_place=True)
+    return grey_or_rgb(image)
+
+
+def grey_or_rgb(image: Image.Image) -> Image.Image:
+    """The values of `image.convert("RGB")`, except that 16 bits are scaled and not clipped."""
+    if not isinstance(image, Image.Image):
+        raise TypeError(f"expected a PIL image, not {type(image).__name__}")
+    image.load()
+    mode = image.mode
+    if mode in ("L", "RGB"):
+        return image
+    # Before 10.3, Pillow opens a 16-bit PNG as 32-bit.
+    if mode.startswith("I;16") or (mode == "I" and image.format in ("PNG", "PPM")):
+        return Image.fromarray(
+            ((np.asarray(image).astype(np.uint32) + 128) // 257).astype(np.uint8)
+        )
+    if mode == "P" and "transparency" in image.info:
+        image = image.convert("RGBA")  # the direct way gives the same colours, with a warning
+    return image.convert("L" if mode in ("1", "LA") else "RGB")

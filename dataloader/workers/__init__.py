@@ -1,0 +1,15 @@
+"""Internal: the places where a task can run."""
+
+from dataloader.core.options import Options
+from dataloader.transport.buffers import BufferPool
+from dataloader.workers.inline import InlinePool
+from dataloader.workers.protocol import Pool
+from dataloader.workers.thread import ThreadPool
+
+
+def new_pool(options: Options) -> Pool:
+    # Beyond the prefetched batches, a loop holds the last one while it gets the next.
+    buffers = BufferPool(spare=options.ahead + 2)
+    if options.backend == "inline":
+        return InlinePool(buffers)
+    return ThreadPool(options.num_workers, buffers)

@@ -1,0 +1,226 @@
+import gc
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from dataloader import DataLoader, DataLoaderError, Loader
+from dataloader.engine import lifecycle
+from dataloader.workers import thread as thread_backend
+from tests.helpers import PATIENCE, Gate, Numbers, join_workers, raises, run_python, values, workers
+
+pytestmark = pytest.mark.usefixtures("no_gc")
+persistence = pytest.mark.parametrize("persistent", [False, True])
+
+
+@pytest.fixture(params=[Loader, DataLoader])
+def make(request):
+    def make(dataset=None, persistent=False, **options):
+        return request.param(
+            dataset or Numbers(100), num_workers=2, persistent_workers=persistent, **options
+        )
+
+    return make
+
+
+@pytest.fixture
+def waits(monkeypatch):
+    """The deadlines that were waited for. The waits themselves take no time."""
+    deadlines = []
+    monkeypatch.setattr(thread_backend, "_until", lambda deadline: deadlines.append(deadline) or 0)
+    return deadlines
+
+
+def test_the_last_batch_joins(make):
+    batches = iter(make(Numbers(2)))
+    next(batches)
+    assert len(workers()) == 2
+    next(batches)
+    assert workers() == []
+
+
+def test_break_joins(make):
+    loader = make()
+    for _ in enumerate(loader):
+        assert len(workers()) == 2
+        break
+    assert workers() == []
+
+
+def test_an_exception_in_the_loop_joins_although_its_traceback_is_kept(make):
+    with pytest.raises(KeyError) as caught:
+        for _ in make():
+            raise KeyError
+    assert workers() == [] and caught.tb
+
+
+@pytest.mark.parametrize("source", [iter, lambda loader: loader.cycle()])
+def test_close_with_and_del_join(make, source):
+    loader = make()
+    with source(loader) as batches:
+        assert len(workers()) == 2
+    assert workers() == [] and next(batches, "over") == "over"
+    batches.close()
+
+    batches = source(loader)
+    del batches
+    assert workers() == []
+
+
+@persistence
+def test_collecting_a_cycle_joins_even_if_it_runs_through_the_workers_job(make, persistent):
+    class Trainer:
+        def __init__(self):
+            self.loader = make(Numbers(2), persistent, collate_fn=self.collate)
+            self.loader.dataset.owner = self
+            self.batches = self.loader.cycle()
+
+        def collate(self, samples):
+            return samples
+
+    trainer = Trainer()
+    run = trainer.batches._run
+    while len(run._ready) < 4:  # a busy worker rightly keeps the job alive
+        assert run._collect(run._session, PATIENCE)
+    del trainer, run
+    assert len(workers()) == 2
+    gc.collect()
+    assert workers() == []
+
+
+@persistence
+def test_an_iterator_may_be_finalized_on_its_own_worker(make, persistent, gate, waits):
+    holder = []
+    dataset = Numbers(100, {0: lambda: (gate(), holder.clear())})
+    holder.append(iter(make(dataset, persistent)))
+    gate.opened.set()
+    join_workers()
+    assert waits == []
+
+
+@persistence
+def test_queued_work_is_cancelled_between_samples(make, persistent, gate, waits):
+    dataset = Numbers(100, {1: gate})
+    with make(dataset, persistent, batch_size=10) as loader, iter(loader):
+        gate.wait()
+    gate.opened.set()
+    join_workers()
+    assert [key for key in dataset.loaded if key // 10 % 2 == 0] == [0, 1]
+
+
+@persistence
+def test_leaving_waits_for_the_sample_in_progress(make, persistent, gate, monkeypatch):
+    monkeypatch.setattr(lifecycle, "GRACE", PATIENCE)
+    dataset = Numbers(1, {0: gate})
+    with make(dataset, persistent) as loader:
+        batches = iter(loader)
+        gate.wait()
+        monkeypatch.setattr(thread_backend, "_until", lambda _: gate.opened.set() or PATIENCE)
+        batches.close()
+        assert dataset.loaded == [0]
+
+
+def test_persistent_workers_survive_break_and_errors(make):
+    loader = make(Numbers(4, {3: raises(KeyError)}), persistent=True)
+    for _ in loader:
+        break
+    before = workers()
+    with pytest.raises(KeyError):
+        list(loader)
+    assert workers() == before and len(before) == 2
+    del loader
+    assert workers() == []
+
+
+def test_a_finished_iterator_does_not_keep_persistent_workers(make):
+    batches = iter(make(Numbers(9), persistent=True))
+    assert len(workers()) == 2 and len(list(batches)) == 9
+    assert workers() == []
+
+
+@persistence
+def test_closing_a_loader_joins_and_leaves_it_usable(make, persistent):
+    with make(Numbers(9), persistent) as loader:
+        finished, unfinished = iter(loader), iter(loader)
+        list(finished)
+    assert workers() == [] and list(finished) == []
+    with pytest.raises(DataLoaderError, match="loader was closed"):
+        next(unfinished)
+    assert len(list(loader)) == 9
+    loader.close()
+    loader.close()
+    assert workers() == []
+
+
+def test_close_wakes_a_waiting_consumer(make, gate, waits):
+    batches = iter(make(Numbers(9, {0: gate})))
+    asking = threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+        asked = pool.submit(lambda: asking.set() or list(batches))
+        assert asking.wait(PATIENCE)
+        batches.close()
+        assert asked.result(PATIENCE) == []
+
+
+@persistence
+def test_stuck_samples_share_one_deadline_and_end_by_themselves(make, persistent, waits):
+    gates = {0: Gate(), 1: Gate()}
+    loader = make(Numbers(9, gates), persistent)
+    batches = iter(loader)
+    for gate in gates.values():
+        gate.wait()
+    del batches, loader
+    assert len(set(waits)) == 1 and lifecycle.GRACE < 1
+    assert len(workers()) == 2
+    for gate in gates.values():
+        gate.opened.set()
+    join_workers()
+
+
+def test_a_stuck_persistent_worker_does_not_hold_up_the_next_epoch(make, gate):
+    with make(Numbers(4, {0: gate}), persistent=True) as loader:
+        with iter(loader):
+            gate.wait()
+        stuck = next(t for t in workers() if t.name.endswith("0"))
+        assert values(loader) == [[0], [1], [2], [3]]
+        gate.opened.set()
+        stuck.join(PATIENCE)
+        assert len(workers()) == 2
+        assert values(loader) == [[0], [1], [2], [3]]
+
+
+def test_exit_is_quiet_and_does_not_wait_for_stuck_samples():
+    done = run_python("""
+        import atexit, threading
+        from dataloader import Loader
+
+        reached = threading.Semaphore(0)
+        class Stuck:
+            def __len__(self): return 9
+            def __getitem__(self, i): reached.release(); threading.Event().wait()
+
+        atexit.register(lambda: print(threading.active_count()))
+        stuck = iter(Loader(Stuck(), num_workers=2, backend="thread"))
+        reached.acquire(), reached.acquire()
+        idle = Loader(range(9), num_workers=2, persistent_workers=True, backend="thread").cycle()
+    """)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "3\n", "")
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_gets_its_own_workers():
+    done = run_python("""
+        import os, sys
+        from dataloader import Loader
+
+        loader = Loader(range(9), None, num_workers=2, persistent_workers=True, backend="thread")
+        batches = iter(loader)
+        next(batches)
+        child = os.fork()
+        if child:
+            assert os.waitpid(child, 0)[1] == 0
+        assert list(batches) == list(range(1, 9)) and list(loader) == list(range(9))
+        print("ok")
+    """)
+    assert done.stdout == "ok\nok\n", done.stderr

@@ -1,0 +1,106 @@
+"""Datasets and checks that several test files share. Nothing here imports torch."""
+
+import os
+import subprocess
+import sys
+import textwrap
+import threading
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+import dataloader
+
+PATIENCE = 30  # seconds; reached only when a test is failing
+REPO = Path(__file__).parent.parent
+
+
+def workers():
+    return [t for t in threading.enumerate() if t.name.startswith("dataloader-")]
+
+
+def join_workers():
+    for thread in workers():
+        thread.join(PATIENCE)
+    assert workers() == []
+
+
+def values(batches):
+    return [batch.tolist() for batch in batches]
+
+
+def run_python(code, *, env=None, cwd=None):
+    home = str(Path(dataloader.__file__).parent.parent)
+    return subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(code)],
+        env={**os.environ, "PYTHONPATH": home, **(env or {})},
+        cwd=cwd,
+        capture_output=True,
+        text=True,
+        timeout=100,
+    )
+
+
+class Numbers:
+    """Sample i is i. `hooks[i]` is called first."""
+
+    thread_safe = True
+
+    def __init__(self, size=12, hooks=None):
+        self.size = size
+        self.hooks = hooks or {}
+        self.loaded = []
+
+    def __len__(self):
+        return self.size
+
+    def __getitem__(self, index):
+        if index in self.hooks:
+            self.hooks[index]()
+        self.loaded.append(index)
+        return index
+
+
+class Gate:
+    """A hook that holds its first caller until it is opened."""
+
+    def __init__(self):
+        self.reached = threading.Event()
+        self.opened = threading.Event()
+
+    def __call__(self):
+        if not self.reached.is_set():
+            self.reached.set()
+            assert self.opened.wait(PATIENCE)
+
+    def wait(self):
+        assert self.reached.wait(PATIENCE)
+
+
+def raises(make_error):
+    def hook():
+        raise make_error()
+
+    return hook
+
+
+def noise(width, height, mode="RGB", seed=0):
+    """Half of it is black or white, which drives the filters' overshoot into clipping."""
+    rng = np.random.default_rng(seed)
+    pixels = rng.integers(-128, 384, (height, width, 4)).clip(0, 255).astype(np.uint8)
+    image = Image.fromarray(pixels)
+    return image.convert(mode) if mode in ("RGBA", "LA") else image.convert("RGB").convert(mode)
+
+
+def write_images(folder, count=10):
+    """Images of mixed sizes, modes and formats, and their index. Image i has label i."""
+    kinds = [("L", "png"), ("RGB", "png"), ("RGB", "jpg"), ("P", "png"), ("L", "jpg")]
+    (folder / "img").mkdir()
+    lines = []
+    for i in range(count):
+        mode, suffix = kinds[i % len(kinds)]
+        noise(30 + 3 * i, 50 - i, mode, seed=i).save(folder / f"img/{i}.{suffix}")
+        lines.append(f"./img/{i}.{suffix} {i}\n")
+    (folder / "train.txt").write_text("".join(lines))
+    return folder / "train.txt"

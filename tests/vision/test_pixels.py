@@ -1,0 +1,172 @@
+"""The output equals plain Pillow and NumPy code, bit for bit."""
+
+import numpy as np
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from PIL import Image
+
+from dataloader.vision import Preprocess
+from dataloader.vision import kernel as driver
+from dataloader.vision.decode import Pixels
+from dataloader.vision.geometry import View
+from tests.helpers import noise
+
+FILTERS = ["nearest", "bilinear", "bicubic", "lanczos"]
+MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+sides = st.integers(1, 12) | st.integers(1, 90) | st.integers(1, 400)
+sizes = st.tuples(sides, sides)
+
+
+def plain(image, size, filter, resize, crop, flip, channels, normalize, dtype, layout):
+    filter = Image.Resampling[filter.upper()]
+    image = image.convert("RGB")
+    if channels == "gray":
+        image = image.convert("L")
+    if resize:
+        short = min(image.size)
+        image = image.resize([int(resize * side / short) for side in image.size], filter)
+    if crop:
+        spare = [have - want for have, want in zip(image.size, size, strict=True)]
+        x, y = (round(s / 2) if s > 0 else int(s / 2) for s in spare)
+        image = image.crop((x, y, x + size[0], y + size[1]))
+    image = image.resize(size, filter)
+    if flip:
+        image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+    array = np.atleast_3d(np.asarray(image))
+    if channels == "bgr":
+        array = array[..., ::-1]
+    if dtype != "uint8":
+        array = array.astype(np.float32) / 255
+        if normalize:
+            depth = array.shape[2]
+            array = (array - np.float32(MEAN[:depth])) / np.float32(STD[:depth])
+    return array.astype(dtype).transpose((2, 0, 1) if layout == "chw" else (0, 1, 2))
+
+
+@settings(max_examples=400)
+@given(
+    source=sizes,
+    mode=st.sampled_from(["L", "RGB", "L", "RGB", "1", "P", "LA", "RGBA", "CMYK", "YCbCr", "F"]),
+    size=sizes,
+    filter=st.sampled_from(FILTERS),
+    resize=st.none() | st.integers(1, 60),
+    crop=st.sampled_from([None, "center"]),
+    flip=st.booleans(),
+    channels=st.sampled_from(["rgb", "bgr", "gray"]),
+    normalize=st.booleans(),
+    dtype=st.sampled_from(["float32", "uint8", "float16"]),
+    layout=st.sampled_from(["chw", "hwc"]),
+)
+def test_preprocess_equals_plain_code(kernel, source, mode, **case):
+    depth = 1 if case["channels"] == "gray" else 3
+    scaled = case["normalize"] and case["dtype"] != "uint8"
+    transform = Preprocess(
+        case["size"][::-1],
+        interpolation=case["filter"],
+        flip=float(case["flip"]),
+        mean=MEAN[:depth] if scaled else None,
+        std=STD[:depth] if scaled else None,
+        **{key: case[key] for key in ("resize", "crop", "channels", "dtype", "layout")},
+    )
+    image = noise(*source, mode)
+    found, expected = transform(image), plain(image, **case)
+    assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
+    assert found.flags.c_contiguous and found.flags.writeable
+    assert found.tobytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize("kernel", ["auto", "portable"], indirect=True)
+def test_any_view_equals_pillows(kernel):
+    """Boxes and windows anywhere, from memory of the exact size for the sanitizer to guard."""
+    rng, chosen = np.random.default_rng(1), driver.choose_kernel()
+
+    def part(total):
+        length = int(rng.integers(1, total + 1)) if rng.random() < 0.6 else total
+        return int(rng.integers(total - length + 1)), length
+
+    for _ in range(2500):
+        width, height, *scaled = (int(2 ** rng.uniform(0, 8.5)) for _ in range(4))
+        (left, w), (top, h) = part(width), part(height)
+        scaled = [same if rng.random() < 0.1 else s for same, s in zip((w, h), scaled, strict=True)]
+        (x, out_w), (y, out_h) = map(part, scaled)
+        image = noise(width, height, str(rng.choice(["L", "RGB"])))
+        view = View((left, top, w, h), tuple(scaled), (x, y), rng.random() < 0.5)
+        output = Preprocess((out_h, out_w), interpolation=str(rng.choice(FILTERS)))._output
+        data = image.tobytes("raw", "L" if image.mode == "L" else "RGBX")
+        out = np.empty((1, *output.shape), output.dtype)
+        chosen.render(output, [chosen.picture(Pixels(data, image.size, image.mode), view)], out, 0)
+        assert np.array_equal(out[0], output.render(image, view)), (image, view, output)
+
+
+@settings(max_examples=150)
+@given(
+    size=st.tuples(st.integers(2, 60), st.integers(2, 60)),
+    dw=st.integers(-1, 40),
+    off=st.integers(-1, 1),
+)
+@example(size=(9, 120), dw=-6, off=200)
+def test_the_order_of_the_passes_on_its_border(kernel, size, dw, off):
+    image = noise(size[0] + dw, max(1, size[1] + 2 * dw + off))
+    found = Preprocess(size[::-1], dtype="uint8", layout="hwc")(image)
+    assert np.array_equal(found, image.resize(size, Image.Resampling.BILINEAR))
+
+
+@pytest.mark.parametrize("filter", FILTERS)
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: noise(2300, 2100),  # in several of Pillow's blocks
+        lambda: noise(3, 9000, "L"),
+        lambda: noise(9000, 2),
+        lambda: Image.fromarray(np.asarray(noise(28, 28, "L"))),  # maps NumPy's memory
+    ],
+)
+def test_unusual_sources(kernel, make, filter):
+    image = make()
+    found = Preprocess(224, interpolation=filter, dtype="uint8", layout="hwc")(image)
+    expected = image.convert("RGB").resize((224, 224), Image.Resampling[filter.upper()])
+    assert np.array_equal(found, expected)
+
+
+@pytest.mark.parametrize("kernel", ["auto"], indirect=True)
+@pytest.mark.parametrize("mode", ["L", "RGB"])
+@pytest.mark.parametrize(("width", "shift"), [(224, 0), (224, 4), (221, 0)])
+def test_streamed_stores_at_any_alignment(kernel, mode, width, shift):
+    transform, image = Preprocess((224, width), mean=MEAN, std=STD), noise(28, 28, mode)
+    output, chosen = transform._output, driver.choose_kernel()
+    size = 8 * 3 * 224 * width * 4
+    raw = np.empty(size + 64, np.uint8)
+    start = -raw.ctypes.data % 32 + shift
+    out = raw[start : start + size].view(np.float32).reshape(8, *output.shape)
+    assert out.nbytes >= driver._STREAM_FROM
+    chosen.render(output, [chosen.picture(*transform._plan(image))] * 8, out, 0)
+    assert (out == output.render(*transform._plan(image))).all()
+
+
+@pytest.mark.parametrize("kernel", ["auto"], indirect=True)
+@pytest.mark.parametrize(
+    ("data", "view", "slots"),
+    [
+        (bytes(15), View((0, 0, 4, 4), (2, 2)), 1),
+        (bytes(16), View((1, 0, 4, 4), (2, 2)), 1),
+        (bytes(16), View((0, -1, 4, 4), (2, 2)), 1),
+        (bytes(16), View((0, 0, 0, 4), (2, 2)), 1),
+        (bytes(16), View((0, 0, 4, 4), (2, 2), (0, 1)), 1),
+        (bytes(16), View((0, 0, 4, 4), (2, 2)), 0),
+    ],
+)
+def test_the_extension_refuses_sizes_that_do_not_fit(kernel, data, view, slots):
+    chosen, output = driver.choose_kernel(), Preprocess(2)._output
+    out = np.empty((slots, *output.shape), output.dtype)
+    with pytest.raises(ValueError, match=r"wrong size|outside the image"):
+        chosen.render(output, [chosen.picture(Pixels(data, (4, 4), "L"), view)], out, 0)
+
+
+@pytest.mark.parametrize("kernel", ["auto"], indirect=True)
+def test_an_unknown_pillow_costs_speed_not_pixels(kernel, monkeypatch):
+    resize = Image.Image.resize
+    monkeypatch.setattr(Image.Image, "resize", lambda *args: resize(*args).point(lambda v: v | 1))
+    with pytest.warns(UserWarning, match="resizes differently"):
+        assert "resizes differently" in driver._choose.__wrapped__("auto")

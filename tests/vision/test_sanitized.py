@@ -1,0 +1,49 @@
+"""The tests of the C code again, on a build with the address and undefined-behaviour sanitizers."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.helpers import REPO
+
+FLAGS = "-g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-wrapv"
+
+
+def runtime():
+    if sys.platform != "linux" or not shutil.which("gcc"):
+        return None
+    path = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
+    return path if os.path.isabs(path) else None
+
+
+@pytest.mark.timeout(600)
+def test_under_the_sanitizers(tmp_path, needs):
+    needs(runtime(), "gcc with the address sanitizer")
+    for name in ("dataloader", "tests"):
+        shutil.copytree(REPO / name, tmp_path / name, ignore=shutil.ignore_patterns("*.so"))
+    for name in ("setup.py", "setup.cfg", "pyproject.toml", "README.md"):
+        shutil.copy(REPO / name, tmp_path)
+
+    def run(*arguments, **env):
+        done = subprocess.run(
+            [sys.executable, *arguments],
+            cwd=tmp_path,
+            env={**os.environ, **env},
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+
+    run("setup.py", "build_ext", "--inplace", CC="gcc", CFLAGS=FLAGS)
+    built = list(tmp_path.glob("dataloader/vision/*.so"))
+    assert len(built) == 2 and all(b"__asan_report" in path.read_bytes() for path in built)
+    run(
+        *("-m", "pytest", "-xs", "tests/vision/test_pixels.py", "tests/vision/test_png.py"),
+        LD_PRELOAD=runtime(),
+        ASAN_OPTIONS="detect_leaks=0",  # Python itself frees little at exit
+        PYTHONMALLOC="malloc",
+        CI="true",
+    )
