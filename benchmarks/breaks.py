@@ -2,10 +2,10 @@
 
 import argparse
 import gc
-import os
-import threading
 import time
 from pathlib import Path
+
+import psutil
 
 from dataloader import DataLoader, ImageListDataset, Preprocess
 
@@ -14,30 +14,34 @@ WARM_UP = 50
 
 
 def resources():
-    pages = int(Path("/proc/self/statm").read_text().split()[1])
+    me = psutil.Process()
     return {
-        "threads": threading.active_count(),
-        "descriptors": len(os.listdir("/proc/self/fd")),
-        "MiB": pages * os.sysconf("SC_PAGE_SIZE") / 2**20,
+        "threads": me.num_threads(),
+        "children": len(me.children()),
+        "descriptors": me.num_fds(),
+        "shared blocks": Path("/proc/self/maps").read_text().count("memfd:dataloader"),
+        "MiB": me.memory_info().rss / 2**20,
     }
 
 
-def measure(case, index, size=224, batch_size=64):
+def measure(case, index, backend, size=224, batch_size=64, breaks=None):
     """How much each resource grew, with the garbage collector off."""
     transform = Preprocess(size, interpolation="lanczos", channels="bgr")
     images = ImageListDataset(index, transform=transform)
-    fresh = case.startswith("new")
+    fresh, persistent = case.startswith("new"), "persistent" in case
+    breaks = breaks or (1200 if fresh else 10_000)
 
     def new_loader():
-        persistent = "persistent" in case
-        return DataLoader(images, batch_size, True, num_workers=2, persistent_workers=persistent)
+        options = {"num_workers": 2, "persistent_workers": persistent, "backend": backend}
+        return DataLoader(images, batch_size, shuffle=True, **options)
 
     def leave(times):
         for _ in range(times):
             for _batch in new_loader() if fresh else loader:
                 break
+        time.sleep(0.1)  # the system counts a joined thread for a moment longer
 
-    loader, breaks = new_loader(), 1200 if fresh else 10_000
+    loader = new_loader()
     leave(WARM_UP)
     gc.collect()
     gc.disable()
@@ -52,6 +56,9 @@ def measure(case, index, size=224, batch_size=64):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("index")
-    index = parser.parse_args().index
+    parser.add_argument("--backend", choices=["thread", "process"], default="thread")
+    parser.add_argument("--batch-size", type=int, default=64)
+    arguments = parser.parse_args()
     for case in CASES:
-        print(f"{case}:", ", ".join(f"{k} {round(v, 1)}" for k, v in measure(case, index).items()))
+        grown = measure(case, arguments.index, arguments.backend, batch_size=arguments.batch_size)
+        print(f"{case}:", ", ".join(f"{k} {round(v, 1)}" for k, v in grown.items()), flush=True)

@@ -4,6 +4,8 @@ A contender takes the work and one setting, and returns a function that yields o
 `(images, labels)`. Its library is imported only in the process that measures it.
 """
 
+from itertools import cycle
+
 import numpy as np
 from PIL import Image
 
@@ -22,7 +24,7 @@ def ours(work, persistent_workers):
     return DataLoader(images, BATCH, work.shuffle, **options).__iter__
 
 
-class _Files:
+class Files:
     def __init__(self, work, load):
         self.paths, self.labels = work.rows()
         self.load = load
@@ -34,24 +36,26 @@ class _Files:
         return self.load(self.paths[row]), self.labels[row]
 
 
+def photo_steps(floats):
+    from torchvision import transforms as t
+
+    ending = [t.ToTensor(), t.Normalize(MEAN, STD, inplace=True)] if floats else [t.PILToTensor()]
+    steps = t.Compose([t.RandomResizedCrop(SIZE), t.RandomHorizontalFlip(), *ending])
+    return lambda path: steps(Image.open(path).convert("RGB"))
+
+
 def torch_loader(work, floats, prefetch_factor):
     """With floats made in the loop, workers send a quarter of the bytes."""
     import torch
-    from torchvision import transforms as t
 
     late = floats == "loop"
     if work.name == "digits":
         load = digit_bytes if late else plain_digit
     else:
-        ending = [t.PILToTensor()] if late else [t.ToTensor(), t.Normalize(MEAN, STD, inplace=True)]
-        steps = t.Compose([t.RandomResizedCrop(SIZE), t.RandomHorizontalFlip(), *ending])
-
-        def load(path):
-            return steps(Image.open(path).convert("RGB"))
-
+        load = photo_steps(floats=not late)
     torch.set_num_threads(1)  # or its threads would compete with the workers
     loader = torch.utils.data.DataLoader(
-        _Files(work, load),
+        Files(work, load),
         BATCH,
         work.shuffle,
         num_workers=WORKERS,
@@ -118,9 +122,13 @@ def mlx_data(work, floats, prefetch):
     scale = (1 / 255 / np.float32(STD))[:, None, None]
     shift = (np.float32(MEAN) / np.float32(STD))[:, None, None]
 
+    # Warm memory for every batch that can be under way, since fresh pages are slow.
+    spare = 1 if floats == "loop" else prefetch + 2
+    buffers = cycle([np.ones((BATCH, 3, SIZE, SIZE), np.float32) for _ in range(spare)])
+
     def to_floats(x):
         x = np.moveaxis(x, -1, -3)
-        out = np.empty((*x.shape[:-3], 3, SIZE, SIZE), np.float32)
+        out = next(buffers)[: len(x)]
         if work.name == "digits":
             return np.multiply(x[..., ::-1, :, :], np.float32(1 / 255), out=out)
         return np.subtract(np.multiply(x, scale, out=out), shift, out=out)
@@ -132,10 +140,8 @@ def mlx_data(work, floats, prefetch):
         data = data.image_resize("x", SIZE, SIZE)
         if work.name == "photos":
             data = data.image_random_h_flip("x", 0.5)
-        if floats == "sample":
-            data = data.key_transform("x", to_floats)
         data = data.batch(BATCH)
-        if floats == "batch":
+        if floats == "worker":
             data = data.key_transform("x", to_floats)
         for batch in data.ordered_prefetch(prefetch, WORKERS):
             yield to_floats(batch["x"]) if floats == "loop" else batch["x"], batch["y"]
@@ -155,6 +161,6 @@ CONTENDERS = {
     "mlx-data": (
         "mlx.data",
         mlx_data,
-        [{"floats": f, "prefetch": p} for f in ("sample", "batch", "loop") for p in (2, 4)],
+        [{"floats": f, "prefetch": p} for f in ("worker", "loop") for p in (2, 4)],
     ),
 }

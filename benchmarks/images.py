@@ -6,63 +6,40 @@ them, so that a busy machine slows all alike.
 
 import argparse
 import importlib.util
-import json
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.contenders import CONTENDERS
+from benchmarks.harness import in_own_process, median_rate, repeated
 from benchmarks.workloads import BATCH, DESCRIPTIONS, SIZE, WORKERS, Work, plain_digit
 from dataloader import read_index
-
-EPOCHS = 3
 
 
 def as_array(images):
     return images.as_array() if hasattr(images, "as_array") else np.asarray(images)
 
 
-def speed(work, contender, setting):
+def speed(workload, index, name, setting):
     """The median of three epochs, after one that warms up and checks the batches."""
-    epoch, seen = contender(work, **setting), 0
+    epoch, seen = CONTENDERS[name][1](Work(workload, index), **setting), 0
     for images, _ in epoch():
         images = as_array(images)
         assert images.shape[1:] == (3, SIZE, SIZE) and images.dtype == np.float32, images.shape
         seen += len(images)
-    assert 0 <= seen - len(read_index(work.index)) < BATCH, seen
-    rates = []
-    for _ in range(EPOCHS):
-        start = time.perf_counter()
-        seen = sum(len(images) for images, _ in epoch())
-        rates.append(seen / (time.perf_counter() - start))
-    return statistics.median(rates)
+    assert 0 <= seen - len(read_index(index)) < BATCH, seen
+    return median_rate(lambda: sum(len(images) for images, _ in epoch()))
 
 
-def difference(work, contender, setting):
+def difference(workload, index, name, setting):
     """The largest distance from the plain code over all images, in 8-bit levels."""
-    work.shuffle = False
+    work, contender = Work(workload, index, shuffle=False), CONTENDERS[name][1]
     images = (image for batch, _ in contender(work, **setting)() for image in as_array(batch))
     pairs = zip(work.rows()[0], images, strict=False)
     return max(float(np.abs(image - plain_digit(path)).max()) for path, image in pairs) * 255
-
-
-def in_own_process(measure, work, name, setting):
-    request = json.dumps([measure.__name__, work.name, work.index, name, setting])
-    code = "import sys; from benchmarks.images import serve; serve(sys.argv[1])"
-    done = subprocess.run([sys.executable, "-c", code, request], capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(f"{name} failed with {setting}:\n{done.stderr}")
-    return float(done.stdout.split()[-1])
-
-
-def serve(request):
-    measure, workload, index, name, setting = json.loads(request)
-    print(globals()[measure](Work(workload, index), CONTENDERS[name][1], setting))
 
 
 def is_installed(module):
@@ -76,7 +53,7 @@ def compare(work, names, rounds):
     entries = [(name, setting, []) for name in names for setting in CONTENDERS[name][2]]
     for number in range(rounds):
         for name, setting, rates in entries[:: -1 if number % 2 else 1]:
-            rates.append(in_own_process(speed, work, name, setting))
+            rates.append(in_own_process(speed, work.name, work.index, name, setting))
             print(f"round {number + 1}: {name} {setting}: {rates[-1]:,.0f}", file=sys.stderr)
 
     print(f"\n{work.name}: {DESCRIPTIONS[work.name]}")
@@ -90,7 +67,7 @@ def compare(work, names, rounds):
         ours = ours or rate
         pixels = "random"
         if work.name == "digits":
-            levels = in_own_process(difference, work, name, setting)
+            levels = in_own_process(difference, work.name, work.index, name, setting)
             pixels = f"off by up to {levels:.3g} levels" if levels else "equal"
         print(
             f"| {name} | {rate:,.0f} | {min(rates):,.0f} to {max(rates):,.0f} | {ours / rate:.1f}x "
@@ -110,11 +87,9 @@ def main():
     for name in CONTENDERS.keys() - names:
         print(f"{name} is left out: install the `bench` extra to measure it.")
     repeat = arguments.repeat or (8 if arguments.workload == "photos" else 1)
-    rows = "".join(f"{path} {label}\n" for path, label in read_index(arguments.index))
     with tempfile.TemporaryDirectory() as folder:
-        index = Path(folder, "index.txt")
-        index.write_text(rows * repeat, encoding="utf-8")
-        compare(Work(arguments.workload, str(index)), names, arguments.rounds)
+        index = repeated(arguments.index, repeat, Path(folder, "index.txt"))
+        compare(Work(arguments.workload, index), names, arguments.rounds)
 
 
 if __name__ == "__main__":

@@ -3,43 +3,103 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from dataloader.core.errors import DataLoaderError, ImageError, IndexFileError, WorkerTimeoutError
+from dataloader.core.errors import (
+    DataLoaderError,
+    ImageError,
+    IndexFileError,
+    WorkerDiedError,
+    WorkerTimeoutError,
+)
 
 if TYPE_CHECKING:
+    from dataloader.core.info import get_worker_info
     from dataloader.engine.loader import Loader
-    from dataloader.torch.collate import default_collate
-    from dataloader.torch.datasets import Dataset, ImageListDataset
+    from dataloader.torch.collate import default_collate, default_convert
+    from dataloader.torch.datasets import (
+        ChainDataset,
+        ConcatDataset,
+        Dataset,
+        ImageListDataset,
+        IterableDataset,
+        StackDataset,
+        Subset,
+        TensorDataset,
+        random_split,
+    )
     from dataloader.torch.loader import DataLoader
-    from dataloader.torch.samplers import BatchSampler, RandomSampler, Sampler, SequentialSampler
+    from dataloader.torch.padding import pad_collate
+    from dataloader.torch.samplers import (
+        BatchSampler,
+        DistributedSampler,
+        RandomSampler,
+        Sampler,
+        SequentialSampler,
+        SubsetRandomSampler,
+        WeightedRandomSampler,
+    )
     from dataloader.vision import Preprocess, read_index
 
 __version__ = "0.1.0"
 
 __all__ = [
     "BatchSampler",
+    "ChainDataset",
+    "ConcatDataset",
     "DataLoader",
     "DataLoaderError",
     "Dataset",
+    "DistributedSampler",
     "ImageError",
     "ImageListDataset",
     "IndexFileError",
+    "IterableDataset",
     "Loader",
     "Preprocess",
     "RandomSampler",
     "Sampler",
     "SequentialSampler",
+    "StackDataset",
+    "Subset",
+    "SubsetRandomSampler",
+    "TensorDataset",
+    "WeightedRandomSampler",
+    "WorkerDiedError",
     "WorkerTimeoutError",
     "default_collate",
+    "default_convert",
+    "get_worker_info",
+    "pad_collate",
+    "random_split",
     "read_index",
 ]
 
 # Imported on first use, so that programs without torch never pay for it.
 _HOMES = {
+    "core.info": ["get_worker_info"],
     "engine.loader": ["Loader"],
-    "torch.collate": ["default_collate"],
-    "torch.datasets": ["Dataset", "ImageListDataset"],
+    "torch.collate": ["default_collate", "default_convert"],
+    "torch.datasets": [
+        "ChainDataset",
+        "ConcatDataset",
+        "Dataset",
+        "ImageListDataset",
+        "IterableDataset",
+        "StackDataset",
+        "Subset",
+        "TensorDataset",
+        "random_split",
+    ],
     "torch.loader": ["DataLoader"],
-    "torch.samplers": ["BatchSampler", "RandomSampler", "Sampler", "SequentialSampler"],
+    "torch.padding": ["pad_collate"],
+    "torch.samplers": [
+        "BatchSampler",
+        "DistributedSampler",
+        "RandomSampler",
+        "Sampler",
+        "SequentialSampler",
+        "SubsetRandomSampler",
+        "WeightedRandomSampler",
+    ],
     "vision": ["Preprocess", "read_index"],
 }
 

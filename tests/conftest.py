@@ -4,7 +4,8 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.helpers import Gate, join_workers, write_images
+from dataloader.workers.process import pool
+from tests.helpers import Gate, children, join_workers, write_images
 
 settings.register_profile(
     "seeded",
@@ -20,6 +21,7 @@ settings.load_profile("seeded")
 def no_worker_outlives_its_test():
     yield
     join_workers()
+    assert children() == set()
 
 
 @pytest.fixture
@@ -50,3 +52,13 @@ def needs():
             (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
 
     return check
+
+
+@pytest.fixture(params=["linux", "portable"])
+def platform(request, monkeypatch):
+    """Runs a test with and without what only Linux has."""
+    if request.param == "portable":
+        monkeypatch.setattr(pool, "LINUX", False)
+    elif not pool.LINUX:
+        pytest.skip("needs Linux")
+    return request.param

@@ -1,13 +1,16 @@
 """Datasets and checks that several test files share. Nothing here imports torch."""
 
+import multiprocessing
 import os
 import subprocess
 import sys
 import textwrap
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+import psutil
 from PIL import Image
 
 import dataloader
@@ -26,11 +29,24 @@ def join_workers():
     assert workers() == []
 
 
+def children():
+    """The pids of this process's children, zombies included, but not multiprocessing's servers."""
+    found = set()
+    for process in psutil.Process().children():
+        with suppress(psutil.NoSuchProcess):
+            if process.status() == psutil.STATUS_ZOMBIE or not any(
+                server in " ".join(process.cmdline())
+                for server in ("resource_tracker", "forkserver")
+            ):
+                found.add(process.pid)
+    return found
+
+
 def values(batches):
     return [batch.tolist() for batch in batches]
 
 
-def run_python(code, *, env=None, cwd=None):
+def run_python(code, *, env=None, cwd=None, timeout=100):
     home = str(Path(dataloader.__file__).parent.parent)
     return subprocess.run(
         [sys.executable, "-c", textwrap.dedent(code)],
@@ -38,7 +54,7 @@ def run_python(code, *, env=None, cwd=None):
         cwd=cwd,
         capture_output=True,
         text=True,
-        timeout=100,
+        timeout=timeout,
     )
 
 
@@ -76,6 +92,22 @@ class Gate:
 
     def wait(self):
         assert self.reached.wait(PATIENCE)
+
+
+class SharedGate:
+    """A `Gate` for processes. Semaphores, because a killed waiter would break an Event."""
+
+    def __init__(self, method="fork"):
+        context = multiprocessing.get_context(method)
+        self.first, self.reached, self.opened = map(context.Semaphore, (1, 0, 0))
+
+    def __call__(self):
+        if self.first.acquire(False):
+            self.reached.release()
+            assert self.opened.acquire(timeout=PATIENCE)
+
+    def wait(self):
+        assert self.reached.acquire(timeout=PATIENCE)
 
 
 def raises(make_error):

@@ -2,11 +2,13 @@
 
 import copy
 from collections.abc import Callable, Mapping, MutableMapping, MutableSequence, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from dataloader.core.errors import DataLoaderError
+from dataloader.core.fill import Allocate
 
 # Merges the values of the named field, or returns NotImplemented for a container.
 Merge = Callable[[Sequence[Any], str], Any]
@@ -57,16 +59,32 @@ def like(model: Any, parts: dict[Any, Any] | list[Any]) -> Any:
         return parts
 
 
+class Uneven(DataLoaderError):
+    """The samples at position 0 and at `position` of a batch do not stack."""
+
+    position = 0
+
+
 def require_same(what: str, found: Sequence[Any], field: str) -> None:
     for position, value in enumerate(found):
         if value != found[0]:
-            raise DataLoaderError(
-                f"cannot collate {field}: its {what} is {found[0]} at position 0 of the batch "
-                f"and {value} at position {position}. Make them equal, or pass a collate_fn."
+            cure = (
+                "pad with collate_fn=pad_collate"
+                if what in ("shape", "length")
+                else "pass a collate_fn"
             )
+            error = Uneven(
+                f"cannot collate {field}: its {what} is {found[0]} at position 0 of the batch "
+                f"and {value} at position {position}. Make them equal, or {cure}."
+            )
+            error.position = position
+            try:
+                raise error from None
+            finally:
+                del error  # or this frame and its traceback would keep each other alive
 
 
-def _merge_numpy(values: Sequence[Any], field: str) -> Any:
+def _merge_numpy(allocate: Allocate, values: Sequence[Any], field: str) -> Any:
     first = values[0]
     if isinstance(first, str | bytes):
         return values
@@ -77,9 +95,12 @@ def _merge_numpy(values: Sequence[Any], field: str) -> Any:
     # NumPy would turn a batch with one None or one string into objects or text.
     kinds = ["number" if a.dtype.kind in "biufc" else a.dtype.type.__name__ for a in arrays]
     require_same("type", kinds, field)
-    return np.stack(arrays)
+    if kinds[0] != "number":
+        return np.stack(arrays)
+    dtype = np.result_type(*{array.dtype for array in arrays})
+    return np.stack(arrays, out=allocate((len(arrays), *arrays[0].shape), dtype))
 
 
-def numpy_collate(samples: Sequence[Any]) -> Any:
+def numpy_collate(samples: Sequence[Any], allocate: Allocate = np.empty) -> Any:
     """Stack the samples' arrays and numbers into NumPy arrays."""
-    return collate(samples, _merge_numpy)
+    return collate(samples, partial(_merge_numpy, allocate))

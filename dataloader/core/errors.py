@@ -9,6 +9,14 @@ class WorkerTimeoutError(TimeoutError, DataLoaderError):
     """A batch did not arrive within the loader's `timeout`."""
 
 
+class WorkerDiedError(DataLoaderError):
+    """A worker process ended by itself. A negative `exitcode` is a signal's number."""
+
+    def __init__(self, message: str, *, exitcode: int | None = None) -> None:
+        super().__init__(message)
+        self.exitcode = exitcode
+
+
 class IndexFileError(ValueError, DataLoaderError):
     """An index file cannot be read. `line` counts from 1, and is None for the whole file."""
 

@@ -1,66 +1,120 @@
 """From a task to a batch: the work that a worker does."""
 
-import reprlib
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
-from numpy.typing import NDArray
-
+from dataloader.core.collate import Uneven
 from dataloader.core.errors import DataLoaderError, add_note
 from dataloader.core.fill import Allocate, Filler
+from dataloader.core.info import WorkerInfo, current
+from dataloader.core.job import Job
 from dataloader.core.task import Cursor, Task
 
 
-@dataclass(frozen=True, eq=False)
-class Job:
-    """All of the user's code that one run calls."""
+class StreamEnd(BaseException):
+    """This worker's stream has no more batches in this lap."""
 
-    dataset: Any
-    lookups: Sequence[Sequence[Any]]  # each maps the sampler's keys one step towards the dataset's
-    batched: bool
-    collate: Callable[[Any], Any]
-    filler: Filler | str  # or the reason why there is none
-    adopt: Callable[[NDArray[Any]], Any]  # wraps a filled array in the front's own type
-    setup: Sequence[Callable[[int], object]]  # each is called once in a worker, with its id
-    finish: Callable[[Any], Any] | None
 
-    def start(self, worker: int) -> None:
-        for step in self.setup:
-            try:
-                step(worker)
-            except StopIteration as error:
-                raise DataLoaderError(f"StopIteration while starting worker {worker}") from error
+def set_up(job: Job, info: WorkerInfo) -> None:
+    """Call `worker_init_fn`, once in each worker's life."""
+    if job.worker_init_fn is None:
+        return
+    outer, current.info = current.info, info
+    try:
+        job.worker_init_fn(info.id)
+    except StopIteration as error:
+        raise DataLoaderError(f"StopIteration while starting worker {info.id}") from error
+    finally:
+        current.info = outer
+
+
+class Fetcher:
+    """One worker's part in one run."""
+
+    def __init__(self, job: Job, info: WorkerInfo | None) -> None:
+        self.job = job
+        self.info = info
+        self._filler: Filler | str | None = None
+        self._stream: Iterator[Any] | None = None
+        self._lap = -1
+        self._taken = 0
+
+    def begin(self, lap: int) -> None:
+        """Start a stream's lap, unless it has been started."""
+        if self.job.stream and lap != self._lap:
+            self._stream, self._lap, self._taken = None, lap, 0
+            self._stream = iter(self.job.dataset)
 
     def fetch(self, task: Task, cancelled: Callable[[], bool], allocate: Allocate) -> Any:
-        keys = task.keys
+        job, outer = self.job, current.info
+        if self._filler is None:  # not sooner: `worker_init_fn` may change the dataset
+            self._filler = job.filler()
+            self._dataset, self._lookups = job.source()
+        current.info = self.info or outer
         with Cursor(task, cancelled) as cursor:
             try:
-                for lookup in self.lookups:
-                    keys = [lookup[key] for key in keys]
-                batch = self._load(keys, cursor, allocate)
-                return batch if self.finish is None else self.finish(batch)
+                if job.pinning is not None:
+                    allocate = job.pinning.allocate
+                if task.keys is None:
+                    self.begin(task.lap)
+                    batch = self._collate(self._take(cursor), allocate)
+                else:
+                    for lookup in self._lookups:
+                        task = task._replace(keys=[lookup[key] for key in task.keys or ()])
+                    batch = self._load(task.keys or [], self._filler, cursor, allocate)
+                return batch if job.pinning is None else job.pinning.pin(batch)
             except Exception as error:
-                what = f"sample {cursor.key!r}" if cursor.loading else f"samples {_brief(keys)}"
-                where = f"while loading {what} of {type(self.dataset).__name__}"
-                if isinstance(error, StopIteration):  # it would pass for the end of the epoch
-                    raise DataLoaderError(f"StopIteration was raised {where}") from error
-                add_note(error, f"Raised {where}.")
+                self._explain(error, task, cursor)
                 raise
+            finally:
+                current.info = outer
 
-    def _load(self, keys: list[Any], cursor: Cursor, allocate: Allocate) -> Any:
-        if not isinstance(self.filler, str):
-            columns = self.filler.fill(keys, cursor, allocate)
-            return [self.collate(c) if isinstance(c, list) else self.adopt(c) for c in columns]
-        if self.batched and (load_many := getattr(self.dataset, "__getitems__", None)):
+    def _load(
+        self, keys: list[Any], filler: Filler | str, cursor: Cursor, allocate: Allocate
+    ) -> Any:
+        front, dataset = self.job.front, self._dataset
+        if not isinstance(filler, str):
+            columns = filler.fill(keys, cursor, allocate)
+            return [
+                front.collate(tuple(c), allocate) if type(c) is list else front.adopt(c)
+                for c in columns
+            ]
+        if self.job.batched and (load_many := getattr(dataset, "__getitems__", None)):
             samples = load_many(list(keys))
             cursor.check()
         else:
-            samples = [self.dataset[key] for key in cursor.walk(keys)]
-        return self.collate(samples if self.batched else samples[0])
+            samples = [dataset[key] for key in cursor.walk(keys)]
+        return self._collate(samples, allocate)
 
+    def _take(self, cursor: Cursor) -> list[Any]:
+        samples, size = [], self.job.batch_size
+        if self._stream is not None:
+            with suppress(StopIteration):
+                for _ in cursor.walk(range(self._taken, self._taken + size)):
+                    samples.append(next(self._stream))
+                    self._taken += 1
+        if len(samples) < size:
+            self._stream, cursor.loading = None, False
+            if not samples or self.job.drop_last:
+                raise StreamEnd
+        return samples
 
-def _brief(keys: list[Any]) -> str:
-    brief = reprlib.Repr()
-    brief.maxlist = 64
-    return brief.repr(keys)
+    def _collate(self, samples: Sequence[Any], allocate: Allocate) -> Any:
+        # Only the default gets reused memory: a user's function could keep it and write again.
+        if self.job.collate is None:
+            return self.job.front.collate(samples, allocate)
+        return self.job.collate(samples if self.job.batched else samples[0])
+
+    def _explain(self, error: Exception, task: Task, cursor: Cursor) -> None:
+        what = f"sample {cursor.key!r}" if cursor.loading else str(task)
+        where = f"while loading {what} of {type(self._dataset).__name__}"
+        if task.keys is None and self.info is not None:
+            where += f" in worker {self.info.id}"
+        if isinstance(error, StopIteration):  # it would pass for the end of the epoch
+            raise DataLoaderError(f"StopIteration was raised {where}") from error
+        ours = self.job.collate is None and not cursor.loading
+        if isinstance(error, Uneven) and ours and task.keys and error.position < len(task.keys):
+            pair = f"{task.keys[0]!r} and {task.keys[error.position]!r}"
+            error.args = (f"{error} These are samples {pair}.",)
+        add_note(error, f"Raised {where}.")

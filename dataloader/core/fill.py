@@ -11,8 +11,8 @@ from dataloader.core.task import Cursor
 # Returns an uninitialized C-contiguous array, which may be reused memory.
 Allocate = Callable[[tuple[int, ...], np.dtype[Any]], NDArray[Any]]
 
-# One field of a batch: a finished array, or the samples' values, still to be collated.
-Column = NDArray[Any] | list[Any]
+# One field of a batch: a finished array or tensor, or a list of values still to be collated.
+Column = Any
 
 
 class Filler(Protocol):
@@ -33,3 +33,9 @@ def find_filler(dataset: Any) -> Filler | str:
         return f"{type(dataset).__name__} loads its own samples"
     filler: Filler | str = offer(dataset)
     return filler
+
+
+def is_library_code(dataset: Any) -> bool:
+    """Whether this library alone loads the dataset's samples, so that threads can share it."""
+    ask = getattr(type(dataset), "_is_library_code", None)
+    return ask is not None and bool(ask(dataset))

@@ -1,10 +1,12 @@
 """Checks of the arguments that every loader takes."""
 
-from dataclasses import dataclass
+import multiprocessing
+from dataclasses import dataclass, field
+from multiprocessing.context import BaseContext
 from numbers import Integral, Real
 from typing import Any
 
-BACKENDS = ("auto", "thread")
+BACKENDS = ("auto", "thread", "process")
 
 
 def check_count(name: str, value: Any, least: int) -> int:
@@ -36,33 +38,58 @@ def check_order(
         raise ValueError("drop_last needs batches, and batch_size=None turns them off")
 
 
+def check_stream(shuffle: Any, sampler: Any, batch_sampler: Any) -> None:
+    if shuffle or sampler is not None or batch_sampler is not None:
+        raise ValueError(
+            "an iterable dataset decides its own order, so leave out "
+            "shuffle, sampler and batch_sampler"
+        )
+
+
+def check_context(context: Any, num_workers: int) -> BaseContext | None:
+    if context is None:
+        return None
+    if not num_workers:
+        raise ValueError("multiprocessing_context needs workers: set num_workers to 1 or more")
+    if isinstance(context, str):
+        methods = tuple(multiprocessing.get_all_start_methods())
+        check_choice("multiprocessing_context", context, methods)
+        return multiprocessing.get_context(context)
+    if not isinstance(context, BaseContext):
+        raise TypeError(f"multiprocessing_context must be a context or its name, not {context!r}")
+    return context
+
+
 @dataclass(frozen=True)
 class Options:
-    """How one iteration runs."""
+    """How one iteration runs. Equal options can share their workers."""
 
-    backend: str  # never "auto"
+    backend: str  # "inline", "thread" or "process"
     num_workers: int
     prefetch_factor: int | None
-    persistent: bool
-    timeout: float
+    context: BaseContext | None = None
+    persistent: bool = False
+    timeout: float = field(default=0, compare=False)
+    in_order: bool = field(default=True, compare=False)
 
     @classmethod
-    def of(cls, loader: Any) -> "Options":
+    def of(cls, loader: Any, auto: str) -> "Options":
         """Read a loader's attributes, which frameworks change after construction."""
         workers = check_count("num_workers", loader.num_workers, 0)
         check_choice("backend", loader.backend, BACKENDS)
         if not isinstance(loader.timeout, Real) or not float(loader.timeout) >= 0:
             raise ValueError(f"timeout must be 0 or more seconds, not {loader.timeout!r}")
-        prefetch = None
-        if workers:
-            asked = loader.prefetch_factor
-            prefetch = 2 if asked is None else check_count("prefetch_factor", asked, 1)
+        if not workers:
+            return cls("inline", 0, None, timeout=float(loader.timeout))
+        prefetch = loader.prefetch_factor
         return cls(
-            backend="thread" if workers else "inline",
+            backend=auto if loader.backend == "auto" else loader.backend,
             num_workers=workers,
-            prefetch_factor=prefetch,
-            persistent=bool(workers and loader.persistent_workers),
+            prefetch_factor=2 if prefetch is None else check_count("prefetch_factor", prefetch, 1),
+            context=check_context(loader.multiprocessing_context, workers),
+            persistent=bool(loader.persistent_workers),
             timeout=float(loader.timeout),
+            in_order=bool(loader.in_order),
         )
 
     @property

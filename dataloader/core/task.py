@@ -1,5 +1,6 @@
 """A unit of work, and a worker's place in it."""
 
+import reprlib
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
@@ -8,12 +9,20 @@ import numpy as np
 
 
 class Task(NamedTuple):
-    """One batch to load. Whoever loads it, and however often, the result is the same."""
+    """One batch to load."""
 
-    keys: list[Any]
+    keys: list[Any] | None  # None asks for the next batch of the worker's stream
     seed: int
     epoch: int  # epochs since `seed` was drawn
     position: int  # samples before this batch in its epoch
+    lap: int = 0  # epochs since the run began; a new lap restarts a stream
+
+    def __str__(self) -> str:
+        if self.keys is None:
+            return "the next batch of the stream"
+        brief = reprlib.Repr()
+        brief.maxlist = 256
+        return f"samples {brief.repr(self.keys)}"
 
 
 class Cancelled(BaseException):

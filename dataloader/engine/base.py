@@ -1,70 +1,85 @@
 """What every loader does, whichever framework it serves."""
 
-import dataclasses
 import weakref
-from collections.abc import Callable, Iterable, Iterator
-from itertools import count
+from collections.abc import Callable
 from typing import Any, TypeVar
 
-from dataloader.core.errors import DataLoaderError
-from dataloader.core.fetch import Job
-from dataloader.core.fill import Filler, find_filler
-from dataloader.core.options import Options, check_count
-from dataloader.core.task import Task
+from dataloader.core.job import Front, Job, Pinning
+from dataloader.core.options import Options, check_context, check_count
+from dataloader.core.order import count_batches
 from dataloader.engine.crew import Crew
 from dataloader.engine.iterator import LoaderIterator
 from dataloader.engine.lifecycle import close_together
+from dataloader.engine.recipe import Recipe, tell_epoch
 from dataloader.engine.run import Run
 from dataloader.engine.stats import Stats
+from dataloader.engine.window import Window
 
 _L = TypeVar("_L", bound="BaseLoader")
 
 
+class _Activity:
+    """A loader's runs and workers. A copy of the loader starts without any."""
+
+    def __init__(self, epoch: int = 0) -> None:
+        self.epoch = epoch
+        self.crew: Crew | None = None
+        self.promised: int | None = None
+        # Not a WeakSet, which cannot be read while another thread adds to it.
+        self.runs: set[weakref.ref[Run]] = set()
+
+
 class BaseLoader:
-    """A front sets the attributes, calls `_check` and supplies the hooks at the end."""
+    """A front sets the attributes, calls `check_loader` and defines `_loader_recipe`.
+
+    Users subclass loaders, so other private names here are mangled.
+    """
 
     dataset: Any
     sampler: Any
     batch_sampler: Any
+    batch_size: int | None
+    drop_last: bool
     collate_fn: Any
+    worker_init_fn: Any
     num_workers: int
     prefetch_factor: int | None
     persistent_workers: bool
     timeout: float
+    in_order: bool
     backend: str
 
-    _crew: Crew | None = None
-    _epoch = 0
-
     def __iter__(self) -> LoaderIterator:
-        options, crew = self._prepare()
-        return self._start(self._begin(options, crew), options, crew, self._order)
+        return self.__start(endless=False)
 
     def __len__(self) -> int:
-        return len(self._order)
+        recipe = self._loader_recipe(running=False)
+        if recipe.job.stream:
+            self.__activity.promised = len(self.dataset)
+        return _length(recipe)
 
     def cycle(self) -> LoaderIterator:
-        """An endless iterator: epoch after epoch, reshuffled, with no pause between them."""
-        options, crew = self._prepare()
-        tasks = self._endless(self._begin(options, crew), options, crew)
-        return self._start(tasks, options, crew, None)
+        """An endless iterator: epoch after epoch, reshuffled, on the same workers."""
+        return self.__start(endless=True)
 
     def set_epoch(self, epoch: int) -> None:
         """Pass the epoch on to the samplers and the dataset, where they have `set_epoch`."""
-        self._epoch = check_count("epoch", epoch, 0)
-        _tell_epoch([*self._samplers(), self.dataset], self._epoch)
+        self.__activity.epoch = check_count("epoch", epoch, 0)
+        tell_epoch([*_samplers(self), self.dataset], epoch)
 
     def stats(self) -> Stats:
         """Which backend and which path this loader's batches take."""
-        backend, filler = Options.of(self).backend, self._job().filler
+        recipe = self._loader_recipe(running=False)
+        backend, filler = Options.of(self, recipe.auto_backend).backend, recipe.job.filler()
         if isinstance(filler, str):
             return Stats(backend, "plain", filler)
         return Stats(backend, "tuned", filler.description)
 
     def close(self) -> None:
         """End this loader's iterators and join its workers. Iterating again starts new ones."""
-        runs = [run for ref in self._runs.copy() if (run := ref()) is not None]
-        crew, self._crew = self._crew, None
+        activity = self.__activity
+        runs = [run for ref in activity.runs.copy() if (run := ref()) is not None]
+        crew, activity.crew = activity.crew, None
         for run in runs:
             run.abort("the loader was closed before this iterator was finished")
         close_together([run.scope for run in runs] + ([crew.scope] if crew else []))
@@ -78,103 +93,93 @@ class BaseLoader:
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {k: v for k, v in vars(self).items() if k not in ("_crew", "_run_refs")}
+        return {**vars(self), "_loader_activity": _Activity(self.__activity.epoch)}
+
+    def _loader_recipe(self, running: bool) -> Recipe:
+        """Describe the loader as it is now. Unless `running`, touch no device and do not warn."""
+        raise NotImplementedError
 
     @property
-    def _runs(self) -> set["weakref.ref[Run]"]:
-        # Not a WeakSet, which cannot be read while another thread adds to it.
-        runs: set[weakref.ref[Run]] = vars(self).setdefault("_run_refs", set())
-        return runs
+    def __activity(self) -> _Activity:
+        activity: _Activity = vars(self).setdefault("_loader_activity", _Activity())
+        return activity
 
-    @property
-    def _order(self) -> Any:
-        return self.sampler if self.batch_sampler is None else self.batch_sampler
-
-    def _check(self) -> None:
-        options = Options.of(self)
-        if not options.num_workers and self.prefetch_factor is not None:
-            raise ValueError("prefetch_factor needs workers: set num_workers to 1 or more")
-        if not options.num_workers and self.persistent_workers:
-            raise ValueError("persistent_workers needs workers: set num_workers to 1 or more")
-        self.prefetch_factor = options.prefetch_factor
-
-    def _prepare(self) -> tuple[Options, Crew | None]:
-        options = Options.of(self)
+    def __start(self, endless: bool) -> LoaderIterator:
+        recipe, activity = self._loader_recipe(running=True), self.__activity
+        options = _options(self, recipe)
         if options.timeout and not options.num_workers:
             raise ValueError("timeout needs workers: set num_workers to 1 or more")
-        crew = self._crew
-        if not options.persistent:
-            crew = None
-        elif crew is None or dataclasses.replace(crew.options, timeout=options.timeout) != options:
-            crew = Crew(options)
-        self._crew = crew
-        return options, crew
-
-    def _start(
-        self, tasks: Iterator[Task], options: Options, crew: Crew | None, order: Any
-    ) -> LoaderIterator:
-        run = Run(self._job(), tasks, options, crew)
-        self._runs.add(weakref.ref(run, self._runs.discard))
+        recipe.job.filler()  # chooses the kernel and warns here, and not in every worker
+        crew = activity.crew
+        if crew is None or crew.options != options:
+            crew = activity.crew = Crew(options) if options.persistent else None
+        more = recipe.later_epochs(crew, activity.epoch) if endless else None
+        run = Run(recipe.job, Window(recipe.epoch(crew), more, options), options, crew)
+        activity.runs.add(weakref.ref(run, activity.runs.discard))
         run.start()
-        return LoaderIterator(run, order)
-
-    def _begin(self, options: Options, crew: Crew | None) -> Iterator[Task]:
-        """Start an epoch. The order of these steps decides what each takes from a generator."""
-        order = iter(self._order)
-        if crew is not None and crew.seed is not None:
-            crew.epoch += 1
-            return _tasks(order, self.batch_sampler is not None, crew.seed, crew.epoch)
-        seed = self._draw_seed()
-        if crew is not None:
-            crew.seed = seed
-        return _tasks(order, self.batch_sampler is not None, seed, 0)
-
-    def _endless(
-        self, tasks: Iterator[Task], options: Options, crew: Crew | None
-    ) -> Iterator[Task]:
-        own = (getattr(sampler, "epoch", None) for sampler in self._samplers())
-        first = next((epoch for epoch in own if isinstance(epoch, int)), self._epoch)
-        for epoch in count(first + 1):
-            task = next(tasks, None)
-            if task is None:
-                raise DataLoaderError(
-                    "cannot cycle over an epoch without batches: the dataset is empty, it is "
-                    "smaller than one batch with drop_last=True, or the sampler works only once"
-                )
-            yield task
-            yield from tasks
-            # Not the dataset: workers are still loading the last epoch from it.
-            _tell_epoch(self._samplers(), epoch)
-            tasks = self._begin(options, crew)
-
-    def _samplers(self) -> list[Any]:
-        inner = getattr(self.batch_sampler, "sampler", None)
-        return [self.batch_sampler, self.sampler] + ([] if inner is self.sampler else [inner])
-
-    def _filler(self, dataset: Any, *default_collates: Callable[..., Any]) -> Filler | str:
-        if self.batch_sampler is None:
-            return "batch_size is None"
-        if not any(self.collate_fn is default for default in default_collates):
-            return "the loader has its own collate_fn"
-        return find_filler(dataset)
-
-    def _draw_seed(self) -> int:
-        """The seed of an epoch's random streams, from the framework's generator."""
-        raise NotImplementedError
-
-    def _job(self) -> Job:
-        raise NotImplementedError
+        if endless:
+            return LoaderIterator(run, None, None)
+        return LoaderIterator(run, lambda: _length(recipe), activity.promised)
 
 
-def _tasks(order: Iterator[Any], batched: bool, seed: int, epoch: int) -> Iterator[Task]:
-    position = 0
-    for item in order:
-        keys = list(item) if batched else [item]  # a copy: some samplers refill one list
-        yield Task(keys, seed, epoch, position)
-        position += len(keys)
+def check_loader(loader: Any) -> None:
+    """The checks of a constructor."""
+    options = _options(loader, loader._loader_recipe(running=False))
+    if not options.num_workers and loader.prefetch_factor is not None:
+        raise ValueError("prefetch_factor needs workers: set num_workers to 1 or more")
+    if not options.num_workers and loader.persistent_workers:
+        raise ValueError("persistent_workers needs workers: set num_workers to 1 or more")
+    check_context(loader.multiprocessing_context, options.num_workers)
+    loader.prefetch_factor = options.prefetch_factor
 
 
-def _tell_epoch(listeners: Iterable[Any], epoch: int) -> None:
-    for listener in listeners:
-        if callable(set_epoch := getattr(listener, "set_epoch", None)):
-            set_epoch(epoch)
+def make_recipe(
+    loader: BaseLoader,
+    front: Front,
+    *,
+    stream: bool,
+    defaults: tuple[Callable[..., Any], Callable[..., Any]],
+    pinning: Pinning | None = None,
+    **rest: Any,
+) -> Recipe:
+    """`defaults` are the front's `collate_fn` for batches, and for single samples."""
+    batched = loader.batch_sampler is not None
+    default = loader.collate_fn is defaults[0 if batched else 1]
+    job = Job(
+        front=front,
+        dataset=loader.dataset,
+        stream=stream,
+        batched=batched,
+        batch_size=loader.batch_size or 1,
+        drop_last=loader.drop_last,
+        collate=None if default and batched else loader.collate_fn,
+        worker_init_fn=loader.worker_init_fn,
+        pinning=pinning,
+    )
+    order = None if stream else loader.batch_sampler if batched else loader.sampler
+    return Recipe(job, order, _samplers(loader), default_collate=default, **rest)
+
+
+def _options(loader: BaseLoader, recipe: Recipe) -> Options:
+    options = Options.of(loader, recipe.auto_backend)
+    shared = options.backend == "thread" and options.num_workers > 1
+    if shared and recipe.job.stream and not recipe.thread_safe:
+        raise ValueError(
+            f"several threads cannot share the iterable dataset {type(loader.dataset).__name__}: "
+            "torch's get_worker_info and the global generators belong to the whole process, so "
+            "samples would be repeated or lost. Use backend='process', or set thread_safe = True "
+            "if the dataset shards itself with dataloader.get_worker_info()."
+        )
+    return options
+
+
+def _length(recipe: Recipe) -> int:
+    job = recipe.job
+    if job.stream:
+        return count_batches(len(job.dataset), job.batch_size, job.drop_last)
+    return len(recipe.order)
+
+
+def _samplers(loader: BaseLoader) -> list[Any]:
+    inner = getattr(loader.batch_sampler, "sampler", None)
+    return [loader.batch_sampler, loader.sampler] + ([] if inner is loader.sampler else [inner])

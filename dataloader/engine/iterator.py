@@ -1,6 +1,7 @@
 """The iterator that users hold."""
 
-from collections.abc import Sized
+import warnings
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from dataloader.engine.run import Run
@@ -9,21 +10,31 @@ from dataloader.engine.run import Run
 class LoaderIterator:
     """A loader's batches. Its workers are joined when it ends, fails, is closed or is dropped."""
 
-    def __init__(self, run: Run, order: Sized | None) -> None:
+    def __init__(self, run: Run, length: Callable[[], int] | None, promised: int | None) -> None:
         self._run = run
-        self._order = order
+        self._length = length
+        self._promised = promised  # the length that a stream has reported
+        self._delivered = 0
 
     def __iter__(self) -> "LoaderIterator":
         return self
 
     def __next__(self) -> Any:
-        return self._run.take()
+        batch = self._run.take()
+        self._delivered += 1
+        if self._delivered - 1 == self._promised:
+            warnings.warn(
+                f"The dataset reported a length of {self._promised}, but has given more. With "
+                "several workers, each must yield only its own share: see get_worker_info.",
+                stacklevel=2,
+            )
+        return batch
 
     def __len__(self) -> int:
         """The batches of the whole epoch, delivered ones included."""
-        if self._order is None:
+        if self._length is None:
             raise TypeError("an endless iterator has no length")
-        return len(self._order)
+        return self._length()
 
     def __bool__(self) -> bool:
         return True

@@ -5,11 +5,11 @@ import functools
 import os
 import time
 import weakref
-from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
 
 from dataloader.workers.protocol import Stoppable, role
+from dataloader.workers.thread import interrupt_stragglers
 
 GRACE = 0.8  # seconds that a sample in progress may delay `break` or exit
 
@@ -23,7 +23,7 @@ class Scope:
     """
 
     def __init__(self, owner: object) -> None:
-        self._work: deque[tuple[int, Stoppable]] = deque()
+        self._work: list[tuple[int, Stoppable]] = []
         # At exit `_close_all` takes over, to wait for all scopes at once.
         weakref.finalize(owner, self.close).atexit = False
 
@@ -35,23 +35,26 @@ class Scope:
     def close(self) -> None:
         close_together([self])
 
-    def _take(self) -> list[Stoppable]:
+    def _forget(self, entries: list[tuple[int, Stoppable]]) -> None:
+        for entry in entries:
+            with suppress(ValueError):  # another thread was closing too
+                self._work.remove(entry)
         _open.discard(self)
-        mine = []
-        with suppress(IndexError):
-            while True:
-                pid, work = self._work.pop()
-                if pid == os.getpid():  # a forked child inherits scopes, but not their workers
-                    mine.append(work)
-        return mine
+        if self._work:
+            _open.add(self)
 
 
 def close_together(scopes: Iterable[Scope]) -> None:
     """Close scopes under one deadline, however many workers are stuck."""
-    ending = [work for scope in scopes for work in scope._take()]
+    found = {scope: scope._work.copy() for scope in scopes}
+    # A forked child inherits scopes, but not their workers.
+    ending = [work for held in found.values() for pid, work in held[::-1] if pid == os.getpid()]
     deadline = time.monotonic() + GRACE
     for work in ending:
         work.signal(deadline)
+    # Only now, so that Ctrl-C cannot make a scope forget work that is still going.
+    for scope, entries in found.items():
+        scope._forget(entries)
     if not role.is_worker:
         for work in ending:
             work.wait()
@@ -59,6 +62,7 @@ def close_together(scopes: Iterable[Scope]) -> None:
 
 def _close_all() -> None:
     close_together(_open.copy())
+    interrupt_stragglers(time.monotonic() + 0.15)
 
 
 @functools.cache

@@ -4,22 +4,39 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from dataloader.core.collate import numpy_collate
-from dataloader.core.fetch import Job
-from dataloader.core.options import check_order
+from dataloader.core.job import Front
+from dataloader.core.options import check_order, check_stream
 from dataloader.core.order import Batches, Indices
 from dataloader.core.task import draw_seed
-from dataloader.engine.base import BaseLoader
+from dataloader.engine.base import BaseLoader, check_loader, make_recipe
+from dataloader.engine.recipe import Recipe
 
 
 def _unchanged(value: Any) -> Any:
     return value
 
 
-class Loader(BaseLoader):
-    """Batches of NumPy arrays from anything with `__getitem__` and `__len__`.
+def _no_subsets(dataset: Any) -> tuple[Any, list[Any]]:
+    return dataset, []
 
-    The arguments mean what they mean for `DataLoader`. Shuffling and `Preprocess` are seeded
-    from NumPy's global generator.
+
+FRONT = Front(collate=numpy_collate, adopt=_unchanged, unwrap=_no_subsets, reducers={})
+
+
+def _is_stream(dataset: Any) -> bool:
+    # The frameworks' iterable datasets inherit a `__getitem__` that only raises.
+    if any(kind.__name__ == "IterableDataset" for kind in type(dataset).__mro__):
+        return True
+    if not hasattr(dataset, "__getitem__") and not isinstance(dataset, Iterable):
+        raise TypeError(f"a dataset needs __getitem__ or __iter__, which {dataset!r} lacks")
+    return not hasattr(dataset, "__getitem__")
+
+
+class Loader(BaseLoader):
+    """Batches of NumPy arrays from anything with `__getitem__` and `__len__`, or `__iter__`.
+
+    The arguments mean what they mean for `DataLoader`. Shuffling, `Preprocess` and the workers
+    are seeded from NumPy's global generator.
     """
 
     def __init__(
@@ -35,13 +52,16 @@ class Loader(BaseLoader):
         drop_last: bool = False,
         timeout: float = 0,
         worker_init_fn: Callable[[int], object] | None = None,
+        multiprocessing_context: Any = None,
         prefetch_factor: int | None = None,
         persistent_workers: bool = False,
+        in_order: bool = True,
         backend: str = "auto",
     ) -> None:
         check_order(batch_size, shuffle, sampler, batch_sampler, drop_last)
-        if not hasattr(dataset, "__getitem__"):
-            raise TypeError(f"a dataset needs __getitem__, which {type(dataset).__name__} lacks")
+        self.__stream = _is_stream(dataset)
+        if self.__stream:
+            check_stream(shuffle, sampler, batch_sampler)
         self.dataset = dataset
         self.batch_size = batch_size if batch_sampler is None else None
         self.drop_last = drop_last
@@ -54,22 +74,19 @@ class Loader(BaseLoader):
         self.num_workers = num_workers
         self.timeout = timeout
         self.worker_init_fn = worker_init_fn
+        self.multiprocessing_context = multiprocessing_context
         self.prefetch_factor = prefetch_factor
         self.persistent_workers = persistent_workers
+        self.in_order = in_order
         self.backend = backend
-        self._check()
+        check_loader(self)
 
-    def _draw_seed(self) -> int:
-        return draw_seed()
-
-    def _job(self) -> Job:
-        return Job(
-            dataset=self.dataset,
-            lookups=(),
-            batched=self.batch_sampler is not None,
-            collate=self.collate_fn,
-            filler=self._filler(self.dataset, numpy_collate),
-            adopt=_unchanged,
-            setup=[] if self.worker_init_fn is None else [self.worker_init_fn],
-            finish=None,
+    def _loader_recipe(self, running: bool) -> Recipe:
+        return make_recipe(
+            self,
+            FRONT,
+            stream=self.__stream,
+            defaults=(numpy_collate, _unchanged),
+            sources=[self.dataset],
+            draw_seed=draw_seed,
         )

@@ -1,49 +1,48 @@
-"""One pass over a stream of tasks: a bounded window of them, driven by the consumer."""
+"""One iteration of a loader, driven by the consumer."""
 
 import os
 import threading
 import time
-from collections import deque
-from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from dataloader.core.errors import DataLoaderError, WorkerTimeoutError
-from dataloader.core.fetch import Job
+from dataloader.core.job import Job
 from dataloader.core.options import Options
-from dataloader.core.task import Task
 from dataloader.engine.crew import Crew
 from dataloader.engine.lifecycle import Scope
+from dataloader.engine.window import Window
 from dataloader.workers import new_pool
 from dataloader.workers.protocol import Result, Session, Stopped
 
 
 class Run:
-    """Delivers batches in the order of their tasks.
+    """Sends a window's tasks to workers and delivers their batches.
 
     Any exception lets the workers go, since a stored traceback may keep the iterator alive.
     The undelivered tasks stay in the window, and a later `take` starts them again.
     """
 
-    def __init__(self, job: Job, tasks: Iterator[Task], options: Options, crew: Crew | None):
+    def __init__(self, job: Job, window: Window, options: Options, crew: Crew | None) -> None:
         self.scope = Scope(self)
         self._job = job
-        self._tasks: Iterator[Task] | None = tasks
+        self._window = window
         self._options = options
         self._crew = crew
-        self._window: deque[tuple[int, Task]] = deque()
-        self._issued = 0
         self._ready: dict[int, Result] = {}
         self._session: Session | None = None
-        self._pid = os.getpid()
-        self._last_words: BaseException | None = None  # raised once the window is empty
+        self._pid = 0  # of the process that last opened a session
         self._closed = False
+        self._waiting = False
         self._lock = threading.Lock()
 
     def start(self) -> None:
         """Begin to prefetch."""
         try:
-            self._top_up(self._options.ahead)
-            if self._window:
+            if self._options.ahead or self._job.stream:
+                self._top_up()
+            if self._window.tasks:
                 self._connect()
         except BaseException:
             self._let_go()
@@ -52,19 +51,15 @@ class Run:
     def take(self) -> Any:
         try:
             with self._lock:
-                try:
-                    return self._advance()
-                except BaseException:
-                    self._let_go()
-                    raise
+                return self._deliver()
         finally:
             if self._closed:
                 self.close()
 
     def abort(self, why: str | None = None) -> None:
         """Deliver nothing more. With a reason, an unfinished run says so instead of just ending."""
-        if why and not self._closed and (self._window or self._tasks is not None):
-            self._last_words = DataLoaderError(why)
+        if why and not self._closed and not self._window.finished:
+            self._window.failure = DataLoaderError(why)
         self._closed = True
 
     def close(self) -> None:
@@ -77,92 +72,118 @@ class Run:
             finally:
                 self._lock.release()
 
-    def _advance(self) -> Any:
-        self._top_up(max(1, self._options.ahead))
-        if not self._await_first():
-            self._finish()
-            try:
-                raise self._last_words or StopIteration
-            finally:
-                self._last_words = None
-        number, _ = self._window.popleft()
-        _, batch, error = self._ready.pop(number)
-        if error is not None:
-            try:
-                raise error
-            finally:
-                del error  # or this frame and its traceback would keep each other alive
-        self._top_up(self._options.ahead)
-        if self._tasks is None and not self._window:
-            self._finish()
-        return batch
+    def _deliver(self) -> Any:
+        try:
+            _, batch, error, *_ = self._advance()
+        except BaseException:
+            if not self._waiting:  # a task or a batch may have been in hand
+                self._window.abandon()
+                self._window.failure = DataLoaderError(
+                    "this iterator was interrupted at a point where it cannot go on"
+                )
+            self._waiting = False
+            self._let_go()
+            raise
+        if error is None:
+            return batch
+        if self._options.num_workers:
+            self._let_go()
+        try:
+            raise error
+        finally:
+            del error  # or this frame and its traceback would keep each other alive
 
-    def _top_up(self, size: int) -> None:
-        while len(self._window) < size and self._tasks is not None and not self._closed:
-            try:
-                task = next(self._tasks)
-            except StopIteration:
-                self._tasks = None
-            except Exception as error:
-                self._tasks, self._last_words = None, error
-            except BaseException:
-                why = "the sampler was interrupted, so this epoch cannot be finished"
-                self._tasks, self._last_words = None, DataLoaderError(why)
-                raise
-            else:
-                self._window.append((self._issued, task))
-                self._issued += 1
-                if self._session is not None and self._pid == os.getpid():
-                    self._submit(self._session, *self._window[-1])
+    def _advance(self) -> Result:
+        window = self._window
+        while True:
+            self._top_up()
+            self._waiting = True
+            number = self._await()
+            self._waiting = False
+            if number is None:
+                self._finish()
+                return Result(-1, error=window.take_failure() or StopIteration())
+            result = self._ready.pop(number)
+            window.settle(number, result.ended)
+            if not result.ended:
+                try:
+                    if self._options.ahead:
+                        self._top_up()
+                    if window.finished:
+                        self._finish()
+                    return result
+                finally:
+                    del result  # an inline error's traceback reaches this frame
 
-    def _await_first(self) -> bool:
-        """Wait until the first task has its result. False if there is nothing to deliver."""
-        timeout = self._options.timeout
+    def _top_up(self) -> None:
+        while not self._closed and (number := self._window.issue()) is not None:
+            if self._session is not None and self._pid == os.getpid():
+                self._submit(self._session, number)
+
+    def _await(self) -> int | None:
+        """Wait for a result that is due, and return its number. None if there will be none."""
+        timeout, tasks = self._options.timeout, self._window.tasks
         deadline = time.monotonic() + min(timeout, threading.TIMEOUT_MAX / 2)
-        while self._window and not self._closed:
-            number, task = self._window[0]
-            if number in self._ready:
-                return True
+        while tasks and not self._closed:
+            if (first := min(tasks)) in self._ready:
+                return first
             if self._session is None or self._pid != os.getpid():
                 self._connect()
                 continue  # `close` may have come before the scope held the new workers
-            left = max(0.0, deadline - time.monotonic()) if timeout else None
             try:
-                if not self._collect(self._session, left):
-                    worker = self._worker_for(number)
-                    raise WorkerTimeoutError(
-                        f"DataLoader timed out after {timeout:g} seconds, waiting for worker "
-                        f"{worker} to load samples {task.keys}. {self._session.describe(worker)}"
-                    )
+                number = self._receive(max(0.0, deadline - time.monotonic()) if timeout else None)
             except Stopped:
                 self._let_go()
-        return False
+                continue
+            if number is None:
+                worker, task = tasks[first]
+                raise WorkerTimeoutError(
+                    f"DataLoader timed out after {timeout:g} seconds, waiting for worker "
+                    f"{worker} to load {task}. {self._session.describe(worker)}"
+                )
+            if self._ready[number].urgent or not self._options.in_order:
+                return number
+        return None
 
-    def _collect(self, session: Session, timeout: float | None) -> bool:
-        result = session.receive(timeout)
-        if result is not None:
+    def _receive(self, timeout: float | None) -> int | None:
+        assert self._session is not None
+        if (result := self._session.receive(timeout)) is None:
+            return None
+        try:
             self._ready[result.number] = result
-        return result is not None
+            return result.number
+        finally:
+            del result  # an inline error's traceback reaches this frame
 
     def _connect(self) -> None:
         self._let_go()
+        if self._job.stream and self._pid:
+            self._window.abandon(
+                "an iterable dataset cannot go on after its workers were stopped by an error, "
+                "a timeout, an interrupt or a fork; start a new loop"
+            )
+            return
         if self._crew is not None:
             pool = self._crew.pool()
         else:
             pool = new_pool(self._options)
             self.scope.add(pool)
-        session = pool.open(self._job)
+        session = pool.open(self._job, self._seed())
         self.scope.add(session.stop)
         self._session, self._pid = session, os.getpid()
-        for number, task in self._window:
-            self._submit(session, number, task)
+        for number in self._window.tasks:
+            self._submit(session, number)
 
-    def _submit(self, session: Session, number: int, task: Task) -> None:
-        session.submit(self._worker_for(number), number, task)
+    def _seed(self) -> int:
+        """For new workers. Those that join later must not repeat the first ones' numbers."""
+        number, (_, task) = next(iter(self._window.tasks.items()))
+        if not number and not task.epoch:
+            return task.seed
+        return int(np.random.default_rng([task.seed, task.epoch, number]).integers(2**63))
 
-    def _worker_for(self, number: int) -> int:
-        # Fixed in advance, so that a worker's own state never depends on timing.
-        return number % max(1, self._options.num_workers)
+    def _submit(self, session: Session, number: int) -> None:
+        worker, task = self._window.tasks[number]
+        session.submit(worker, number, task)
 
     def _let_go(self) -> None:
         self.scope.close()
@@ -171,5 +192,5 @@ class Run:
 
     def _finish(self) -> None:
         self._let_go()
-        self._window.clear()
-        self._tasks = self._crew = None
+        self._window.abandon()
+        self._crew = None

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Stats:
-    backend: str  # "inline" or "thread"
+    backend: str  # "inline", "thread" or "process"
     path: str  # "tuned" or "plain"
     detail: str  # the tuned path's kernel, or why the plain path runs
 

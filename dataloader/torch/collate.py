@@ -1,36 +1,70 @@
 """Samples into tensors."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.data._utils import collate as theirs
 
 from dataloader.core.collate import collate, like, require_same
+from dataloader.core.fill import Allocate
+from dataloader.torch.tensors import adopt, is_plain
+from dataloader.transport.buffers import SMALL
+
+_BYTE = np.dtype(np.uint8)
 
 
-def _merge(values: Sequence[Any], field: str) -> Any:
+def merge(allocate: Allocate | None, values: Sequence[Any], field: str) -> Any:
+    """One field's values as one batch, or NotImplemented if they are containers."""
     first = values[0]
-    if isinstance(first, str | bytes):
-        return values
+    if (custom := _registered(first)) is not None:
+        return custom(values, collate_fn_map=theirs.default_collate_fn_map)
     if isinstance(first, np.ndarray):
         if first.dtype.kind in "SUO":
             raise TypeError(f"cannot collate {field}: a tensor cannot hold dtype {first.dtype}")
-        values = [_as_tensor(value) for value in values]
-    if isinstance(values[0], torch.Tensor):
-        try:
-            return torch.stack(list(values))
-        except RuntimeError:
-            require_same("shape", [tuple(value.shape) for value in values], field)
-            raise
+        return _stack([as_tensor(value) for value in values], field, allocate)
+    if isinstance(first, torch.Tensor):
+        return _stack(list(values), field, allocate)
     if isinstance(first, np.number | np.bool_ | int):
         return torch.tensor(values)
     if isinstance(first, float):
         return torch.tensor(values, dtype=torch.float64)
-    return NotImplemented
+    return values if isinstance(first, str | bytes) else NotImplemented
 
 
-def _as_tensor(value: Any) -> torch.Tensor:
+def _registered(value: Any) -> Any:
+    """The function that a user has put into torch's table for this value, if any."""
+    table = theirs.default_collate_fn_map
+    found = table.get(type(value))
+    if found is None:
+        found = next((f for kinds, f in table.items() if isinstance(value, kinds)), None)
+    stock = found is None or found is vars(theirs).get(getattr(found, "__name__", ""))
+    return None if stock else found
+
+
+def _stack(tensors: list[torch.Tensor], field: str, allocate: Allocate | None) -> torch.Tensor:
+    first, out = tensors[0], None
+    if first.is_nested or first.layout is not torch.strided:
+        raise RuntimeError(f"cannot collate {field}: nested and sparse tensors need a collate_fn")
+    size = first.nbytes * len(tensors)
+    if allocate and size >= SMALL and all(_stacks_into(tensor, first) for tensor in tensors):
+        out = adopt(allocate((size,), _BYTE)).view(first.dtype).view(len(tensors), *first.shape)
+    try:
+        return torch.stack(tensors) if out is None else torch.stack(tensors, out=out).detach()
+    except RuntimeError:
+        require_same("shape", [tuple(tensor.shape) for tensor in tensors], field)
+        raise
+
+
+def _stacks_into(tensor: Any, first: torch.Tensor) -> bool:
+    if type(tensor) is not torch.Tensor or tensor.requires_grad:
+        return False
+    return is_plain(tensor) and tensor.dtype == first.dtype and tensor.shape == first.shape
+
+
+def as_tensor(value: Any) -> torch.Tensor:
     # torch refuses a reversed view, such as image[..., ::-1], and warns about a read-only one.
     if isinstance(value, np.ndarray) and (
         not value.flags.writeable or min(value.strides, default=0) < 0
@@ -41,24 +75,29 @@ def _as_tensor(value: Any) -> torch.Tensor:
 
 def default_collate(batch: Sequence[Any]) -> Any:
     """Stack the samples' tensors, arrays and numbers into tensors, keeping their structure."""
-    return collate(batch, _merge)
+    return collate_into(batch, None)
 
 
-def map_leaves(change: Callable[[Any], Any], value: Any) -> Any:
+def collate_into(batch: Sequence[Any], allocate: Allocate | None) -> Any:
+    return collate(batch, partial(merge, allocate))
+
+
+def map_leaves(change: Callable[[Any], Any], value: Any, keep_tuples: bool = False) -> Any:
     """Rebuild nested containers. `change` returns NotImplemented for what it leaves alone."""
     changed = change(value)
     if changed is not NotImplemented:
         return changed
     if isinstance(value, Mapping):
-        return like(value, {key: map_leaves(change, value[key]) for key in value})
+        return like(value, {key: map_leaves(change, value[key], keep_tuples) for key in value})
     if isinstance(value, Sequence) and not isinstance(value, str | bytes):
-        return like(value, [map_leaves(change, item) for item in value])
+        parts = [map_leaves(change, item, keep_tuples) for item in value]
+        return tuple(parts) if keep_tuples and type(value) is tuple else like(value, parts)
     return value
 
 
 def _convert(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind not in "SUO":
-        return _as_tensor(value)
+        return as_tensor(value)
     return NotImplemented
 
 

@@ -1,17 +1,241 @@
 """Datasets for the torch front."""
 
+import math
+import operator
+import warnings
+from bisect import bisect_right
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any, TypeVar
 
+import torch
 import torch.utils.data as base
 
+from dataloader.core.fill import Allocate, Column, Filler
+from dataloader.core.task import Cursor
+from dataloader.torch.twin import Twin
 from dataloader.vision.dataset import ImageList
 
+_T = TypeVar("_T")
 _T_co = TypeVar("_T_co", covariant=True)
 
+# Where torch refuses an argument with an AssertionError, so does this module.
 
-class Dataset(base.Dataset[_T_co]):
-    """Samples by key. Subclasses define `__getitem__`, and `__len__` for the default samplers."""
+
+class Dataset(Twin, base.Dataset[_T_co]):
+    """Samples by key. Subclasses define `__getitem__`, and `__len__` for the default samplers.
+
+    Set `thread_safe = True` to have threads load the samples instead of processes.
+    """
+
+    def __add__(self, other: base.Dataset[_T_co]) -> "ConcatDataset[_T_co]":
+        return ConcatDataset([self, other])
+
+
+class IterableDataset(Dataset[_T_co], base.IterableDataset[_T_co]):
+    """A stream of samples. Each worker calls `__iter__`; shard with `get_worker_info`."""
+
+    def __add__(self, other: base.Dataset[_T_co]) -> "ChainDataset":  # type: ignore[override]
+        return ChainDataset([self, other])
 
 
 class ImageListDataset(ImageList, Dataset[tuple[Any, Any]]):
     """The images listed in a text file, as a torch dataset. See `ImageList` for the arguments."""
+
+
+class TensorDataset(Dataset[tuple[torch.Tensor, ...]], base.TensorDataset):
+    """Sample `i` is row `i` of each tensor."""
+
+    def __init__(self, *tensors: torch.Tensor) -> None:
+        if len(set(rows := [tensor.size(0) for tensor in tensors])) > 1:
+            raise AssertionError(f"the tensors must have equally many rows, but have {rows}")
+        self.tensors = tensors
+
+    def __getitem__(self, index: Any) -> tuple[torch.Tensor, ...]:
+        return tuple([tensor[index] for tensor in self.tensors])
+
+    def __len__(self) -> int:
+        return self.tensors[0].size(0)
+
+    def _is_library_code(self) -> bool:
+        plain = (type(t) is torch.Tensor and t.layout is torch.strided for t in self.tensors)
+        return type(self) is TensorDataset and all(plain)
+
+    def _batch_filler(self) -> Filler | str:
+        return _Rows(self) if self._is_library_code() else "the tensors are read row by row"
+
+
+@dataclass(frozen=True)
+class _Rows:
+    dataset: TensorDataset
+    description = "one lookup for each tensor"
+
+    def fill(self, keys: Sequence[Any], cursor: Cursor, allocate: Allocate) -> Sequence[Column]:
+        if keys and all(type(key) is int for key in keys):
+            rows = torch.tensor(keys, device="cpu")
+            return [tensor[rows] for tensor in self.dataset.tensors]
+        return [list(column) for column in zip(*map(self.dataset.__getitem__, keys), strict=True)]
+
+
+def _load_many(dataset: Any, keys: list[Any]) -> Any:
+    if callable(load := getattr(dataset, "__getitems__", None)):
+        return load(keys)
+    return [dataset[key] for key in keys]
+
+
+class StackDataset(Dataset[Any], base.StackDataset[Any]):
+    """Datasets side by side: samples are tuples, or dicts if the datasets are given by keyword."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        if bool(args) == bool(kwargs):
+            raise ValueError("pass at least one dataset, and all by position or all by keyword")
+        self.datasets = args or kwargs
+        if len(set(lengths := [len(part) for part in self._parts()])) > 1:
+            raise ValueError(f"the datasets must be equally long, but have lengths {lengths}")
+        self._length = lengths[0]
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._join([part[index] for part in self._parts()])
+
+    def __getitems__(self, indices: list[Any]) -> list[Any]:
+        columns = []
+        for part in self._parts():
+            columns.append(_load_many(part, indices))
+            if (found := len(columns[-1])) != len(indices):
+                raise ValueError(
+                    f"{type(part).__name__} gave {found} samples for {len(indices)} keys"
+                )
+        return [self._join(row) for row in zip(*columns, strict=True)]
+
+    def __len__(self) -> int:
+        return self._length
+
+    def _parts(self) -> Iterable[Any]:
+        return self.datasets.values() if isinstance(self.datasets, dict) else self.datasets
+
+    def _join(self, row: Sequence[Any]) -> Any:
+        named = isinstance(self.datasets, dict)
+        return dict(zip(self.datasets, row, strict=True)) if named else tuple(row)
+
+
+class ConcatDataset(Dataset[_T_co], base.ConcatDataset[_T_co]):
+    """Map-style datasets, one after another."""
+
+    def __init__(self, datasets: Iterable[base.Dataset[Any]]) -> None:
+        self.datasets = list(datasets)
+        if not self.datasets:
+            raise AssertionError("ConcatDataset needs at least one dataset")
+        if any(isinstance(part, base.IterableDataset) for part in self.datasets):
+            raise AssertionError("ConcatDataset cannot index an iterable dataset; use ChainDataset")
+        self.cumulative_sizes = self.cumsum(self.datasets)
+
+    @staticmethod
+    def cumsum(sequence: Iterable[Any]) -> list[int]:
+        return list(accumulate(map(len, sequence)))
+
+    def __getitem__(self, idx: int) -> _T_co:
+        ends, at = self.cumulative_sizes, operator.index(idx)
+        if not -len(self) <= at < len(self):
+            kind = ValueError if at < 0 else IndexError
+            raise kind(f"index {at} is out of range for {len(self)} samples")
+        at %= len(self)
+        part = bisect_right(ends, at)
+        sample: _T_co = self.datasets[part][at - (ends[part - 1] if part else 0)]
+        return sample
+
+    def __len__(self) -> int:
+        return self.cumulative_sizes[-1]
+
+
+class ChainDataset(IterableDataset[Any], base.ChainDataset):
+    """Iterable datasets, one after another."""
+
+    def __init__(self, datasets: Iterable[base.Dataset[Any]]) -> None:
+        self.datasets = datasets
+
+    def __iter__(self) -> Iterator[Any]:
+        for part in self._parts():
+            yield from part
+
+    def __len__(self) -> int:
+        return sum(map(len, self._parts()))
+
+    def _parts(self) -> Iterator[Any]:
+        for part in self.datasets:
+            if not isinstance(part, base.IterableDataset):
+                raise AssertionError(
+                    f"ChainDataset takes iterable datasets, not {type(part).__name__}"
+                )
+            yield part
+
+
+class Subset(Dataset[_T_co], base.Subset[_T_co]):
+    """The samples of a dataset at some indices."""
+
+    def __init__(self, dataset: base.Dataset[_T_co], indices: Sequence[int]) -> None:
+        self.dataset = dataset
+        self.indices = indices
+
+    def __getitem__(self, idx: Any) -> _T_co:
+        return self.dataset[self._translate(idx) if isinstance(idx, list) else self.indices[idx]]
+
+    def __getitems__(self, indices: list[int]) -> list[_T_co]:
+        if type(self).__getitem__ is not Subset.__getitem__:  # an override must not be bypassed
+            return [self[index] for index in indices]
+        samples: list[_T_co] = _load_many(self.dataset, self._translate(indices))
+        return samples
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def _translate(self, indices: list[int]) -> list[int]:
+        return [self.indices[index] for index in indices]
+
+
+def random_split(
+    dataset: base.Dataset[_T],
+    lengths: Sequence[int | float],
+    generator: torch.Generator | None = torch.default_generator,
+) -> list[Subset[_T]]:
+    """Split a dataset at random into parts of these lengths, or fractions that add up to 1."""
+    size, total = len(dataset), sum(lengths)  # type: ignore[arg-type]
+    counts: list[Any] = list(lengths)
+    if min(counts, default=0) < 0:
+        raise ValueError(f"lengths must not be negative, but are {counts}")
+    if total <= 1 and math.isclose(total, 1):
+        counts = [math.floor(size * fraction) for fraction in lengths]
+        rounds, rest = divmod(size - sum(counts), len(counts))
+        counts = [count + rounds + (part < rest) for part, count in enumerate(counts)]
+        if 0 in counts:
+            warnings.warn(f"part {counts.index(0)} of the split is empty", stacklevel=2)
+    if sum(counts) != size:
+        raise ValueError(f"lengths must add up to the dataset's {size} or to 1, not to {total}")
+    order = torch.randperm(size, generator=generator).tolist()
+    ends = accumulate(counts)
+    return [Subset(dataset, order[end - n : end]) for end, n in zip(ends, counts, strict=True)]
+
+
+def unwrap_subsets(dataset: Any) -> tuple[Any, list[Sequence[Any]]]:
+    """The dataset inside any subsets, so that a split of an image list keeps the tuned path."""
+    lookups = []
+    while type(dataset) in (Subset, base.Subset):
+        lookups.append(dataset.indices)
+        dataset = dataset.dataset
+    return dataset, lookups
+
+
+def sources(dataset: Any) -> list[Any]:
+    """The datasets that a tree of stock wrappers takes its samples from."""
+    parts: Any = None
+    if type(dataset) in (Subset, base.Subset):
+        parts = [dataset.dataset]
+    elif type(dataset) in _COMBINERS:
+        parts = dataset.datasets.values() if type(dataset.datasets) is dict else dataset.datasets
+    # A generator of parts must not be used up here.
+    if not isinstance(parts, Collection) or hasattr(dataset, "thread_safe"):
+        return [dataset]
+    return [source for part in parts for source in sources(part)]
+
+
+_COMBINERS = (ConcatDataset, StackDataset, ChainDataset, base.ConcatDataset, base.StackDataset)

@@ -1,19 +1,33 @@
 """`DataLoader`: torch's interface on this library's engine."""
 
+import os
+import warnings
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
 import torch.utils.data as base
 
-from dataloader.core.fetch import Job
-from dataloader.core.options import check_order
-from dataloader.engine.base import BaseLoader
-from dataloader.torch.collate import default_collate, default_convert
-from dataloader.torch.pinning import pinner
-from dataloader.torch.samplers import BatchSampler, RandomSampler, SequentialSampler, draw_seed
+from dataloader.core.job import Front
+from dataloader.core.options import check_context, check_order, check_stream
+from dataloader.engine.base import BaseLoader, check_loader, make_recipe
+from dataloader.engine.recipe import Recipe
+from dataloader.torch.collate import collate_into, default_collate, default_convert
+from dataloader.torch.datasets import sources, unwrap_subsets
+from dataloader.torch.pinning import find_pinner
+from dataloader.torch.samplers import (
+    BatchSampler,
+    NoKeys,
+    RandomSampler,
+    SequentialSampler,
+    draw_seed,
+)
+from dataloader.torch.tensors import adopt, reduce_tensor
 
 _T_co = TypeVar("_T_co", covariant=True)
+
+FRONT = Front(collate_into, adopt, unwrap_subsets, reducers={torch.Tensor: reduce_tensor})
 
 
 class DataLoader(BaseLoader, base.DataLoader[_T_co]):  # type: ignore[misc]
@@ -45,12 +59,13 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):  # type: ignore[misc]
         backend: str = "auto",
     ) -> None:
         check_order(batch_size, shuffle, sampler, batch_sampler, drop_last)
-        if isinstance(dataset, base.IterableDataset) or not hasattr(dataset, "__getitem__"):
-            raise TypeError(
-                f"{type(dataset).__name__} is not a map-style dataset, "
-                "and iterable datasets are not supported"
-            )
-        if sampler is None and shuffle:
+        if isinstance(dataset, base.IterDataPipe):  # its sharding needs torch's own workers
+            raise TypeError("datapipes are not supported: use an IterableDataset")
+        stream = isinstance(dataset, base.IterableDataset)
+        if stream:
+            check_stream(shuffle, sampler, batch_sampler)
+            sampler = NoKeys()
+        elif sampler is None and shuffle:
             sampler = RandomSampler(dataset, generator=generator)
         elif sampler is None:
             sampler = SequentialSampler(dataset)
@@ -77,31 +92,45 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):  # type: ignore[misc]
         self.pin_memory_device = pin_memory_device
         self.in_order = in_order
         self.backend = backend
-        self._check()
         self.multiprocessing_context = multiprocessing_context
 
         # Frameworks read these private attributes of torch's.
-        self._dataset_kind = base._DatasetKind.Map
+        self._dataset_kind = base._DatasetKind.Iterable if stream else base._DatasetKind.Map
+        self._IterableDataset_len_called = None
         self._iterator = None
+
+        check_loader(self)
+        self.check_worker_number_rationality()
         # The base class has the same name, so this arms its guard against changing the order.
         self.__initialized = True
 
-    def _draw_seed(self) -> int:
-        return draw_seed(self.generator)
+    @property
+    def multiprocessing_context(self) -> Any:
+        return self.__multiprocessing_context
 
-    def _job(self) -> Job:
-        # Look through subsets, so that a split of an image list keeps the tuned path.
-        dataset, lookups = self.dataset, []
-        while type(dataset) is base.Subset and self.batch_sampler is not None:
-            lookups.append(dataset.indices)
-            dataset = dataset.dataset
-        return Job(
-            dataset=dataset,
-            lookups=lookups,
-            batched=self.batch_sampler is not None,
-            collate=self.collate_fn,
-            filler=self._filler(dataset, default_collate, base.default_collate),
-            adopt=torch.from_numpy,
-            setup=[] if self.worker_init_fn is None else [self.worker_init_fn],
-            finish=pinner() if self.pin_memory else None,
+    @multiprocessing_context.setter
+    def multiprocessing_context(self, context: Any) -> None:
+        self.__multiprocessing_context = check_context(context, self.num_workers)
+
+    def check_worker_number_rationality(self) -> None:
+        """Warn if there are more workers than this process has cores."""
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        if cores and self.num_workers > cores:
+            message = f"{self.num_workers} workers will share {cores} cores, which may be slow"
+            warnings.warn(message, stacklevel=3)
+
+    def _get_iterator(self) -> Any:
+        return BaseLoader.__iter__(self)  # subclasses call this, and must not get torch's
+
+    def _loader_recipe(self, running: bool) -> Recipe:
+        theirs = self.collate_fn is base.default_collate
+        return make_recipe(
+            self,
+            FRONT,
+            stream=self._dataset_kind == base._DatasetKind.Iterable,
+            defaults=(base.default_collate if theirs else default_collate, default_convert),
+            pinning=find_pinner(self.pin_memory_device) if running and self.pin_memory else None,
+            sources=sources(self.dataset),
+            draw_seed=partial(draw_seed, self.generator),
+            false_start=bool(self.num_workers),
         )

@@ -1,28 +1,48 @@
 """Page-locked batches, which an accelerator can copy while the CPU works on."""
 
 import warnings
-from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from dataloader.torch.collate import map_leaves
 
 
-def pinner() -> Callable[[Any], Any] | None:
-    """A function that pins a batch on any thread, or None if pinning is of no use here."""
+@dataclass(frozen=True)
+class Pinner:
+    """Pins for one device, from any thread."""
+
+    device: int
+
+    def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+        """From torch's cache of pinned memory, which reuses none that a copy is still reading."""
+        self._select_device()
+        kind = torch.from_numpy(np.empty(0, dtype)).dtype
+        return torch.empty(shape, dtype=kind, device="cpu", pin_memory=True).numpy()
+
+    def pin(self, batch: Any) -> Any:
+        self._select_device()
+        return map_leaves(_pin, batch, keep_tuples=True)
+
+    def _select_device(self) -> None:
+        # A new thread is on device 0, and pinning there would take memory from another rank.
+        if torch.accelerator.current_device_index() != self.device:
+            torch.accelerator.set_device_index(self.device)
+
+
+def _pin(value: Any) -> Any:
+    return value.pin_memory() if hasattr(value, "pin_memory") else NotImplemented
+
+
+def find_pinner(named_device: str) -> Pinner | None:
+    """A pinner for the caller's device, or None if pinning is of no use here."""
+    if named_device:
+        warnings.warn("pin_memory_device is ignored: the current accelerator is used", stacklevel=5)
     device = torch.accelerator.current_accelerator() if torch.accelerator.is_available() else None
     if device is None or device.type == "mps":
-        warnings.warn("pin_memory=True is ignored: no accelerator here can use it", stacklevel=1)
+        warnings.warn("pin_memory=True is ignored: no accelerator here can use it", stacklevel=5)
         return None
-    return partial(_pin, torch.accelerator.current_device_index())
-
-
-def _pin(device: int, batch: Any) -> Any:
-    # A new thread is on device 0, and pinning there would take memory from another rank.
-    if torch.accelerator.current_device_index() != device:
-        torch.accelerator.set_device_index(device)
-    return map_leaves(
-        lambda v: v.pin_memory() if hasattr(v, "pin_memory") else NotImplemented, batch
-    )
+    return Pinner(torch.accelerator.current_device_index())

@@ -1,6 +1,7 @@
 """Samplers that take the same draws from a generator as torch's, and so give the same order."""
 
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Iterable, Iterator, Sequence, Sized
+from itertools import repeat
 from typing import Any, TypeVar
 
 import torch
@@ -8,6 +9,7 @@ import torch.utils.data as base
 
 from dataloader.core.options import check_count
 from dataloader.core.order import as_ints, count_batches, in_batches
+from dataloader.torch.twin import Twin
 
 _T_co = TypeVar("_T_co", covariant=True)
 
@@ -16,7 +18,7 @@ def draw_seed(generator: torch.Generator | None) -> int:
     return int(torch.empty((), dtype=torch.int64, device="cpu").random_(generator=generator))
 
 
-class Sampler(base.Sampler[_T_co]):
+class Sampler(Twin, base.Sampler[_T_co]):
     """An order of keys. Subclasses define `__iter__`, and `__len__` if they can."""
 
 
@@ -73,6 +75,103 @@ class RandomSampler(Sampler[int], base.RandomSampler):
 
     def __len__(self) -> int:
         return self.num_samples
+
+
+class SubsetRandomSampler(Sampler[int], base.SubsetRandomSampler):
+    """The given indices, shuffled."""
+
+    def __init__(self, indices: Sequence[int], generator: torch.Generator | None = None) -> None:
+        self.indices = indices
+        self.generator = generator
+
+    def __iter__(self) -> Iterator[int]:
+        order = torch.randperm(len(self), generator=self.generator)
+        yield from map(self.indices.__getitem__, as_ints(order))
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+
+class WeightedRandomSampler(Sampler[int], base.WeightedRandomSampler):
+    """`num_samples` indices, each as likely as its weight says."""
+
+    def __init__(
+        self,
+        weights: Sequence[float],
+        num_samples: int,
+        replacement: bool = True,
+        generator: torch.Generator | None = None,
+    ) -> None:
+        if not isinstance(replacement, bool):
+            raise ValueError(f"replacement must be True or False, not {replacement!r}")
+        self.weights = torch.as_tensor(weights, dtype=torch.float64)
+        if self.weights.ndim != 1:
+            raise ValueError(
+                f"weights must be a flat list, not of shape {tuple(self.weights.shape)}"
+            )
+        self.num_samples = check_count("num_samples", num_samples, 1)
+        self.replacement = replacement
+        self.generator = generator
+
+    def __iter__(self) -> Iterator[int]:
+        count, generator = self.num_samples, self.generator
+        yield from as_ints(self.weights.multinomial(count, self.replacement, generator=generator))
+
+    def __len__(self) -> int:
+        return self.num_samples
+
+
+class DistributedSampler(Sampler[_T_co], base.DistributedSampler[_T_co]):
+    """One rank's share of a dataset. Call `set_epoch` before each epoch to reshuffle.
+
+    The shares are made equal by repeating samples, or with `drop_last` by leaving some out.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        num_replicas: int | None = None,
+        rank: int | None = None,
+        shuffle: bool = True,
+        seed: int = 0,
+        drop_last: bool = False,
+    ) -> None:
+        group = torch.distributed
+        if (num_replicas is None or rank is None) and not group.is_available():
+            raise RuntimeError("this torch has no distributed support: pass num_replicas and rank")
+        self.num_replicas = group.get_world_size() if num_replicas is None else num_replicas
+        self.rank = group.get_rank() if rank is None else rank
+        if not 0 <= self.rank < self.num_replicas:
+            raise ValueError(f"rank must be from 0 to {self.num_replicas - 1}, not {self.rank}")
+        self.dataset = dataset
+        self.shuffle = shuffle
+        self.seed = seed
+        self.drop_last = drop_last
+        self.epoch = 0
+        self.num_samples = count_batches(len(dataset), self.num_replicas, drop_last)
+        self.total_size = self.num_samples * self.num_replicas
+
+    def __iter__(self) -> Iterator[Any]:
+        size = len(self.dataset)  # type: ignore[arg-type]
+        places = torch.arange(self.num_samples, device="cpu") * self.num_replicas + self.rank
+        places %= max(size, 1)  # the padding starts the order again
+        if self.shuffle:
+            generator = torch.Generator().manual_seed(self.seed + self.epoch)
+            places = torch.randperm(size, generator=generator, device="cpu")[places]
+        return as_ints(places)
+
+    def __len__(self) -> int:
+        return self.num_samples
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = epoch
+
+
+class NoKeys(Sampler[None]):
+    """The `sampler` attribute of a loader over an iterable dataset."""
+
+    def __iter__(self) -> Iterator[None]:
+        return repeat(None)
 
 
 class BatchSampler(Sampler[list[int]], base.BatchSampler):

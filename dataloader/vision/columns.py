@@ -52,7 +52,8 @@ class Paths(Strings):
     root = ""
 
     def _read(self, row: int) -> str:
-        return os.path.join(self.root, super()._read(row).removeprefix("./"))
+        path = super()._read(row)
+        return os.path.join(self.root, path[2:].lstrip("/") if path.startswith("./") else path)
 
 
 def row_number(key: Any, rows: int) -> int:

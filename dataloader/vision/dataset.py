@@ -7,7 +7,7 @@ from functools import partial
 from itertools import repeat
 from typing import Any
 
-from PIL import UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
 from dataloader.core.errors import ImageError, add_note
 from dataloader.core.fill import Allocate, Column, Filler
@@ -51,6 +51,8 @@ class ImageList:
         for name, given in (("transform", transform), ("target_transform", target_transform)):
             if given is not None and not callable(given):
                 raise TypeError(f"{name} must be callable, not {given!r}")
+        # Now, and not on a worker thread: a fork during an import leaves the child a held lock.
+        Image.init()
         self.transform = transform
         self.target_transform = target_transform
         self.exif = exif
@@ -131,8 +133,17 @@ class ImageList:
         label = label_at(self.targets, row)
         return label if self.target_transform is None else self.target_transform(label)
 
+    def _makes_own_samples(self) -> bool:
+        return self._overrides("__getitem__") or bool(getattr(self, "__getitems__", None))
+
+    def _is_library_code(self) -> bool:
+        if self._makes_own_samples() or self._overrides("load_image"):
+            return False
+        plain = self.transform is None or type(self.transform) is Preprocess
+        return plain and self.target_transform is None
+
     def _batch_filler(self) -> Filler | str:
-        if self._overrides("__getitem__") or getattr(self, "__getitems__", None):
+        if self._makes_own_samples():
             return f"{type(self).__name__} overrides how a sample is made"
         if type(self.transform) is not Preprocess:
             return "the transform is not a Preprocess"

@@ -3,10 +3,19 @@
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image
 
 # Where Pillow looks for an orientation. Asking it costs more than looking here first.
 _ORIENTATION_SOURCES = frozenset({"exif", "Raw profile type exif", "XML:com.adobe.xmp", "xmp"})
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 class Pixels(NamedTuple):
@@ -30,8 +39,22 @@ def decode(path: str, exif: bool) -> Image.Image:
         image = Image.open(file)
         image.load()
         if exif and not _ORIENTATION_SOURCES.isdisjoint(image.info):
-            ImageOps.exif_transpose(image, in_place=True)
+            return _upright(image)
     return grey_or_rgb(image)
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    # Not ImageOps.exif_transpose, which writes all tags again and fails on any odd one.
+    try:
+        turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # the pixels are sound, and viewers show them as stored
+        turn = None
+    image = grey_or_rgb(image)
+    if turn is not None:
+        image = image.transpose(turn)
+        # Or a user's own correction would turn it again.
+        image.info = {k: v for k, v in image.info.items() if k not in _ORIENTATION_SOURCES}
+    return image
 
 
 def grey_or_rgb(image: Image.Image) -> Image.Image:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from dataloader.core.errors import IndexFileError
-from dataloader.vision.columns import Labels, Paths
+from dataloader.vision.columns import Labels, Paths, row_number
 
 PathLike = str | os.PathLike[str]
 ParseLine = Callable[[str], tuple[PathLike, Any] | None]
@@ -45,6 +45,7 @@ class Index:
         return len(self.paths)
 
     def __getitem__(self, row: int) -> tuple[str, Any]:
+        row = row_number(row, len(self))
         return self.paths[row], label_at(self.targets, row)
 
     def __iter__(self) -> Iterator[tuple[str, Any]]:

@@ -104,7 +104,8 @@ def _pixels(image: Image.Image | Pixels) -> object:
     return image.tobytes("raw", "L" if image.mode == "L" else "RGBX")
 
 
-_CAN_LEND = hasattr(Image.Image, "__arrow_c_array__")
+# 11.2 has the export too, but never frees an image that it has lent.
+_CAN_LEND = tuple(map(int, PIL.__version__.split(".")[:2])) >= (11, 3)
 
 
 def choose_kernel() -> Kernel | str:

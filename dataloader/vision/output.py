@@ -1,7 +1,6 @@
 """The array that an image becomes, and the way to it through Pillow and NumPy."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,7 @@ class Output:
     dtype: np.dtype[Any]
     planar: bool
 
-    @cached_property
+    @property
     def shape(self) -> tuple[int, int, int]:
         (width, height), depth = self.size, len(self.mean)
         return (depth, height, width) if self.planar else (height, width, depth)

@@ -3,11 +3,14 @@
 from dataloader.core.options import Options
 from dataloader.transport.buffers import BufferPool
 from dataloader.workers.inline import InlinePool
+from dataloader.workers.process.pool import ProcessPool
 from dataloader.workers.protocol import Pool
 from dataloader.workers.thread import ThreadPool
 
 
 def new_pool(options: Options) -> Pool:
+    if options.backend == "process":
+        return ProcessPool(options)
     # Beyond the prefetched batches, a loop holds the last one while it gets the next.
     buffers = BufferPool(spare=options.ahead + 2)
     if options.backend == "inline":

@@ -2,10 +2,11 @@
 
 from collections import deque
 
-from dataloader.core.fetch import Job
-from dataloader.core.task import Cancelled, Task
+from dataloader.core.fetch import Fetcher
+from dataloader.core.job import Job
+from dataloader.core.task import Task
 from dataloader.transport.buffers import BufferPool
-from dataloader.workers.protocol import Result, Stopped
+from dataloader.workers.protocol import Result, Stopped, attempt
 
 
 class _Flag:
@@ -22,7 +23,7 @@ class InlinePool(_Flag):
     def __init__(self, buffers: BufferPool) -> None:
         self.buffers = buffers
 
-    def open(self, job: Job) -> "InlineSession":
+    def open(self, job: Job, seed: int) -> "InlineSession":
         return InlineSession(self, job)
 
     def signal(self, deadline: float) -> None:
@@ -34,22 +35,23 @@ class InlineSession:
     def __init__(self, pool: InlinePool, job: Job) -> None:
         self.stop = _Flag()
         self._pool = pool
-        self._job = job
+        self._fetcher = Fetcher(job, None)
+        self._fetcher.begin(0)  # within `iter(loader)`, as with torch
         self._queue: deque[tuple[int, Task]] = deque()
 
     def submit(self, worker: int, number: int, task: Task) -> None:
         self._queue.append((number, task))
 
     def receive(self, timeout: float | None) -> Result:
-        if self._stopped():
-            raise Stopped
-        number, task = self._queue.popleft()
-        try:
-            return Result(number, self._job.fetch(task, self._stopped, self._pool.buffers.allocate))
-        except Cancelled:
-            raise Stopped from None
-        except Exception as error:
-            return Result(number, error=error)
+        if not self._stopped():
+            number, task = self._queue.popleft()
+            allocate = self._pool.buffers.allocate
+            if result := attempt(self._fetcher, number, task, self._stopped, allocate):
+                try:
+                    return result
+                finally:
+                    del result  # an error's traceback reaches this frame
+        raise Stopped
 
     def describe(self, worker: int) -> str:
         return "It is the calling thread."

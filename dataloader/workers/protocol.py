@@ -6,17 +6,26 @@ handed over once, tasks are plain values addressed to one worker, and results co
 any order under their task's number.
 """
 
+import itertools
 import threading
+import time
+import weakref
+from collections.abc import Callable
+from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple, Protocol
 
-from dataloader.core.fetch import Job
-from dataloader.core.task import Task
+from dataloader.core.fetch import Fetcher, StreamEnd
+from dataloader.core.fill import Allocate
+from dataloader.core.job import Job
+from dataloader.core.task import Cancelled, Task
 
 
 class Result(NamedTuple):
     number: int
     batch: Any = None
     error: BaseException | None = None
+    ended: bool = False  # the worker's stream has no more batches
+    urgent: bool = False  # the error does not wait for its turn
 
 
 class Stopped(Exception):
@@ -56,8 +65,74 @@ class Pool(Stoppable, Protocol):
     @property
     def stopped(self) -> bool: ...
 
-    def open(self, job: Job) -> Session:
-        """Begin a run, starting whichever workers are missing."""
+    def open(self, job: Job, seed: int) -> Session:
+        """Begin a run, starting whichever workers are missing with this seed."""
+
+
+class Mailbox:
+    """Where other threads leave a session's results. None stands for "stopped"."""
+
+    def __init__(self) -> None:
+        self.queue: SimpleQueue[Result | None] = SimpleQueue()
+
+    def receive(self, link: "Link", timeout: float | None) -> Result | None:
+        try:
+            if not link.is_over() and (result := self.queue.get(timeout=timeout)) is not None:
+                return result
+        except Empty:
+            return None
+        raise Stopped
+
+
+class Link:
+    """The side of a session that other threads and finalizers hold.
+
+    It refers to the job and the results weakly. Otherwise a dataset or `collate_fn` that refers
+    to the loader would keep both alive for ever.
+    """
+
+    _ids = itertools.count()
+
+    def __init__(self, pool: Pool, job: Job, mailbox: Mailbox) -> None:
+        self.id = next(self._ids)
+        self.cancelled = False
+        self.deadline = 0.0
+        self.job = weakref.ref(job)
+        self._pool = pool
+        self._mailbox = weakref.ref(mailbox)
+
+    def is_over(self) -> bool:
+        return self.cancelled or self._pool.stopped
+
+    def post(self, result: Result | None) -> None:
+        if (mailbox := self._mailbox()) is not None:
+            mailbox.queue.put(result)
+
+    def signal(self, deadline: float) -> None:
+        self.deadline = deadline
+        self.cancelled = True
+        self.post(None)
+
+    def wait(self) -> None:
+        pass
+
+
+def until(deadline: float) -> float:
+    return max(0.0, deadline - time.monotonic())
+
+
+def attempt(
+    fetcher: Fetcher, number: int, task: Task, cancelled: Callable[[], bool], allocate: Allocate
+) -> Result | None:
+    """Do a task in this process. None if it was cancelled."""
+    try:
+        return Result(number, fetcher.fetch(task, cancelled, allocate))
+    except Cancelled:
+        return None
+    except StreamEnd:
+        return Result(number, ended=True)
+    except Exception as error:
+        return Result(number, error=error)
 
 
 class _Role(threading.local):

@@ -1,25 +1,38 @@
-"""Workers that are threads of the training process.
+"""Workers that are threads of the training process. An idle one holds nothing of the user's."""
 
-An idle thread holds nothing of the user's, and a queued task refers to its job weakly.
-Otherwise a dataset or `collate_fn` that refers to the loader would keep both alive for ever.
-"""
-
+import ctypes
 import sys
 import threading
-import time
 import traceback
 import weakref
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 
-from dataloader.core.fetch import Job
+from dataloader.core.fetch import Fetcher, set_up
+from dataloader.core.info import WorkerInfo
+from dataloader.core.job import Job
 from dataloader.core.task import Cancelled, Task
 from dataloader.transport.buffers import BufferPool
-from dataloader.workers.protocol import Result, Stopped, role
+from dataloader.workers.protocol import Link, Mailbox, Result, attempt, role, until
 
 
-def _until(deadline: float) -> float:
-    return max(0.0, deadline - time.monotonic())
+class _Thread(threading.Thread):
+    def run(self) -> None:
+        with suppress(Cancelled):
+            super().run()
+
+
+def interrupt_stragglers(deadline: float) -> None:
+    """At exit, raise in threads that are still in a sample.
+
+    Python ends a daemon thread by unwinding it, and inside torch's C++ that aborts the process.
+    """
+    stragglers = [thread for thread in threading.enumerate() if isinstance(thread, _Thread)]
+    for thread in stragglers:
+        ident = ctypes.c_ulong(thread.ident or 0)
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(ident, ctypes.py_object(Cancelled))
+    for thread in stragglers:
+        thread.join(until(deadline))
 
 
 class ThreadPool:
@@ -29,10 +42,10 @@ class ThreadPool:
         self._buffers = buffers
         self._deadline = 0.0
 
-    def open(self, job: Job) -> "ThreadSession":
+    def open(self, job: Job, seed: int) -> "ThreadSession":
         for worker in self.workers:
             worker.make_ready()
-        return ThreadSession(self, job)
+        return ThreadSession(self, job, seed)
 
     def signal(self, deadline: float) -> None:
         self._deadline = deadline
@@ -47,31 +60,27 @@ class ThreadPool:
             # A stuck sample is waited for once, not again by each owner that closes.
             deadline = link.deadline if link and link.cancelled else self._deadline
             if thread is not None and thread.ident != threading.get_ident():
-                thread.join(_until(min(deadline, self._deadline)))
+                thread.join(until(min(deadline, self._deadline)))
 
 
 class ThreadSession:
-    def __init__(self, pool: ThreadPool, job: Job) -> None:
+    def __init__(self, pool: ThreadPool, job: Job, seed: int) -> None:
+        size = len(pool.workers)
         self._pool = pool
-        self._job = job  # the link's reference is weak
-        self._outbox: SimpleQueue[Result | None] = SimpleQueue()
-        self.stop = _Link(pool, job, self._outbox)
+        self._fetchers = [
+            Fetcher(job, WorkerInfo(id, size, seed + id, job.dataset)) for id in range(size)
+        ]
+        self._mailbox = Mailbox()
+        self.stop = _Link(pool, self._fetchers, self._mailbox)
 
     def submit(self, worker: int, number: int, task: Task) -> None:
         self._pool.workers[worker].inbox.put((self.stop, number, task))
-        if self._pool.stopped:  # the worker may have left already
-            self._outbox.put(None)
 
     def receive(self, timeout: float | None) -> Result | None:
-        if self.stop.is_over():
-            raise Stopped
-        try:
-            result = self._outbox.get(timeout=timeout)
-        except Empty:
-            return None
-        if result is None:
-            raise Stopped
-        return result
+        for worker in self._pool.workers:
+            if (link := worker.serving) and link.cancelled and not self.stop.is_over():
+                worker.make_ready()  # another run has left it behind
+        return self._mailbox.receive(self.stop, timeout)
 
     def describe(self, worker: int) -> str:
         thread = self._pool.workers[worker].thread
@@ -81,38 +90,22 @@ class ThreadSession:
         return "It is here:\n" + "".join(traceback.format_stack(frame)).rstrip()
 
 
-class _Link:
-    """The side of a session that workers and finalizers hold."""
-
-    def __init__(self, pool: ThreadPool, job: Job, outbox: "SimpleQueue[Result | None]") -> None:
-        self.cancelled = False
-        self.deadline = 0.0
-        self.job = weakref.ref(job)
-        self._pool = pool
-        self._outbox = weakref.ref(outbox)
+class _Link(Link):
+    def __init__(self, pool: ThreadPool, fetchers: list[Fetcher], mailbox: Mailbox) -> None:
+        super().__init__(pool, fetchers[0].job, mailbox)
+        self.fetchers = [weakref.ref(fetcher) for fetcher in fetchers]
+        self._workers = pool.workers
         self._left: list[SimpleQueue[None]] = [SimpleQueue() for _ in pool.workers]
-
-    def is_over(self) -> bool:
-        return self.cancelled or self._pool.stopped
-
-    def post(self, result: Result | None) -> None:
-        if (outbox := self._outbox()) is not None:
-            outbox.put(result)
 
     def leave(self, worker: int) -> None:
         if self.cancelled:
             self._left[worker].put(None)
 
-    def signal(self, deadline: float) -> None:
-        self.deadline = deadline
-        self.cancelled = True
-        self.post(None)
-
     def wait(self) -> None:
-        for worker, left in zip(self._pool.workers, self._left, strict=True):
+        for worker, left in zip(self._workers, self._left, strict=True):
             if worker.serving is self:
                 with suppress(Empty):
-                    left.put(left.get(timeout=_until(self.deadline)))  # kept for other waiters
+                    left.put(left.get(timeout=until(self.deadline)))  # kept for other waiters
 
 
 class _Worker:
@@ -136,7 +129,7 @@ class _Worker:
         with self._handover:
             if self.thread is None or (stuck and self.serving is stuck):
                 # A daemon, or exit would wait for a stuck sample.
-                thread = threading.Thread(
+                thread = _Thread(
                     target=self._serve, name=f"dataloader-worker-{self._id}", daemon=True
                 )
                 thread.start()
@@ -161,15 +154,13 @@ class _Worker:
             return mine
 
     def _run(self, link: _Link, number: int, task: Task) -> Result | None:
-        job = link.job()
-        if job is None or link.is_over():
+        fetcher = link.fetchers[self._id]()
+        if fetcher is None or fetcher.info is None or link.is_over():
             return None
         try:
             if not self._set_up:
-                job.start(self._id)
+                set_up(fetcher.job, fetcher.info)
                 self._set_up = True
-            return Result(number, job.fetch(task, link.is_over, self._buffers.allocate))
-        except Cancelled:
-            return None
+            return attempt(fetcher, number, task, link.is_over, self._buffers.allocate)
         except BaseException as error:
             return Result(number, error=error)

@@ -6,6 +6,7 @@ import pytest
 
 from dataloader import DataLoaderError, Loader, WorkerTimeoutError
 from dataloader.engine import lifecycle
+from dataloader.engine.window import Window
 from tests.helpers import Numbers, raises, values, workers
 
 both = pytest.mark.parametrize("num_workers", [0, 2])
@@ -75,6 +76,17 @@ def test_an_interrupted_sampler_does_not_pass_for_a_finished_epoch():
     batches = iter(Loader(Numbers(), sampler=sampler()))
     next(batches)
     with pytest.raises(KeyboardInterrupt):
+        next(batches)
+    with pytest.raises(DataLoaderError, match="interrupted"):
+        next(batches)
+
+
+@pytest.mark.parametrize("step", ["issue", "settle"])
+def test_an_interrupt_with_a_batch_in_hand_is_reported(step, monkeypatch):
+    batches = iter(Loader(Numbers()))
+    real = getattr(Window, step)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Window, step, lambda *args: (real(*args), raises(KeyboardInterrupt)()))
         next(batches)
     with pytest.raises(DataLoaderError, match="interrupted"):
         next(batches)

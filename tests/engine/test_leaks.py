@@ -7,21 +7,35 @@ from tests.helpers import REPO, run_python
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.timeout(400)
 @pytest.mark.parametrize(
-    "case", ["one loader", "one persistent loader", "new loaders", "new persistent loaders"]
+    ("backend", "case", "breaks"),
+    [
+        ("thread", "one loader", 10_000),
+        ("thread", "one persistent loader", 10_000),
+        ("thread", "new loaders", 1200),
+        ("thread", "new persistent loaders", 1200),
+        # Forks are slow, so where each break costs two, only the benchmark does the full count.
+        ("process", "one loader", 300),
+        ("process", "one persistent loader", 10_000),
+        ("process", "new loaders", 300),
+        ("process", "new persistent loaders", 300),
+    ],
 )
-def test_breaks_leave_threads_descriptors_and_memory_level(case, index):
-    # A batch is 192 KiB, so one leaked in a hundred would show.
+def test_breaks_leave_nothing_behind(backend, case, breaks, index):
+    # A batch is 192 KiB, which is enough for it to go into reused memory.
     done = run_python(
         f"""
         import json
         from benchmarks.breaks import measure
-        print(json.dumps(measure({case!r}, {str(index)!r}, size=64, batch_size=4)))
+        print(json.dumps(measure({case!r}, {str(index)!r}, {backend!r}, 64, 4, {breaks})))
         """,
         cwd=REPO,
+        timeout=390,
     )
     assert done.returncode == 0, done.stderr
     grown = json.loads(done.stdout)
-    assert grown["breaks"] == (1200 if case.startswith("new") else 10_000)
-    assert (grown["threads"], grown["descriptors"], grown["garbage"]) == (0, 0, 0)
+    assert [grown[kind] for kind in ("threads", "children", "descriptors", "garbage")] == [0] * 4
+    # Living workers hold a few blocks, of which one or two may be spare at any moment.
+    assert grown["shared blocks"] <= (4 if case == "one persistent loader" else 0)
     assert grown["MiB"] < 2

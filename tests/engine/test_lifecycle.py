@@ -2,6 +2,7 @@ import gc
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
@@ -28,7 +29,7 @@ def make(request):
 def waits(monkeypatch):
     """The deadlines that were waited for. The waits themselves take no time."""
     deadlines = []
-    monkeypatch.setattr(thread_backend, "_until", lambda deadline: deadlines.append(deadline) or 0)
+    monkeypatch.setattr(thread_backend, "until", lambda deadline: deadlines.append(deadline) or 0)
     return deadlines
 
 
@@ -82,7 +83,7 @@ def test_collecting_a_cycle_joins_even_if_it_runs_through_the_workers_job(make, 
     trainer = Trainer()
     run = trainer.batches._run
     while len(run._ready) < 4:  # a busy worker rightly keeps the job alive
-        assert run._collect(run._session, PATIENCE)
+        assert run._receive(PATIENCE) is not None
     del trainer, run
     assert len(workers()) == 2
     gc.collect()
@@ -116,7 +117,7 @@ def test_leaving_waits_for_the_sample_in_progress(make, persistent, gate, monkey
     with make(dataset, persistent) as loader:
         batches = iter(loader)
         gate.wait()
-        monkeypatch.setattr(thread_backend, "_until", lambda _: gate.opened.set() or PATIENCE)
+        monkeypatch.setattr(thread_backend, "until", lambda _: gate.opened.set() or PATIENCE)
         batches.close()
         assert dataset.loaded == [0]
 
@@ -190,6 +191,59 @@ def test_a_stuck_persistent_worker_does_not_hold_up_the_next_epoch(make, gate):
         assert values(loader) == [[0], [1], [2], [3]]
 
 
+def test_a_stuck_sample_does_not_hold_up_another_iterator(make, gate):
+    dataset = Numbers(8, {0: gate})
+    with make(dataset, persistent=True) as loader:
+        stuck = iter(loader)
+        gate.wait()
+        other = iter(loader)
+        stuck.close()
+        assert len(list(other)) == 8 and dataset.loaded.count(0) == 1
+        gate.opened.set()
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"num_workers": 1}, {"num_workers": 1, "backend": "process"}]
+)
+def test_a_caught_error_keeps_none_of_the_callers_frames(make, options):
+    def evaluate():
+        loader = make(persistent=True)
+        list(loader)
+        with suppress(KeyError):
+            list(Loader(Numbers(hooks={1: raises(KeyError)}), **options))
+
+    evaluate()
+    assert workers() == []
+
+
+def test_an_interrupted_close_can_be_finished(make, monkeypatch):
+    batches = iter(make())
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(thread_backend.ThreadPool, "signal", lambda *_: raises(KeyboardInterrupt)())
+        batches.close()
+    del batches
+    assert workers() == []
+
+
+def test_exit_does_not_abort_while_a_thread_is_inside_torch():
+    done = run_python("""
+        import threading, torch
+        from dataloader import DataLoader
+
+        reached = threading.Event()
+        class Busy:
+            def __len__(self): return 1
+            def __getitem__(self, i):
+                while True:
+                    reached.set()
+                    torch.ones(200, 200) @ torch.ones(200, 200)
+
+        with iter(DataLoader(Busy(), num_workers=1, backend="thread")):
+            reached.wait()
+    """)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
 def test_exit_is_quiet_and_does_not_wait_for_stuck_samples():
     done = run_python("""
         import atexit, threading
@@ -209,12 +263,13 @@ def test_exit_is_quiet_and_does_not_wait_for_stuck_samples():
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-def test_a_forked_child_gets_its_own_workers():
-    done = run_python("""
+@pytest.mark.parametrize("backend", ["thread", "process"])
+def test_a_forked_child_gets_its_own_workers(backend):
+    done = run_python(f"""
         import os, sys
         from dataloader import Loader
 
-        loader = Loader(range(9), None, num_workers=2, persistent_workers=True, backend="thread")
+        loader = Loader(range(9), None, num_workers=2, persistent_workers=True, backend="{backend}")
         batches = iter(loader)
         next(batches)
         child = os.fork()

@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 
 from dataloader import DataLoaderError, Loader
-from tests.helpers import PATIENCE, Numbers, values, workers
+from tests.helpers import PATIENCE, Numbers, SharedGate, values, workers
 
 MODES = [{}, {"num_workers": 1}, {"num_workers": 3}, {"num_workers": 2, "persistent_workers": True}]
+MODES += [{**mode, "backend": "process"} for mode in MODES[2:]]
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -56,6 +57,17 @@ def test_the_window_is_bounded(mode, ahead):
     with iter(Loader(Numbers(100), sampler=keys, **mode)) as batches:
         next(batches)
     assert next(keys) == ahead + 1
+
+
+@pytest.mark.parametrize("backend", ["thread", "process"])
+def test_out_of_order_batches_overtake_a_slow_one(backend):
+    gate = SharedGate()
+    batches = iter(
+        Loader(Numbers(10, {0: gate}), None, num_workers=2, in_order=False, backend=backend)
+    )
+    assert list(islice(batches, 8)) == [1, 3, 4, 5, 6, 7, 8, 9]
+    gate.opened.release()
+    assert list(batches) == [0, 2]
 
 
 def test_prefetching_starts_with_the_iterator():

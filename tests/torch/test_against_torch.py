@@ -1,6 +1,7 @@
 """Differential tests: the same program, with torch's class and with ours."""
 
 import inspect
+import random
 from collections import OrderedDict, UserDict, UserList, namedtuple
 from types import MappingProxyType
 
@@ -12,10 +13,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dataloader as ours
-
-pytestmark = pytest.mark.filterwarnings(
-    "ignore:This DataLoader will create", "ignore:.*multi-threaded.*fork"
-)
 
 Pair = namedtuple("Pair", "a b")
 
@@ -33,13 +30,20 @@ def assert_same(a, b):
         assert a == b
 
 
-@pytest.mark.parametrize(
-    "name",
-    ["DataLoader", "Dataset", "Sampler", "SequentialSampler", "RandomSampler", "BatchSampler"],
-)
-def test_classes_derive_from_torchs_and_take_its_arguments(name):
+PUBLIC = [
+    name
+    for name in theirs.__all__
+    if not name.startswith("_") and "datapipes" not in getattr(theirs, name).__module__
+]
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_every_public_name_is_our_own_with_torchs_arguments(name):
     mine, other = getattr(ours, name), getattr(theirs, name)
-    assert issubclass(mine, other) and mine is not other
+    assert mine.__module__.startswith("dataloader.")
+    if isinstance(other, type):
+        assert issubclass(mine, other)
+        assert name == "DataLoader" or issubclass(other, mine)
     mine, other = (
         [(p.name, p.kind, p.default) for p in inspect.signature(c).parameters.values()]
         for c in (mine, other)
@@ -47,41 +51,225 @@ def test_classes_derive_from_torchs_and_take_its_arguments(name):
     assert mine[: len(other)] == other
 
 
-@settings(max_examples=60)
+def test_type_tests_are_no_wider_than_torchs():
+    import torchvision
+
+    class Mine(ours.Dataset):
+        pass
+
+    fake = torchvision.datasets.FakeData()
+    assert isinstance(fake, ours.Dataset) and len(PUBLIC) == 19
+    assert not isinstance(fake, Mine | ours.IterableDataset | ours.Subset | ours.Sampler)
+    assert not isinstance([1], ours.Dataset | ours.IterableDataset)
+
+
+def draws(library):
+    info = library.get_worker_info()
+    who = (-1, 0, 0) if info is None else (info.id, info.num_workers, info.seed)
+    return random.random(), np.random.rand(), torch.rand(2), *who
+
+
+class Augmented:
+    def __init__(self, library, size):
+        self.library, self.size = library, size
+
+    def __len__(self):
+        return self.size
+
+    def __getitem__(self, index):
+        return np.full(2, index), *draws(self.library)
+
+
+class Uneven(theirs.IterableDataset):
+    """Each worker's share has another length, and the first draw is made in `iter`."""
+
+    def __init__(self, library, size):
+        self.library, self.size = library, size
+
+    def __iter__(self):
+        first = draws(self.library)
+        return ((i, first, draws(self.library)) for i in range(self.size * (first[3] + 3) % 11))
+
+
+class Eager:
+    """A batch sampler that draws within `iter`."""
+
+    def __iter__(self):
+        return iter([[0] * n for n in (torch.randperm(3) + 1).tolist()])
+
+
+@settings(max_examples=200)
 @given(
+    kind=st.sampled_from(["map", "shuffled", "shuffled", "stream", "stream", "eager"]),
     size=st.integers(1, 20),
     batch_size=st.none() | st.integers(1, 6),
-    shuffle=st.booleans(),
     drop_last=st.booleans(),
-    num_workers=st.integers(0, 2),
+    num_workers=st.integers(0, 3),
+    prefetch=st.sampled_from([None, 1, 3]),
     persistent=st.booleans(),
     own_generator=st.booleans(),
+    init=st.sampled_from([None, lambda id: random.seed(torch.initial_seed() - id)]),
     stop=st.none() | st.integers(0, 3),
 )
-def test_same_batches_and_same_draws(
-    size, batch_size, shuffle, drop_last, num_workers, persistent, own_generator, stop
+def test_same_batches_same_augmentation_and_same_generator_states(
+    kind, size, batch_size, drop_last, num_workers, prefetch, persistent, own_generator, init, stop
 ):
+    persistent = persistent and num_workers > 0
+    order = {"batch_sampler": Eager()}
+    if kind != "eager":
+        drop_last = drop_last and batch_size is not None
+        order = {"batch_size": batch_size, "shuffle": kind == "shuffled", "drop_last": drop_last}
+
     def run(library):
-        torch.manual_seed(1)
-        generator = torch.Generator().manual_seed(2) if own_generator else None
+        torch.manual_seed(1), random.seed(2), np.random.seed(3)
+        generator = torch.Generator().manual_seed(4) if own_generator else None
         loader = library.DataLoader(
-            [(np.full(2, i), i) for i in range(size)],
-            batch_size,
-            shuffle,
-            drop_last=drop_last and batch_size is not None,
+            (Uneven if kind == "stream" else Augmented)(library, size),
             num_workers=num_workers,
-            persistent_workers=persistent and num_workers > 0,
+            prefetch_factor=prefetch if num_workers else None,
+            persistent_workers=persistent,
             generator=generator,
+            worker_init_fn=init,
+            **order,
         )
-        seen = [len(loader)]
-        for _ in range(2):
-            for step, batch in enumerate(loader):
-                seen.append((batch, torch.rand(1, generator=generator)))  # as dropout would
+        seen = []
+        for epoch in range(2):
+            batches = iter(loader)
+            seen.append(torch.rand(1, generator=generator))
+            for step, batch in enumerate(batches):
+                # The one exception: how far persistent workers got before a `break` is timing.
+                compared = batch[0] if persistent and stop is not None and epoch else batch
+                seen.append((compared, torch.rand(1, generator=generator)))  # as dropout would
                 if step == stop:
                     break
-        return [*seen, torch.get_rng_state(), generator and generator.get_state()]
+            del batches
+        states = torch.get_rng_state(), generator and generator.get_state()
+        return [*seen, *states, random.random(), np.random.rand()]
 
     assert_same(run(ours), run(theirs))
+
+
+def outcome(program, library):
+    """What the program gives, or the builtin type of what it raises."""
+    torch.manual_seed(0)
+    try:
+        return [program(library), torch.get_rng_state()]
+    except Exception as error:
+        return next(kind for kind in type(error).__mro__ if kind.__module__ == "builtins")
+
+
+def load(library, dataset, **options):
+    return [len(dataset), *library.DataLoader(dataset, 2, **options)]
+
+
+class Stream(theirs.IterableDataset):
+    def __iter__(self):
+        return iter(range(3))
+
+    def __len__(self):
+        return 3
+
+
+class Bulk(list):
+    def __getitems__(self, keys):
+        return [-self[key] for key in keys if key != 3]
+
+
+FIVE = list(range(5))
+PROGRAMS = [
+    lambda d: load(d, d.TensorDataset(torch.rand(5, 2), torch.arange(5))),
+    lambda d: d.TensorDataset(torch.ones(2), torch.ones(3)),
+    lambda d: d.TensorDataset(torch.arange(4))[1:3],
+    lambda d: load(d, d.StackDataset([1, 2, 3], Bulk([4, 5, 6]))),
+    lambda d: load(d, d.StackDataset(a=[1, 2, 3], b=Bulk([4, 5, 6]))),
+    lambda d: load(d, d.StackDataset(Bulk(FIVE))),
+    lambda d: [d.StackDataset(a=FIVE)[1], d.StackDataset(FIVE, FIVE)[2]],
+    lambda d: d.StackDataset(),
+    lambda d: d.StackDataset([1], a=[1]),
+    lambda d: d.StackDataset([1], [1, 2]),
+    lambda d: [d.ConcatDataset([[], [1], [], [2, 3]])[i] for i in range(-3, 3)],
+    lambda d: d.ConcatDataset(iter([[1], [2]])).cumulative_sizes,
+    lambda d: d.ConcatDataset([[1]])[1],
+    lambda d: d.ConcatDataset([[1]])[-2],
+    lambda d: d.ConcatDataset([]),
+    lambda d: d.ConcatDataset([Stream()]),
+    lambda d: load(d, d.Subset(FIVE, [1]) + d.Subset(FIVE, [3, 4])),
+    lambda d: load(d, d.ChainDataset([Stream(), Stream()]) + Stream()),
+    lambda d: list(d.ChainDataset([[1]])),
+    lambda d: len(d.ChainDataset([[1]])),
+    lambda d: load(d, d.Subset(Bulk(FIVE), torch.tensor([4, 2, 1]))),
+    lambda d: d.Subset(torch.arange(5), [4, 2, 1])[[0, 2]],
+    lambda d: d.Subset(FIVE, [4, 2]).__getitems__([1, 0]),
+    lambda d: [part.indices for part in d.random_split(FIVE, [2, 0, 3])],
+    lambda d: [part.indices for part in d.random_split(range(11), [0.3, 0.3, 0.4])],
+    lambda d: d.random_split(FIVE, [1, 1]),
+    lambda d: d.random_split(FIVE, [1.5, -0.5]),
+    lambda d: list(d.SubsetRandomSampler([5, 7, 9, 11])),
+    lambda d: list(d.WeightedRandomSampler([1, 0, 5, 2], 20)),
+    lambda d: list(d.WeightedRandomSampler(np.array([1, 3, 5, 2]), 3, False)),
+    lambda d: d.WeightedRandomSampler([[1]], 1),
+    lambda d: d.WeightedRandomSampler([1], 0),
+    lambda d: d.WeightedRandomSampler([1], 1, 1),
+    lambda d: d.RandomSampler([]),
+    lambda d: d.RandomSampler([1], 1),
+    lambda d: d.BatchSampler([1], 0, False),
+    lambda d: d.BatchSampler([1], 1, 0),
+    lambda d: d.DistributedSampler(FIVE, 2, 2),
+    lambda d: d.DistributedSampler(FIVE),
+    lambda d: [len(d.DataLoader(Stream(), b, drop_last=b == 2)) for b in (None, 2, 4)],
+    lambda d: len(d.DataLoader(Uneven(d, 1))),
+    lambda d: d.DataLoader(Stream(), shuffle=True),
+    lambda d: d.DataLoader(Stream(), sampler=[0]),
+    lambda d: d.DataLoader(Stream(), batch_sampler=[[0]]),
+    lambda d: d.DataLoader(FIVE, sampler=[0], shuffle=True),
+    lambda d: d.DataLoader(FIVE, 2, batch_sampler=[[0]]),
+    lambda d: d.DataLoader(FIVE, None, drop_last=True),
+    lambda d: d.DataLoader(FIVE, num_workers=-1),
+    lambda d: d.DataLoader(FIVE, timeout=-1),
+    lambda d: d.DataLoader(FIVE, prefetch_factor=2),
+    lambda d: d.DataLoader(FIVE, num_workers=1, prefetch_factor=-1),
+    lambda d: d.DataLoader(FIVE, persistent_workers=True),
+    lambda d: d.DataLoader(FIVE, multiprocessing_context="fork"),
+    lambda d: d.DataLoader(FIVE, num_workers=1, multiprocessing_context="clone"),
+    lambda d: d.DataLoader(FIVE, num_workers=1, multiprocessing_context=1),
+    lambda d: (
+        d.DataLoader(FIVE, num_workers=1, multiprocessing_context="spawn").multiprocessing_context
+    ),
+    lambda d: d.default_convert({"a": np.ones(2), "b": (np.int8(1), "s", np.array(["x"]))}),
+    lambda d: d.default_collate([np.array(["x"])]),
+    lambda d: d.default_collate([object()]),
+    lambda d: d.default_collate([[1], [1, 2]]),
+    lambda d: d.default_collate([torch.eye(2).to_sparse()]),
+    lambda d: d.get_worker_info(),
+]
+
+
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_same_results_and_same_refusals(program):
+    assert_same(outcome(program, ours), outcome(program, theirs))
+
+
+@given(st.integers(0, 20), st.integers(1, 7), st.booleans(), st.booleans(), st.integers(0, 3))
+def test_distributed_sampler(size, ranks, shuffle, drop_last, epoch):
+    def run(library, rank):
+        sampler = library.DistributedSampler(range(size), ranks, rank, shuffle, 9, drop_last)
+        sampler.set_epoch(epoch)
+        return list(sampler), len(sampler), sampler.total_size
+
+    assert [run(ours, rank) for rank in range(ranks)] == [
+        run(theirs, rank) for rank in range(ranks)
+    ]
+
+
+def test_functions_registered_with_torch_are_used(monkeypatch):
+    table = theirs._utils.collate.default_collate_fn_map
+    monkeypatch.setitem(table, set, lambda batch, *, collate_fn_map: set().union(*batch))
+    assert ours.default_collate([({1}, 1), ({2}, 2)])[0] == {1, 2}
+
+
+def test_our_worker_info_answers_in_torchs_workers():
+    loader = theirs.DataLoader(Augmented(ours, 2), None, num_workers=2)
+    assert [sample[4] for sample in loader] == [0, 1]
 
 
 @given(st.integers(1, 40), st.booleans(), st.none() | st.integers(1, 100), st.booleans())

@@ -1,11 +1,18 @@
-import threading
-
 import numpy as np
 import pytest
 import torch
 import torch.utils.data
 
-from dataloader import DataLoader, DataLoaderError, ImageListDataset, Preprocess, default_collate
+from dataloader import (
+    DataLoader,
+    DataLoaderError,
+    Dataset,
+    ImageListDataset,
+    Preprocess,
+    Subset,
+    TensorDataset,
+    default_collate,
+)
 
 AUGMENT = Preprocess(16, crop="random_resized", flip=0.5)
 
@@ -46,11 +53,18 @@ def test_augmentation_follows_torchs_seed_alone(index, persistent):
     first = epochs(0)
     assert not torch.equal(first[0], first[1]) and not torch.equal(first, epochs(1))
     assert torch.equal(first, epochs(0, batch_size=4, num_workers=3))
+    assert torch.equal(first, epochs(0, backend="process"))
     assert torch.equal(first, epochs(0, collate_fn=lambda samples: default_collate(samples)))
 
 
 @pytest.mark.parametrize(
-    "mode", [{}, {"num_workers": 2}, {"num_workers": 2, "persistent_workers": True}]
+    "mode",
+    [{}]
+    + [
+        {"num_workers": 2, "persistent_workers": p, "backend": b}
+        for p in (False, True)
+        for b in ("thread", "process")
+    ],
 )
 def test_kept_batches_never_change_and_never_stall(index, mode):
     images = ImageListDataset(index, transform=Preprocess(128))
@@ -80,41 +94,64 @@ def test_ragged_tensors_are_named():
         default_collate([(torch.zeros(2), 0), (torch.zeros(3), 1)])
 
 
-@pytest.mark.skipif(torch.accelerator.is_available(), reason="needs no accelerator")
-def test_pin_memory_without_an_accelerator_warns():
-    with pytest.warns(UserWarning, match="pin_memory"):
-        assert next(iter(DataLoader([4], pin_memory=True))).tolist() == [4]
+def test_ragged_samples_are_named_with_the_cure():
+    data = [{"a": torch.zeros(3 if i == 7 else 2)} for i in range(9)]
+    message = r"sample\['a'\].*\(2,\).*\(3,\).*pad_collate.*samples 6 and 7"
+    with pytest.raises(DataLoaderError, match=message):
+        list(DataLoader(data, 3, num_workers=2))
 
 
-def test_pin_memory_runs_on_the_worker_and_on_the_callers_device(monkeypatch):
-    state = threading.local()
-    state.device = 3
-    fakes = {
-        "is_available": lambda: True,
-        "current_accelerator": lambda: torch.device("cuda"),
-        "current_device_index": lambda: getattr(state, "device", 0),
-        "set_device_index": lambda device: setattr(state, "device", device),
-    }
-    for name, fake in fakes.items():
-        monkeypatch.setattr(torch.accelerator, name, fake)
+class Safe(Dataset):
+    thread_safe = True
 
-    class Custom:
-        def pin_memory(self):
-            return threading.current_thread().name, state.device
-
-    loader = DataLoader([0], num_workers=1, pin_memory=True, collate_fn=lambda _: {"a": [Custom()]})
-    assert list(loader) == [{"a": [("dataloader-worker-0", 3)]}]
+    def __len__(self):
+        return 10
 
 
-@pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_pin_memory_on_a_gpu(index):
-    images = ImageListDataset(index, transform=Preprocess(128))
-    pinned = list(DataLoader(images, 2, num_workers=2, pin_memory=True))
-    assert all(x.is_pinned() and y.is_pinned() for x, y in pinned)
-    assert torch.equal(images_of(pinned), images_of(DataLoader(images, 2)))
+def test_auto_takes_threads_only_where_no_undeclared_code_runs(index):
+    class Reparsed(ImageListDataset):
+        def parse_line(self, line):
+            return super().parse_line(line)
+
+    class Reloaded(ImageListDataset):
+        def load_image(self, path):
+            return super().load_image(path)
+
+    def backend(dataset, **options):
+        return DataLoader(dataset, num_workers=2, **options).stats().backend
+
+    images, tensors = ImageListDataset(index, transform=AUGMENT), TensorDataset(torch.ones(10))
+    for dataset in (images, Reparsed(index), tensors, Safe(), Subset(images + Safe(), [0])):
+        assert backend(dataset) == "thread"
+    own_transform = ImageListDataset(index, transform=np.asarray)
+    own_target = ImageListDataset(index, target_transform=abs)
+    for dataset in ([1], Reloaded(index), own_transform, own_target, Subset(images + [1], [0])):  # noqa: RUF005
+        assert backend(dataset) == "process"
+    assert backend(images, collate_fn=list) == backend(images, worker_init_fn=abs) == "process"
+    assert backend(Safe(), collate_fn=list) == backend([1], backend="thread") == "thread"
+    assert DataLoader(images, backend="process").stats().backend == "inline"
 
 
-def test_an_iterable_dataset_is_refused():
-    with pytest.raises(TypeError, match="iterable datasets"):
-        DataLoader(torch.utils.data.ChainDataset([]))
+def test_tensor_rows_are_looked_up_together():
+    tensors = torch.rand(9, 2), torch.arange(9)
+    for keys in ([[8, -1, 0]], [torch.tensor([1, 2])], [[slice(0, 2), slice(3, 5)]]):
+        mine = DataLoader(TensorDataset(*tensors), batch_sampler=keys)
+        other = torch.utils.data.DataLoader(mine.dataset, batch_sampler=keys)
+        torch.testing.assert_close(list(mine), list(other), rtol=0, atol=0)
+    assert mine.stats().path == "tuned"
+
+
+def test_a_subclass_may_use_any_private_name_and_never_gets_torchs_iterator():
+    class Mine(DataLoader):
+        _epoch = _order = _start = _check = _job = _crew = None
+
+        def __iter__(self):
+            return self._get_iterator()
+
+    with iter(Mine([1, 2], num_workers=1)) as batches:
+        assert [int(batch) for batch in batches] == [1, 2]
+
+
+def test_more_workers_than_cores_warn():
+    with pytest.warns(UserWarning, match="10000 workers will share"):
+        DataLoader([1], num_workers=10_000)

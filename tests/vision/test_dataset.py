@@ -1,8 +1,9 @@
 import pickle
+import struct
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from dataloader import ImageError, Loader
 from dataloader.vision import ImageList, Preprocess
@@ -62,7 +63,7 @@ def test_steps_that_need_pillow_work_on_the_tuned_path(index, options):
 
 def test_changed_targets_and_transforms_are_used(index):
     images = ImageList(index, transform=SMALL, target_transform=lambda label: {"twice": 2 * label})
-    with Loader(images, 10, num_workers=1, persistent_workers=True) as loader:
+    with Loader(images, 10, num_workers=1, backend="thread", persistent_workers=True) as loader:
         assert next(iter(loader))[1]["twice"].tolist() == list(range(0, 20, 2))
         images.targets, images.transform = [1] * 10, Preprocess(5)
         x, y = next(iter(loader))
@@ -159,6 +160,19 @@ def test_exif_orientation(tmp_path, name):
     stored = np.asarray(pillow(tmp_path / name))
     assert np.array_equal(both_paths(tmp_path, name, (6, 4)), np.rot90(stored, -1))
     assert np.array_equal(both_paths(tmp_path, name, (4, 6), exif=False), stored)
+
+
+@pytest.mark.parametrize("orientation", range(10))
+def test_every_orientation_beside_a_malformed_tag(tmp_path, orientation):
+    turn = struct.pack("<HHIHH", 274, 3, 1, orientation, 0)
+    text_for_a_number = struct.pack("<HHI4s", 282, 2, 3, b"72")
+    for name, tags in (("good.png", [turn]), ("odd.png", [turn, text_for_a_number])):
+        block = b"II*\0\x08\0\0\0" + struct.pack("<H", len(tags)) + b"".join(tags) + bytes(4)
+        noise(6, 4).save(tmp_path / name, exif=block)
+    with Image.open(tmp_path / "good.png") as image:
+        expected = ImageOps.exif_transpose(image)
+    assert np.array_equal(both_paths(tmp_path, "odd.png", expected.size[::-1]), expected)
+    assert ImageOps.exif_transpose(ImageList(tmp_path / "one.txt")[0][0]).size == expected.size
 
 
 def test_sixteen_bits_are_scaled(tmp_path):

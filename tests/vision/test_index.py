@@ -22,7 +22,7 @@ def write(tmp_path):
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 def test_rows_and_their_lines(write, tmp_path, encoding, end):
     lines = [
-        "./a.png 0",
+        ".//a.png 0",
         "",
         "# old.png 9",
         "  my cat 2.png\t-1  ",

@@ -13,7 +13,7 @@ from dataloader.workers import new_pool
 from dataloader.workers.protocol import Stopped
 from tests.helpers import PATIENCE, Numbers, raises
 
-BACKENDS = ["inline", "thread"]
+BACKENDS = ["inline", "thread", "process"]
 
 
 def stop(work):
@@ -23,13 +23,13 @@ def stop(work):
 
 @pytest.fixture(params=BACKENDS)
 def pool(request):
-    pool = new_pool(Options(request.param, 2, 2, False, 0))
+    pool = new_pool(Options(request.param, 2, 2))
     yield pool
     stop(pool)
 
 
 def open_session(pool, dataset, batches):
-    session = pool.open(Loader(dataset, collate_fn=list)._job())
+    session = pool.open(Loader(dataset, collate_fn=list)._loader_recipe(True).job, seed=0)
     for number, keys in enumerate(batches):
         session.submit(number % 2, number, Task(keys, 0, 0, 0))
     return session
@@ -56,6 +56,14 @@ def test_sessions_share_a_pool_but_not_results(pool):
     assert results(first, 2) == {0: [0], 1: [1]}
     with pytest.raises(Stopped):
         stopped.receive(PATIENCE)
+
+
+def test_a_stream_ends_and_starts_again_with_each_lap(pool):
+    session = pool.open(Loader({0, 1, 2}, 2, collate_fn=list)._loader_recipe(True).job, seed=0)
+    for number, lap in enumerate([0, 0, 0, 0, 1]):
+        session.submit(0, number, Task(None, 0, 0, 0, lap))
+    found = [session.receive(PATIENCE) for _ in range(5)]
+    assert [r.ended or r.batch for r in found] == [[0, 1], [2], True, True, [0, 1]]
 
 
 def test_a_stopped_pool_never_leaves_a_session_waiting(pool):

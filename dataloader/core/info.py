@@ -1,0 +1,34 @@
+"""How a dataset learns which worker it is in."""
+
+import sys
+import threading
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class WorkerInfo:
+    id: int
+    num_workers: int
+    seed: int
+    dataset: Any  # a process has its own copy, and threads share one
+
+
+class _Current(threading.local):
+    info: WorkerInfo | None = None  # set only while a worker runs the user's code
+
+
+current = _Current()
+of_process: list[WorkerInfo] = []  # in a worker process, for the threads that a dataset starts
+
+
+def get_worker_info() -> WorkerInfo | None:
+    """The calling worker's `id`, `num_workers`, `seed` and `dataset`, or None outside workers."""
+    if current.info is not None:
+        return current.info
+    if of_process:
+        return of_process[0]
+    # The dataset may be running in torch's own loader.
+    data = sys.modules.get("torch.utils.data")
+    info: WorkerInfo | None = data and data.get_worker_info()  # type: ignore[assignment]
+    return info

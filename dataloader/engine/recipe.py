@@ -1,0 +1,75 @@
+"""What a front tells the engine, and the epochs of tasks that follow from it."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import count
+from typing import Any
+
+from dataloader.core.fill import is_library_code
+from dataloader.core.job import Job
+from dataloader.core.task import Task
+from dataloader.engine.crew import Crew
+
+
+@dataclass(frozen=True)
+class Recipe:
+    job: Job
+    order: Any  # yields batches of keys, or keys if the job is not batched; None for a stream
+    samplers: list[Any]
+    sources: list[Any]  # the datasets inside the framework's wrappers
+    default_collate: bool
+    draw_seed: Callable[[], int]
+    false_start: bool = False  # whether new workers mean a second `iter(order)`, as in torch
+
+    @property
+    def thread_safe(self) -> bool:
+        return all(getattr(source, "thread_safe", False) is True for source in self.sources)
+
+    @property
+    def auto_backend(self) -> str:
+        """Threads, unless they would run code of the user's that is not declared safe."""
+        own_calls = self.default_collate and self.job.worker_init_fn is None
+        own_samples = all(
+            is_library_code(source) or getattr(source, "thread_safe", False) is True
+            for source in self.sources
+        )
+        return "thread" if self.thread_safe or (own_calls and own_samples) else "process"
+
+    def epoch(self, crew: Crew | None, lap: int = 0) -> Iterator[Task]:
+        """Start an epoch. The order of these steps decides what each takes from a generator."""
+        order = None if self.order is None else iter(self.order)
+        if crew is not None and crew.seed is not None:
+            crew.epoch += 1
+            return self._tasks(order, crew.seed, crew.epoch, lap)
+        seed = self.draw_seed()
+        if crew is not None:
+            crew.seed = seed
+        if self.false_start and order is not None:
+            order = iter(self.order)
+        return self._tasks(order, seed, 0, lap)
+
+    def later_epochs(self, crew: Crew | None, first: int) -> Iterator[Iterator[Task]]:
+        own = (getattr(sampler, "epoch", None) for sampler in self.samplers)
+        first = next((epoch for epoch in own if isinstance(epoch, int)), first)
+        for lap in count(1):
+            # Not the dataset: workers are still loading the last epoch from it.
+            tell_epoch(self.samplers, first + lap)
+            yield self.epoch(crew, lap)
+
+    def _tasks(
+        self, order: Iterator[Any] | None, seed: int, epoch: int, lap: int
+    ) -> Iterator[Task]:
+        if order is None:
+            yield from (Task(None, seed, epoch, at, lap) for at in count(0, self.job.batch_size))
+            return
+        position = 0
+        for item in order:
+            keys = list(item) if self.job.batched else [item]  # a copy: samplers may refill a list
+            yield Task(keys, seed, epoch, position, lap)
+            position += len(keys)
+
+
+def tell_epoch(listeners: Iterable[Any], epoch: int) -> None:
+    for listener in listeners:
+        if callable(set_epoch := getattr(listener, "set_epoch", None)):
+            set_epoch(epoch)

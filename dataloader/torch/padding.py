@@ -1,0 +1,85 @@
+"""Batches of sequences whose lengths differ."""
+
+from collections.abc import Mapping, Sequence
+from numbers import Number
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from dataloader.core.collate import collate, require_same
+from dataloader.torch.collate import as_tensor, map_leaves, merge
+
+
+class Padded(NamedTuple):
+    """Both have the structure of one sample."""
+
+    batch: Any
+    lengths: Any  # a tensor for each sequence, and None for each other field
+
+
+class _Field:
+    """A finished field. Not a container, so that `map_leaves` stops here."""
+
+    def __init__(self, value: Any, lengths: torch.Tensor | None) -> None:
+        self.value, self.lengths = value, lengths
+
+
+def pad_collate(batch: Sequence[Any], *, padding_value: Any = 0) -> Padded:
+    """Collate like `default_collate`, but pad each sequence at its end, and give the lengths.
+
+    A sequence is a tensor or array, along its first dimension, or a list of numbers.
+    `padding_value` is one number, or a tuple or dict with one for each field of a sample.
+    """
+    fills = dict(_name_fields(padding_value, "sample"))
+
+    unmatched = set(fills)
+
+    def pad(values: Sequence[Any], field: str) -> Any:
+        unmatched.discard(field)
+        items = (item for value in values if isinstance(value, list) for item in value)
+        example = next(items, 0) if isinstance(values[0], list) else None
+        if isinstance(example, str):
+            return _Field(list(values), _lengths(values))
+        if isinstance(example, Number | np.bool_) or getattr(values[0], "ndim", 0) > 0:
+            owner = max((name for name in fills if field.startswith(name)), key=len, default="")
+            return _Field(_pad(values, fills.get(owner, 0), field), _lengths(values))
+        merged = merge(None, values, field)
+        return merged if merged is NotImplemented else _Field(merged, None)
+
+    fields = collate(batch, pad)
+    if unmatched:
+        raise ValueError(f"padding_value is given for {min(unmatched)}, but there is no such field")
+    return Padded(*(map_leaves(_pick(part), fields) for part in ("value", "lengths")))
+
+
+def _name_fields(value: Any, field: str) -> list[tuple[str, Any]]:
+    if not isinstance(value, Mapping | tuple | list):
+        return [(field, value)]
+    parts = value.items() if isinstance(value, Mapping) else enumerate(value)
+    return [named for key, part in parts for named in _name_fields(part, f"{field}[{key!r}]")]
+
+
+def _pick(part: str) -> Any:
+    return lambda field: getattr(field, part) if isinstance(field, _Field) else NotImplemented
+
+
+def _lengths(values: Sequence[Any]) -> torch.Tensor:
+    return torch.tensor([len(value) for value in values])
+
+
+def _pad(values: Sequence[Any], fill: Any, field: str) -> torch.Tensor:
+    rows = [as_tensor(value) for value in values]
+    # An empty list has no dtype of its own.
+    typed = [
+        row for row, value in zip(rows, values, strict=True) if len(row) or type(value) is not list
+    ]
+    require_same("dimensions", [row.ndim for row in rows], field)
+    require_same("item shape", [tuple(row.shape[1:]) for row in rows], field)
+    dtype = typed[0].dtype if typed else torch.int64
+    for row in typed:
+        dtype = torch.promote_types(dtype, row.dtype)
+    out = rows[0].new_full((len(rows), max(map(len, rows)), *rows[0].shape[1:]), fill, dtype=dtype)
+    for at, row in enumerate(rows):
+        out[at, : len(row)] = row
+    return out

@@ -1,0 +1,94 @@
+"""Tensors over the engine's memory, and between processes."""
+
+from pickle import PickleBuffer
+from typing import Any
+
+import numpy as np
+import torch
+
+# Stand-ins for the dtypes that NumPy lacks, such as bfloat16, by size.
+_BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+def adopt(array: Any) -> torch.Tensor:
+    """The tensor for an array that the engine allocated."""
+    if isinstance(array, torch.Tensor):
+        return array
+    # torch tracks copies from pinned memory through the tensor that owns it.
+    return array.base if isinstance(array.base, torch.Tensor) else torch.from_numpy(array)
+
+
+def is_plain(tensor: torch.Tensor) -> bool:
+    """Whether the tensor is nothing but an array in this process's memory."""
+    special = tensor.is_quantized or tensor.is_nested
+    return (
+        type(tensor) is torch.Tensor
+        and tensor.is_cpu
+        and tensor.layout is torch.strided
+        and not special
+    )
+
+
+def reduce_tensor(tensor: torch.Tensor) -> Any:
+    """Pickle only the tensor's own elements, as a buffer that can go to shared memory."""
+    if tensor.layout is not torch.strided and not tensor.is_nested:
+        return _reduce_sparse(tensor)
+    if not is_plain(tensor):
+        return NotImplemented
+    dtype = None
+    try:
+        array = tensor.numpy(force=True)
+    except TypeError:
+        dtype = tensor.dtype
+        array = tensor.detach().resolve_conj().resolve_neg().view(_BITS[dtype.itemsize]).numpy()
+    axes = None
+    if not array.flags.c_contiguous:  # keep a layout such as channels_last
+        order = np.argsort([-stride for stride in array.strides], kind="stable")
+        array, axes = np.ascontiguousarray(array.transpose(order)), np.argsort(order).tolist()
+    data = PickleBuffer(array.data) if array.size else bytearray()
+    return _rebuild, (data, array.dtype.str, array.shape, axes, dtype, tensor.requires_grad)
+
+
+def _rebuild(
+    data: Any,
+    stored: str,
+    shape: tuple[int, ...],
+    axes: list[int] | None,
+    dtype: torch.dtype | None,
+    requires_grad: bool,
+) -> torch.Tensor:
+    array = np.frombuffer(data, stored).reshape(shape)
+    tensor = torch.from_numpy(array if axes is None else array.transpose(axes))
+    if dtype is not None:
+        tensor = tensor.view(dtype)
+    return tensor.requires_grad_() if requires_grad else tensor
+
+
+def _reduce_sparse(tensor: torch.Tensor) -> Any:
+    # Outside torch.load, torch's own unpickling keeps every sparse tensor in a global list.
+    if tensor.layout is torch.sparse_coo:
+        parts = [tensor._indices(), tensor._values()]
+        return _rebuild_coo, (parts, tensor.shape, tensor.is_coalesced())
+    if tensor.layout in (torch.sparse_csr, torch.sparse_bsr):
+        parts = [tensor.crow_indices(), tensor.col_indices(), tensor.values()]
+    elif tensor.layout in (torch.sparse_csc, torch.sparse_bsc):
+        parts = [tensor.ccol_indices(), tensor.row_indices(), tensor.values()]
+    else:
+        return NotImplemented
+    return _rebuild_compressed, (parts, tensor.shape, tensor.layout)
+
+
+def _rebuild_coo(parts: list[torch.Tensor], shape: torch.Size, coalesced: bool) -> torch.Tensor:
+    indices, values = parts
+    return torch.sparse_coo_tensor(
+        indices, values, shape, is_coalesced=coalesced, check_invariants=False
+    )
+
+
+def _rebuild_compressed(
+    parts: list[torch.Tensor], shape: torch.Size, layout: torch.layout
+) -> torch.Tensor:
+    major, minor, values = parts
+    return torch.sparse_compressed_tensor(
+        major, minor, values, shape, layout=layout, check_invariants=False
+    )

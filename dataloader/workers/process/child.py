@@ -1,0 +1,157 @@
+"""The life of a worker process. It has one thread, which does tasks in order."""
+
+import pickle
+import selectors
+import socket
+import time
+from collections import deque
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from dataloader.core.errors import DataLoaderError, add_note
+from dataloader.core.fetch import Fetcher, StreamEnd, set_up
+from dataloader.core.info import WorkerInfo
+from dataloader.core.job import Job
+from dataloader.core.task import Cancelled, Task
+from dataloader.transport.channel import Channel, adopt
+from dataloader.transport.codec import Encoder, load_job
+from dataloader.transport.shared import Lender
+from dataloader.workers.process import environment, messages
+
+# epoll would cost a descriptor, and share its state with forked children.
+Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
+
+_LOOK_EVERY = 0.001  # seconds; a look for cancellations costs more than the cheapest samples
+
+
+@dataclass(frozen=True)
+class Seat:
+    """What a worker is told when it starts."""
+
+    id: int
+    num_workers: int
+    seed: int  # the run's; each worker adds its id
+    prefetch: int
+    linux: bool  # whether to use what only Linux has
+
+
+class Ends(NamedTuple):
+    """One side of the sockets between a worker and its parent."""
+
+    line: socket.socket  # for messages
+    lifeline: socket.socket  # carries nothing, and closes when the parent dies
+    stacks: socket.socket
+
+
+def main(seat: Seat, ends: Ends, job: Job | None) -> None:
+    """`job` is None if it has to be pickled, and then comes as the first message."""
+    for end in ends:
+        adopt(end)
+    environment.settle_in(ends.lifeline, ends.stacks, seat.linux)
+    worker = _Worker(seat, Channel(ends.line))
+    with suppress(EOFError, ConnectionError):  # the parent has no more use for this worker
+        worker.start(job)
+        worker.serve()
+
+
+@dataclass
+class _Session:
+    fetcher: Fetcher | None = None
+    cancelled: bool = False
+
+
+class _Worker:
+    def __init__(self, seat: Seat, channel: Channel) -> None:
+        self._seat = seat
+        self._channel = channel
+        self._selector = Selector()
+        self._selector.register(channel.socket, selectors.EVENT_READ)
+        self._next_look = 0.0
+        self._lender = Lender(self._announce if seat.linux else None, 16 + 2 * seat.prefetch)
+        self._encoder = Encoder({}, None)
+        self._pickled_job: bytes | None = None
+        self._failure: tuple[bytes, str] | None = None
+        self._sessions: dict[int, _Session] = {}
+        self._tasks: deque[tuple[_Session, bytes, tuple[int, ...]]] = deque()
+        self._dismissed = False
+
+    def start(self, job: Job | None) -> None:
+        while job is None and self._pickled_job is None:
+            self._read()
+        seat, origins = self._seat, None
+        try:
+            if job is None:
+                job, origins = load_job(self._pickled_job or b"")
+                self._pickled_job = None
+            self._job: Job = job
+            self._encoder = Encoder(job.front.reducers, origins)
+            self._info = WorkerInfo(seat.id, seat.num_workers, seat.seed + seat.id, job.dataset)
+            environment.become(self._info)
+            set_up(job, self._info)
+        except BaseException as error:
+            add_note(error, f"Raised while starting worker {seat.id}.")
+            self._failure = self._encoder.error(error)
+        self._channel.send((messages.READY,))
+
+    def serve(self) -> None:
+        while not self._dismissed:
+            if self._tasks:
+                kind, payload = self._do(*self._tasks.popleft())
+                self._channel.send((kind, payload, *self._lender.end_batch(kind == messages.BATCH)))
+            else:
+                self._read()
+
+    def _do(self, session: _Session, keys: bytes, rest: tuple[int, ...]) -> tuple[str, Any]:
+        def cancelled() -> bool:
+            self._look()
+            return session.cancelled or self._dismissed
+
+        if self._failure is not None:
+            return messages.ERROR, self._failure
+        if cancelled():
+            return messages.CANCELLED, None
+        try:
+            task = Task(pickle.loads(keys), *rest)
+            session.fetcher = session.fetcher or Fetcher(self._job, self._info)
+            batch = session.fetcher.fetch(task, cancelled, self._lender.allocate)
+            try:
+                return messages.BATCH, self._encoder.batch(batch, self._lender.lend)
+            except Exception as error:
+                raise DataLoaderError(
+                    f"cannot pickle {task} to send from a worker process: {type(error).__name__}: "
+                    f"{error}. Return arrays, tensors and plain values, or use backend='thread'."
+                ) from error
+        except Cancelled:
+            return messages.CANCELLED, None
+        except StreamEnd:
+            return messages.END, None
+        except BaseException as error:
+            return messages.ERROR, self._encoder.error(error)
+
+    def _look(self) -> None:
+        """Take in what has arrived, without waiting."""
+        if (now := time.monotonic()) < self._next_look:
+            return
+        self._next_look = now + _LOOK_EVERY
+        try:
+            while not self._dismissed and self._selector.select(0):
+                self._read()
+        except EOFError:
+            self._dismissed = True
+
+    def _read(self) -> None:
+        for kind, *body in self._channel.receive():
+            if kind == messages.TASK:
+                number, keys, rest, returned = body
+                self._lender.take_back(returned)
+                if number not in self._sessions:
+                    self._sessions[number] = _Session()
+                self._tasks.append((self._sessions[number], keys, rest))
+            elif kind == messages.CANCEL:
+                self._sessions.pop(body[0], _Session()).cancelled = True
+            else:
+                (self._pickled_job,) = body
+
+    def _announce(self, number: int, size: int, descriptor: int) -> None:
+        self._channel.send_descriptor((messages.BLOCK, number, size), descriptor)

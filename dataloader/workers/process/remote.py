@@ -1,0 +1,191 @@
+"""One worker process, as its parent sees it."""
+
+import os
+import pickle
+import signal
+import socket
+import threading
+from collections import deque
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from dataloader.core.errors import DataLoaderError, WorkerDiedError
+from dataloader.core.job import Job
+from dataloader.core.task import Task
+from dataloader.transport import channel
+from dataloader.transport.codec import load_error
+from dataloader.transport.shared import Borrower, Loan
+from dataloader.workers.process import messages
+from dataloader.workers.process.child import Ends, Seat
+from dataloader.workers.process.environment import STACK_SIGNAL
+from dataloader.workers.process.launch import launch
+from dataloader.workers.protocol import Link, Result, until
+
+
+class _Pending(NamedTuple):
+    link: Link
+    number: int
+    task: Task
+
+
+class Remote:
+    """Consumers call `submit`, `is_stuck` and `stack`. The rest is for the pool's thread."""
+
+    def __init__(self, context: Any, seat: Seat, job: Job) -> None:
+        self.id = seat.id
+        self.dead = False
+        self.written_off = False  # its death has been reported, or was intended
+        self._ready = False
+        self._exitcode: int | None = None
+        self._last_stack = ""
+        self._pending: deque[_Pending] = deque()
+        self._borrower = Borrower()
+        self._changed = threading.Condition()  # guards sending, `dead` and `_pending`
+        ends: list[socket.socket] = []
+        try:
+            for _ in Ends._fields:
+                ends += channel.socket_pair()
+            self._process, pickled_job = launch(context, seat, Ends(*ends[1::2]), job)
+        except BaseException:
+            for end in ends:
+                channel.close(end)
+            raise
+        self._ends = Ends(*ends[::2])
+        self._ends.line.setblocking(False)
+        self.channel = channel.Channel(self._ends.line, takes_descriptors=seat.linux)
+        if pickled_job is not None:
+            self.send((messages.JOB, pickled_job))
+
+    def send(self, message: Any = None) -> None:
+        """Send a message, or only the backlog. Never blocks."""
+        with self._changed, suppress(OSError):  # a death shows on the reading side
+            if message is None:
+                self.channel.flush()
+            elif not self.dead:
+                self.channel.send(message)
+
+    def submit(self, link: Link, number: int, task: Task, keys: bytes) -> None:
+        with self._changed:
+            self._pending.append(_Pending(link, number, task))
+            if self.dead:
+                self._fail_pending()
+            else:
+                self.send((messages.TASK, link.id, keys, task[1:], self._borrower.returned()))
+
+    def is_stuck(self) -> bool:
+        """Wait for it to leave cancelled work, and say whether the deadline passed first."""
+
+        def is_free() -> bool:
+            return not self._pending or not self._pending[0].link.cancelled
+
+        with self._changed:
+            if not self._ready or is_free():  # a slow start is not worth repeating
+                return False
+            return not self._changed.wait_for(is_free, until(self._pending[0].link.deadline))
+
+    def stack(self) -> str:
+        if STACK_SIGNAL is None or self.dead:
+            return ""
+        with suppress(OSError):
+            os.kill(self._process.pid, STACK_SIGNAL)
+        return self._read_stack(0.5)
+
+    def kill(self) -> None:
+        if not self.dead:
+            self._process.kill()
+
+    def read(self) -> None:
+        """Pass on what has arrived. Raises EOFError if the worker has gone."""
+        for kind, *body in self.channel.receive():
+            if kind == messages.BLOCK:
+                self._borrower.add(body[0], body[1], self.channel.descriptors.popleft())
+            elif kind == messages.READY:
+                self._ready = True
+            else:
+                self._answer(kind, *body)
+
+    def hang_up(self) -> None:
+        """The worker leaves after its present sample."""
+        with self._changed:
+            self.channel.close()
+        self._borrower.close()
+
+    def bury(self, deadline: float) -> None:
+        """Wait for the process to end, kill it at the deadline, and fail what it still owed."""
+        self.hang_up()
+        if self._process.wait(until(deadline)) is None:
+            self._process.kill()
+        self._exitcode = self._process.wait()
+        self._last_stack = self._read_stack(0)
+        with self._changed:
+            self.dead = True
+            self._process.close()
+            for end in self._ends:
+                channel.close(end)
+            self._fail_pending()
+
+    def _answer(self, kind: str, payload: Any, loans: list[Loan], forgotten: list[int]) -> None:
+        with self._changed:
+            link, number, task = self._pending.popleft()
+            self._changed.notify_all()
+        if link.is_over():
+            self._borrower.decline(loans)
+        elif kind == messages.BATCH:
+            link.post(self._unpack(link, number, task, payload, loans))
+        elif kind == messages.ERROR:
+            link.post(Result(number, error=load_error(payload[0], payload[1], self.id)))
+        else:
+            link.post(Result(number, ended=True))
+        self._borrower.forget(forgotten)
+
+    def _unpack(
+        self, link: Link, number: int, task: Task, data: bytes, loans: list[Loan]
+    ) -> Result:
+        try:
+            try:
+                batch = pickle.loads(data, buffers=[self._borrower.borrow(loan) for loan in loans])
+            except Exception as error:
+                problem = f"{type(error).__name__}: {error}"
+                raise DataLoaderError(
+                    f"cannot receive {task} from worker {self.id}: {problem}"
+                ) from error
+            job = link.job()
+            return Result(number, job.pinning.pin(batch) if job and job.pinning else batch)
+        except BaseException as error:
+            return Result(number, error=error)
+
+    def _fail_pending(self) -> None:
+        """The task in progress takes the blame. Other runs hear of the death as well."""
+        owed, told = [p for p in self._pending if not p.link.is_over()], set()
+        self._pending.clear()
+        self._changed.notify_all()
+        for link, number, task in owed:
+            if link not in told:
+                told.add(link)
+                self.written_off = True
+                link.post(Result(number, error=self._obituary(task), urgent=True))
+
+    def _obituary(self, task: Task) -> WorkerDiedError:
+        code = self._exitcode
+        how = "ended" if code is None else f"exited with code {code}"
+        if code is not None and code < 0:
+            names = {number.value: number.name for number in signal.Signals}
+            how = f"was killed by {names.get(-code, f'signal {-code}')}"
+        text = f"worker {self.id} (pid {self._process.pid}) {how}, with {task} in flight."
+        if "SIGKILL" in how:
+            text += " The system may have run out of memory."
+        elif not self._ready:
+            text += (
+                " It was still starting. Unless workers are forked, a script must keep its "
+                "work under `if __name__ == '__main__':`."
+            )
+        return WorkerDiedError(f"{text}\n{self._last_stack}".rstrip(), exitcode=code)
+
+    def _read_stack(self, timeout: float) -> str:
+        text = b""
+        with suppress(OSError):
+            self._ends.stacks.settimeout(timeout)
+            while chunk := self._ends.stacks.recv(1 << 16):
+                text += chunk
+                self._ends.stacks.settimeout(timeout / 5)  # it has no end mark
+        return text.decode(errors="replace").rstrip()
