@@ -53,6 +53,25 @@ def measure(case, index, backend, size=224, batch_size=64, breaks=None):
     return {"breaks": breaks, "ms each": seconds / breaks * 1000, **grown, "garbage": gc.collect()}
 
 
+class Slow:
+    def __len__(self):
+        return 9
+
+    def __getitem__(self, index):
+        time.sleep(20 if index else 0.2)
+        return index
+
+
+def stuck_break(backend, persistent):
+    """Seconds from a `break` during 20-second samples until the next statement."""
+    loader = DataLoader(Slow(), num_workers=2, persistent_workers=persistent, backend=backend)
+    for _ in loader:
+        time.sleep(0.2)
+        start = time.perf_counter()
+        break
+    return time.perf_counter() - start
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("index")
@@ -62,3 +81,6 @@ if __name__ == "__main__":
     for case in CASES:
         grown = measure(case, arguments.index, arguments.backend, batch_size=arguments.batch_size)
         print(f"{case}:", ", ".join(f"{k} {round(v, 1)}" for k, v in grown.items()), flush=True)
+    for persistent in (False, True):
+        seconds = stuck_break(arguments.backend, persistent)
+        print(f"break during a 20 s sample, persistent={persistent}: {seconds:.2f} s")

@@ -1,5 +1,6 @@
 """From a task to a batch: the work that a worker does."""
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
@@ -23,8 +24,8 @@ def set_up(job: Job, info: WorkerInfo) -> None:
     outer, current.info = current.info, info
     try:
         job.worker_init_fn(info.id)
-    except StopIteration as error:
-        raise DataLoaderError(f"StopIteration while starting worker {info.id}") from error
+    except (StopIteration, SystemExit) as error:
+        raise DataLoaderError(f"{type(error).__name__} while starting worker {info.id}") from error
     finally:
         current.info = outer
 
@@ -61,18 +62,16 @@ class Fetcher:
                     batch = self._collate(self._take(cursor), allocate)
                 else:
                     for lookup in self._lookups:
-                        task = task._replace(keys=[lookup[key] for key in task.keys or ()])
-                    batch = self._load(task.keys or [], self._filler, cursor, allocate)
+                        task = task._replace(keys=[lookup[key] for key in task.keys])
+                    batch = self._load(task.keys, self._filler, cursor, allocate)
                 return batch if job.pinning is None else job.pinning.pin(batch)
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 self._explain(error, task, cursor)
                 raise
             finally:
                 current.info = outer
 
-    def _load(
-        self, keys: list[Any], filler: Filler | str, cursor: Cursor, allocate: Allocate
-    ) -> Any:
+    def _load(self, keys: Any, filler: Filler | str, cursor: Cursor, allocate: Allocate) -> Any:
         front, dataset = self.job.front, self._dataset
         if not isinstance(filler, str):
             columns = filler.fill(keys, cursor, allocate)
@@ -81,7 +80,7 @@ class Fetcher:
                 for c in columns
             ]
         if self.job.batched and (load_many := getattr(dataset, "__getitems__", None)):
-            samples = load_many(list(keys))
+            samples = load_many(copy.copy(keys))
             cursor.check()
         else:
             samples = [dataset[key] for key in cursor.walk(keys)]
@@ -106,15 +105,17 @@ class Fetcher:
             return self.job.front.collate(samples, allocate)
         return self.job.collate(samples if self.job.batched else samples[0])
 
-    def _explain(self, error: Exception, task: Task, cursor: Cursor) -> None:
+    def _explain(self, error: BaseException, task: Task, cursor: Cursor) -> None:
         what = f"sample {cursor.key!r}" if cursor.loading else str(task)
         where = f"while loading {what} of {type(self._dataset).__name__}"
         if task.keys is None and self.info is not None:
             where += f" in worker {self.info.id}"
-        if isinstance(error, StopIteration):  # it would pass for the end of the epoch
-            raise DataLoaderError(f"StopIteration was raised {where}") from error
+        # These would pass for the end of the epoch, or for the end of a successful program.
+        if isinstance(error, StopIteration) or (isinstance(error, SystemExit) and self.info):
+            raise DataLoaderError(f"{type(error).__name__} was raised {where}") from error
+        keys = [] if task.keys is None else list(task.keys)
         ours = self.job.collate is None and not cursor.loading
-        if isinstance(error, Uneven) and ours and task.keys and error.position < len(task.keys):
-            pair = f"{task.keys[0]!r} and {task.keys[error.position]!r}"
+        if isinstance(error, Uneven) and ours and error.position < len(keys):
+            pair = f"{keys[0]!r} and {keys[error.position]!r}"
             error.args = (f"{error} These are samples {pair}.",)
         add_note(error, f"Raised {where}.")

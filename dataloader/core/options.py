@@ -75,7 +75,8 @@ class Options:
     @classmethod
     def of(cls, loader: Any, auto: str) -> "Options":
         """Read a loader's attributes, which frameworks change after construction."""
-        workers = check_count("num_workers", loader.num_workers, 0)
+        asked = loader.num_workers
+        workers = check_count("num_workers", int(asked) if type(asked) is bool else asked, 0)
         check_choice("backend", loader.backend, BACKENDS)
         if not isinstance(loader.timeout, Real) or not float(loader.timeout) >= 0:
             raise ValueError(f"timeout must be 0 or more seconds, not {loader.timeout!r}")

@@ -11,7 +11,7 @@ import numpy as np
 class Task(NamedTuple):
     """One batch to load."""
 
-    keys: list[Any] | None  # None asks for the next batch of the worker's stream
+    keys: Any  # a sequence of any type; None asks for the next batch of the worker's stream
     seed: int
     epoch: int  # epochs since `seed` was drawn
     position: int  # samples before this batch in its epoch

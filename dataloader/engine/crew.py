@@ -22,6 +22,7 @@ class Crew:
     def pool(self) -> Pool:
         pool = self._pool
         if pool is None or pool.stopped or self._pid != os.getpid():
+            self.scope.close()
             pool = new_pool(self.options)
             self.scope.add(pool)
             self._pool, self._pid = pool, os.getpid()

@@ -12,6 +12,7 @@ from dataloader.workers.protocol import Stoppable, role
 from dataloader.workers.thread import interrupt_stragglers
 
 GRACE = 0.8  # seconds that a sample in progress may delay `break` or exit
+FAREWELL = 5.0  # seconds for workers to run their exit handlers after a whole epoch
 
 _open: set["Scope"] = set()
 
@@ -32,8 +33,8 @@ class Scope:
         self._work.append((os.getpid(), work))
         _open.add(self)
 
-    def close(self) -> None:
-        close_together([self])
+    def close(self, grace: float | None = None) -> None:
+        close_together([self], grace)
 
     def _forget(self, entries: list[tuple[int, Stoppable]]) -> None:
         for entry in entries:
@@ -44,12 +45,12 @@ class Scope:
             _open.add(self)
 
 
-def close_together(scopes: Iterable[Scope]) -> None:
+def close_together(scopes: Iterable[Scope], grace: float | None = None) -> None:
     """Close scopes under one deadline, however many workers are stuck."""
     found = {scope: scope._work.copy() for scope in scopes}
     # A forked child inherits scopes, but not their workers.
     ending = [work for held in found.values() for pid, work in held[::-1] if pid == os.getpid()]
-    deadline = time.monotonic() + GRACE
+    deadline = time.monotonic() + (grace or GRACE)
     for work in ending:
         work.signal(deadline)
     # Only now, so that Ctrl-C cannot make a scope forget work that is still going.
@@ -61,8 +62,9 @@ def close_together(scopes: Iterable[Scope]) -> None:
 
 
 def _close_all() -> None:
+    latest = time.monotonic() + GRACE + 0.15
     close_together(_open.copy())
-    interrupt_stragglers(time.monotonic() + 0.15)
+    interrupt_stragglers(min(latest, time.monotonic() + 0.15))
 
 
 @functools.cache

@@ -1,6 +1,7 @@
 """What a front tells the engine, and the epochs of tasks that follow from it."""
 
-from collections.abc import Callable, Iterable, Iterator
+import copy
+from collections.abc import Callable, Iterable, Iterator, Sized
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
@@ -64,7 +65,7 @@ class Recipe:
             return
         position = 0
         for item in order:
-            keys = list(item) if self.job.batched else [item]  # a copy: samplers may refill a list
+            keys = _copy(item) if self.job.batched else [item]
             yield Task(keys, seed, epoch, position, lap)
             position += len(keys)
 
@@ -73,3 +74,10 @@ def tell_epoch(listeners: Iterable[Any], epoch: int) -> None:
     for listener in listeners:
         if callable(set_epoch := getattr(listener, "set_epoch", None)):
             set_epoch(epoch)
+
+
+def _copy(keys: Any) -> Any:
+    """Samplers may refill one batch. Its type stays, because `__getitems__` may rely on it."""
+    if not isinstance(keys, Sized):
+        return list(keys)
+    return keys.clone() if hasattr(keys, "clone") else copy.copy(keys)

@@ -11,7 +11,7 @@ from dataloader.core.errors import DataLoaderError, WorkerTimeoutError
 from dataloader.core.job import Job
 from dataloader.core.options import Options
 from dataloader.engine.crew import Crew
-from dataloader.engine.lifecycle import Scope
+from dataloader.engine.lifecycle import FAREWELL, Scope
 from dataloader.engine.window import Window
 from dataloader.workers import new_pool
 from dataloader.workers.protocol import Result, Session, Stopped
@@ -191,6 +191,8 @@ class Run:
         self._ready.clear()
 
     def _finish(self) -> None:
+        if self._window.finished and not self._closed:
+            self.scope.close(FAREWELL)
         self._let_go()
         self._window.abandon()
         self._crew = None

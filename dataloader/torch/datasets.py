@@ -72,9 +72,9 @@ class _Rows:
     description = "one lookup for each tensor"
 
     def fill(self, keys: Sequence[Any], cursor: Cursor, allocate: Allocate) -> Sequence[Column]:
-        if keys and all(type(key) is int for key in keys):
+        if type(keys) is list and keys and all(type(key) is int for key in keys):
             rows = torch.tensor(keys, device="cpu")
-            return [tensor[rows] for tensor in self.dataset.tensors]
+            return [tensor[rows].contiguous() for tensor in self.dataset.tensors]
         return [list(column) for column in zip(*map(self.dataset.__getitem__, keys), strict=True)]
 
 
@@ -136,10 +136,10 @@ class ConcatDataset(Dataset[_T_co], base.ConcatDataset[_T_co]):
 
     def __getitem__(self, idx: int) -> _T_co:
         ends, at = self.cumulative_sizes, operator.index(idx)
-        if not -len(self) <= at < len(self):
+        at += len(self) if at < 0 else 0
+        if not 0 <= at < ends[-1]:
             kind = ValueError if at < 0 else IndexError
-            raise kind(f"index {at} is out of range for {len(self)} samples")
-        at %= len(self)
+            raise kind(f"index {idx} is out of range for {ends[-1]} samples")
         part = bisect_right(ends, at)
         sample: _T_co = self.datasets[part][at - (ends[part - 1] if part else 0)]
         return sample

@@ -12,6 +12,7 @@ import torch.utils.data as base
 from dataloader.core.job import Front
 from dataloader.core.options import check_context, check_order, check_stream
 from dataloader.engine.base import BaseLoader, check_loader, make_recipe
+from dataloader.engine.iterator import LoaderIterator
 from dataloader.engine.recipe import Recipe
 from dataloader.torch.collate import collate_into, default_collate, default_convert
 from dataloader.torch.datasets import sources, unwrap_subsets
@@ -30,7 +31,7 @@ _T_co = TypeVar("_T_co", covariant=True)
 FRONT = Front(collate_into, adopt, unwrap_subsets, reducers={torch.Tensor: reduce_tensor})
 
 
-class DataLoader(BaseLoader, base.DataLoader[_T_co]):  # type: ignore[misc]
+class DataLoader(BaseLoader, base.DataLoader[_T_co]):
     """Batches of tensors from a dataset, with the arguments of `torch.utils.data.DataLoader`.
 
     It derives from torch's class only because frameworks test for that type.
@@ -119,8 +120,12 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):  # type: ignore[misc]
             message = f"{self.num_workers} workers will share {cores} cores, which may be slow"
             warnings.warn(message, stacklevel=3)
 
-    def _get_iterator(self) -> Any:
-        return BaseLoader.__iter__(self)  # subclasses call this, and must not get torch's
+    def __iter__(self) -> LoaderIterator:  # type: ignore[override]
+        return self._get_iterator()
+
+    def _get_iterator(self) -> LoaderIterator:  # type: ignore[override]
+        """Subclasses of torch's class call or override this."""
+        return BaseLoader.__iter__(self)
 
     def _loader_recipe(self, running: bool) -> Recipe:
         theirs = self.collate_fn is base.default_collate

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from dataloader.core.collate import collate, require_same
+from dataloader.core.errors import DataLoaderError
 from dataloader.torch.collate import as_tensor, map_leaves, merge
 
 
@@ -37,13 +38,20 @@ def pad_collate(batch: Sequence[Any], *, padding_value: Any = 0) -> Padded:
 
     def pad(values: Sequence[Any], field: str) -> Any:
         unmatched.discard(field)
-        items = (item for value in values if isinstance(value, list) for item in value)
-        example = next(items, 0) if isinstance(values[0], list) else None
-        if isinstance(example, str):
+        kinds: set[type] = set()
+        if isinstance(values[0], list):
+            kinds = {type(item) for value in values for item in value} or {int}
+        if kinds and all(issubclass(kind, str) for kind in kinds):
             return _Field(list(values), _lengths(values))
-        if isinstance(example, Number | np.bool_) or getattr(values[0], "ndim", 0) > 0:
+        numbers = kinds and all(issubclass(kind, Number | np.bool_) for kind in kinds)
+        if numbers or getattr(values[0], "ndim", 0) > 0:
             owner = max((name for name in fills if field.startswith(name)), key=len, default="")
             return _Field(_pad(values, fills.get(owner, 0), field), _lengths(values))
+        if isinstance(values[0], list | tuple) and len(set(map(len, values))) > 1:
+            raise DataLoaderError(
+                f"cannot pad {field}: a tuple or a nested list holds fields, and their number "
+                "differs between samples. Make it a tensor, an array or a list of numbers."
+            )
         merged = merge(None, values, field)
         return merged if merged is NotImplemented else _Field(merged, None)
 
@@ -79,7 +87,14 @@ def _pad(values: Sequence[Any], fill: Any, field: str) -> torch.Tensor:
     dtype = typed[0].dtype if typed else torch.int64
     for row in typed:
         dtype = torch.promote_types(dtype, row.dtype)
+    if not (dtype.is_floating_point or dtype.is_complex) and not _holds(dtype, fill):
+        raise ValueError(f"cannot pad {field} with {fill!r}, which its dtype {dtype} cannot hold")
     out = rows[0].new_full((len(rows), max(map(len, rows)), *rows[0].shape[1:]), fill, dtype=dtype)
     for at, row in enumerate(rows):
         out[at, : len(row)] = row
     return out
+
+
+def _holds(dtype: torch.dtype, value: Any) -> bool:
+    limits = (0, 1) if dtype is torch.bool else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
+    return bool(limits[0] <= value <= limits[1] and value == int(value))

@@ -40,9 +40,9 @@ def _pin(value: Any) -> Any:
 def find_pinner(named_device: str) -> Pinner | None:
     """A pinner for the caller's device, or None if pinning is of no use here."""
     if named_device:
-        warnings.warn("pin_memory_device is ignored: the current accelerator is used", stacklevel=5)
+        warnings.warn("pin_memory_device is ignored: the current accelerator is used", stacklevel=7)
     device = torch.accelerator.current_accelerator() if torch.accelerator.is_available() else None
     if device is None or device.type == "mps":
-        warnings.warn("pin_memory=True is ignored: no accelerator here can use it", stacklevel=5)
+        warnings.warn("pin_memory=True is ignored: no accelerator here can use it", stacklevel=7)
         return None
     return Pinner(torch.accelerator.current_device_index())

@@ -29,7 +29,7 @@ class SequentialSampler(Sampler[int], base.SequentialSampler):
         self.data_source = data_source
 
     def __iter__(self) -> Iterator[int]:
-        return iter(range(len(self)))
+        return iter(range(len(self.data_source)))
 
     def __len__(self) -> int:
         return len(self.data_source)
@@ -51,7 +51,7 @@ class RandomSampler(Sampler[int], base.RandomSampler):
         self.replacement = replacement
         self.generator = generator
         self._num_samples = num_samples
-        if len(data_source) == 0:
+        if num_samples is None and len(data_source) == 0:
             raise ValueError("cannot shuffle an empty dataset")
         check_count("num_samples", self.num_samples, 1)
 
@@ -64,6 +64,8 @@ class RandomSampler(Sampler[int], base.RandomSampler):
         if generator is None:
             generator = torch.Generator().manual_seed(draw_seed(None))
         size, device = len(self.data_source), generator.device
+        if size == 0:
+            raise ValueError("cannot shuffle an empty dataset")
         step = 32 if self.replacement else size
         # The last round may want nothing. It still draws, or the generator would lag torch's.
         for left in range(self.num_samples, -1, -step):
@@ -85,7 +87,7 @@ class SubsetRandomSampler(Sampler[int], base.SubsetRandomSampler):
         self.generator = generator
 
     def __iter__(self) -> Iterator[int]:
-        order = torch.randperm(len(self), generator=self.generator)
+        order = torch.randperm(len(self.indices), generator=self.generator)
         yield from map(self.indices.__getitem__, as_ints(order))
 
     def __len__(self) -> int:
@@ -153,6 +155,8 @@ class DistributedSampler(Sampler[_T_co], base.DistributedSampler[_T_co]):
 
     def __iter__(self) -> Iterator[Any]:
         size = len(self.dataset)  # type: ignore[arg-type]
+        if self.total_size < size - (self.num_replicas - 1) * self.drop_last:
+            raise AssertionError("the dataset has grown since its DistributedSampler was made")
         places = torch.arange(self.num_samples, device="cpu") * self.num_replicas + self.rank
         places %= max(size, 1)  # the padding starts the order again
         if self.shuffle:

@@ -1,17 +1,14 @@
-"""Pickling a job for a worker, and its batches and exceptions for the way back."""
+"""Pickling a worker's batches and exceptions for its parent."""
 
 import io
 import pickle
 import sys
 import traceback
 import weakref
-from collections import ChainMap
-from collections.abc import Callable, Mapping
-from contextlib import suppress
-from multiprocessing.reduction import ForkingPickler
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-import cloudpickle
+import numpy as np
 
 from dataloader.core.errors import DataLoaderError
 from dataloader.core.job import Reducers
@@ -20,60 +17,8 @@ from dataloader.core.job import Reducers
 Origins = Mapping[type, int]
 
 
-def dump_job(job: Any) -> bytes:
-    """Call this while multiprocessing pickles a process, so that its locks and arrays can go."""
-    shared = ForkingPickler._extra_reducers  # type: ignore[attr-defined]
-    # torch's reducers move tensors into /dev/shm, which may be too small for them.
-    copied = {kind: f for kind, f in shared.items() if not kind.__module__.startswith("torch")}
-    failure: Exception | None = None
-    # By name last: by value takes a function's globals along, which may not be picklable.
-    for by_value, reducers in ((True, shared), (True, copied), (False, shared)):
-        try:
-            return _dump_job(job, by_value, reducers)
-        except Exception as error:
-            failure = failure or error.with_traceback(None)
-    raise DataLoaderError(
-        "cannot pickle the dataset, collate_fn or worker_init_fn for a worker process: "
-        f"{type(failure).__name__}: {failure}. Open files and connections in the worker, on first "
-        "use or in worker_init_fn, or pass multiprocessing_context='fork'."
-    )
-
-
-def _dump_job(job: Any, by_value: bool, reducers: Mapping[type, Any]) -> bytes:
-    file = io.BytesIO()
-    pickler = _JobPickler(file, by_value, reducers)
-    pickler.dump(job)
-    pickler.dump({kind: id(kind) for kind in pickler.copied})
-    return file.getvalue()
-
-
-class _JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: io.BytesIO, by_value: bool, reducers: Mapping[type, Any]) -> None:
-        self.dispatch_table = ChainMap(dict(reducers), cloudpickle.Pickler.dispatch_table)
-        super().__init__(file, pickle.HIGHEST_PROTOCOL)
-        self.copied: list[type] = []
-        self._by_value = by_value
-
-    def reducer_override(self, value: Any) -> Any:
-        reduced = super().reducer_override(value) if self._by_value else NotImplemented
-        if reduced is not NotImplemented and isinstance(value, type):
-            self.copied.append(value)
-        return reduced
-
-
-def load_job(data: bytes) -> tuple[Any, Origins]:
-    unpickler = pickle.Unpickler(io.BytesIO(data))
-    return unpickler.load(), unpickler.load()
-
-
-def dump_keys(keys: list[Any] | None) -> bytes:
-    plain = keys is None or set(map(type, keys)) <= {int, str}
-    data: bytes = (pickle if plain else cloudpickle).dumps(keys)
-    return data
-
-
 class Encoder:
-    """Pickles in a worker. A class with no importable name maps back to the parent's own."""
+    """Pickles so that a class with no importable name maps to the other side's own."""
 
     def __init__(self, reducers: Reducers, origins: Origins | None) -> None:
         self._reducers = reducers
@@ -89,22 +34,28 @@ class Encoder:
     def error(self, error: BaseException) -> tuple[bytes, str]:
         """The exception, with any part that cannot travel as its `repr`, and its traceback."""
         text = "".join(traceback.format_exception(error))
-        kind: Any = type(error)
-        builtin: Any = next(base for base in kind.__mro__ if _is_builtin_exception(base))
-        with suppress(Exception):
-            if kind.__reduce__ is not builtin.__reduce__ and self._travels(error):
-                return self.batch((_restore_notes, (error, vars(error).get("__notes__")))), text
-        with suppress(Exception):
-            # Pickle would call the class's constructor, with arguments that it may not take.
-            _, arguments, *state = builtin.__reduce__(error)
-            attributes = {**(state[0] if state else {}), **_slots(error)}
-            arguments = [self._portable(argument) for argument in arguments]
-            attributes = {name: self._portable(value) for name, value in attributes.items()}
-            return self.batch((_rebuild, (kind, builtin, arguments, attributes))), text
-        return b"", text
+        try:
+            return self.batch(self._portable(error)), text
+        except Exception:
+            return b"", text
 
     def _portable(self, value: Any) -> Any:
+        if isinstance(value, BaseException):
+            return self._portable_error(value)
+        if type(value) in (list, tuple) and any(isinstance(v, BaseException) for v in value):
+            return type(value)(map(self._portable, value))  # as in an ExceptionGroup
         return value if self._travels(value) else repr(value)
+
+    def _portable_error(self, error: BaseException) -> "_Call":
+        kind: Any = type(error)
+        builtin: Any = next(base for base in kind.__mro__ if _is_builtin_exception(base))
+        if kind.__reduce__ is not builtin.__reduce__ and self._travels(error):
+            return _Call(_restore_notes, error, vars(error).get("__notes__"))
+        # Pickle would call the class's constructor, with arguments that it may not take.
+        _, arguments, *state = builtin.__reduce__(error)
+        attributes = {**(state[0] if state else {}), **_slots(error)}
+        attributes = {name: self._portable(value) for name, value in attributes.items()}
+        return _Call(_rebuild, kind, builtin, list(map(self._portable, arguments)), attributes)
 
     def _travels(self, value: Any) -> bool:
         try:
@@ -118,11 +69,14 @@ class Encoder:
     def _reduce(self, value: Any) -> Any:
         if (reducer := self._reducers.get(type(value))) is not None:
             return reducer(value)
+        if type(value) is np.ndarray and not value.flags.writeable:
+            return value.copy(order="K").__reduce_ex__(5)  # or it would arrive read-only
         if isinstance(value, type):
             if self._origins is not None:
                 address = self._origins.get(value)
             else:
-                address = None if _has_name(value) else id(value)
+                named = _look_up(value.__module__, value.__qualname__) is value
+                address = None if named else id(value)
             if address is not None:
                 return _class_at, (address, value.__name__)
         return NotImplemented
@@ -132,11 +86,32 @@ class _Pickler(pickle.Pickler):
     """Unlike its base, it takes attributes."""
 
 
-def _has_name(kind: type) -> bool:
-    found: Any = sys.modules.get(kind.__module__)
-    for part in kind.__qualname__.split("."):
-        found = getattr(found, part, None)
-    return found is kind
+class _Call:
+    """Unpickles as the result of a call."""
+
+    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
+        self._call = function, arguments
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._call
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        # An import would wait for ever if the loop runs while that module is being imported.
+        found = _look_up(module, name)
+        return super().find_class(module, name) if found is None else found
+
+
+def load(data: bytes, buffers: Iterable[Any] = ()) -> Any:
+    return _Unpickler(io.BytesIO(data), buffers=buffers).load()
+
+
+def _look_up(module: str, name: str) -> Any:
+    found: Any = sys.modules.get(module)
+    for part in name.split("."):
+        found = None if found is None else getattr(found, part, None)
+    return found
 
 
 _classes: "weakref.WeakValueDictionary[int, type]" = weakref.WeakValueDictionary()
@@ -151,7 +126,7 @@ def _class_at(address: int, name: str) -> type:
             seen.add(id(candidate))
             todo += type.__subclasses__(candidate)
     if kind is None or kind.__name__ != name:
-        raise pickle.UnpicklingError(f"the class {name} exists only in the worker")
+        raise pickle.UnpicklingError(f"the class {name} exists in only one of the two processes")
     return kind
 
 
@@ -185,8 +160,7 @@ class WorkerTraceback(Exception):
 def load_error(data: bytes, text: str, worker: int) -> BaseException:
     error: BaseException
     try:
-        build, arguments = pickle.loads(data)
-        error = build(*arguments)
+        error = load(data)
     except Exception:
         error = DataLoaderError(
             f"worker {worker} raised an exception that cannot be pickled:\n{text}"

@@ -41,8 +41,8 @@ def test_stop_iteration_does_not_end_the_epoch(num_workers):
 
 
 @both
-def test_system_exit_reaches_the_caller(num_workers):
-    with pytest.raises(SystemExit):
+def test_system_exit_in_a_worker_is_an_error(num_workers):
+    with pytest.raises(DataLoaderError if num_workers else SystemExit, match="sample 1"):
         list(Loader(Numbers(hooks={1: raises(SystemExit)}), num_workers=num_workers))
     assert workers() == []
 

@@ -1,5 +1,6 @@
 """Differential tests: the same program, with torch's class and with ours."""
 
+import enum
 import inspect
 import random
 from collections import OrderedDict, UserDict, UserList, namedtuple
@@ -175,6 +176,19 @@ class Bulk(list):
         return [-self[key] for key in keys if key != 3]
 
 
+class Table(list):
+    def __getitems__(self, keys):
+        return [(type(keys).__name__, row) for row in torch.arange(12).view(4, 3)[keys * 1]]
+
+
+def relengthed(kind, length):
+    return type("Sub", (kind,), {"__len__": lambda _: length})
+
+
+class Split(enum.Enum):
+    A = 1
+
+
 FIVE = list(range(5))
 PROGRAMS = [
     lambda d: load(d, d.TensorDataset(torch.rand(5, 2), torch.arange(5))),
@@ -241,6 +255,17 @@ PROGRAMS = [
     lambda d: d.default_collate([[1], [1, 2]]),
     lambda d: d.default_collate([torch.eye(2).to_sparse()]),
     lambda d: d.get_worker_info(),
+    lambda d: list(d.DataLoader(Table(), batch_sampler=torch.arange(4).split(2), num_workers=1)),
+    lambda d: list(d.DataLoader(Table(), batch_sampler=np.arange(4).reshape(2, 2))),
+    lambda d: list(d.DataLoader(FIVE, batch_sampler=[iter([1, 2]), {3}, range(2)])),
+    lambda d: list(d.DataLoader({Split.A: 7}, sampler=[Split.A], num_workers=True)),
+    lambda d: [x.view(-1) for (x,) in d.DataLoader(d.TensorDataset(torch.rand(3, 4, 5).mT), 2)],
+    lambda d: [*iter(relengthed(d.SubsetRandomSampler, 2)(FIVE))],
+    lambda d: [*iter(relengthed(d.SequentialSampler, 2)(FIVE))],
+    lambda d: relengthed(d.ConcatDataset, 2)([FIVE])[4],
+    lambda d: len(d.RandomSampler([], num_samples=3)),
+    lambda d: [s := d.DistributedSampler([1], 1, 0), s.dataset.append(2), list(s)],
+    lambda d: list(type("Sub", (d.DataLoader,), {"_get_iterator": lambda _: iter("ab")})(FIVE)),
 ]
 
 

@@ -56,3 +56,17 @@ def test_only_the_first_dimension_is_padded():
 def test_a_padding_value_for_no_field_is_an_error():
     with pytest.raises(ValueError, match=r"sample\['tag'\]"):
         pad_collate([{"tags": [1]}], padding_value={"tag": -100})
+
+
+@pytest.mark.parametrize("value", [-100, 256, 0.5, float("nan")])
+def test_a_padding_value_must_fit_the_dtype(value):
+    with pytest.raises(ValueError, match="uint8 cannot hold"):
+        pad_collate([np.ones(2, np.uint8)], padding_value=value)
+
+
+def test_a_list_of_mixed_things_holds_fields():
+    (names, labels, x), lengths = pad_collate([["a", 1, torch.ones(1)], ["b", 2, torch.ones(2)]])
+    assert (names, labels.tolist(), x.tolist()) == (("a", "b"), [1, 2], [[1, 0], [1, 1]])
+    assert lengths[:2] == [None, None]
+    with pytest.raises(DataLoaderError, match="Make it a tensor"):
+        pad_collate([[[1], [2]], [[1]]])

@@ -62,7 +62,14 @@ def test_tensors_and_arrays_arrive_as_they_left(platform, side):
         square.to_sparse_bsc(2),
     ]
     pixels = square.numpy()
-    arrays = [pixels, pixels.T, pixels[::-1], pixels.astype(">f8"), np.array([None, "a"])]
+    arrays = [
+        np.frombuffer(pixels.tobytes()),
+        pixels,
+        pixels.T,
+        pixels[::-1],
+        pixels.astype(">f8"),
+        np.array([None, "a"]),
+    ]
     (found,) = DataLoader([0], num_workers=1, collate_fn=lambda _: (tensors, arrays))
     for new, old in zip(found[0], tensors, strict=True):
         assert (type(new), new.dtype, new.requires_grad) == (
@@ -149,6 +156,14 @@ def test_without_shared_memory_batches_travel_inline(monkeypatch, call):
 
     monkeypatch.setattr(os, call, full)
     assert_intact(list(DataLoader(Filled(), num_workers=2)), 40)
+
+
+def test_a_tensor_key_travels_without_the_tensor_that_it_is_a_view_of():
+    class Sizes:
+        def __getitem__(self, key):
+            return key.untyped_storage().nbytes()
+
+    assert list(DataLoader(Sizes(), None, sampler=torch.arange(1000)[:2], num_workers=1)) == [8, 8]
 
 
 def test_torchs_collate_inside_a_collate_fn_needs_no_shared_memory():

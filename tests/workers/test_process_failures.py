@@ -1,9 +1,11 @@
+import builtins
 import ctypes
 import dataclasses
 import json
 import os
 import signal
 import subprocess
+import sys
 import threading
 
 import psutil
@@ -55,7 +57,6 @@ class Record(Exception):
         lambda: ImportError("no", name="module"),
         lambda: json.JSONDecodeError("why", "{", 1),
         lambda: subprocess.CalledProcessError(3, "ffmpeg", stderr="why"),
-        lambda: SystemExit(3),
     ],
 )
 def test_an_exception_arrives_as_itself(make):
@@ -64,8 +65,7 @@ def test_an_exception_arrives_as_itself(make):
     for name in [*vars(expected), "slot", "errno", "filename", "name", "code"]:
         assert getattr(found, name, None) == getattr(expected, name, None)
     assert "in __getitem__" in str(found.__cause__)
-    if isinstance(found, Exception):
-        assert found.__notes__ == ["Raised while loading sample 5 of Numbers."]
+    assert found.__notes__ == ["Raised while loading sample 5 of Numbers."]
 
 
 def test_a_local_exception_with_a_part_that_cannot_be_pickled():
@@ -82,8 +82,17 @@ def test_an_exception_whose_class_exists_only_in_the_worker():
     assert all(part in str(found) for part in ("cannot be pickled", "Born: why", "sample 5"))
 
 
-def test_stop_iteration_is_an_error():
-    assert "StopIteration was raised while loading sample 5" in str(failure(StopIteration))
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="needs exception groups")
+def test_a_group_of_exceptions():
+    found = failure(lambda: builtins.ExceptionGroup("all", [TwoArguments(threading.Lock(), "x")]))
+    assert found.message == "all" and type(found.exceptions[0]) is TwoArguments
+
+
+@pytest.mark.parametrize("kind", [StopIteration, SystemExit])
+def test_what_would_pass_for_a_normal_end_is_an_error(kind):
+    found = failure(kind)
+    assert type(found) is DataLoaderError
+    assert f"{kind.__name__} was raised while loading sample 5" in str(found)
 
 
 class Unloadable:

@@ -1,12 +1,15 @@
 import gc
 import multiprocessing
+import multiprocessing.util
 import os
 import random
 import signal
 import subprocess
 import sys
+import tempfile
 import textwrap
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -79,14 +82,86 @@ def test_persistent_workers_survive_breaks_and_errors_until_dropped(platform):
 
 
 @persistence
-def test_a_stuck_sample_holds_up_neither_break_nor_the_next_loop(platform, persistent):
+@pytest.mark.parametrize("stubborn", [False, True])
+def test_a_stuck_sample_holds_up_neither_break_nor_the_next_loop(platform, persistent, stubborn):
     gate = SharedGate()  # never opened
-    with load(Numbers(4, {1: gate}), persistent, timeout=PATIENCE / 2) as loader:
+
+    def stuck():
+        if stubborn:
+            signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        gate()
+
+    with load(Numbers(4, {1: stuck}), persistent, timeout=PATIENCE / 2) as loader:
         for _ in loader:
             gate.wait()
+            left = time.monotonic()
             break
+        assert time.monotonic() - left < 4  # loose: benchmarks/breaks.py has the real figure
         assert values(loader) == [[0], [1], [2], [3]]
-    assert children() == set() and lifecycle.GRACE + pool._REAPING < 1
+    assert children() == set()
+
+
+@persistence
+def test_a_stuck_sample_is_unwound_so_that_it_gives_back_its_lock(persistent, monkeypatch):
+    monkeypatch.setattr(pool, "_UNWINDING", PATIENCE)
+    gate, lock = SharedGate(), multiprocessing.get_context("fork").Lock()
+
+    def locked():
+        with lock:
+            gate()
+
+    with load(Numbers(2, {0: locked}), persistent, timeout=PATIENCE / 2) as loader:
+        with iter(loader):
+            gate.wait()
+        assert values(loader) == [[0], [1]]
+
+
+@persistence
+def test_a_streams_cleanup_runs_after_break(tmp_path, persistent, monkeypatch):
+    monkeypatch.setattr(lifecycle, "GRACE", PATIENCE)
+
+    class Temporary:
+        def __iter__(self):
+            with tempfile.TemporaryDirectory(dir=tmp_path):
+                yield from range(100)
+
+    with Loader(Temporary(), num_workers=2, persistent_workers=persistent) as loader:
+        for _ in range(5):
+            for _batch in loader:
+                assert list(tmp_path.iterdir())
+                break
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_after_a_whole_epoch_workers_get_time_for_their_exit_handlers(tmp_path, monkeypatch):
+    monkeypatch.setattr(lifecycle, "GRACE", 0)
+
+    def save_at_exit(id):
+        multiprocessing.util.Finalize(None, (tmp_path / str(id)).touch, exitpriority=0)
+
+    list(load(Numbers(), worker_init_fn=save_at_exit))
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["0", "1"]
+
+
+@persistence
+@pytest.mark.parametrize("step", ["fork", "thread"])
+def test_ctrl_c_while_workers_start_leaves_nothing(persistent, step, monkeypatch):
+    fork, before = os.fork, psutil.Process().num_fds()
+
+    def interrupted_fork():
+        if pid := fork():
+            signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+        return pid
+
+    with load(Numbers(2), persistent) as loader:
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            if step == "fork":
+                patch.setattr(os, "fork", interrupted_fork)
+            else:
+                patch.setattr(threading.Thread, "start", lambda _: raises(KeyboardInterrupt)())
+            iter(loader)
+        assert values(loader) == [[0], [1]]
+    assert children() == set() and psutil.Process().num_fds() == before
 
 
 def test_work_is_cancelled_between_samples(monkeypatch):
@@ -220,6 +295,46 @@ def test_a_scripts_globals_need_not_be_picklable(tmp_path):
     """,
     )
     assert script.communicate(timeout=PATIENCE) == ("3\n", "")
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_script_has_one_set_of_globals_and_classes(tmp_path, method):
+    script = start_script(
+        tmp_path,
+        f"""
+        import enum, functools
+        from dataloader import Loader
+
+        Split, offset = enum.Enum("Split", "A B"), 0
+        def set_offset(id):
+            global offset
+            offset = 100
+        @functools.cache
+        def shift(): return offset
+        class Data:
+            def __getitem__(self, key): return (key is Split.A) + shift()
+        class Plain:
+            def __getitem__(self, key): return key is Split.A
+
+        if __name__ == "__main__":
+            class Guarded(Plain): pass
+            options = dict(sampler=list(Split), num_workers=1, multiprocessing_context={method!r})
+            print(*Loader(Data(), None, worker_init_fn=set_offset, **options))
+            print(*Loader(Guarded(), None, **options))
+    """,
+    )
+    assert script.communicate(timeout=PATIENCE) == ("101 100\nTrue False\n", "")
+
+
+@pytest.mark.parametrize(("method", "says"), [("fork", "Box"), ("spawn", "while a worker imports")])
+def test_a_loop_that_runs_while_its_module_is_imported(tmp_path, method, says):
+    (tmp_path / "eager.py").write_text(
+        "from dataloader import Loader\n"
+        "class Box: pass\n"
+        f"print(*Loader([Box()], None, num_workers=1, multiprocessing_context={method!r}))\n"
+    )
+    done = run_python("import eager", cwd=tmp_path)
+    assert says in (done.stdout if method == "fork" else done.stderr)
 
 
 STUCK = """

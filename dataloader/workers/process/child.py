@@ -1,7 +1,9 @@
 """The life of a worker process. It has one thread, which does tasks in order."""
 
+import gc
 import pickle
 import selectors
+import signal
 import socket
 import time
 from collections import deque
@@ -15,7 +17,8 @@ from dataloader.core.info import WorkerInfo
 from dataloader.core.job import Job
 from dataloader.core.task import Cancelled, Task
 from dataloader.transport.channel import Channel, adopt
-from dataloader.transport.codec import Encoder, load_job
+from dataloader.transport.codec import Encoder
+from dataloader.transport.outbound import load_job
 from dataloader.transport.shared import Lender
 from dataloader.workers.process import environment, messages
 
@@ -23,6 +26,8 @@ from dataloader.workers.process import environment, messages
 Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
 _LOOK_EVERY = 0.001  # seconds; a look for cancellations costs more than the cheapest samples
+
+unpickling = False  # whether this process is a worker that is loading its job
 
 
 @dataclass(frozen=True)
@@ -50,9 +55,13 @@ def main(seat: Seat, ends: Ends, job: Job | None) -> None:
         adopt(end)
     environment.settle_in(ends.lifeline, ends.stacks, seat.linux)
     worker = _Worker(seat, Channel(ends.line))
-    with suppress(EOFError, ConnectionError):  # the parent has no more use for this worker
+    # Each of these means that the parent has no more use for this worker.
+    with suppress(EOFError, ConnectionError, Cancelled):
+        if environment.DISMISS_SIGNAL is not None:
+            signal.signal(environment.DISMISS_SIGNAL, worker.dismiss)
         worker.start(job)
         worker.serve()
+    worker.close()
 
 
 @dataclass
@@ -74,16 +83,31 @@ class _Worker:
         self._failure: tuple[bytes, str] | None = None
         self._sessions: dict[int, _Session] = {}
         self._tasks: deque[tuple[_Session, bytes, tuple[int, ...]]] = deque()
-        self._dismissed = False
+        self._dismissed = self._closing = False
+
+    def dismiss(self, *_: object) -> None:
+        if not self._closing:
+            self._dismissed = True
+            raise Cancelled
+
+    def close(self) -> None:
+        """Let go of the streams, so that their `finally` blocks run."""
+        self._closing = True
+        self._sessions.clear()
+        self._tasks.clear()
+        gc.collect()  # only what is younger than the worker
 
     def start(self, job: Job | None) -> None:
+        global unpickling
         while job is None and self._pickled_job is None:
             self._read()
         seat, origins = self._seat, None
         try:
             if job is None:
+                unpickling = True
                 job, origins = load_job(self._pickled_job or b"")
-                self._pickled_job = None
+                unpickling, self._pickled_job = False, None
+                gc.freeze()
             self._job: Job = job
             self._encoder = Encoder(job.front.reducers, origins)
             self._info = WorkerInfo(seat.id, seat.num_workers, seat.seed + seat.id, job.dataset)

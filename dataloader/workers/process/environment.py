@@ -21,6 +21,8 @@ if sys.platform == "linux":
 
 # Makes a worker write its stack. Until it listens, this signal is harmless.
 STACK_SIGNAL = getattr(signal, "SIGURG", None)
+# Makes it unwind and leave. Schedulers and trainers have other uses for the usual signals.
+DISMISS_SIGNAL = getattr(signal, "SIGVTALRM", None)
 
 
 def settle_in(lifeline: socket.socket, stacks: socket.socket, linux: bool) -> None:

@@ -17,7 +17,6 @@ from dataloader.core.job import Job
 from dataloader.core.options import Options
 from dataloader.core.task import Task
 from dataloader.transport import channel
-from dataloader.transport.codec import dump_keys
 from dataloader.workers.process import messages
 from dataloader.workers.process.child import Seat, Selector
 from dataloader.workers.process.remote import Remote
@@ -25,7 +24,8 @@ from dataloader.workers.protocol import Link, Mailbox, Result, role, until
 
 LINUX = sys.platform == "linux"  # False forces the portable path
 
-_REAPING = 0.15  # seconds for a killed process to disappear
+_UNWINDING = 0.08  # seconds between dismissing a stuck worker and killing it
+_REAPING = 0.09  # and for a killed process to disappear
 
 
 class ProcessPool:
@@ -64,12 +64,12 @@ class ProcessPool:
             self._deadline = deadline
             self.stopped = True
             self.wake()
-            if not self._opening.locked() and self._claim():  # it was never opened
-                self._end([])
 
     def wait(self) -> None:
+        if self._claim():  # the thread has not got going
+            self._end([])
         if self._thread.ident not in (None, threading.get_ident()):
-            self._thread.join(until(self._deadline + _REAPING))
+            self._thread.join(until(self._deadline + _UNWINDING + _REAPING))
         if self._thread.is_alive():  # stuck in the user's unpickling or pinning
             for worker in list(self.workers.values()):
                 worker.kill()
@@ -83,11 +83,16 @@ class ProcessPool:
         # Killing a worker would also take the work that other runs have queued there.
         if worker is not None and may_kill and worker.is_stuck():
             worker.written_off = True
-            worker.kill()
+            worker.dismiss()
+            worker.kill(time.monotonic() + _UNWINDING)
         if worker is None or worker.written_off:
             seat = Seat(id, options.num_workers, seed, options.prefetch_factor or 0, LINUX)
-            self.workers[id] = Remote(options.context, seat, job)
-            self._newcomers.append(self.workers[id])
+            worker = Remote(seat)
+            try:
+                worker.start(options.context, job)
+                self.workers[id] = worker
+            finally:
+                self._newcomers.append(worker)
 
     def _claim(self) -> bool:
         with suppress(IndexError):
@@ -95,15 +100,14 @@ class ProcessPool:
         return False
 
     def _attend(self) -> None:
-        if self._claim():
+        if self.stopped:  # meanwhile, so the thread may have missed the newcomers
+            self._bury(self._arrivals())
+        elif self._thread.ident is None:
             try:
                 self._thread.start()
-            except RuntimeError:
-                self.stopped = True
-                self._end([])
+            except BaseException:
+                self.signal(time.monotonic())
                 raise
-        elif self.stopped:  # meanwhile, so the thread may have missed the newcomers
-            self._bury(self._arrivals())
         elif self._newcomers:
             self.wake()
 
@@ -116,6 +120,8 @@ class ProcessPool:
 
     def _listen(self) -> None:
         role.is_worker = True
+        if not self._claim():
+            return
         living: dict[Remote, int] = {}  # with the events that are watched
         try:
             with Selector() as selector:
@@ -169,7 +175,10 @@ class ProcessPool:
         for worker in workers:
             worker.hang_up()
         for worker in workers:
-            worker.bury(self._deadline)
+            if not worker.has_ended(self._deadline):
+                worker.dismiss()
+        for worker in workers:
+            worker.bury(self._deadline + _UNWINDING)
 
 
 class _Link(Link):
@@ -192,15 +201,15 @@ class ProcessSession:
         self.stop = _Link(pool, job, self._mailbox)
 
     def submit(self, worker: int, number: int, task: Task) -> None:
-        if self._pool.stopped:
+        if self._pool.stopped:  # perhaps before all workers had started
             return
+        remote = self._workers[worker]
         try:
-            keys = dump_keys(task.keys)
+            keys = remote.dump_keys(task.keys)
         except Exception as error:
             problem = f"cannot pickle the keys of {task} for a worker process: {error}"
             self.stop.post(Result(number, error=DataLoaderError(problem)))
             return
-        remote = self._workers[worker]
         try:
             remote.submit(self.stop, number, task, keys)
         except BaseException:  # Ctrl-C may have cut the message in two

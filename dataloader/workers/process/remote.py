@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 from dataloader.core.errors import DataLoaderError, WorkerDiedError
 from dataloader.core.job import Job
 from dataloader.core.task import Task
-from dataloader.transport import channel
-from dataloader.transport.codec import load_error
+from dataloader.transport import channel, outbound
+from dataloader.transport.codec import Encoder, load, load_error
 from dataloader.transport.shared import Borrower, Loan
 from dataloader.workers.process import messages
 from dataloader.workers.process.child import Ends, Seat
-from dataloader.workers.process.environment import STACK_SIGNAL
-from dataloader.workers.process.launch import launch
+from dataloader.workers.process.environment import DISMISS_SIGNAL, STACK_SIGNAL
+from dataloader.workers.process.launch import Launch
 from dataloader.workers.protocol import Link, Result, until
 
 
@@ -29,10 +29,12 @@ class _Pending(NamedTuple):
 
 
 class Remote:
-    """Consumers call `submit`, `is_stuck` and `stack`. The rest is for the pool's thread."""
+    """Consumers start it and send to it. Reading and burying are for the pool's thread."""
 
-    def __init__(self, context: Any, seat: Seat, job: Job) -> None:
+    def __init__(self, seat: Seat) -> None:
         self.id = seat.id
+        self._seat = seat
+        self._process: Any = None
         self.dead = False
         self.written_off = False  # its death has been reported, or was intended
         self._ready = False
@@ -45,16 +47,33 @@ class Remote:
         try:
             for _ in Ends._fields:
                 ends += channel.socket_pair()
-            self._process, pickled_job = launch(context, seat, Ends(*ends[1::2]), job)
         except BaseException:
             for end in ends:
                 channel.close(end)
             raise
-        self._ends = Ends(*ends[::2])
+        self._ends, self._far_ends = Ends(*ends[::2]), Ends(*ends[1::2])
         self._ends.line.setblocking(False)
         self.channel = channel.Channel(self._ends.line, takes_descriptors=seat.linux)
-        if pickled_job is not None:
-            self.send((messages.JOB, pickled_job))
+
+    def start(self, context: Any, job: Job) -> None:
+        """Even if this raises, the worker must be buried."""
+        launch, self.written_off = Launch(), True
+        try:
+            launch.run(context, self._seat, self._far_ends, job)
+        finally:
+            self._process = launch.popen
+        self._way, self._reducers = launch.way, job.front.reducers
+        if launch.pickled_job is not None:
+            self.send((messages.JOB, launch.pickled_job))
+        self.written_off = False
+
+    def dump_keys(self, keys: Any) -> bytes:
+        if keys is None or (type(keys) is list and set(map(type, keys)) <= {int, str}):
+            return pickle.dumps(keys)
+        if self._way is None:
+            with suppress(Exception):
+                return Encoder(self._reducers, None).batch(keys)
+        return outbound.dump_keys(keys, self._way or outbound.BY_VALUE, self._reducers)
 
     def send(self, message: Any = None) -> None:
         """Send a message, or only the backlog. Never blocks."""
@@ -90,9 +109,19 @@ class Remote:
             os.kill(self._process.pid, STACK_SIGNAL)
         return self._read_stack(0.5)
 
-    def kill(self) -> None:
-        if not self.dead:
-            self._process.kill()
+    def dismiss(self) -> None:
+        """Raise in the worker, so that its `with` and `finally` blocks run before it is killed."""
+        if DISMISS_SIGNAL is not None and self._process is not None and not self.dead:
+            with suppress(OSError):
+                os.kill(self._process.pid, DISMISS_SIGNAL)
+
+    def kill(self, deadline: float = 0) -> None:
+        with self._changed:
+            if not self._changed.wait_for(lambda: self.dead, until(deadline)) and self._process:
+                self._process.kill()
+
+    def has_ended(self, deadline: float) -> bool:
+        return self._process is None or self._process.wait(until(deadline)) is not None
 
     def read(self) -> None:
         """Pass on what has arrived. Raises EOFError if the worker has gone."""
@@ -113,14 +142,15 @@ class Remote:
     def bury(self, deadline: float) -> None:
         """Wait for the process to end, kill it at the deadline, and fail what it still owed."""
         self.hang_up()
-        if self._process.wait(until(deadline)) is None:
+        if not self.has_ended(deadline):
             self._process.kill()
-        self._exitcode = self._process.wait()
+        if self._process is not None:
+            self._exitcode = self._process.wait()
+            self._process.close()
         self._last_stack = self._read_stack(0)
         with self._changed:
             self.dead = True
-            self._process.close()
-            for end in self._ends:
+            for end in (*self._ends, *self._far_ends):
                 channel.close(end)
             self._fail_pending()
 
@@ -143,7 +173,7 @@ class Remote:
     ) -> Result:
         try:
             try:
-                batch = pickle.loads(data, buffers=[self._borrower.borrow(loan) for loan in loans])
+                batch = load(data, [self._borrower.borrow(loan) for loan in loans])
             except Exception as error:
                 problem = f"{type(error).__name__}: {error}"
                 raise DataLoaderError(
