@@ -57,10 +57,13 @@ def main(seat: Seat, ends: Ends, job: Job | None) -> None:
     worker = _Worker(seat, Channel(ends.line))
     # Each of these means that the parent has no more use for this worker.
     with suppress(EOFError, ConnectionError, Cancelled):
-        if environment.DISMISS_SIGNAL is not None:
-            signal.signal(environment.DISMISS_SIGNAL, worker.dismiss)
-        worker.start(job)
-        worker.serve()
+        try:
+            if environment.DISMISS_SIGNAL is not None:
+                signal.signal(environment.DISMISS_SIGNAL, worker.dismiss)
+            worker.start(job)
+            worker.serve()
+        finally:
+            worker.leaving = True
     worker.close()
 
 
@@ -83,16 +86,15 @@ class _Worker:
         self._failure: tuple[bytes, str] | None = None
         self._sessions: dict[int, _Session] = {}
         self._tasks: deque[tuple[_Session, bytes, tuple[int, ...]]] = deque()
-        self._dismissed = self._closing = False
+        self._dismissed = self.leaving = False
 
     def dismiss(self, *_: object) -> None:
-        if not self._closing:
-            self._dismissed = True
+        if not self.leaving:
+            self._dismissed = self.leaving = True
             raise Cancelled
 
     def close(self) -> None:
         """Let go of the streams, so that their `finally` blocks run."""
-        self._closing = True
         self._sessions.clear()
         self._tasks.clear()
         gc.collect()  # only what is younger than the worker
