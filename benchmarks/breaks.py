@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import re
 import time
 from pathlib import Path
 
@@ -14,13 +15,15 @@ WARM_UP = 50
 
 
 def resources():
-    me = psutil.Process()
+    me, status = psutil.Process(), Path("/proc/self/status").read_text()
+    # Not file pages: the system may evict those, which would hide a leak.
+    kib = sum(map(int, re.findall(r"Rss(?:Anon|Shmem):\s+(\d+)", status)))
     return {
         "threads": me.num_threads(),
         "children": len(me.children()),
         "descriptors": me.num_fds(),
         "shared blocks": Path("/proc/self/maps").read_text().count("memfd:dataloader"),
-        "MiB": me.memory_info().rss / 2**20,
+        "MiB": kib / 1024,
     }
 
 
