@@ -179,14 +179,14 @@ def test_running_out_of_descriptors_is_an_error():
         import os, resource, numpy as np
         from dataloader import Loader
 
+        # Taken before the loader starts, so none of them can come free behind the test's back.
+        while os.dup(1) < 32: pass
         resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
         loader = Loader([np.ones(10**5)] * 500, num_workers=1)
         print(len(list(loader)))
         batches = iter(loader)
-        try:
-            while True: os.dup(1)
-        except OSError:
-            list(batches)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (32, 32))
+        list(batches)
     """)
     assert done.stdout == "500\n" and "too many open files" in done.stderr
 
