@@ -10,18 +10,23 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.workloads import BATCH, MEAN, SIZE, STD, WORKERS, digit_bytes, plain_digit
+from dataloader.vision.geometry import random_box
 
 
-def ours(work, persistent_workers):
+def our_loader(work, cache=None, **options):
+    """Photos go through the same torchvision transform as in torch's loader."""
     from dataloader import DataLoader, ImageListDataset, Preprocess
 
     if work.name == "digits":
         transform = Preprocess(SIZE, interpolation="lanczos", channels="bgr")
     else:
-        transform = Preprocess(SIZE, crop="random_resized", flip=0.5, mean=MEAN, std=STD)
-    images = ImageListDataset(work.index, transform=transform)
-    options = {"num_workers": WORKERS, "persistent_workers": persistent_workers}
-    return DataLoader(images, BATCH, work.shuffle, **options).__iter__
+        transform = photo_transform(floats=True)
+    images = ImageListDataset(work.index, transform=transform, cache=cache)
+    return DataLoader(images, BATCH, work.shuffle, **{"num_workers": WORKERS, **options})
+
+
+def ours(work, **options):
+    return our_loader(work, **options).__iter__
 
 
 class Files:
@@ -36,11 +41,15 @@ class Files:
         return self.load(self.paths[row]), self.labels[row]
 
 
-def photo_steps(floats):
+def photo_transform(floats):
     from torchvision import transforms as t
 
     ending = [t.ToTensor(), t.Normalize(MEAN, STD, inplace=True)] if floats else [t.PILToTensor()]
-    steps = t.Compose([t.RandomResizedCrop(SIZE), t.RandomHorizontalFlip(), *ending])
+    return t.Compose([t.RandomResizedCrop(SIZE), t.RandomHorizontalFlip(), *ending])
+
+
+def photo_steps(floats):
+    steps = photo_transform(floats)
     return lambda path: steps(Image.open(path).convert("RGB"))
 
 
@@ -112,18 +121,10 @@ def dali(work, prefetch_queue_depth):
     return epoch
 
 
-def mlx_data(work, floats, prefetch):
-    """It has one resize filter and no float conversion, so NumPy finishes the job."""
-    import mlx.data as dx
-
-    rows = dx.buffer_from_vector(
-        [{"x": p.encode(), "y": y} for p, y in zip(*work.rows(), strict=True)]
-    )
+def float_maker(work, spare):
+    """From batches of bytes to floats, in warm memory, since fresh pages are slow."""
     scale = (1 / 255 / np.float32(STD))[:, None, None]
     shift = (np.float32(MEAN) / np.float32(STD))[:, None, None]
-
-    # Warm memory for every batch that can be under way, since fresh pages are slow.
-    spare = 1 if floats == "loop" else prefetch + 2
     buffers = cycle([np.ones((BATCH, 3, SIZE, SIZE), np.float32) for _ in range(spare)])
 
     def to_floats(x):
@@ -132,6 +133,57 @@ def mlx_data(work, floats, prefetch):
         if work.name == "digits":
             return np.multiply(x[..., ::-1, :, :], np.float32(1 / 255), out=out)
         return np.subtract(np.multiply(x, scale, out=out), shift, out=out)
+
+    return to_floats
+
+
+def spdl(work, task):
+    """FFmpeg decodes, crops, resizes and flips. A thread takes an image or a batch at a time."""
+    import spdl.io as sio
+    from spdl.pipeline import PipelineBuilder
+
+    rows, to_floats = list(zip(*work.rows(), strict=True)), float_maker(work, spare=8)
+    rng = np.random.default_rng()
+
+    def load(row):
+        packets = sio.demux_image(row[0])
+        steps = f"scale={SIZE}:{SIZE}:flags=lanczos"
+        if work.name == "photos":
+            x, y, w, h = random_box((packets.width, packets.height), rng)
+            steps = f"crop={w}:{h}:{x}:{y},scale={SIZE}:{SIZE}:flags=bilinear"
+            steps += ",hflip" if rng.random() < 0.5 else ""
+        return sio.decode_packets(packets, filter_desc=f"{steps},format=rgb24"), row[1]
+
+    def collate(samples):
+        frames, labels = zip(*samples, strict=True)
+        return to_floats(sio.to_numpy(sio.convert_frames(list(frames)))), np.array(labels)
+
+    def epoch():
+        order = rng.permutation(len(rows)) if work.shuffle else range(len(rows))
+        plan = PipelineBuilder().add_source(rows[at] for at in order)
+        options = {
+            "concurrency": WORKERS,
+            "output_order": "completion" if work.shuffle else "input",
+        }
+        if task == "image":
+            plan = plan.pipe(load, **options).aggregate(BATCH).pipe(collate)
+        else:
+            plan = plan.aggregate(BATCH).pipe(lambda some: collate(map(load, some)), **options)
+        pipeline = plan.add_sink(2).build(num_threads=WORKERS)
+        with pipeline.auto_stop():
+            yield from pipeline
+
+    return epoch
+
+
+def mlx_data(work, floats, prefetch):
+    """It has one resize filter and no float conversion, so NumPy finishes the job."""
+    import mlx.data as dx
+
+    rows = dx.buffer_from_vector(
+        [{"x": p.encode(), "y": y} for p, y in zip(*work.rows(), strict=True)]
+    )
+    to_floats = float_maker(work, spare=1 if floats == "loop" else prefetch + 2)
 
     def epoch():
         data = (rows.shuffle() if work.shuffle else rows).load_image("x")
@@ -152,12 +204,14 @@ def mlx_data(work, floats, prefetch):
 # Name: the module that it needs, the contender, its settings.
 CONTENDERS = {
     "dataloader": ("dataloader", ours, [{"persistent_workers": p} for p in (True, False)]),
+    "dataloader, cached": ("dataloader", ours, [{"persistent_workers": True, "cache": "memory"}]),
     "torch": (
         "torchvision",
         torch_loader,
         [{"floats": f, "prefetch_factor": p} for f in ("worker", "loop") for p in (2, 4)],
     ),
     "DALI": ("nvidia.dali", dali, [{"prefetch_queue_depth": depth} for depth in (2, 4)]),
+    "SPDL": ("spdl.io", spdl, [{"task": task} for task in ("image", "batch")]),
     "mlx-data": (
         "mlx.data",
         mlx_data,

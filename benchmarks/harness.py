@@ -13,17 +13,17 @@ EPOCHS = 3
 
 
 def in_own_process(function, *arguments):
-    """Call a benchmark module's function in a new interpreter. It returns a number."""
+    """Call a benchmark module's function in a new interpreter. Values travel as JSON."""
     module = Path(function.__code__.co_filename).stem
     code = (
         f"import json, sys; from benchmarks.{module} import {function.__name__} as f; "
-        "print(f(*json.loads(sys.argv[1])))"
+        "print(json.dumps(f(*json.loads(sys.argv[1]))))"
     )
     command = [sys.executable, "-c", code, json.dumps(arguments)]
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:
         sys.exit(f"{function.__name__}{arguments} failed:\n{done.stderr}")
-    return float(done.stdout.split()[-1])
+    return json.loads(done.stdout.splitlines()[-1])
 
 
 def median_rate(work):

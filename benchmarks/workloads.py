@@ -14,6 +14,7 @@ DESCRIPTIONS = {
     "digits": "open, RGB, Lanczos to 224x224, float32, CHW, BGR, divide by 255",
     "photos": "RandomResizedCrop(224), RandomHorizontalFlip, ToTensor, Normalize",
 }
+REPEATS = {"digits": 1, "photos": 8}  # how often the rows are listed
 
 
 @dataclass

@@ -14,6 +14,9 @@ import psutil
 from PIL import Image
 
 import dataloader
+from dataloader.core.report import Stopwatch
+from dataloader.vision.kernel import choose_kernel
+from dataloader.vision.readers import readers_for
 
 PATIENCE = 30  # seconds; reached only when a test is failing
 REPO = Path(__file__).parent.parent
@@ -136,3 +139,8 @@ def write_images(folder, count=10):
         lines.append(f"./img/{i}.{suffix} {i}\n")
     (folder / "train.txt").write_text("".join(lines))
     return folder / "train.txt"
+
+
+def read_ahead(paths, budget=1, upright=True):
+    """What the C readers make of some files."""
+    return list(readers_for(choose_kernel()).read_ahead(paths, upright, budget, Stopwatch()))

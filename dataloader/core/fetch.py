@@ -10,6 +10,7 @@ from dataloader.core.errors import DataLoaderError, add_note
 from dataloader.core.fill import Allocate, Filler
 from dataloader.core.info import WorkerInfo, current
 from dataloader.core.job import Job
+from dataloader.core.report import Report
 from dataloader.core.task import Cursor, Task
 
 
@@ -47,7 +48,9 @@ class Fetcher:
             self._stream, self._lap, self._taken = None, lap, 0
             self._stream = iter(self.job.dataset)
 
-    def fetch(self, task: Task, cancelled: Callable[[], bool], allocate: Allocate) -> Any:
+    def fetch(
+        self, task: Task, cancelled: Callable[[], bool], allocate: Allocate
+    ) -> tuple[Any, Report]:
         job, outer = self.job, current.info
         if self._filler is None:  # not sooner: `worker_init_fn` may change the dataset
             self._filler = job.filler()
@@ -59,12 +62,18 @@ class Fetcher:
                     allocate = job.pinning.allocate
                 if task.keys is None:
                     self.begin(task.lap)
-                    batch = self._collate(self._take(cursor), allocate)
+                    samples = self._take(cursor)
+                    count, batch = len(samples), self._collate(samples, cursor, allocate)
                 else:
                     for lookup in self._lookups:
                         task = task._replace(keys=[lookup[key] for key in task.keys])
+                    count = len(task.keys)
                     batch = self._load(task.keys, self._filler, cursor, allocate)
-                return batch if job.pinning is None else job.pinning.pin(batch)
+                cursor.watch.lap("collate")
+                if job.pinning is not None:
+                    batch = job.pinning.pin(batch)
+                    cursor.watch.lap("pin")
+                return batch, Report(count, cursor.watch.cached, cursor.watch.seconds)
             except (Exception, SystemExit) as error:
                 self._explain(error, task, cursor)
                 raise
@@ -84,7 +93,7 @@ class Fetcher:
             cursor.check()
         else:
             samples = [dataset[key] for key in cursor.walk(keys)]
-        return self._collate(samples, allocate)
+        return self._collate(samples, cursor, allocate)
 
     def _take(self, cursor: Cursor) -> list[Any]:
         samples, size = [], self.job.batch_size
@@ -99,7 +108,8 @@ class Fetcher:
                 raise StreamEnd
         return samples
 
-    def _collate(self, samples: Sequence[Any], allocate: Allocate) -> Any:
+    def _collate(self, samples: Sequence[Any], cursor: Cursor, allocate: Allocate) -> Any:
+        cursor.watch.lap("dataset")
         # Only the default gets reused memory: a user's function could keep it and write again.
         if self.job.collate is None:
             return self.job.front.collate(samples, allocate)

@@ -1,6 +1,6 @@
 """How a dataset offers to write whole batches itself, with no sample objects in between."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -21,8 +21,27 @@ class Filler(Protocol):
     @property
     def description(self) -> str: ...
 
+    @property
+    def library_only(self) -> bool:
+        """Whether `fill` runs none of the user's code, so that threads can share it."""
+
+    @property
+    def remedies(self) -> Mapping[str, str]:
+        """What the user can do about each stage, should it be the slowest."""
+
     def fill(self, keys: Sequence[Any], cursor: Cursor, allocate: Allocate) -> Sequence[Column]:
         """Load a batch, visiting the keys through `cursor.walk`."""
+
+
+class Obstacle(str):
+    """A reason for the plain path that the user can remove."""
+
+    remedy: str
+
+    def __new__(cls, reason: str, remedy: str = "") -> "Obstacle":
+        obstacle = super().__new__(cls, reason)
+        obstacle.remedy = remedy
+        return obstacle
 
 
 def find_filler(dataset: Any) -> Filler | str:

@@ -32,3 +32,9 @@ def get_worker_info() -> WorkerInfo | None:
     data = sys.modules.get("torch.utils.data")
     info: WorkerInfo | None = data and data.get_worker_info()  # type: ignore[assignment]
     return info
+
+
+def thread_worker() -> WorkerInfo | None:
+    """The caller's info if it is a worker thread, which shares the global generators."""
+    info = current.info
+    return None if of_process and info is of_process[0] else info

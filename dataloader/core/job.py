@@ -22,6 +22,7 @@ class Front:
     # Looks through subsets: the inner dataset, and the lists that map keys to its keys.
     unwrap: Callable[[Any], tuple[Any, list[Sequence[Any]]]]
     reducers: Reducers
+    find_filler: Callable[[Any], Filler | str] = find_filler
 
 
 class Pinning(Protocol):
@@ -55,4 +56,4 @@ class Job:
             return "batch_size is None"
         if self.collate is not None:
             return "the loader has its own collate_fn"
-        return find_filler(self.source()[0])
+        return self.front.find_filler(self.source()[0])

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dataloader.core.report import Stopwatch
+
 
 class Task(NamedTuple):
     """One batch to load."""
@@ -42,7 +44,8 @@ class Cursor:
     def __init__(self, task: Task, cancelled: Callable[[], bool]) -> None:
         self._task = task
         self._cancelled = cancelled
-        self._offset = 0
+        self.offset = 0  # samples done
+        self.watch = Stopwatch()
         self._rng: np.random.Generator | None = None
         self.loading = False  # whether `key` is being loaded right now
         self.key: Any = None
@@ -61,7 +64,7 @@ class Cursor:
             self.key, self.loading = key, True
             yield key
             self.loading, self._rng = False, None
-            self._offset += 1
+            self.offset += 1
         self.check()
 
     def check(self) -> None:
@@ -71,7 +74,7 @@ class Cursor:
     def rng(self) -> np.random.Generator:
         if self._rng is None:
             task = self._task
-            where = (task.epoch, task.position + self._offset)
+            where = (task.epoch, task.position + self.offset)
             self._rng = np.random.default_rng(np.random.SeedSequence(task.seed, spawn_key=where))
         return self._rng
 
@@ -85,3 +88,15 @@ def sample_rng() -> np.random.Generator:
     """The generator of the sample that this thread is loading, or else a new one."""
     cursor = _active.cursor
     return np.random.default_rng(draw_seed()) if cursor is None else cursor.rng()
+
+
+def count_cached() -> None:
+    """Note that the sample that this thread is loading came from a cache."""
+    if _active.cursor is not None:
+        _active.cursor.watch.cached += 1
+
+
+def check_cancelled() -> None:
+    """Unwind if nobody waits for the task that this thread is doing."""
+    if _active.cursor is not None:
+        _active.cursor.check()

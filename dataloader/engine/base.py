@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Callable
+from time import perf_counter
 from typing import Any, TypeVar
 
 from dataloader.core.job import Front, Job, Pinning
@@ -12,7 +13,7 @@ from dataloader.engine.iterator import LoaderIterator
 from dataloader.engine.lifecycle import close_together
 from dataloader.engine.recipe import Recipe, tell_epoch
 from dataloader.engine.run import Run
-from dataloader.engine.stats import Stats
+from dataloader.engine.stats import Meter, Stats, make_stats
 from dataloader.engine.window import Window
 
 _L = TypeVar("_L", bound="BaseLoader")
@@ -25,6 +26,7 @@ class _Activity:
         self.epoch = epoch
         self.crew: Crew | None = None
         self.promised: int | None = None
+        self.meter = Meter()  # the latest run's
         # Not a WeakSet, which cannot be read while another thread adds to it.
         self.runs: set[weakref.ref[Run]] = set()
 
@@ -68,12 +70,10 @@ class BaseLoader:
         tell_epoch([*_samplers(self), self.dataset], epoch)
 
     def stats(self) -> Stats:
-        """Which backend and which path this loader's batches take."""
+        """Which path the batches take, how the latest iterator fared, and what to change."""
         recipe = self._loader_recipe(running=False)
-        backend, filler = Options.of(self, recipe.auto_backend).backend, recipe.job.filler()
-        if isinstance(filler, str):
-            return Stats(backend, "plain", filler)
-        return Stats(backend, "tuned", filler.description)
+        options = Options.of(self, recipe.auto_backend)
+        return make_stats(self.__activity.meter, options, recipe.job.filler())
 
     def close(self) -> None:
         """End this loader's iterators and join its workers. Iterating again starts new ones."""
@@ -105,6 +105,7 @@ class BaseLoader:
         return activity
 
     def __start(self, endless: bool) -> LoaderIterator:
+        began = perf_counter()
         recipe, activity = self._loader_recipe(running=True), self.__activity
         options = _options(self, recipe)
         if options.timeout and not options.num_workers:
@@ -117,6 +118,8 @@ class BaseLoader:
         run = Run(recipe.job, Window(recipe.epoch(crew), more, options), options, crew)
         activity.runs.add(weakref.ref(run, activity.runs.discard))
         run.start()
+        activity.meter = run.meter
+        run.meter.startup = perf_counter() - began
         if endless:
             return LoaderIterator(run, None, None)
         return LoaderIterator(run, lambda: _length(recipe), activity.promised)

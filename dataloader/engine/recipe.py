@@ -24,17 +24,19 @@ class Recipe:
 
     @property
     def thread_safe(self) -> bool:
-        return all(getattr(source, "thread_safe", False) is True for source in self.sources)
+        return all(map(_is_declared_safe, self.sources))
 
     @property
     def auto_backend(self) -> str:
         """Threads, unless they would run code of the user's that is not declared safe."""
-        own_calls = self.default_collate and self.job.worker_init_fn is None
-        own_samples = all(
-            is_library_code(source) or getattr(source, "thread_safe", False) is True
-            for source in self.sources
-        )
-        return "thread" if self.thread_safe or (own_calls and own_samples) else "process"
+        if self.thread_safe:
+            return "thread"
+        if not self.default_collate or self.job.worker_init_fn is not None:
+            return "process"
+        if all(is_library_code(source) or _is_declared_safe(source) for source in self.sources):
+            return "thread"
+        filler = self.job.filler()
+        return "process" if isinstance(filler, str) or not filler.library_only else "thread"
 
     def epoch(self, crew: Crew | None, lap: int = 0) -> Iterator[Task]:
         """Start an epoch. The order of these steps decides what each takes from a generator."""
@@ -68,6 +70,10 @@ class Recipe:
             keys = _copy(item) if self.job.batched else [item]
             yield Task(keys, seed, epoch, position, lap)
             position += len(keys)
+
+
+def _is_declared_safe(dataset: Any) -> bool:
+    return getattr(dataset, "thread_safe", False) is True
 
 
 def tell_epoch(listeners: Iterable[Any], epoch: int) -> None:

@@ -12,6 +12,7 @@ from dataloader.core.job import Job
 from dataloader.core.options import Options
 from dataloader.engine.crew import Crew
 from dataloader.engine.lifecycle import FAREWELL, Scope
+from dataloader.engine.stats import Meter
 from dataloader.engine.window import Window
 from dataloader.workers import new_pool
 from dataloader.workers.protocol import Result, Session, Stopped
@@ -26,6 +27,7 @@ class Run:
 
     def __init__(self, job: Job, window: Window, options: Options, crew: Crew | None) -> None:
         self.scope = Scope(self)
+        self.meter = Meter()
         self._job = job
         self._window = window
         self._options = options
@@ -73,8 +75,9 @@ class Run:
                 self._lock.release()
 
     def _deliver(self) -> Any:
+        asked = time.perf_counter()
         try:
-            _, batch, error, *_ = self._advance()
+            _, batch, error, *_, report = self._advance()
         except BaseException:
             if not self._waiting:  # a task or a batch may have been in hand
                 self._window.abandon()
@@ -84,6 +87,8 @@ class Run:
             self._waiting = False
             self._let_go()
             raise
+        if report is not None:
+            self.meter.add(report, asked)
         if error is None:
             return batch
         if self._options.num_workers:

@@ -13,9 +13,13 @@ import torch
 import torch.utils.data as base
 
 from dataloader.core.fill import Allocate, Column, Filler
+from dataloader.core.fill import find_filler as find_own_filler
 from dataloader.core.task import Cursor
+from dataloader.torch.fusion import folder_filler, fuse
 from dataloader.torch.twin import Twin
 from dataloader.vision.dataset import ImageList
+from dataloader.vision.kernel import Kernel
+from dataloader.vision.plan import Pipeline
 
 _T = TypeVar("_T")
 _T_co = TypeVar("_T_co", covariant=True)
@@ -42,6 +46,11 @@ class IterableDataset(Dataset[_T_co], base.IterableDataset[_T_co]):
 
 class ImageListDataset(ImageList, Dataset[tuple[Any, Any]]):
     """The images listed in a text file, as a torch dataset. See `ImageList` for the arguments."""
+
+    def _fuse(self, transform: Any, kernel: Kernel) -> Pipeline | str:
+        if self._overrides("load_image"):  # its images may have any mode
+            return f"{type(self).__name__} overrides load_image, and the transform is no Preprocess"
+        return fuse(transform, kernel)
 
 
 class TensorDataset(Dataset[tuple[torch.Tensor, ...]], base.TensorDataset):
@@ -70,6 +79,11 @@ class TensorDataset(Dataset[tuple[torch.Tensor, ...]], base.TensorDataset):
 class _Rows:
     dataset: TensorDataset
     description = "one lookup for each tensor"
+    library_only = True
+
+    @property
+    def remedies(self) -> dict[str, str]:
+        return {}
 
     def fill(self, keys: Sequence[Any], cursor: Cursor, allocate: Allocate) -> Sequence[Column]:
         if type(keys) is list and keys and all(type(key) is int for key in keys):
@@ -214,6 +228,10 @@ def random_split(
     order = torch.randperm(size, generator=generator).tolist()
     ends = accumulate(counts)
     return [Subset(dataset, order[end - n : end]) for end, n in zip(ends, counts, strict=True)]
+
+
+def find_filler(dataset: Any) -> Filler | str:
+    return folder_filler(dataset) or find_own_filler(dataset)
 
 
 def unwrap_subsets(dataset: Any) -> tuple[Any, list[Sequence[Any]]]:

@@ -1,6 +1,5 @@
 """`DataLoader`: torch's interface on this library's engine."""
 
-import os
 import warnings
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -14,8 +13,9 @@ from dataloader.core.options import check_context, check_order, check_stream
 from dataloader.engine.base import BaseLoader, check_loader, make_recipe
 from dataloader.engine.iterator import LoaderIterator
 from dataloader.engine.recipe import Recipe
+from dataloader.engine.stats import count_cores
 from dataloader.torch.collate import collate_into, default_collate, default_convert
-from dataloader.torch.datasets import sources, unwrap_subsets
+from dataloader.torch.datasets import find_filler, sources, unwrap_subsets
 from dataloader.torch.pinning import find_pinner
 from dataloader.torch.samplers import (
     BatchSampler,
@@ -28,7 +28,7 @@ from dataloader.torch.tensors import adopt, reduce_tensor
 
 _T_co = TypeVar("_T_co", covariant=True)
 
-FRONT = Front(collate_into, adopt, unwrap_subsets, reducers={torch.Tensor: reduce_tensor})
+FRONT = Front(collate_into, adopt, unwrap_subsets, {torch.Tensor: reduce_tensor}, find_filler)
 
 
 class DataLoader(BaseLoader, base.DataLoader[_T_co]):
@@ -115,8 +115,7 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
 
     def check_worker_number_rationality(self) -> None:
         """Warn if there are more workers than this process has cores."""
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        if cores and self.num_workers > cores:
+        if self.num_workers > (cores := count_cores()):
             message = f"{self.num_workers} workers will share {cores} cores, which may be slow"
             warnings.warn(message, stacklevel=3)
 

@@ -34,16 +34,16 @@ class Strings(Sequence[str]):
     def __getitem__(self, row: slice) -> list[str]: ...
     def __getitem__(self, row: int | slice) -> str | list[str]:
         if isinstance(row, slice):
-            return [self[i] for i in range(len(self))[row]]
-        return self._read(row_number(row, len(self)))
+            return self.take(range(len(self))[row])
+        return self.take([row_number(row, len(self))])[0]
 
     def __repr__(self) -> str:
         return f"<{len(self)} strings: {self[:3]}{' ...' if len(self) > 3 else ''}>"
 
-    def _read(self, row: int) -> str:
-        return self._text[self._bounds[row] : self._bounds[row + 1]].decode(
-            "utf-8", "surrogatepass"
-        )
+    def take(self, rows: Sequence[int]) -> list[str]:
+        """Many at once, for rows that are known to be in range and not negative."""
+        text, bounds = self._text, self._bounds
+        return [text[bounds[r] : bounds[r + 1]].decode("utf-8", "surrogatepass") for r in rows]
 
 
 class Paths(Strings):
@@ -51,9 +51,12 @@ class Paths(Strings):
 
     root = ""
 
-    def _read(self, row: int) -> str:
-        path = super()._read(row)
-        return os.path.join(self.root, path[2:].lstrip("/") if path.startswith("./") else path)
+    def take(self, rows: Sequence[int]) -> list[str]:
+        paths = [p[2:].lstrip("/") if p[:2] == "./" else p for p in super().take(rows)]
+        if os.sep != "/":
+            return [os.path.join(self.root, path) for path in paths]
+        start = os.path.join(self.root, "")  # joining each would take most of the time here
+        return [path if path[:1] == "/" else start + path for path in paths]
 
 
 def row_number(key: Any, rows: int) -> int:

@@ -2,27 +2,20 @@
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
-from itertools import repeat
 from typing import Any
 
 from PIL import Image, UnidentifiedImageError
 
 from dataloader.core.errors import ImageError, add_note
-from dataloader.core.fill import Allocate, Column, Filler
-from dataloader.core.task import Cursor
-from dataloader.vision import png
-from dataloader.vision.columns import row_number
-from dataloader.vision.decode import Pixels, decode, grey_or_rgb
+from dataloader.core.fill import Filler, Obstacle
+from dataloader.vision.cache import Cache, make_cache
+from dataloader.vision.columns import Paths, row_number
+from dataloader.vision.decode import decode, grey_or_rgb
+from dataloader.vision.filler import image_filler
 from dataloader.vision.index import PathLike, label_at, parse_line, read_rows
-from dataloader.vision.kernel import Kernel, Picture, choose_kernel
+from dataloader.vision.kernel import Kernel
+from dataloader.vision.plan import Pipeline
 from dataloader.vision.preprocess import Preprocess
-
-# Decoded pixels that wait for the kernel. Small images go many at a time, because each call
-# hands the GIL over twice; large ones go at once, while they are still in the CPU cache.
-_PIXELS_PER_CALL = 100_000
-_IMAGES_PER_CALL = 64  # a call cannot be cancelled
 
 
 class ImageList:
@@ -36,6 +29,9 @@ class ImageList:
         target_transform: Called on each label.
         encoding: The index file's, if it is not UTF-8 and has no byte order mark.
         exif: Whether to turn photos upright as their EXIF orientation says.
+        cache: "memory" or a folder, to decode each image only once.
+        cache_size: The cache's budget in bytes. By default it is a quarter of the memory, or
+            half of the free space on the folder's disk.
     """
 
     def __init__(
@@ -47,6 +43,8 @@ class ImageList:
         *,
         encoding: str | None = None,
         exif: bool = True,
+        cache: PathLike | None = None,
+        cache_size: int | None = None,
     ) -> None:
         for name, given in (("transform", transform), ("target_transform", target_transform)):
             if given is not None and not callable(given):
@@ -58,6 +56,7 @@ class ImageList:
         self.exif = exif
         self._index = read_rows(index, root, encoding, self.parse_line)
         self.targets = self._index.targets
+        self._image_cache = make_cache(cache, cache_size, self._index.file, len(self._index))
 
     @property
     def root(self) -> str:
@@ -77,7 +76,7 @@ class ImageList:
 
     def load_image(self, path: str) -> Any:
         """Read the image at an absolute path. An override returns what `transform` takes."""
-        image = decode(path, self.exif)
+        image = self._decode(path)
         return image if image.mode == "RGB" else image.convert("RGB")
 
     def __len__(self) -> int:
@@ -94,7 +93,7 @@ class ImageList:
             try:
                 image = transform(image)
             except Exception as error:
-                add_note(error, f"The image is {path} ({self._place(row)}).")
+                _Files(self).blame(row, error)
                 raise
         return image, self._label(row)
 
@@ -106,18 +105,25 @@ class ImageList:
 
     def _source(self, path: str) -> Any:
         """The image for `Preprocess`, which can take grey as it is."""
-        return self.load_image(path) if self._overrides("load_image") else decode(path, self.exif)
+        return self.load_image(path) if self._overrides("load_image") else self._decode(path)
+
+    def _decode(self, path: str) -> Image.Image:
+        cache = self._image_cache
+        return decode(path, self.exif) if cache is None else cache.decode(path, self.exif)
 
     def _read(self, row: int, path: str, load: Callable[[str], Any]) -> Any:
         try:
             return load(path)
         except Exception as error:
-            raise ImageError(
-                f"{self._place(row)}: cannot load {path}: {self._explain(error, path)}",
-                index_file=self._index.file,
-                line=self._index.lines[row],
-                path=path,
-            ) from error
+            raise self._image_error(row, path, error) from error
+
+    def _image_error(self, row: int, path: str, error: Exception) -> ImageError:
+        return ImageError(
+            f"{self._place(row)}: cannot load {path}: {self._explain(error, path)}",
+            index_file=self._index.file,
+            line=self._index.lines[row],
+            path=path,
+        )
 
     def _explain(self, error: Exception, path: str) -> str:
         if isinstance(error, FileNotFoundError) and error.filename == path:
@@ -145,47 +151,58 @@ class ImageList:
     def _batch_filler(self) -> Filler | str:
         if self._makes_own_samples():
             return f"{type(self).__name__} overrides how a sample is made"
-        if type(self.transform) is not Preprocess:
-            return "the transform is not a Preprocess"
-        kernel = choose_kernel()
-        return kernel if isinstance(kernel, str) else _ImageFiller(self, self.transform, kernel)
+        return image_filler(_Files(self), self.transform, self._fuse)
+
+    def _fuse(self, transform: Any, kernel: Kernel) -> Pipeline | str:
+        """A framework's subclass knows that framework's transforms."""
+        return Obstacle("the transform is not a Preprocess", "make the transform a Preprocess")
 
 
-@dataclass(frozen=True)
-class _ImageFiller:
-    """The tuned path: decode, then let the kernel write straight into the batch."""
+class _Files:
+    """An image list, as the tuned path sees it."""
 
-    images: ImageList
-    transform: Preprocess
-    kernel: Kernel
+    def __init__(self, images: ImageList) -> None:
+        self.images = images
+        self._rows = len(images._index)
 
     @property
-    def description(self) -> str:
-        slower = "" if png.AVAILABLE else "; built without zlib, so Pillow reads PNG files"
-        return self.kernel.name + slower
+    def exif(self) -> bool:
+        return self.images.exif
 
-    def fill(self, keys: Sequence[Any], cursor: Cursor, allocate: Allocate) -> Sequence[Column]:
-        images, output, count = self.images, self.transform._output, len(self.images._index)
-        rows = [row_number(key, count) for key in keys]
-        paths = [images.paths[row] for row in rows]
-        out = allocate((len(rows), *output.shape), output.dtype)
-        # An override may refill one image object, so its pixels cannot wait for the kernel.
-        own_code = images._overrides("load_image")
-        limit = 0 if own_code else _PIXELS_PER_CALL
-        decoded = repeat(None) if own_code else png.read_ahead(paths, limit)
-        waiting: list[Picture] = []
-        labels, pixels = [], 0
-        for at, _ in enumerate(cursor.walk(keys)):
-            picture = images._read(rows[at], paths[at], partial(self._picture, next(decoded)))
-            waiting.append(picture)
-            labels.append(images._label(rows[at]))
-            width, height = picture[1]
-            pixels += width * height
-            if pixels >= limit or len(waiting) == _IMAGES_PER_CALL or at + 1 == len(rows):
-                self.kernel.render(output, waiting, out, at + 1 - len(waiting))
-                waiting, pixels = [], 0
-        return out, labels
+    @property
+    def cache(self) -> Cache | None:
+        return self.images._image_cache
 
-    def _picture(self, decoded: Pixels | None, path: str) -> Picture:
-        source = decoded or grey_or_rgb(self.images._source(path))
-        return self.kernel.picture(*self.transform._plan(source))
+    @property
+    def own_loading(self) -> bool:
+        return self.images._overrides("load_image")
+
+    @property
+    def own_labels(self) -> bool:
+        return self.images.target_transform is not None
+
+    def paths(self, keys: Sequence[Any]) -> list[str]:
+        paths, rows = self.images.paths, [row_number(key, self._rows) for key in keys]
+        return paths.take(rows) if isinstance(paths, Paths) else [paths[row] for row in rows]
+
+    def label(self, key: Any) -> Any:
+        return self.images._label(row_number(key, self._rows))
+
+    def decode(self, key: Any) -> Image.Image:
+        image: Image.Image = self.images._read(*self._locate(key), self._load)
+        return image
+
+    def blame(self, key: Any, error: Exception) -> None:
+        images, (row, path) = self.images, self._locate(key)
+        if type(images.transform) is Preprocess:
+            raise images._image_error(row, path, error) from error
+        add_note(error, f"The image is {path} ({images._place(row)}).")
+
+    def _locate(self, key: Any) -> tuple[int, str]:
+        row = row_number(key, self._rows)
+        return row, self.images.paths[row]
+
+    def _load(self, path: str) -> Image.Image:
+        if self.own_loading:
+            return grey_or_rgb(self.images.load_image(path))
+        return decode(path, self.exif)

@@ -1,6 +1,6 @@
 """From a file to upright 8-bit pixels. Grey stays one channel, which is a third of the work."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image
@@ -19,14 +19,19 @@ _TURNS = {
 
 
 class Pixels(NamedTuple):
-    """A decoded image that has not cost a Pillow object."""
+    """An image that has not cost a Pillow object."""
 
-    data: bytes  # one byte for each pixel in mode L, and RGBX in mode RGB
+    # Bytes: one for each pixel in mode L, and RGBX in mode RGB. Or a capsule, from which the
+    # kernel gets just the pixels that it needs, unless the capsule then finds a flaw.
+    data: Any
     size: tuple[int, int]
     mode: str
 
 
-def as_image(source: Image.Image | Pixels) -> Image.Image:
+Source = Image.Image | Pixels
+
+
+def as_image(source: Source) -> Image.Image:
     if isinstance(source, Image.Image):
         return source
     stored = "L" if source.mode == "L" else "RGBX"

@@ -1,21 +1,11 @@
 """Which pixels of an image make the output. Sizes are (width, height), as in Pillow."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 Size = tuple[int, int]
 Box = tuple[int, int, int, int]  # left, top, width, height
-
-
-class View(NamedTuple):
-    """Cut out `box`, resize it to `scaled`, keep the output's size from `corner` on, and flip."""
-
-    box: Box
-    scaled: Size
-    corner: tuple[int, int] = (0, 0)
-    flip: bool = False
 
 
 def with_shorter_side(size: Size, side: int) -> Size:

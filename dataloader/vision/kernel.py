@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from dataloader.core.options import check_choice
-from dataloader.vision.decode import Pixels
-from dataloader.vision.geometry import Size, View
+from dataloader.vision.decode import Pixels, Source, as_image
+from dataloader.vision.geometry import Size
 from dataloader.vision.output import Output
+from dataloader.vision.plan import Plan, View
 
 Picture = tuple[Any, ...]  # an image and a view of it, as the extension reads them
 PassOrder = Callable[[Size, Size], bool]
@@ -59,39 +60,81 @@ class Kernel:
     def name(self) -> str:
         return "C kernel, AVX2" if self.avx2 else "C kernel, portable"
 
-    def picture(self, image: Image.Image | Pixels, view: View) -> Picture:
-        """Takes L or RGB. The image must not change until the picture is rendered."""
-        box, scaled, corner, flip = view
-        size = image.size
-        if max(*size, *scaled) > _MAX_SIDE:
+    def check(self, source: Source, plan: Plan) -> None:
+        longest = max(source.size)
+        for stage in (*plan.earlier, plan.view):
+            if isinstance(stage, View):
+                longest = max(longest, *stage.scaled, *stage.size)
+        if longest > _MAX_SIDE:
             raise ValueError(f"a side of the image, or of its resized form, is over {_MAX_SIDE}")
-        bands = 1 if image.mode == "L" else 4
-        first = self.vertical_first(box[2:], scaled)
-        return (_pixels(image), size, bands, box, scaled, corner, flip, first)
+
+    def picture(self, source: Source, view: View) -> Picture:
+        """Takes L or RGB. The image must not change until the picture is rendered."""
+        first = not view.coarse and self.vertical_first(view.box[2:], view.scaled)
+        return (_pixels(source), source.size, 1 if source.mode == "L" else 4, view, first)
+
+    def last_pass(self, source: Source, plan: Plan) -> Picture | None:
+        """Carry out all but a plan's last view. Here and below, None means a flawed source."""
+        for stage in plan.earlier:
+            done = (
+                self.pixels(source, stage) if isinstance(stage, View) else stage(as_image(source))
+            )
+            if done is None:
+                return None
+            source = done
+        return self.picture(source, plan.view)
+
+    def pixels(self, source: Source, view: View) -> Pixels | None:
+        return self._pixels(self.picture(source, view))
+
+    def carry_out(self, source: Source, plan: Plan) -> Pixels | None:
+        picture = self.last_pass(source, plan)
+        return None if picture is None else self._pixels(picture)
+
+    def array(self, image: Image.Image, plan: Plan, output: Output) -> NDArray[Any]:
+        self.check(image, plan)
+        out, picture = np.empty(output.shape(plan.size), output.dtype), self.last_pass(image, plan)
+        assert picture is not None
+        self.render(output, [picture], out[None], 0)
+        return out
 
     def render(
         self, output: Output, pictures: Sequence[Picture], out: NDArray[Any], at: int
-    ) -> None:
-        """Write the pictures into the batch `out`, from slot `at` on, without the GIL."""
+    ) -> tuple[int, float]:
+        """Write the pictures into the batch `out`, from slot `at` on, without the GIL.
+
+        Returns how many came before the first flawed one, and the seconds that sources took.
+        """
         from dataloader.vision import _kernel
 
-        if _thread.workspace is None:
-            _thread.workspace = _kernel.workspace()
         slots, stream = out[at : at + len(pictures)], out.nbytes >= _STREAM_FROM
-        _kernel.render(_thread.workspace, _spec(output), tuple(pictures), slots, self.avx2, stream)
+        size = pictures[0][3].size
+        return _kernel.render(
+            _workspace(), self.avx2, _spec(output), size, tuple(pictures), slots, stream
+        )
+
+    def _pixels(self, picture: Picture) -> Pixels | None:
+        from dataloader.vision import _kernel
+
+        _, _, bands, view, _ = picture
+        data = _kernel.pixels(_workspace(), self.avx2, view.size, picture)
+        return None if data is None else Pixels(data, view.size, "L" if bands == 1 else "RGB")
 
 
-@functools.lru_cache(maxsize=32)
+def _workspace() -> object:
+    from dataloader.vision import _kernel
+
+    if _thread.workspace is None:
+        _thread.workspace = _kernel.workspace()
+    return _thread.workspace
+
+
 def _spec(output: Output) -> tuple[Any, ...]:
-    depth = len(output.mean)
-    levels = np.arange(256, dtype=np.uint8)[:, None].repeat(depth, axis=1)
-    table = output.values(levels).T.tobytes()
     mean, std = (output.mean * 3)[:3], (output.std * 3)[:3]
-    reverse = output.channels == "bgr"
-    return (output.size, depth, int(output.filter), reverse, output.planar, table, mean, std)
+    return (len(output.mean), output.bgr, output.planar, output.table, mean, std)
 
 
-def _pixels(image: Image.Image | Pixels) -> object:
+def _pixels(image: Source) -> object:
     """The pixels as Pillow stores them, borrowed if it can lend them and copied if not."""
     if isinstance(image, Pixels):
         return image.data
@@ -137,11 +180,9 @@ def _agrees_with_pillow(kernel: Kernel) -> bool:
     noise = np.random.default_rng(0)
     for (width, height), scaled in _PROBES:
         image = Image.frombytes("RGB", (width, height), noise.bytes(width * height * 3))
-        view = View((0, 0, width, height), scaled)
-        for filter in map(Image.Resampling, range(4)):
-            output = Output(scaled, filter, "rgb", (0,) * 3, (1,) * 3, np.dtype(np.uint8), False)
-            out = np.empty((1, *output.shape), output.dtype)
-            kernel.render(output, [kernel.picture(image, view)], out, 0)
-            if not np.array_equal(out[0], output.render(image, view)):
+        for filter in range(4):
+            view = View((0, 0, width, height), scaled, (0, 0), scaled, False, filter)
+            pixels = kernel.pixels(image, view)
+            if pixels is None or as_image(pixels).tobytes() != view.apply(image).tobytes():
                 return False
     return True

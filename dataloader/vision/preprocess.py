@@ -1,6 +1,7 @@
 """The usual steps from an image to a network's input, as one transform."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,10 @@ from PIL import Image
 from dataloader.core.options import check_choice, check_count
 from dataloader.core.task import sample_rng
 from dataloader.vision import geometry
-from dataloader.vision.decode import Pixels, as_image, grey_or_rgb
-from dataloader.vision.geometry import View
+from dataloader.vision.decode import grey_or_rgb
 from dataloader.vision.kernel import choose_kernel
 from dataloader.vision.output import Output
+from dataloader.vision.plan import Plan
 
 
 class Preprocess:
@@ -56,66 +57,93 @@ class Preprocess:
         if kind == np.uint8 and (mean is not None or std is not None):
             raise ValueError("mean and std need a float dtype: uint8 output is unscaled")
         depth = 1 if channels == "gray" else 3
-        self._resize = None if resize is None else check_count("resize", resize, 1)
-        self._crop = crop
-        self._flip = flip
-        self._output = Output(
+        means = _per_channel("mean", 0.0 if mean is None else mean, depth)
+        stds = _per_channel("std", 1.0 if std is None else std, depth)
+        if 0 in stds:
+            raise ValueError(f"std must not be zero, but it is {std!r}")
+        table = _table(kind, means, stds)
+        self._pipeline = _Steps(
             size=_size(size),
+            resize=None if resize is None else check_count("resize", resize, 1),
+            crop=crop,
+            flip=flip,
             filter=Image.Resampling[interpolation.upper()],
             channels=channels,
-            mean=_per_channel("mean", 0.0 if mean is None else mean, depth),
-            std=_per_channel("std", 1.0 if std is None else std, depth),
-            dtype=kind,
-            planar=layout == "chw",
+            output=Output(table, kind, means, stds, layout == "chw", channels == "bgr"),
         )
-        if 0 in self._output.std:
-            raise ValueError(f"std must not be zero, but it is {std!r}")
 
     def __call__(self, image: Image.Image) -> NDArray[Any]:
-        source, view = self._plan(grey_or_rgb(image))
-        kernel, output = choose_kernel(), self._output
+        image, steps, kernel = grey_or_rgb(image), self._pipeline, choose_kernel()
+        plan = Plan(image.size, image.mode)
+        steps.prepare(plan)
+        steps.vary(plan)
         if isinstance(kernel, str):
-            return output.render(as_image(source), view)
-        out = np.empty(output.shape, output.dtype)
-        kernel.render(output, [kernel.picture(source, view)], out[None], 0)
-        return out
+            return steps.output.convert(plan.apply(image))
+        return kernel.array(image, plan, steps.output)
 
     def __repr__(self) -> str:
-        out = self._output
+        steps, out = self._pipeline, self._pipeline.output
         scaling = "" if out.dtype == np.uint8 else f"mean={out.mean}, std={out.std}, "
         return (
-            f"{type(self).__name__}({out.size[::-1]}, resize={self._resize}, crop={self._crop!r}, "
-            f"flip={self._flip}, interpolation={out.filter.name.lower()!r}, "
-            f"channels={out.channels!r}, {scaling}dtype={out.dtype.name!r}, "
+            f"{type(self).__name__}({steps.size[::-1]}, resize={steps.resize}, "
+            f"crop={steps.crop!r}, flip={steps.flip}, interpolation={steps.filter.name.lower()!r}, "
+            f"channels={steps.channels!r}, {scaling}dtype={out.dtype.name!r}, "
             f"layout={'chw' if out.planar else 'hwc'!r})"
         )
 
-    def _plan(self, image: Image.Image | Pixels) -> tuple[Image.Image | Pixels, View]:
-        """Make the random choices, and do with Pillow the rare steps that a view cannot hold."""
-        output, crop, size = self._output, self._crop, image.size
-        if 0 in size:
-            raise ValueError("the image has no pixels")
-        if output.channels == "gray" and image.mode != "L":
-            image = as_image(image).convert("L")
-        scaled = size if self._resize is None else geometry.with_shorter_side(size, self._resize)
-        flip = self._flip == 1
-        if crop in ("random", "random_resized") or 0 < self._flip < 1:
-            rng = sample_rng()
-            flip = rng.random() < self._flip
 
-        if crop == "random":
-            corner = geometry.random_corner(scaled, output.size, rng)
-            return image, View((0, 0, *size), scaled, corner, flip)
-        if crop == "center":
-            x, y = geometry.centre_corner(scaled, output.size)
-            if scaled[0] >= output.size[0] and scaled[1] >= output.size[1]:
-                return image, View((0, 0, *size), scaled, (x, y), flip)
-        if scaled != size:
-            image = as_image(image).resize(scaled, output.filter)
-        if crop == "center":  # too small, so Pillow pads it with black
-            image = as_image(image).crop((x, y, x + output.size[0], y + output.size[1]))
-        box = geometry.random_box(scaled, rng) if crop == "random_resized" else (0, 0, *image.size)
-        return image, View(box, output.size, (0, 0), flip)
+@dataclass(frozen=True)
+class _Steps:
+    size: geometry.Size
+    resize: int | None
+    crop: str | None
+    flip: float
+    filter: Image.Resampling
+    channels: str
+    output: Output
+
+    @property
+    def signature(self) -> str:
+        parts = ["gray"] if self.channels == "gray" else []
+        if self.resize is not None:
+            parts.append(f"shorter side {self.resize} {self.filter.name}")
+        if self.crop in (None, "center"):
+            parts.append(f"{self.crop or self.filter.name} {self.size}")
+        return ";".join(parts)
+
+    @property
+    def random(self) -> bool:
+        return self.crop in ("random", "random_resized") or 0 < self.flip < 1
+
+    def prepare(self, plan: Plan) -> None:
+        if self.channels == "gray" and plan.mode != "L":
+            plan.edit(lambda image: image.convert("L"), plan.size)
+        if self.resize is not None:
+            plan.resize(geometry.with_shorter_side(plan.size, self.resize), self.filter)
+        if self.crop is None:
+            plan.resize(self.size, self.filter)
+        elif self.crop == "center":
+            plan.crop(*geometry.centre_corner(plan.size, self.size), *self.size)
+
+    def vary(self, plan: Plan) -> None:
+        flip = self.flip == 1
+        if self.random:
+            rng = sample_rng()
+            flip = rng.random() < self.flip
+            if self.crop == "random":
+                plan.crop(*geometry.random_corner(plan.size, self.size, rng), *self.size)
+            elif self.crop == "random_resized":
+                plan.crop(*geometry.random_box(plan.size, rng))
+                plan.resize(self.size, self.filter)
+        if flip:
+            plan.flip()
+
+
+def _table(dtype: np.dtype[Any], mean: tuple[float, ...], std: tuple[float, ...]) -> bytes:
+    levels: NDArray[Any] = np.arange(256, dtype=np.float32)[None].repeat(len(mean), axis=0)
+    if dtype != np.uint8:
+        levels = (levels / 255 - np.array([mean], np.float32).T) / np.array([std], np.float32).T
+    return levels.astype(dtype).tobytes()
 
 
 def _size(size: Any) -> geometry.Size:

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple, Protocol
 from dataloader.core.fetch import Fetcher, StreamEnd
 from dataloader.core.fill import Allocate
 from dataloader.core.job import Job
+from dataloader.core.report import Report
 from dataloader.core.task import Cancelled, Task
 
 
@@ -26,6 +27,7 @@ class Result(NamedTuple):
     error: BaseException | None = None
     ended: bool = False  # the worker's stream has no more batches
     urgent: bool = False  # the error does not wait for its turn
+    report: Report | None = None  # with a batch
 
 
 class Stopped(Exception):
@@ -126,7 +128,8 @@ def attempt(
 ) -> Result | None:
     """Do a task in this process. None if it was cancelled."""
     try:
-        return Result(number, fetcher.fetch(task, cancelled, allocate))
+        batch, report = fetcher.fetch(task, cancelled, allocate)
+        return Result(number, batch, report=report)
     except Cancelled:
         return None
     except StreamEnd:

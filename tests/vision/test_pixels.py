@@ -8,8 +8,8 @@ from PIL import Image
 
 from dataloader.vision import Preprocess
 from dataloader.vision import kernel as driver
-from dataloader.vision.decode import Pixels
-from dataloader.vision.geometry import View
+from dataloader.vision.decode import Pixels, as_image
+from dataloader.vision.plan import Plan, View
 from tests.helpers import noise
 
 FILTERS = ["nearest", "bilinear", "bicubic", "lanczos"]
@@ -91,13 +91,38 @@ def test_any_view_equals_pillows(kernel):
         (left, w), (top, h) = part(width), part(height)
         scaled = [same if rng.random() < 0.1 else s for same, s in zip((w, h), scaled, strict=True)]
         (x, out_w), (y, out_h) = map(part, scaled)
-        image = noise(width, height, str(rng.choice(["L", "RGB"])))
-        view = View((left, top, w, h), tuple(scaled), (x, y), rng.random() < 0.5)
-        output = Preprocess((out_h, out_w), interpolation=str(rng.choice(FILTERS)))._output
+        if rng.random() < 0.2:  # partly or wholly outside
+            x, y = (int(at + rng.integers(-12, 13)) for at in (x, y))
+        image, size = noise(width, height, str(rng.choice(["L", "RGB"]))), (out_w, out_h)
+        flip, filter = rng.random() < 0.5, int(rng.integers(4))
+        view = View((left, top, w, h), tuple(scaled), (x, y), size, flip, filter)
+        output = Preprocess(1)._pipeline.output
         data = image.tobytes("raw", "L" if image.mode == "L" else "RGBX")
-        out = np.empty((1, *output.shape), output.dtype)
+        out = np.empty((1, *output.shape(size)), output.dtype)
         chosen.render(output, [chosen.picture(Pixels(data, image.size, image.mode), view)], out, 0)
-        assert np.array_equal(out[0], output.render(image, view)), (image, view, output)
+        assert np.array_equal(out[0], output.convert(view.apply(image))), (image, view)
+
+
+@pytest.mark.parametrize("kernel", ["auto"], indirect=True)
+def test_any_plan_equals_its_steps_one_by_one(kernel):
+    rng, chosen, folded = np.random.default_rng(2), driver.choose_kernel(), 0
+    for _ in range(1500):
+        start = image = noise(*rng.integers(1, 40, 2), str(rng.choice(["L", "RGB"])))
+        plan = Plan(image.size, image.mode)
+        for step in rng.integers(4, size=4):
+            x, y, *size = rng.integers([-3, -3, 1, 1], [8, 8, 30, 30]).tolist()
+            if step == 0:
+                plan.flip()
+                image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+            elif step == 1:
+                plan.resize(tuple(size), x % 4)
+                image = image.resize(size, x % 4)
+            else:
+                plan.crop(x, y, *size)
+                image = image.crop((x, y, x + size[0], y + size[1]))
+        assert as_image(chosen.carry_out(start, plan)) == plan.apply(start) == image
+        folded += not plan.earlier
+    assert folded > 100
 
 
 @settings(max_examples=150)
@@ -135,31 +160,34 @@ def test_unusual_sources(kernel, make, filter):
 @pytest.mark.parametrize(("width", "shift"), [(224, 0), (224, 4), (221, 0)])
 def test_streamed_stores_at_any_alignment(kernel, mode, width, shift):
     transform, image = Preprocess((224, width), mean=MEAN, std=STD), noise(28, 28, mode)
-    output, chosen = transform._output, driver.choose_kernel()
+    output, chosen = transform._pipeline.output, driver.choose_kernel()
     size = 8 * 3 * 224 * width * 4
     raw = np.empty(size + 64, np.uint8)
     start = -raw.ctypes.data % 32 + shift
-    out = raw[start : start + size].view(np.float32).reshape(8, *output.shape)
+    out = raw[start : start + size].view(np.float32).reshape(8, 3, 224, width)
     assert out.nbytes >= driver._STREAM_FROM
-    chosen.render(output, [chosen.picture(*transform._plan(image))] * 8, out, 0)
-    assert (out == output.render(*transform._plan(image))).all()
+    plan = Plan(image.size, mode)
+    transform._pipeline.prepare(plan)
+    chosen.render(output, [chosen.picture(image, plan.view)] * 8, out, 0)
+    assert (out == output.convert(plan.apply(image))).all()
 
 
 @pytest.mark.parametrize("kernel", ["auto"], indirect=True)
 @pytest.mark.parametrize(
     ("data", "view", "slots"),
     [
-        (bytes(15), View((0, 0, 4, 4), (2, 2)), 1),
-        (bytes(16), View((1, 0, 4, 4), (2, 2)), 1),
-        (bytes(16), View((0, -1, 4, 4), (2, 2)), 1),
-        (bytes(16), View((0, 0, 0, 4), (2, 2)), 1),
-        (bytes(16), View((0, 0, 4, 4), (2, 2), (0, 1)), 1),
-        (bytes(16), View((0, 0, 4, 4), (2, 2)), 0),
+        (bytes(15), View((0, 0, 4, 4), (2, 2), (0, 0), (2, 2)), 1),
+        (bytes(16), View((1, 0, 4, 4), (2, 2), (0, 0), (2, 2)), 1),
+        (bytes(16), View((0, -1, 4, 4), (2, 2), (0, 0), (2, 2)), 1),
+        (bytes(16), View((0, 0, 0, 4), (2, 2), (0, 0), (2, 2)), 1),
+        (bytes(16), View((0, 0, 4, 4), (2, 2), (0, 2**31 - 1), (2, 2)), 1),
+        (bytes(16), View((0, 0, 4, 4), (2, 2), (0, 0), (3, 2)), 1),
+        (bytes(16), View((0, 0, 4, 4), (2, 2), (0, 0), (2, 2)), 0),
     ],
 )
 def test_the_extension_refuses_sizes_that_do_not_fit(kernel, data, view, slots):
-    chosen, output = driver.choose_kernel(), Preprocess(2)._output
-    out = np.empty((slots, *output.shape), output.dtype)
+    chosen, output = driver.choose_kernel(), Preprocess(2)._pipeline.output
+    out = np.empty((slots, 3, 2, 2), output.dtype)
     with pytest.raises(ValueError, match=r"wrong size|outside the image"):
         chosen.render(output, [chosen.picture(Pixels(data, (4, 4), "L"), view)], out, 0)
 

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from PIL import Image, PngImagePlugin
 
-from dataloader.vision import png
 from dataloader.vision.decode import as_image, decode
-from tests.helpers import noise
+from dataloader.vision.readers import extension
+from tests.helpers import noise, read_ahead
 
 DEPTHS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
 EXTRAS = b"gAMA cHRM sRGB pHYs tIME bKGD sBIT tRNS acTL PLTE IDAT IEND IHDR tEXt".split()
@@ -17,11 +17,11 @@ EXTRAS = b"gAMA cHRM sRGB pHYs tIME bKGD sBIT tRNS acTL PLTE IDAT IEND IHDR tEXt
 
 @pytest.fixture(autouse=True)
 def built(needs):
-    needs(png.AVAILABLE, "the PNG extension")
+    needs(extension("_png"), "the PNG extension")
 
 
 def read(path):
-    (pixels,) = png.read_ahead([str(path)], 1)
+    (pixels,) = read_ahead([str(path)], 1)
     if pixels is not None:
         expected = decode(str(path), exif=True)
         assert (pixels.mode, pixels.size) == (expected.mode, expected.size)
@@ -105,13 +105,13 @@ def test_the_rest_is_left_to_pillow(tmp_path, monkeypatch):
     (tmp_path / "folder.png").mkdir()
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 199)
     paths = [*map(str, tmp_path.iterdir()), "missing.png", "a\0.png", "\ud800.png"]
-    assert list(png.read_ahead(paths, 1000)) == [None] * 9
+    assert list(read_ahead(paths, 1000)) == [None] * 9
 
 
-@pytest.mark.parametrize("budget", [1, 30, 10**6])
+@pytest.mark.parametrize("budget", [1, 1000, 10**8])
 def test_results_line_up_with_their_paths(tmp_path, budget):
-    paths = [str(tmp_path / f"{i}.{'jpg' if i % 7 == 0 else 'png'}") for i in range(1, 150)]
+    paths = [str(tmp_path / f"{i}.{'bmp' if i % 7 == 0 else 'png'}") for i in range(1, 150)]
     for width, path in enumerate(paths, 1):
         Image.new("L", (width, 1)).save(path)
-    widths = [pixels and pixels.size[0] for pixels in png.read_ahead(paths, budget)]
+    widths = [pixels and pixels.size[0] for pixels in read_ahead(paths, budget)]
     assert widths == [None if i % 7 == 0 else i for i in range(1, 150)]

@@ -19,7 +19,7 @@ def runtime():
     return path if os.path.isabs(path) else None
 
 
-@pytest.mark.timeout(600)
+@pytest.mark.timeout(1200)
 def test_under_the_sanitizers(tmp_path, needs):
     needs(runtime(), "gcc with the address sanitizer")
     for name in ("dataloader", "tests"):
@@ -39,9 +39,10 @@ def test_under_the_sanitizers(tmp_path, needs):
 
     run("setup.py", "build_ext", "--inplace", CC="gcc", CFLAGS=FLAGS)
     built = list(tmp_path.glob("dataloader/vision/*.so"))
-    assert len(built) == 2 and all(b"__asan_report" in path.read_bytes() for path in built)
+    assert len(built) == 4 and all(b"__asan_report" in path.read_bytes() for path in built)
     run(
-        *("-m", "pytest", "-xs", "tests/vision/test_pixels.py", "tests/vision/test_png.py"),
+        *("-m", "pytest", "-xs", "--timeout=600"),
+        *(f"tests/vision/test_{name}.py" for name in ("pixels", "png", "jpeg", "cache_file")),
         LD_PRELOAD=runtime(),
         ASAN_OPTIONS="detect_leaks=0",  # Python itself frees little at exit
         PYTHONMALLOC="malloc",

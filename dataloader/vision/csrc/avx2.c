@@ -3,9 +3,11 @@
 
 #if defined(__x86_64__) && defined(__GNUC__)
 #include <immintrin.h>
+#include <string.h>
 
 /* Per function, so that the rest of the module runs on any x86 CPU. */
-#define AVX2 __attribute__((target("avx2")))
+#define AVX2 __attribute__((target("avx2,fma")))
+#define INLINE AVX2 static inline __attribute__((always_inline))
 
 AVX2 static inline __m128i load8(const uint8_t *from) {
     return _mm_loadl_epi64((const __m128i *)from);
@@ -56,48 +58,98 @@ AVX2 static void grey_row(const Axis *axis, const uint8_t *in, uint8_t *out) {
     }
 }
 
-/* Two neighbouring pixels of two rows, as 16-bit R R G G B B, one row in each half. */
-AVX2 static inline __m256i two_by_two(const uint8_t *in, size_t stride) {
-    const __m256i spread = _mm256_broadcastsi128_si256(
-        _mm_setr_epi8(0, -1, 4, -1, 1, -1, 5, -1, 2, -1, 6, -1, -1, -1, -1, -1));
-    __m256i both = _mm256_blend_epi32(_mm256_broadcastq_epi64(load8(in)),
-                                      _mm256_broadcastq_epi64(load8(in + stride)), 0xf0);
-    return _mm256_shuffle_epi8(both, spread);
+/* One output pixel of two rows, a row in each half. */
+INLINE __m256i colour_pixel(const uint8_t *in, size_t stride, const uint32_t *split, int pairs) {
+    /* Two neighbouring pixels as 16-bit R R G G B B. */
+    const __m256i first = _mm256_broadcastsi128_si256(
+        _mm_setr_epi8(0, -16, 4, -16, 1, -16, 5, -16, 2, -16, 6, -16, -16, -16, -16, -16));
+    const __m256i second = _mm256_add_epi8(first, _mm256_set1_epi8(8));
+    Sum sum = sum_start();
+    for (; pairs >= 2; pairs -= 2, in += 16, split += 4) {
+        const __m256i four = _mm256_loadu2_m128i((const __m128i *)(in + stride), (const __m128i *)in);
+        sum_add(&sum, _mm256_shuffle_epi8(four, first), split);
+        sum_add(&sum, _mm256_shuffle_epi8(four, second), split + 2);
+    }
+    if (pairs) {
+        const __m256i two = _mm256_blend_epi32(_mm256_broadcastq_epi64(load8(in)),
+                                               _mm256_broadcastq_epi64(load8(in + stride)), 0xf0);
+        sum_add(&sum, _mm256_shuffle_epi8(two, first), split);
+    }
+    return sum_end(sum);
 }
 
-AVX2 static void four_colour_rows(const Axis *axis, const uint8_t *in, size_t stride,
-                                  uint8_t *out) {
-    const int taps = axis->taps;
+/* Four outputs of four rows at a time. */
+INLINE void colour_rows(const Axis *axis, int pairs, const uint8_t *in, size_t stride, uint8_t *out) {
     const size_t count = axis->key.count, pitch = count * 4;
     const int32_t *start = axis->start;
-    const uint32_t *split = axis->split;
-    for (size_t x = 0; x < count; x++, out += 4) {
-        const uint8_t *from = in + (size_t)start[x] * 4;
-        Sum upper = sum_start(), lower = sum_start();
-        for (int t = 0; t < taps; t += 2, from += 8, split += 2) {
-            sum_add(&upper, two_by_two(from, stride), split);
-            sum_add(&lower, two_by_two(from + 2 * stride, stride), split);
+    const uint32_t *splits = axis->split;
+    for (size_t next = 0; next < count; next += 4) {
+        const size_t x = next + 4 <= count ? next : count - 4;
+        __m256i sums[2][4];
+#pragma GCC unroll 4
+        for (size_t i = 0; i < 4; i++) {
+            const uint8_t *from = in + (size_t)start[x + i] * 4;
+            const uint32_t *split = splits + (x + i) * pairs * 2;
+            sums[0][i] = colour_pixel(from, stride, split, pairs);
+            sums[1][i] = colour_pixel(from + 2 * stride, stride, split, pairs);
         }
-        __m256i words = _mm256_packs_epi32(sum_end(upper), sum_end(lower));
-        __m256i bytes = _mm256_packus_epi16(words, words);
-        const int32_t rows[4] = {_mm256_extract_epi32(bytes, 0), _mm256_extract_epi32(bytes, 4),
-                                 _mm256_extract_epi32(bytes, 1), _mm256_extract_epi32(bytes, 5)};
-        for (size_t r = 0; r < 4; r++) __builtin_memcpy(out + r * pitch, &rows[r], 4);
+        for (size_t r = 0; r < 2; r++) {
+            __m128i *upper = (__m128i *)(out + 2 * r * pitch + x * 4);
+            _mm256_storeu2_m128i((__m128i *)((uint8_t *)upper + pitch), upper,
+                                 _mm256_packus_epi16(_mm256_packs_epi32(sums[r][0], sums[r][1]),
+                                                     _mm256_packs_epi32(sums[r][2], sums[r][3])));
+        }
     }
 }
+
+/* With a constant number of tap pairs, the loops over them unroll and stay in registers. */
+#define WITH_PAIRS(pairs, call)                                                                    \
+    switch (pairs) {                                                                               \
+    case 1: call(1); break;                                                                        \
+    case 2: call(2); break;                                                                        \
+    case 3: call(3); break;                                                                        \
+    default: call(pairs);                                                                          \
+    }
 
 AVX2 static void horizontal(const Axis *axis, int bands, const uint8_t *in, size_t stride, int rows,
                             uint8_t *out) {
     const size_t pitch = (size_t)axis->key.count * bands;
     if (bands == 1 && axis->taps % 8 == 0 && axis->key.count >= 8) {
         for (int y = 0; y < rows; y++) grey_row(axis, in + y * stride, out + y * pitch);
-    } else if (bands == 4 && axis->taps % 2 == 0 && rows >= 4) {
+    } else if (bands == 4 && axis->taps % 2 == 0 && rows >= 4 && axis->key.count >= 4) {
         for (int next = 0; next < rows; next += 4) {
             int y = next + 4 <= rows ? next : rows - 4;
-            four_colour_rows(axis, in + y * stride, stride, out + y * pitch);
+#define ROWS(pairs) colour_rows(axis, pairs, in + y * stride, stride, out + y * pitch)
+            WITH_PAIRS(axis->taps / 2, ROWS)
         }
     } else {
         portable_loops.horizontal(axis, bands, in, stride, rows, out);
+    }
+}
+
+/* Half of 32 output bytes. `last` is the second row of the final pair, which repeats the first
+ * if the number of taps is odd. */
+INLINE __m256i column_words(const uint8_t *in, size_t stride, const uint8_t *last,
+                            const uint32_t *split, int pairs, bool high) {
+    const __m256i zero = _mm256_setzero_si256();
+    Sum left = sum_start(), right = left;
+    for (int p = 0; p < pairs; p++, in += 2 * stride, split += 2) {
+        const __m256i a = _mm256_loadu_si256((const __m256i *)in);
+        const __m256i b = _mm256_loadu_si256((const __m256i *)(p + 1 < pairs ? in + stride : last));
+        const __m256i both = high ? _mm256_unpackhi_epi8(a, b) : _mm256_unpacklo_epi8(a, b);
+        sum_add(&left, _mm256_unpacklo_epi8(both, zero), split);
+        sum_add(&right, _mm256_unpackhi_epi8(both, zero), split);
+    }
+    return _mm256_packs_epi32(sum_end(left), sum_end(right));
+}
+
+INLINE void columns(const uint8_t *in, size_t stride, const uint8_t *last,
+                    const uint32_t *restrict split, int pairs, size_t bytes, uint8_t *restrict out) {
+    for (size_t next = 0; next < bytes; next += 32) {
+        const size_t at = next + 32 <= bytes ? next : bytes - 32;
+        const __m256i low = column_words(in + at, stride, last + at, split, pairs, false);
+        const __m256i high = column_words(in + at, stride, last + at, split, pairs, true);
+        _mm256_storeu_si256((__m256i *)(out + at), _mm256_packus_epi16(low, high));
     }
 }
 
@@ -107,61 +159,96 @@ AVX2 static void vertical(const Axis *axis, int y, const uint8_t *in, size_t str
         portable_loops.vertical(axis, y, in, stride, bytes, out);
         return;
     }
-    const int taps = axis->taps;
-    const uint32_t *split = axis->split + (size_t)y * ((taps + 1) / 2) * 2;
-    const __m256i zero = _mm256_setzero_si256();
+    const int all_pairs = (axis->taps + 1) / 2;
+    const uint32_t *split = axis->split + (size_t)y * all_pairs * 2;
     in += axis->start[y] * stride;
-    for (size_t next = 0; next < bytes; next += 32) {
-        size_t at = next + 32 <= bytes ? next : bytes - 32;
-        Sum s0 = sum_start(), s1 = s0, s2 = s0, s3 = s0;
-        for (int t = 0; t < taps; t += 2) {
-            const uint8_t *row = in + t * stride + at;
-            __m256i a = _mm256_loadu_si256((const __m256i *)row);
-            __m256i b = _mm256_loadu_si256((const __m256i *)(t + 1 < taps ? row + stride : row));
-            __m256i left = _mm256_unpacklo_epi8(a, b), right = _mm256_unpackhi_epi8(a, b);
-            sum_add(&s0, _mm256_unpacklo_epi8(left, zero), split + t);
-            sum_add(&s1, _mm256_unpackhi_epi8(left, zero), split + t);
-            sum_add(&s2, _mm256_unpacklo_epi8(right, zero), split + t);
-            sum_add(&s3, _mm256_unpackhi_epi8(right, zero), split + t);
+    const uint8_t *last = in + (axis->taps - 1) * stride;
+#define COLUMNS(pairs) columns(in, stride, last, split, pairs, bytes, out)
+    WITH_PAIRS(all_pairs, COLUMNS)
+}
+
+/* (pixel * scale - mean) / std without a division, which would be the slowest step by far. */
+typedef struct {
+    __m256 high, low, mean, std, inverse;
+} Formula;
+
+AVX2 static inline Formula formula(const Format *f, int channel) {
+    return (Formula){_mm256_set1_ps(f->scale[0]), _mm256_set1_ps(f->scale[1]),
+                     _mm256_set1_ps(f->mean[channel]), _mm256_set1_ps(f->std[channel]),
+                     _mm256_set1_ps(1 / f->std[channel])};
+}
+
+AVX2 static inline __m256 apply(Formula f, bool normalize, __m256i pixels) {
+    const __m256 x = _mm256_cvtepi32_ps(pixels);
+    const __m256 scaled = _mm256_fmadd_ps(x, f.high, _mm256_mul_ps(x, f.low));
+    if (!normalize) return scaled;
+    const __m256 centred = _mm256_sub_ps(scaled, f.mean), guess = _mm256_mul_ps(centred, f.inverse);
+    return _mm256_fmadd_ps(_mm256_fnmadd_ps(guess, f.std, centred), f.inverse, guess);
+}
+
+static bool normalizes(const Format *format, int channel) {
+    return format->mean[channel] != 0.0f || format->std[channel] != 1.0f;
+}
+
+AVX2 static bool gives_the_table(const Format *format) {
+    for (int c = 0; c < format->channels; c++)
+        for (int x = 0; x < 256; x += 8) {
+            const __m256i pixels =
+                _mm256_add_epi32(_mm256_set1_epi32(x), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+            const __m256 values = apply(formula(format, c), normalizes(format, c), pixels);
+            if (memcmp(&values, format->table + (c * 256 + x) * 4, 32)) return false;
         }
-        __m256i result = _mm256_packus_epi16(_mm256_packs_epi32(sum_end(s0), sum_end(s1)),
-                                             _mm256_packs_epi32(sum_end(s2), sum_end(s3)));
-        _mm256_storeu_si256((__m256i *)(out + at), result);
+    return true;
+}
+
+/* The table is the truth. A formula is used only if it gives every value of it, bit for bit. */
+AVX2 static void prepare(Format *format) {
+    const float inverse = 1.0f / 255, rest = (float)(1.0 / 255 - inverse);
+    const float scales[][2] = {{inverse, rest}, {inverse, 0}, {1, 0}, {0, 0}};
+    if (format->item_size != 4 || !format->planar || format->width < 8) return;
+    for (int i = 0; i < 4; i++) {
+        memcpy(format->scale, scales[i], sizeof format->scale);
+        if (gives_the_table(format)) return;
     }
 }
 
-/* True divisions: a reciprocal is faster, but not the table's value in the last bit. */
+INLINE void write_plane(Formula f, bool normalize, bool stream, int bands, int band,
+                        const uint8_t *row, size_t width, float *to) {
+    const __m256i pick = _mm256_add_epi32(_mm256_set1_epi32((int)0x80808000 + band),
+                                          _mm256_setr_epi32(0, 4, 8, 12, 0, 4, 8, 12));
+    for (size_t next = 0; next < width; next += 8) {
+        const size_t x = stream || next + 8 <= width ? next : width - 8;
+        const __m256i pixels =
+            bands == 1 ? _mm256_cvtepu8_epi32(load8(row + x))
+                       : _mm256_shuffle_epi8(_mm256_loadu_si256((const __m256i *)(row + x * 4)), pick);
+        if (stream)
+            _mm256_stream_ps(to + x, apply(f, normalize, pixels));
+        else
+            _mm256_storeu_ps(to + x, apply(f, normalize, pixels));
+    }
+}
+
 AVX2 static void write_row(const Format *format, int bands, const uint8_t *row, int y,
                            uint8_t *out) {
     const size_t width = format->width;
-    if (format->item_size != 4 || !format->planar || width < 8) {
+    if (format->scale[0] == 0) {
         portable_loops.write(format, bands, row, y, out);
         return;
     }
-    const __m256 full = _mm256_set1_ps(255.0f);
-    const __m256i byte = _mm256_set1_epi32(255);
     const bool stream = format->stream && width % 8 == 0 && (uintptr_t)out % 32 == 0;
     for (int c = 0; c < format->channels; c++) {
         float *to = (float *)out + ((size_t)c * format->height + y) * width;
-        const bool normalize = format->mean[c] != 0.0f || format->std[c] != 1.0f;
-        const __m256 mean = _mm256_set1_ps(format->mean[c]), std = _mm256_set1_ps(format->std[c]);
-        const __m256i shift = _mm256_set1_epi32(8 * source_band(format, bands, c));
-        for (size_t next = 0; next < width; next += 8) {
-            size_t x = next + 8 <= width ? next : width - 8;
-            __m256i pixels;
-            if (bands == 1) {
-                pixels = _mm256_cvtepu8_epi32(load8(row + x));
-            } else {
-                pixels = _mm256_loadu_si256((const __m256i *)(row + x * 4));
-                pixels = _mm256_and_si256(_mm256_srlv_epi32(pixels, shift), byte);
-            }
-            __m256 value = _mm256_div_ps(_mm256_cvtepi32_ps(pixels), full);
-            if (normalize) value = _mm256_div_ps(_mm256_sub_ps(value, mean), std);
-            if (stream)
-                _mm256_stream_ps(to + x, value);
-            else
-                _mm256_storeu_ps(to + x, value);
-        }
+        const Formula f = formula(format, c);
+        const int band = source_band(format, bands, c);
+        /* Constants, so that the usual cases get loops without branches. */
+        if (stream && bands == 4)
+            write_plane(f, true, true, 4, band, row, width, to);
+        else if (stream && normalizes(format, c))
+            write_plane(f, true, true, 1, band, row, width, to);
+        else if (stream)
+            write_plane(f, false, true, 1, band, row, width, to);
+        else
+            write_plane(f, normalizes(format, c), false, bands, band, row, width, to);
     }
 }
 
@@ -169,8 +256,8 @@ AVX2 static void write_row(const Format *format, int bands, const uint8_t *row, 
 static void finish(void) { _mm_sfence(); }
 
 const Loops *avx2_loops(void) {
-    static const Loops loops = {horizontal, vertical, write_row, finish};
-    return __builtin_cpu_supports("avx2") ? &loops : NULL;
+    static const Loops loops = {horizontal, vertical, write_row, prepare, finish};
+    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") ? &loops : NULL;
 }
 
 #else

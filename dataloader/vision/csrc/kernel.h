@@ -3,9 +3,7 @@
 #ifndef DATALOADER_KERNEL_H
 #define DATALOADER_KERNEL_H
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "source.h"
 
 #define WEIGHT_BITS 22
 #define HALF (1 << (WEIGHT_BITS - 1))
@@ -19,6 +17,7 @@ enum { NEAREST = 0, LANCZOS = 1, BILINEAR = 2, BICUBIC = 3 };
  * `count` are wanted, starting at `first`. */
 typedef struct {
     int filter, source, scaled, first, count;
+    int coarse;   /* 16-bit weights, as torch has for uint8 tensors */
     int multiple; /* taps are padded to a multiple of this, if the source is long enough */
 } AxisKey;
 
@@ -35,24 +34,27 @@ typedef struct {
 
 /* What is the same for every image of a batch. */
 typedef struct {
-    int width, height, channels, filter;
+    int width, height, channels;
     int reversed; /* BGR */
     int planar;   /* CHW */
     int stream;   /* write past the CPU cache */
     int item_size;
-    const uint8_t *table; /* [channels][256] output values */
-    float mean[3], std[3]; /* what a float table was made from */
+    const uint8_t *table; /* [channels][256] output values; NULL for plain grey or RGBX */
+    float mean[3], std[3]; /* what a float table was probably made from */
+    float scale[2];        /* the factor before those, as a sum; zero if there is no such formula */
 } Format;
 
-/* Take a box of the source, resize it to the scaled size, keep the window at (x, y). */
+/* Take a box of the source, resize it to the scaled size, keep the window at (x, y).
+ * Where the window reaches outside, it is black. */
 typedef struct {
-    const uint8_t *pixels;
+    const uint8_t *pixels; /* if NULL, they come from `source` */
+    const Source *source;
     int width, height;
     int bands; /* bytes per pixel: 1 for grey, 4 for RGBX */
-    int left, top, box_width, box_height;
+    Box box;
     int scaled_width, scaled_height;
     int x, y;
-    int flip, vertical_first;
+    int flip, filter, coarse, vertical_first;
 } Picture;
 
 /* The inner loops, for one instruction set. */
@@ -62,6 +64,7 @@ typedef struct {
     void (*vertical)(const Axis *axis, int y, const uint8_t *in, size_t stride, size_t bytes,
                      uint8_t *out);
     void (*write)(const Format *format, int bands, const uint8_t *row, int y, uint8_t *out);
+    void (*prepare)(Format *format);
     void (*finish)(void);
 } Loops;
 
@@ -70,15 +73,17 @@ typedef struct {
     Axis x, y;
     uint8_t *scratch;
     size_t scratch_size;
+    double reading; /* seconds spent in sources */
 } Workspace;
 
 extern const Loops portable_loops;
 const Loops *avx2_loops(void); /* NULL if this CPU or compiler has none */
 
-/* These two return false when memory runs out. */
-bool axis_prepare(Axis *axis, AxisKey key);
-bool render(Workspace *space, const Loops *loops, const Format *format, const Picture *picture,
-            uint8_t *out);
+typedef enum { RENDERED, NO_MEMORY, DECLINED /* by the source */ } Outcome;
+
+Outcome render(Workspace *space, const Loops *loops, const Format *format, const Picture *picture,
+               uint8_t *out);
+bool axis_prepare(Axis *axis, AxisKey key); /* false when memory runs out */
 
 void axis_clear(Axis *axis);
 void workspace_clear(Workspace *space);

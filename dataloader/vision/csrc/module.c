@@ -31,6 +31,10 @@ static bool read_pixels(PyObject *source, Picture *p) {
     if (PyBytes_Check(source)) {
         p->pixels = (const uint8_t *)PyBytes_AS_STRING(source);
         size = PyBytes_GET_SIZE(source);
+    } else if (PyCapsule_IsValid(source, SOURCE_CAPSULE)) {
+        const Source *s = p->source = PyCapsule_GetPointer(source, SOURCE_CAPSULE);
+        return (s->width == p->width && s->height == p->height && s->bands == p->bands) ||
+               fail("a source of the wrong size");
     } else {
         const struct ArrowArray *array = PyCapsule_GetPointer(source, "arrow_array");
         if (!array) return false;
@@ -43,18 +47,24 @@ static bool read_pixels(PyObject *source, Picture *p) {
     return size == (int64_t)p->width * p->height * p->bands || fail("pixels of the wrong size");
 }
 
+static bool is_near(int at) { return at >= -MAX_SIDE && at <= MAX_SIDE; }
+
 static bool read_picture(PyObject *item, const Format *format, Picture *p) {
     PyObject *source;
+    int width, height;
+    *p = (Picture){0};
     if (!PyTuple_Check(item)) return fail("a picture must be a tuple");
-    if (!PyArg_ParseTuple(item, "O(ii)i(iiii)(ii)(ii)pp", &source, &p->width, &p->height,
-                          &p->bands, &p->left, &p->top, &p->box_width, &p->box_height,
-                          &p->scaled_width, &p->scaled_height, &p->x, &p->y, &p->flip,
-                          &p->vertical_first))
+    if (!PyArg_ParseTuple(item, "O(ii)i((iiii)(ii)(ii)(ii)pip)p", &source, &p->width, &p->height,
+                          &p->bands, &p->box.left, &p->box.top, &p->box.width, &p->box.height,
+                          &p->scaled_width, &p->scaled_height, &p->x, &p->y, &width, &height,
+                          &p->flip, &p->filter, &p->coarse, &p->vertical_first))
         return false;
     if (p->bands != 1 && p->bands != 4) return fail("a pixel must have 1 or 4 bytes");
-    if (!fits(p->left, p->box_width, p->width) || !fits(p->top, p->box_height, p->height) ||
-        !fits(p->x, format->width, p->scaled_width) ||
-        !fits(p->y, format->height, p->scaled_height))
+    if (p->filter < NEAREST || p->filter > BICUBIC) return fail("unknown filter");
+    if (width != format->width || height != format->height) return fail("a view of the wrong size");
+    if (!fits(p->box.left, p->box.width, p->width) || !fits(p->box.top, p->box.height, p->height) ||
+        !fits(0, p->scaled_width, MAX_SIDE) || !fits(0, p->scaled_height, MAX_SIDE) ||
+        !fits(0, width, MAX_SIDE) || !fits(0, height, MAX_SIDE) || !is_near(p->x) || !is_near(p->y))
         return fail("the crop lies outside the image, or a side is over 16,777,216 pixels");
     return read_pixels(source, p);
 }
@@ -62,59 +72,94 @@ static bool read_picture(PyObject *item, const Format *format, Picture *p) {
 static bool read_format(PyObject *spec, Format *f) {
     const char *table;
     Py_ssize_t size;
-    if (!PyArg_ParseTuple(spec, "(ii)iippy#(fff)(fff)", &f->width, &f->height, &f->channels,
-                          &f->filter, &f->reversed, &f->planar, &table, &size, &f->mean[0],
-                          &f->mean[1], &f->mean[2], &f->std[0], &f->std[1], &f->std[2]))
+    if (!PyArg_ParseTuple(spec, "ippy#(fff)(fff)", &f->channels, &f->reversed, &f->planar, &table,
+                          &size, &f->mean[0], &f->mean[1], &f->mean[2], &f->std[0], &f->std[1],
+                          &f->std[2]))
         return false;
     if (!fits(0, f->width, MAX_SIDE) || !fits(0, f->height, MAX_SIDE))
         return fail("bad output size");
     if (f->channels != 1 && f->channels != 3) return fail("the output must have 1 or 3 channels");
-    if (f->filter < NEAREST || f->filter > BICUBIC) return fail("unknown filter");
     f->table = (const uint8_t *)table;
     for (f->item_size = 1; f->item_size <= 4; f->item_size *= 2)
         if (size == f->channels * 256 * f->item_size) return true;
     return fail("a table of the wrong size");
 }
 
-static bool render_all(Workspace *space, const Loops *loops, const Format *format, PyObject *items,
-                       Py_buffer *out) {
+static const Loops *choose_loops(int avx2) {
+    const Loops *loops = avx2 ? avx2_loops() : &portable_loops;
+    if (!loops) fail("this CPU has no AVX2");
+    return loops;
+}
+
+/* Returns how many pictures came before the first that was declined, or -1 with an error. */
+static Py_ssize_t render_all(Workspace *space, const Loops *loops, Format *format, PyObject *items,
+                             Py_buffer *out) {
     const Py_ssize_t count = PyTuple_GET_SIZE(items);
     const int64_t size =
         (int64_t)format->width * format->height * format->channels * format->item_size;
-    if (out->len % size != 0 || out->len / size != count) return fail("output of the wrong size");
-
+    if (out->len % size != 0 || out->len / size != count) {
+        fail("output of the wrong size");
+        return -1;
+    }
     Picture *pictures = PyMem_New(Picture, count);
-    if (!pictures) return PyErr_NoMemory() != NULL;
-    bool ok = true;
-    for (Py_ssize_t i = 0; ok && i < count; i++)
-        ok = read_picture(PyTuple_GET_ITEM(items, i), format, &pictures[i]);
-    if (ok) {
+    Outcome outcome = pictures ? RENDERED : NO_MEMORY;
+    Py_ssize_t done = 0;
+    for (Py_ssize_t i = 0; pictures && !done && i < count; i++)
+        if (!read_picture(PyTuple_GET_ITEM(items, i), format, &pictures[i])) done = -1;
+    if (pictures && !done) {
         /* The tuples keep the pixels alive, and no other thread can change a tuple. */
         Py_BEGIN_ALLOW_THREADS
-        for (Py_ssize_t i = 0; ok && i < count; i++)
-            ok = render(space, loops, format, &pictures[i], (uint8_t *)out->buf + i * size);
+        loops->prepare(format);
+        for (uint8_t *to = out->buf; done < count; done++, to += size)
+            if ((outcome = render(space, loops, format, &pictures[done], to)) != RENDERED) break;
         loops->finish();
         Py_END_ALLOW_THREADS
-        if (!ok) PyErr_NoMemory();
     }
     PyMem_Free(pictures);
-    return ok;
+    if (outcome != NO_MEMORY) return done;
+    PyErr_NoMemory();
+    return -1;
 }
 
 static PyObject *py_render(PyObject *module, PyObject *args) {
     PyObject *capsule, *spec, *items;
     Py_buffer out;
-    Format format;
+    Format format = {0};
     int avx2;
-    if (!PyArg_ParseTuple(args, "OO!O!w*pp", &capsule, &PyTuple_Type, &spec, &PyTuple_Type, &items,
-                          &out, &avx2, &format.stream))
+    if (!PyArg_ParseTuple(args, "OpO!(ii)O!w*p", &capsule, &avx2, &PyTuple_Type, &spec,
+                          &format.width, &format.height, &PyTuple_Type, &items, &out, &format.stream))
         return NULL;
-    const Loops *loops = avx2 ? avx2_loops() : &portable_loops;
     Workspace *space = PyCapsule_GetPointer(capsule, WORKSPACE);
-    bool ok = space && (loops || fail("this CPU has no AVX2")) && read_format(spec, &format) &&
-              render_all(space, loops, &format, items, &out);
+    const Loops *loops = space ? choose_loops(avx2) : NULL;
+    Py_ssize_t done = -1;
+    if (loops && read_format(spec, &format)) {
+        space->reading = 0;
+        done = render_all(space, loops, &format, items, &out);
+    }
     PyBuffer_Release(&out);
-    return ok ? Py_NewRef(Py_None) : NULL;
+    return done < 0 ? NULL : Py_BuildValue("nd", done, space->reading);
+}
+
+static PyObject *py_pixels(PyObject *module, PyObject *args) {
+    PyObject *capsule, *item;
+    Format format = {0};
+    Picture picture;
+    int avx2;
+    if (!PyArg_ParseTuple(args, "Op(ii)O", &capsule, &avx2, &format.width, &format.height, &item))
+        return NULL;
+    Workspace *space = PyCapsule_GetPointer(capsule, WORKSPACE);
+    const Loops *loops = space ? choose_loops(avx2) : NULL;
+    if (!loops || !read_picture(item, &format, &picture)) return NULL;
+    const int64_t size = (int64_t)format.width * format.height * picture.bands;
+    PyObject *pixels = size > PY_SSIZE_T_MAX ? PyErr_NoMemory() : PyBytes_FromStringAndSize(NULL, size);
+    if (!pixels) return NULL;
+    Outcome outcome;
+    Py_BEGIN_ALLOW_THREADS
+    outcome = render(space, loops, &format, &picture, (uint8_t *)PyBytes_AS_STRING(pixels));
+    Py_END_ALLOW_THREADS
+    if (outcome == RENDERED) return pixels;
+    Py_DECREF(pixels);
+    return outcome == DECLINED ? Py_NewRef(Py_None) : PyErr_NoMemory();
 }
 
 static void drop_workspace(PyObject *capsule) {
@@ -136,7 +181,10 @@ static PyObject *py_has_avx2(PyObject *module, PyObject *unused) {
 }
 
 static PyMethodDef methods[] = {
-    {"render", py_render, METH_VARARGS, "Write pictures into consecutive slots of a buffer."},
+    {"render", py_render, METH_VARARGS,
+     "Write pictures into consecutive slots of a buffer, until a source declines. "
+     "Gives their number, and the seconds spent in sources."},
+    {"pixels", py_pixels, METH_VARARGS, "One picture as grey or RGBX, or None if declined."},
     {"workspace", py_workspace, METH_NOARGS, "New scratch memory, for one thread."},
     {"has_avx2", py_has_avx2, METH_NOARGS, "Whether the AVX2 loops can run here."},
     {NULL, NULL, 0, NULL},

@@ -5,18 +5,12 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
-#include <fcntl.h>
-#include <stdbool.h>
-#include <stdint.h>
-#include <sys/stat.h>
-#include <time.h>
-#include <unistd.h>
 #include <zlib.h>
+
+#include "files.h"
 
 #define MAX_FILE (4 << 20)
 #define MAX_PIXELS (1 << 20)
-/* A call returns after this long, so that a cancelled batch stops even on a slow disk. */
-#define MAX_SECONDS 0.01
 
 enum { GREY = 0, RGB = 2, PALETTE = 3, GREY_ALPHA = 4, RGBA = 6 };
 
@@ -163,24 +157,14 @@ static Decoded decode(uint8_t *file, size_t size, size_t max_pixels) {
     return (Decoded){0};
 }
 
-static Decoded load(const char *path, size_t max_pixels) {
-    Decoded result = {0};
-    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (fd < 0) return result;
-    struct stat about;
-    bool fits = !fstat(fd, &about) && S_ISREG(about.st_mode) && about.st_size <= MAX_FILE;
-    uint8_t *file = fits ? malloc(about.st_size) : NULL;
-    bool whole = file && read(fd, file, about.st_size) == about.st_size;
-    close(fd);
-    if (whole) result = decode(file, about.st_size, max_pixels);
+static Decoded load(const char *path, size_t max_pixels, double *reading) {
+    size_t size = 0;
+    const double start = now();
+    uint8_t *file = read_file(path, MAX_FILE, 0, &size);
+    *reading += now() - start;
+    Decoded result = file ? decode(file, size, max_pixels) : (Decoded){0};
     free(file);
     return result;
-}
-
-static double now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec + time.tv_nsec * 1e-9;
 }
 
 static PyObject *as_python(Decoded image) {
@@ -192,20 +176,19 @@ static PyObject *as_python(Decoded image) {
 static PyObject *py_read(PyObject *module, PyObject *args) {
     PyObject *paths;
     Py_ssize_t max_pixels, budget, done = 0;
-    if (!PyArg_ParseTuple(args, "O!nn", &PyTuple_Type, &paths, &max_pixels, &budget)) return NULL;
+    if (!PyArg_ParseTuple(args, "O!nn", &PyTuple_Type, &paths, &max_pixels, &budget) ||
+        !are_paths(paths))
+        return NULL;
     max_pixels = Py_MAX(0, Py_MIN(max_pixels, MAX_PIXELS));
     const Py_ssize_t count = PyTuple_GET_SIZE(paths);
-    for (Py_ssize_t i = 0; i < count; i++) {
-        char *path; /* refuses other types, and a NUL inside */
-        if (PyBytes_AsStringAndSize(PyTuple_GET_ITEM(paths, i), &path, NULL) < 0) return NULL;
-    }
     Decoded *images = PyMem_New(Decoded, count);
     if (!images) return PyErr_NoMemory();
 
+    double reading = 0;
     Py_BEGIN_ALLOW_THREADS
     const double deadline = now() + MAX_SECONDS;
     while (done < count) {
-        Decoded image = load(PyBytes_AS_STRING(PyTuple_GET_ITEM(paths, done)), max_pixels);
+        Decoded image = load(bytes_at(paths, done), max_pixels, &reading);
         images[done++] = image;
         budget -= (Py_ssize_t)image.width * image.height;
         if (budget <= 0 || now() > deadline) break;
@@ -214,20 +197,17 @@ static PyObject *py_read(PyObject *module, PyObject *args) {
 
     PyObject *list = PyList_New(done);
     for (Py_ssize_t i = 0; i < done; i++) {
-        PyObject *item = list ? as_python(images[i]) : NULL;
-        if (item)
-            PyList_SET_ITEM(list, i, item);
-        else
-            Py_CLEAR(list);
+        put(&list, i, as_python(images[i]));
         free(images[i].pixels);
     }
     PyMem_Free(images);
-    return list;
+    return list ? Py_BuildValue("Nd", list, reading) : NULL;
 }
 
 static PyMethodDef methods[] = {
     {"read", py_read, METH_VARARGS,
-     "Decode the first paths, at least one, until `budget` pixels are reached."},
+     "Decode the first paths, at least one, until `budget` pixels are reached. "
+     "Also gives the seconds spent on the disk."},
     {NULL, NULL, 0, NULL},
 };
 

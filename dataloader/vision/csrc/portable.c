@@ -72,6 +72,7 @@ static void write_row(const Format *format, int bands, const uint8_t *row, int y
         look_up(format, 1, bands, row, y, out);
 }
 
+static void prepare(Format *format) {}
 static void finish(void) {}
 
-const Loops portable_loops = {horizontal, vertical, write_row, finish};
+const Loops portable_loops = {horizontal, vertical, write_row, prepare, finish};

@@ -19,32 +19,66 @@ static void mirror(const uint8_t *restrict in, size_t width, int bands, uint8_t 
         for (size_t x = 0; x < width; x++) memcpy(out + x * 4, in + (width - 1 - x) * 4, 4);
 }
 
-bool render(Workspace *space, const Loops *loops, const Format *format, const Picture *p,
-            uint8_t *out) {
-    const int bands = p->bands, width = format->width, height = format->height;
-    const bool resize_x = p->box_width != p->scaled_width;
-    const bool resize_y = p->box_height != p->scaled_height;
+static void emit(const Loops *loops, const Format *format, int bands, const uint8_t *row, int y,
+                 uint8_t *out) {
+    const size_t pitch = (size_t)format->width * bands;
+    if (format->table)
+        loops->write(format, bands, row, y, out);
+    else
+        memcpy(out + y * pitch, row, pitch);
+}
+
+/* The part of the window that is not black, in the scaled image. It may be empty. */
+static Box visible(const Format *format, const Picture *p) {
+    const int left = most(p->x, 0), top = most(p->y, 0);
+    const int width = least(p->x + format->width, p->scaled_width) - left;
+    const int height = least(p->y + format->height, p->scaled_height) - top;
+    return width > 0 && height > 0 ? (Box){left, top, width, height} : (Box){0};
+}
+
+Outcome render(Workspace *space, const Loops *loops, const Format *format, const Picture *p,
+               uint8_t *out) {
+    const int bands = p->bands;
+    const Box seen = visible(format, p);
+    const bool resize_x = seen.width && p->box.width != p->scaled_width;
+    const bool resize_y = seen.width && p->box.height != p->scaled_height;
     const bool vertical_first = resize_x && resize_y && p->vertical_first;
     Axis *ax = &space->x, *ay = &space->y;
-    AxisKey kx = {format->filter, p->box_width, p->scaled_width, p->x, width, bands == 1 ? 8 : 2};
-    AxisKey ky = {format->filter, p->box_height, p->scaled_height, p->y, height, 1};
-    if ((resize_x && !axis_prepare(ax, kx)) || (resize_y && !axis_prepare(ay, ky))) return false;
+    AxisKey kx = {p->filter, p->box.width, p->scaled_width, seen.left, seen.width, p->coarse,
+                  bands == 1 ? 8 : 2};
+    AxisKey ky = {p->filter, p->box.height, p->scaled_height, seen.top, seen.height, p->coarse, 1};
+    if ((resize_x && !axis_prepare(ax, kx)) || (resize_y && !axis_prepare(ay, ky))) return NO_MEMORY;
 
     /* Only the source pixels that reach the window are read. */
-    size_t stride = (size_t)p->width * bands;
-    const uint8_t *in = p->pixels + (p->top + (resize_y ? ay->low : p->y)) * stride +
-                        (size_t)(p->left + (resize_x ? ax->low : p->x)) * bands;
-    const int rows = resize_y && !vertical_first ? ay->span : height;
+    const Box used = {p->box.left + (resize_x ? ax->low : seen.left),
+                      p->box.top + (resize_y ? ay->low : seen.top),
+                      resize_x ? ax->span : seen.width, resize_y ? ay->span : seen.height};
+    const int rows = vertical_first ? seen.height : used.height;
 
-    const size_t pitch = (size_t)width * bands;
+    const size_t line_size = (size_t)format->width * bands, pitch = (size_t)seen.width * bands;
     const size_t wide_size = resize_x ? rows * pitch : 0;
-    const size_t tall_pitch = vertical_first ? (size_t)ax->span * bands : 0;
-    if (!reserve(space, 2 * pitch + wide_size + height * tall_pitch)) return false;
-    uint8_t *line = space->scratch, *mirrored = line + pitch;
-    uint8_t *wide = mirrored + pitch, *tall = wide + wide_size;
+    const size_t tall_pitch = vertical_first ? (size_t)used.width * bands : 0;
+    size_t stride = (size_t)(p->pixels ? p->width : used.width + 1 + SOURCE_SLACK) * bands;
+    const size_t read_size = p->pixels ? 0 : used.height * stride;
+    if (!reserve(space, 3 * line_size + wide_size + rows * tall_pitch + read_size)) return NO_MEMORY;
+    uint8_t *black = space->scratch, *line = black + line_size, *mirrored = line + line_size;
+    uint8_t *wide = mirrored + line_size, *tall = wide + wide_size, *read = tall + rows * tall_pitch;
+    memset(black, 0, 2 * line_size);
 
+    const uint8_t *in = read;
+    if (p->pixels) {
+        in = p->pixels + used.top * stride + (size_t)used.left * bands;
+    } else if (seen.width) {
+        const int odd = used.left % 2;
+        const Box box = {used.left - odd, used.top, used.width + odd, used.height};
+        const double start = now();
+        const bool ok = p->source->read(p->source, box, read, stride);
+        space->reading += now() - start;
+        if (!ok) return DECLINED;
+        in += odd * bands;
+    }
     if (vertical_first) {
-        for (int y = 0; y < height; y++)
+        for (int y = 0; y < rows; y++)
             loops->vertical(ay, y, in, stride, tall_pitch, tall + y * tall_pitch);
         in = tall;
         stride = tall_pitch;
@@ -54,19 +88,24 @@ bool render(Workspace *space, const Loops *loops, const Format *format, const Pi
         in = wide;
         stride = pitch;
     }
-    for (int y = 0; y < height; y++) {
+    for (int y = 0; y < format->height; y++) {
+        const int at = p->y + y - seen.top;
         const uint8_t *row = line;
-        if (resize_y && !vertical_first)
-            loops->vertical(ay, y, in, stride, pitch, line);
+        if (at < 0 || at >= seen.height)
+            row = black;
+        else if (resize_y && !vertical_first)
+            loops->vertical(ay, at, in, stride, pitch, line + (seen.left - p->x) * bands);
+        else if (pitch < line_size)
+            memcpy(line + (seen.left - p->x) * bands, in + at * stride, pitch);
         else
-            row = in + y * stride;
+            row = in + at * stride;
         if (p->flip) {
-            mirror(row, width, bands, mirrored);
+            mirror(row, format->width, bands, mirrored);
             row = mirrored;
         }
-        loops->write(format, bands, row, y, out);
+        emit(loops, format, bands, row, y, out);
     }
-    return true;
+    return RENDERED;
 }
 
 void workspace_clear(Workspace *space) {

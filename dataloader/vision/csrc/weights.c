@@ -40,25 +40,42 @@ static void pick_nearest(AxisKey key, Windows *w) {
 
 static double reach_of(AxisKey key) {
     double radius = key.filter == LANCZOS ? 3 : key.filter == BICUBIC ? 2 : 1;
-    return radius * fmax((double)key.source / key.scaled, 1.0);
+    return key.source > key.scaled ? radius * ((double)key.source / key.scaled) : radius;
 }
 
-static void sample_filter(AxisKey key, Windows *w, double *raw) {
-    double step = (double)key.source / key.scaled;
-    double shrink = 1.0 / fmax(step, 1.0), reach = reach_of(key);
+/* The weights of output `i`, which add up to one. Returns how many there are. */
+static inline int shares_of(AxisKey key, int i, int *first, double *shares) {
+    const double step = (double)key.source / key.scaled, reach = reach_of(key);
+    const double shrink = 1.0 / (step > 1.0 ? step : 1.0), centre = (i + 0.5) * step;
+    *first = most((int)(centre - reach + 0.5), 0);
+    const int length = least((int)(centre + reach + 0.5), key.source) - *first;
+    double total = 0.0;
+    for (int t = 0; t < length; t++)
+        total += shares[t] = response(key.filter, (*first + t - centre + 0.5) * shrink);
+    for (int t = 0; total != 0.0 && t < length; t++) shares[t] /= total;
+    return length;
+}
+
+/* torch takes as many bits as let the axis's largest weight fit into 16. */
+static int coarse_bits(AxisKey key, double *shares) {
+    double largest = 0.0;
+    for (int i = 0, first; i < key.scaled; i++)
+        for (int t = shares_of(key, i, &first, shares); t--;)
+            if (shares[t] > largest) largest = shares[t];
+    int bits = 0;
+    while (bits < WEIGHT_BITS && (int)(0.5 + largest * (2 << bits)) < 1 << 15) bits++;
+    return bits;
+}
+
+static void sample_filter(AxisKey key, Windows *w, double *shares) {
+    const int bits = key.coarse ? coarse_bits(key, shares) : WEIGHT_BITS;
     for (int i = 0; i < key.count; i++) {
-        double centre = (key.first + i + 0.5) * step, total = 0.0;
-        int first = (int)fmax(centre - reach + 0.5, 0.0);
-        int length = (int)fmin(centre + reach + 0.5, key.source) - first;
-        for (int t = 0; t < length; t++)
-            total += raw[t] = response(key.filter, (first + t - centre + 0.5) * shrink);
+        const int length = w->length[i] = shares_of(key, key.first + i, &w->first[i], shares);
         int32_t *weights = w->weights + i * w->pitch;
         for (int t = 0; t < length; t++) {
-            double share = total != 0.0 ? raw[t] / total : raw[t];
-            weights[t] = (int32_t)(share * (1 << WEIGHT_BITS) + (share < 0 ? -0.5 : 0.5));
+            const int32_t rounded = (int32_t)(shares[t] * (1 << bits) + (shares[t] < 0 ? -0.5 : 0.5));
+            weights[t] = rounded * (1 << (WEIGHT_BITS - bits));
         }
-        w->first[i] = first;
-        w->length[i] = length;
     }
 }
 

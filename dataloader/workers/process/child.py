@@ -140,9 +140,11 @@ class _Worker:
         try:
             task = Task(pickle.loads(keys), *rest)
             session.fetcher = session.fetcher or Fetcher(self._job, self._info)
-            batch = session.fetcher.fetch(task, cancelled, self._lender.allocate)
+            batch, report = session.fetcher.fetch(task, cancelled, self._lender.allocate)
             try:
-                return messages.BATCH, self._encoder.batch(batch, self._lender.lend)
+                fetched, data = time.perf_counter(), self._encoder.batch(batch, self._lender.lend)
+                report.seconds["send"] = time.perf_counter() - fetched
+                return messages.BATCH, (data, *report)
             except Exception as error:
                 raise DataLoaderError(
                     f"cannot pickle {task} to send from a worker process: {type(error).__name__}: "

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from dataloader.core.errors import DataLoaderError, WorkerDiedError
 from dataloader.core.job import Job
+from dataloader.core.report import Report, Stopwatch
 from dataloader.core.task import Task
 from dataloader.transport import channel, outbound
 from dataloader.transport.codec import Encoder, load, load_error
@@ -169,8 +170,9 @@ class Remote:
         self._borrower.forget(forgotten)
 
     def _unpack(
-        self, link: Link, number: int, task: Task, data: bytes, loans: list[Loan]
+        self, link: Link, number: int, task: Task, payload: Any, loans: list[Loan]
     ) -> Result:
+        data, report, watch = payload[0], Report(*payload[1:]), Stopwatch()
         try:
             try:
                 batch = load(data, [self._borrower.borrow(loan) for loan in loans])
@@ -179,8 +181,11 @@ class Remote:
                 raise DataLoaderError(
                     f"cannot receive {task} from worker {self.id}: {problem}"
                 ) from error
-            job = link.job()
-            return Result(number, job.pinning.pin(batch) if job and job.pinning else batch)
+            if (job := link.job()) and job.pinning:
+                batch = job.pinning.pin(batch)
+                watch.lap("pin")
+                report.seconds.update(watch.seconds)
+            return Result(number, batch, report=report)
         except BaseException as error:
             return Result(number, error=error)
 

@@ -1,3 +1,0 @@
-def read(
-    paths: tuple[bytes, ...], max_pixels: int, budget: int, /
-) -> list[tuple[bytes, tuple[int, int], str] | None]: ...

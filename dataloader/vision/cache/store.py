@@ -1,0 +1,141 @@
+"""A cache file: a table of chains, and records that are only ever appended.
+
+A record is whole before a chain points to it, and readers take no lock. They check every
+header and row, so not even a power cut can produce a wrong pixel.
+"""
+
+import errno
+import os
+import struct
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from dataloader.core.errors import DataLoaderError
+from dataloader.vision.decode import Pixels
+from dataloader.vision.geometry import Size
+from dataloader.vision.readers import extension
+
+VERSION = 1
+_MAGIC = b"dataloader cache"
+_FILE_HEADER = struct.Struct("<16sII")  # magic, version, number of chains
+_RECORD_HEADER = struct.Struct("<16sQIIB?xx")  # key, previous, width, height, depth, prepared
+_LINK = struct.Struct("<Q")
+_CHECKSUM = struct.Struct("<I")
+
+LOCK_PATIENCE = 2.0  # seconds
+
+Check = Callable[[], None]  # raises if the work has been cancelled
+
+records: Any = extension("_records")
+
+
+@contextmanager
+def locked(fd: int, patience: float, check: Check = lambda: None) -> Iterator[None]:
+    """Raises TimeoutError, since the holder may be a stopped job. A killed one lets go."""
+    import fcntl
+
+    deadline, pause = time.monotonic() + patience, 0.0001
+    while True:  # flock has no timeout of its own
+        with suppress(BlockingIOError):
+            fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            break
+        if time.monotonic() > deadline:
+            raise TimeoutError("another job holds its lock")
+        check()
+        time.sleep(pause)
+        pause = min(2 * pause, 0.002)
+    try:
+        yield
+    finally:
+        fcntl.flock(fd, fcntl.LOCK_UN)  # closing is not enough if a fork has copied it
+
+
+def record_size(size: Size, mode: str) -> int:
+    row = size[0] * (1 if mode == "L" else 3) + _CHECKSUM.size
+    return _RECORD_HEADER.size + _CHECKSUM.size + row * size[1]
+
+
+class Store:
+    """An open cache file, for one thread. A new file gets about one chain for each of `rows`."""
+
+    def __init__(self, path: str, rows: int, budget: int, check: Check = lambda: None) -> None:
+        self._path, self._budget, self._check = path, budget, check
+        self._new_chains = min(max(rows, 64), 1 << 26)
+        self.writable = True
+        try:
+            self._fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+        except OSError as error:
+            if error.errno not in (errno.EACCES, errno.EROFS) or not os.path.exists(path):
+                raise
+            self._fd, self.writable = os.open(path, os.O_RDONLY), False
+        try:
+            self._chains = self._read_header()
+        except BaseException:
+            self.close()
+            raise
+        self._end = 0  # as last seen
+
+    def close(self) -> None:
+        os.close(self._fd)
+
+    def find(self, keys: list[bytes]) -> list[tuple[Pixels | None, bool]]:
+        """Each key's pixels, which can be read until `close`, and whether they are prepared."""
+        if not self._chains:
+            return [(None, False)] * len(keys)
+        found = records.find(self._fd, self._chains, b"".join(keys))
+        return [(image and Pixels(*image), prepared) for image, prepared in found]
+
+    def has_room(self, size: int) -> bool:
+        self._end = self._end or self._find_end()
+        return self.writable and self._end + size <= self._budget
+
+    def add(self, key: bytes, pixels: Pixels, prepared: bool, replace: bool) -> None:
+        """Does nothing if there is no room, or if another worker was first."""
+        grey = pixels.mode == "L"
+        rows = records.rows(key, pixels.data, pixels.size, 1 if grey else 4)
+        with locked(self._fd, LOCK_PATIENCE, self._check):
+            self._chains = self._chains or self._read_header()
+            self._end = end = self._find_end()
+            if not self.has_room(record_size(pixels.size, pixels.mode)):
+                return
+            if not self._chains:
+                self._write(_FILE_HEADER.pack(_MAGIC, VERSION, self._new_chains), 0)
+                self._chains = self._new_chains
+            elif not replace and self.find([key])[0][0]:
+                return
+            link = _FILE_HEADER.size + _LINK.unpack_from(key)[0] % self._chains * _LINK.size
+            previous = int.from_bytes(os.pread(self._fd, _LINK.size, link), "little")
+            head = _RECORD_HEADER.pack(key, previous, *pixels.size, 1 if grey else 3, prepared)
+            head += _CHECKSUM.pack(records.checksum(head))
+            try:
+                self._write(head + rows, end)
+                self._write(_LINK.pack(end), link)
+            except OSError:
+                os.ftruncate(self._fd, end)  # a full disk needs those bytes more
+                raise
+            self._end += len(head) + len(rows)
+
+    def _find_end(self) -> int:
+        table_end = _FILE_HEADER.size + (self._chains or self._new_chains) * _LINK.size
+        return max(os.fstat(self._fd).st_size, table_end)
+
+    def _read_header(self) -> int:
+        """The number of chains, or 0 if the header is still to be written."""
+        data = os.pread(self._fd, _FILE_HEADER.size, 0)
+        if len(data) < _FILE_HEADER.size or not data.startswith(_MAGIC):
+            return 0
+        _, version, chains = _FILE_HEADER.unpack(data)
+        if version > VERSION:
+            raise DataLoaderError(
+                f"the cache {self._path} has format version {version}, and this release reads "
+                f"up to {VERSION}: upgrade dataloader, or delete the file"
+            )
+        return int(chains) if chains <= 1 << 26 else 0
+
+    def _write(self, data: bytes, at: int) -> None:
+        view = memoryview(data)
+        while view:
+            written = os.pwrite(self._fd, view, at)
+            view, at = view[written:], at + written
