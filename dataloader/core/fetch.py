@@ -48,13 +48,20 @@ class Fetcher:
             self._stream, self._lap, self._taken = None, lap, 0
             self._stream = iter(self.job.dataset)
 
+    def settle(self, filler: Filler | str | None = None) -> None:
+        """Fix how samples are loaded. By default that waits for the first task, because
+        `worker_init_fn` may change the dataset."""
+        self._filler = filler or self.job.filler()
+        self._dataset, self._lookups = self.job.source()
+
     def fetch(
         self, task: Task, cancelled: Callable[[], bool], allocate: Allocate
     ) -> tuple[Any, Report]:
         job, outer = self.job, current.info
-        if self._filler is None:  # not sooner: `worker_init_fn` may change the dataset
-            self._filler = job.filler()
-            self._dataset, self._lookups = job.source()
+        # Without workers, a changed transform counts from the next batch on, as with torch.
+        if self._filler is None or (self.info is None and not isinstance(self._filler, str)):
+            self.settle()
+        assert self._filler is not None
         current.info = self.info or outer
         with Cursor(task, cancelled) as cursor:
             try:
@@ -73,7 +80,7 @@ class Fetcher:
                 if job.pinning is not None:
                     batch = job.pinning.pin(batch)
                     cursor.watch.lap("pin")
-                return batch, Report(count, cursor.watch.cached, cursor.watch.seconds)
+                return batch, cursor.watch.report(count)
             except (Exception, SystemExit) as error:
                 self._explain(error, task, cursor)
                 raise

@@ -1,6 +1,6 @@
 """How a worker spent its time on one batch."""
 
-from time import perf_counter
+from time import perf_counter, thread_time
 from typing import NamedTuple
 
 
@@ -8,6 +8,7 @@ class Report(NamedTuple):
     samples: int
     cached: int  # of the samples
     seconds: dict[str, float]  # by stage
+    cpu_seconds: float
 
 
 class Stopwatch:
@@ -16,7 +17,10 @@ class Stopwatch:
     def __init__(self) -> None:
         self.cached = 0
         self.seconds: dict[str, float] = {}
-        self._mark = perf_counter()
+        self._mark, self._cpu = perf_counter(), thread_time()
+
+    def report(self, samples: int) -> Report:
+        return Report(samples, self.cached, self.seconds, thread_time() - self._cpu)
 
     def lap(self, stage: str) -> None:
         """The time since the last lap belongs to this stage."""

@@ -13,7 +13,7 @@ from dataloader.engine.iterator import LoaderIterator
 from dataloader.engine.lifecycle import close_together
 from dataloader.engine.recipe import Recipe, tell_epoch
 from dataloader.engine.run import Run
-from dataloader.engine.stats import Meter, Stats, make_stats
+from dataloader.engine.stats import Meter, Stats
 from dataloader.engine.window import Window
 
 _L = TypeVar("_L", bound="BaseLoader")
@@ -26,7 +26,7 @@ class _Activity:
         self.epoch = epoch
         self.crew: Crew | None = None
         self.promised: int | None = None
-        self.meter = Meter()  # the latest run's
+        self.meter: Meter | None = None  # the latest run's
         # Not a WeakSet, which cannot be read while another thread adds to it.
         self.runs: set[weakref.ref[Run]] = set()
 
@@ -71,9 +71,10 @@ class BaseLoader:
 
     def stats(self) -> Stats:
         """Which path the batches take, how the latest iterator fared, and what to change."""
-        recipe = self._loader_recipe(running=False)
-        options = Options.of(self, recipe.auto_backend)
-        return make_stats(self.__activity.meter, options, recipe.job.filler())
+        if (meter := self.__activity.meter) is None:
+            recipe = self._loader_recipe(running=False)
+            meter = Meter(Options.of(self, recipe.auto_backend), recipe.job.filler())
+        return meter.stats()
 
     def close(self) -> None:
         """End this loader's iterators and join its workers. Iterating again starts new ones."""
@@ -110,16 +111,16 @@ class BaseLoader:
         options = _options(self, recipe)
         if options.timeout and not options.num_workers:
             raise ValueError("timeout needs workers: set num_workers to 1 or more")
-        recipe.job.filler()  # chooses the kernel and warns here, and not in every worker
+        # This also chooses the kernel and warns here, and not in every worker.
+        meter = Meter(options, recipe.job.filler())
         crew = activity.crew
         if crew is None or crew.options != options:
             crew = activity.crew = Crew(options) if options.persistent else None
         more = recipe.later_epochs(crew, activity.epoch) if endless else None
-        run = Run(recipe.job, Window(recipe.epoch(crew), more, options), options, crew)
+        run = Run(recipe.job, Window(recipe.epoch(crew), more, options), options, crew, meter)
         activity.runs.add(weakref.ref(run, activity.runs.discard))
         run.start()
-        activity.meter = run.meter
-        run.meter.startup = perf_counter() - began
+        activity.meter, meter.startup = meter, perf_counter() - began
         if endless:
             return LoaderIterator(run, None, None)
         return LoaderIterator(run, lambda: _length(recipe), activity.promised)

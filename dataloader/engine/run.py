@@ -25,9 +25,11 @@ class Run:
     The undelivered tasks stay in the window, and a later `take` starts them again.
     """
 
-    def __init__(self, job: Job, window: Window, options: Options, crew: Crew | None) -> None:
+    def __init__(
+        self, job: Job, window: Window, options: Options, crew: Crew | None, meter: Meter
+    ) -> None:
         self.scope = Scope(self)
-        self.meter = Meter()
+        self._meter = meter
         self._job = job
         self._window = window
         self._options = options
@@ -88,7 +90,7 @@ class Run:
             self._let_go()
             raise
         if report is not None:
-            self.meter.add(report, asked)
+            self._meter.add(report, asked)
         if error is None:
             return batch
         if self._options.num_workers:

@@ -88,7 +88,9 @@ class _Rows:
     def fill(self, keys: Sequence[Any], cursor: Cursor, allocate: Allocate) -> Sequence[Column]:
         if type(keys) is list and keys and all(type(key) is int for key in keys):
             rows = torch.tensor(keys, device="cpu")
-            return [tensor[rows].contiguous() for tensor in self.dataset.tensors]
+            columns = [tensor[rows].contiguous() for tensor in self.dataset.tensors]
+            cursor.watch.lap("lookup")
+            return columns
         return [list(column) for column in zip(*map(self.dataset.__getitem__, keys), strict=True)]
 
 

@@ -161,6 +161,8 @@ class ImageList:
 class _Files:
     """An image list, as the tuned path sees it."""
 
+    how_to_cache = "pass cache='memory' or cache=FOLDER to the dataset"
+
     def __init__(self, images: ImageList) -> None:
         self.images = images
         self._rows = len(images._index)

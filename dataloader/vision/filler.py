@@ -40,6 +40,9 @@ class Files(Protocol):
     @property
     def own_labels(self) -> bool: ...
 
+    @property
+    def how_to_cache(self) -> str: ...
+
     def paths(self, keys: Sequence[Any]) -> list[str]: ...
 
     def label(self, key: Any) -> Any: ...
@@ -67,10 +70,12 @@ class ImageFiller:
 
     @property
     def remedies(self) -> Mapping[str, str]:
-        cache, cure = self.files.cache, "pass cache='memory' or cache=FOLDER to ImageListDataset"
-        if cache is not None:
-            cure = cache.complaint() or "let the first epoch fill the cache"
-        return {} if self.files.own_loading else {"read": cure, "decode": cure}
+        cache = self.files.cache
+        if self.files.own_loading:
+            return {}
+        if cache is None:
+            return dict.fromkeys(("read", "decode"), self.files.how_to_cache)
+        return dict.fromkeys(("read", "decode"), cache.remedy())
 
     def fill(self, keys: Sequence[Any], cursor: Cursor, allocate: Allocate) -> Sequence[Column]:
         cache = None if self.files.own_loading else self.files.cache
@@ -113,13 +118,13 @@ class _Batch:
         files, output, count = self._files, self._pipeline.output, len(self._keys)
         # An override may refill one image object, so its pixels cannot wait for the kernel.
         limit = 0 if files.own_loading else _PIXELS_PER_CALL
-        offers = self._offers()
+        offers, own_labels = self._offers(), files.own_labels
         waiting: list[_Sample] = []
         labels, cost, out = [], 0, None
         for at, key in enumerate(self._cursor.walk(self._keys)):
             sample = self._plan(at, next(offers))
             waiting.append(sample)
-            labels.append(files.label(key))
+            labels.append(self._own_label(key) if own_labels else files.label(key))
             if out is None:
                 size = sample.plan.size
                 out = allocate((count, *output.shape(size)), output.dtype)
@@ -174,6 +179,12 @@ class _Batch:
         image = self._files.decode(self._keys[at])
         self._watch.lap("decode")
         return image
+
+    def _own_label(self, key: Any) -> Any:
+        self._watch.lap("transform")
+        label = self._files.label(key)
+        self._watch.lap("target_transform")
+        return label
 
     def _prepared(self, source: Source) -> Plan:
         plan = Plan(source.size, source.mode)

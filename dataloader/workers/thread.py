@@ -70,6 +70,10 @@ class ThreadSession:
         self._fetchers = [
             Fetcher(job, WorkerInfo(id, size, seed + id, job.dataset)) for id in range(size)
         ]
+        if job.worker_init_fn is None:  # here, or each thread might find another transform
+            filler = job.filler()
+            for fetcher in self._fetchers:
+                fetcher.settle(filler)
         self._mailbox = Mailbox()
         self.stop = _Link(pool, self._fetchers, self._mailbox)
 

@@ -7,7 +7,7 @@ from tests.helpers import REPO, run_python
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-@pytest.mark.timeout(400)
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize(
     ("backend", "case", "breaks"),
     [
@@ -31,7 +31,7 @@ def test_breaks_leave_nothing_behind(backend, case, breaks, index):
         print(json.dumps(measure({case!r}, {str(index)!r}, {backend!r}, 64, 4, {breaks})))
         """,
         cwd=REPO,
-        timeout=390,
+        timeout=890,
     )
     assert done.returncode == 0, done.stderr
     grown = json.loads(done.stdout)

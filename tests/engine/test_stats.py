@@ -27,7 +27,7 @@ def test_the_figures_follow_the_clock(monkeypatch):
         for _ in loader:
             spend(7.5)
         found = loader.stats()
-        assert (found.samples, found.images_per_second, found.wait_share) == (8, 0.2, 0.25)
+        assert (found.samples, found.images_per_second, found.wait_share) == (8, 8 / 32.5, 0.25)
         assert found.first_batch_seconds == 2.5
         assert found.stages == {"dataset": 1, "collate": 0.25}
         assert "waited 25.0%" in str(found) and str(found).endswith(found.advice)
@@ -51,23 +51,44 @@ def test_a_stream_counts_its_samples():
     assert loader.stats().samples == 7
 
 
-TUNED = SimpleNamespace(remedies={"decode": "use a cache"})
+def test_the_path_is_the_one_that_ran(index):
+    def change(_):
+        images.transform = lambda image: 0
+
+    images = ImageList(index, transform=Preprocess(8))
+    loader = Loader(images, 2, num_workers=1)
+    list(loader)
+    change(0)
+    assert (loader.stats().path, loader.stats().backend) == ("tuned", "thread")
+    images.transform, loader.worker_init_fn = Preprocess(8), change
+    list(loader)
+    assert (loader.stats().path, loader.stats().backend) == ("plain", "process")
+
+
+TUNED = SimpleNamespace(description="", remedies={"decode": "use a cache"})
 
 
 @pytest.mark.parametrize(
-    ("wait", "slowest", "workers", "filler", "words"),
+    ("slowest", "workers", "filler", "changes", "words"),
     [
-        (None, "dataset", 2, "", "two batches"),
-        (0.01, "dataset", 0, "", "change nothing"),
-        (0.5, "dataset", 0, "", "num_workers=4"),
-        (0.5, "dataset", 4, Obstacle("a step", "drop it"), "tuned path, drop it."),
-        (0.5, "dataset", 2, "", "from 2 towards this machine's 4"),
-        (0.5, "dataset", 4, "", "sample cheaper"),
-        (0.5, "collate", 4, "", "collate_fn"),
-        (0.5, "decode", 4, TUNED, "75% of the workers' time: use a cache."),
-        (0.5, "transform", 4, TUNED, "more cores"),
+        ("dataset", 2, "", {"span": 0}, "more batches"),
+        ("dataset", 0, "", {"waited": 0.1}, "change nothing"),
+        ("dataset", 0, "", {}, "num_workers=4"),
+        ("dataset", 4, Obstacle("a step", "drop it"), {}, "tuned path, drop it."),
+        ("dataset", 2, "", {}, "from 2 towards this machine's 4"),
+        ("dataset", 4, "", {}, "make it cheaper"),
+        ("dataset", 4, "", {"cpu": 1}, "mostly wait: raise num_workers"),
+        ("dataset", 4, "", {"span": 50}, "idle"),
+        ("dataset", 4, "", {"startup": 50}, "persistent_workers"),
+        ("collate", 4, "", {}, "smaller arrays"),
+        ("decode", 4, TUNED, {}, "75% of the workers' time: use a cache."),
+        ("transform", 4, TUNED, {}, "more cores"),
     ],
 )
-def test_advice(wait, slowest, workers, filler, words):
-    advice = stats.advise(wait, {slowest: 3, "other": 1}, Options("thread", workers, 2), filler, 4)
+def test_advice(monkeypatch, slowest, workers, filler, changes, words):
+    monkeypatch.setattr(stats, "count_cores", lambda: 4)
+    meter = stats.Meter(Options("process", workers, 2), filler)
+    usual = {"samples": 9, "span": 10, "waited": 5, "cpu": 40, "seconds": {"x": 10, slowest: 30}}
+    vars(meter).update(usual | changes)
+    advice = meter.stats().advice
     assert words in advice and advice.count(".") == 1

@@ -1,5 +1,6 @@
 """Under one seed, fused batches are those of torch's loader with torchvision's transforms."""
 
+import functools
 import shutil
 
 import numpy as np
@@ -234,7 +235,7 @@ def test_an_override_of_load_image_keeps_its_mode(index):
 
 
 def test_an_unknown_torchvision_costs_speed_not_pixels(index, monkeypatch):
-    monkeypatch.setattr(pipeline, "_verdicts", {})
+    monkeypatch.setattr(pipeline, "_known", {})
     monkeypatch.setattr(v1.RandomResizedCrop, "get_params", staticmethod(lambda *_: (0, 0, 9, 9)))
     assert "trial images" in compare(ImageListDataset(index, transform=usual())).detail
 
@@ -245,6 +246,26 @@ def test_a_changed_step_counts_from_the_next_loop_on(index):
     for side in (8, 12):
         images.transform.transforms[0].size = (side, side)
         assert next(iter(loader))[0].shape == (10, 3, side, side)
+
+
+def test_a_change_inside_a_loop_counts_where_it_does_with_torch(folder):
+    def sides(kind, workers):
+        images = datasets.ImageFolder(folder, usual())
+        batches = iter(kind(images, 4, num_workers=workers))
+        images.transform = v1.Compose([SMALL, TENSOR])
+        first = next(batches)
+        images.transform.transforms[0] = v1.Resize((5, 5))
+        return [x.shape[3] for x, _ in [first, *batches]]
+
+    for workers in (0, 2):
+        assert sides(DataLoader, workers) == sides(torch.utils.data.DataLoader, workers)
+
+
+def test_a_patched_image_folder_runs_as_written(folder, monkeypatch):
+    stock = datasets.ImageFolder.__getitem__
+    with_index = functools.wraps(stock)(lambda self, at: (*stock(self, at), at))
+    monkeypatch.setattr(datasets.ImageFolder, "__getitem__", with_index)
+    assert "replaced" in compare(datasets.ImageFolder(folder, usual())).detail
 
 
 def test_sizes_may_follow_the_images(index):

@@ -10,11 +10,12 @@ import shutil
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
 import pytest
-from PIL import Image
+from PIL import Image, ImageFile
 
 from dataloader import ImageError, Loader
 from dataloader.vision import ImageList, Preprocess
@@ -191,12 +192,39 @@ def test_the_wait_for_the_lock_can_be_cancelled(index, cache, monkeypatch):
         join_workers()
 
 
-def test_a_deleted_folder_costs_only_time(index, tmp_path):
+def test_a_deleted_folder_is_made_again_if_it_can_be(index, tmp_path):
     images = ImageList(index, transform=RANDOM, cache=tmp_path / "cache")
     hits(images)
     shutil.rmtree(tmp_path / "cache")
+    assert (hits(images), hits(images)) == (0, 1)
+    shutil.rmtree(tmp_path / "cache")
+    (tmp_path / "cache").touch()
     with pytest.warns(UserWarning, match="Cannot add to the cache"):
         assert hits(images) == 0
+    assert "writable" in images._batch_filler().remedies["decode"]
+
+
+def test_a_tolerated_truncation_does_not_reach_a_strict_job(index, cache, monkeypatch):
+    path = index.parent / "img/2.jpg"
+    path.write_bytes(path.read_bytes()[:900])
+    images = ImageList(index, transform=RANDOM, cache=cache)
+    with monkeypatch.context() as patch:
+        patch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
+        assert (hits(images), hits(images)) == (0, 1)
+    with pytest.raises(ImageError, match="truncated"):
+        epoch(images)
+
+
+def test_default_budgets_leave_room_on_the_disk(index, tmp_path, monkeypatch):
+    def usage(folder):
+        return SimpleNamespace(free=60_000 - sum(f.stat().st_size for f in cache.iterdir()))
+
+    cache = tmp_path / "cache"
+    monkeypatch.setattr(shutil, "disk_usage", usage)
+    lists = [shutil.copy(index, tmp_path / f"{n}.txt") for n in range(3)]
+    for images in [ImageList(name, transform=RANDOM, cache=cache) for name in lists]:
+        hits(images)
+    assert 7_500 <= usage(cache).free < 30_000
 
 
 def test_a_read_only_cache_is_still_read(index, tmp_path, monkeypatch):
@@ -279,7 +307,7 @@ def test_the_default_budget_respects_a_container(index, tmp_path, monkeypatch):
     (tmp_path / "unlimited").write_text("max\n")
     (tmp_path / "limit").write_text("4000\n")
     monkeypatch.setattr(places, "_memory_limits", lambda: sorted(tmp_path.glob("*limit*")))
-    assert ImageList(index, cache="memory")._image_cache._budget == 1000
+    assert ImageList(index, cache="memory")._image_cache.budget() == 1000
 
 
 def test_without_the_kernel_there_is_a_warning(index, monkeypatch):
@@ -293,7 +321,8 @@ def test_bad_arguments(index):
         ImageList(index, cache=True)
     with pytest.raises(ValueError, match="needs a cache"):
         ImageList(index, cache_size=10)
-    with pytest.raises(ValueError, match="in bytes"):
-        ImageList(index, cache="memory", cache_size="4GB")
+    for size in ("4GB", 50):
+        with pytest.raises(ValueError, match="in bytes"):
+            ImageList(index, cache="memory", cache_size=size)
     with pytest.raises(OSError, match=r"train\.txt"):
         ImageList(index, cache=index)

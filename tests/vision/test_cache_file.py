@@ -11,7 +11,7 @@ import pytest
 from dataloader import DataLoaderError
 from dataloader.vision import Preprocess
 from dataloader.vision.cache import store
-from dataloader.vision.cache.visit import make_key
+from dataloader.vision.cache.visit import describe, make_key
 from dataloader.vision.decode import Pixels, as_image
 from dataloader.vision.kernel import choose_kernel
 from dataloader.vision.plan import View
@@ -30,12 +30,12 @@ def content(count=80):
     for n in range(count):
         size, mode = (1 + n % 7, 1 + n % 3), "RGB" if n % 2 else "L"
         data = bytes((n + 3 * i) % 256 for i in range(size[0] * size[1] * (4 if n % 2 else 1)))
-        key = make_key(b"/images/%d.jpg" % n, STAMP, "exif=True;", pillow="13.0.0")
+        key = make_key(b"/images/%d.jpg" % n, STAMP, describe(True, ""), pillow="13.0.0")
         yield key, Pixels(data, size, mode), n % 3 == 0
 
 
 def write(path):
-    with closing(store.Store(str(path), 1, 10**6)) as file:
+    with closing(store.Store(str(path), 1, lambda: 10**6)) as file:
         for key, pixels, prepared in content():
             file.add(key, pixels, prepared, replace=False)
 
@@ -43,7 +43,7 @@ def write(path):
 def count_right(path):
     """How many images the file gives. None of them may be wrong."""
     right = 0
-    with closing(store.Store(str(path), 1, 10**6)) as file:
+    with closing(store.Store(str(path), 1, lambda: 10**6)) as file:
         for key, expected, prepared in content():
             ((source, flag),) = file.find([key])
             if source and (pixels := choose_kernel().pixels(source, View.whole(source.size))):
@@ -74,20 +74,21 @@ def test_the_checksum_is_crc_32c():
 
 
 def test_a_later_version_is_refused_and_left_alone(tmp_path):
-    data = b"dataloader cache" + struct.pack("<II", 2, 64)
+    data = b"dataloader cache" + struct.pack("<II4x", 2, 64)
+    data += struct.pack("<I", store.records.checksum(data))
     (tmp_path / "a").write_bytes(data)
     with pytest.raises(DataLoaderError, match=r"version 2.*upgrade"):
-        store.Store(str(tmp_path / "a"), 1, 10**6)
+        store.Store(str(tmp_path / "a"), 1, lambda: 10**6)
     assert (tmp_path / "a").read_bytes() == data
 
 
 def test_a_write_that_stops_at_any_byte(tmp_path):
     """As when the writer is killed. The next one carries on after the torn record."""
     whole, path = VERSION_1.read_bytes(), tmp_path / "a"
-    for length in [*range(30), *range(530, 700, 3), len(whole) - 1]:
+    for length in [*range(40), *range(540, 700, 3), len(whole) - 1]:
         path.write_bytes(whole[:length])
         assert count_right(path) < 80
-        with closing(store.Store(str(path), 1, 10**6)) as file:
+        with closing(store.Store(str(path), 1, lambda: 10**6)) as file:
             for key, pixels, prepared in content():
                 file.add(key, pixels, prepared, replace=True)
         assert count_right(path) == 80
@@ -97,9 +98,26 @@ def test_fuzzed_files(tmp_path):
     rng, whole, counts = np.random.default_rng(0), VERSION_1.read_bytes(), []
     for round in range(400):
         data = bytearray(whole)
-        at, length = int(rng.integers(20, len(data))), int(2 ** rng.uniform(0, 8))
+        at, length = int(rng.integers(len(data))), int(2 ** rng.uniform(0, 8))
         elsewhere = whole[rng.integers(len(whole) - 256) :][:length]
         data[at : at + length] = [bytes(length), rng.bytes(length), elsewhere][round % 3]
         (tmp_path / "a").write_bytes(data)
         counts.append(count_right(tmp_path / "a"))
     assert 60 < np.mean(counts) < 79.5
+
+
+@pytest.mark.parametrize("at", range(32))
+def test_a_damaged_header_is_written_again(tmp_path, at):
+    data = bytearray(VERSION_1.read_bytes())
+    data[at] ^= 2
+    (tmp_path / "a").write_bytes(data)
+    write(tmp_path / "a")
+    assert count_right(tmp_path / "a") == 80
+
+
+def test_a_table_that_the_index_has_outgrown_is_replaced(tmp_path):
+    path = shutil.copy(VERSION_1, tmp_path)
+    with closing(store.Store(path, 5000, lambda: 10**6)) as file:
+        file.add(*next(content()), replace=False)
+    assert struct.unpack_from("<I", Path(path).read_bytes(), 20) == (5000,)
+    assert count_right(path) == 1

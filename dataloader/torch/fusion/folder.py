@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,32 +16,34 @@ from dataloader.vision.filler import image_filler
 
 @dataclass(frozen=True)
 class _Folder:
-    dataset: Any
+    samples: Sequence[Any]
+    loader: Callable[[Any], Image.Image]
+    target_transform: Callable[[Any], Any] | None
     exif = False
     cache = None
     own_loading = False
+    how_to_cache = "list the images in a text file, and use ImageListDataset with cache="
 
     @property
     def own_labels(self) -> bool:
-        return self.dataset.target_transform is not None
+        return self.target_transform is not None
 
     def paths(self, keys: Sequence[Any]) -> list[str]:
-        return [os.fsdecode(self.dataset.samples[key][0]) for key in keys]
+        return [os.fsdecode(self.samples[key][0]) for key in keys]
 
     def label(self, key: Any) -> Any:
-        label = self.dataset.samples[key][1]
-        return self.dataset.target_transform(label) if self.own_labels else label
+        _, label = self.samples[key]
+        return label if self.target_transform is None else self.target_transform(label)
 
     def decode(self, key: Any) -> Image.Image:
         try:
-            image: Image.Image = self.dataset.loader(self.dataset.samples[key][0])
+            return self.loader(self.samples[key][0])
         except Exception as error:
             self.blame(key, error)
             raise
-        return image
 
     def blame(self, key: Any, error: Exception) -> None:
-        add_note(error, f"The image is {self.dataset.samples[key][0]}.")
+        add_note(error, f"The image is {self.samples[key][0]}.")
 
 
 def folder_filler(dataset: Any) -> Filler | str | None:
@@ -49,13 +51,22 @@ def folder_filler(dataset: Any) -> Filler | str | None:
     home = sys.modules.get("torchvision.datasets.folder")
     if home is None or not isinstance(dataset, home.ImageFolder):
         return None
-    if type(dataset) is not home.ImageFolder or hasattr(dataset, "__getitems__"):
-        return f"{type(dataset).__name__} is not a stock ImageFolder"
-    # A patch may have replaced torchvision's functions, so look at where they come from.
-    stock = dataset.loader in (home.default_loader, home.pil_loader) and all(
-        getattr(load, "__module__", "") == home.__name__
-        for load in (dataset.loader, home.pil_loader)
-    )
-    if not stock or sys.modules["torchvision"].get_image_backend() != "PIL":
+
+    def is_stock(function: Any) -> bool:
+        """By its globals, because a patch may have taken its place and its name."""
+        return getattr(function, "__globals__", None) is vars(home)
+
+    kind, loader = type(dataset), dataset.loader
+    if kind is not home.ImageFolder or hasattr(dataset, "__getitems__"):
+        return f"{kind.__name__} is not a stock ImageFolder"
+    if not is_stock(kind.__getitem__):
+        return "ImageFolder.__getitem__ has been replaced"
+    pillow = loader in (home.default_loader, home.pil_loader) and is_stock(loader)
+    if not (pillow and is_stock(home.pil_loader)) or _image_backend() != "PIL":
         return "the ImageFolder has its own loader"
-    return image_filler(_Folder(dataset), dataset.transform, fuse)
+    files = _Folder(dataset.samples, loader, dataset.target_transform)
+    return image_filler(files, dataset.transform, fuse)
+
+
+def _image_backend() -> Any:
+    return sys.modules["torchvision"].get_image_backend()

@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 from dataloader.core.fill import Obstacle
 from dataloader.torch.fusion.draws import Draws, Paged, current_draws
 from dataloader.torch.fusion.steps import CenterCrop, RandomCrop, Resize, Step
-from dataloader.torch.fusion.translate import Unfusable, stock_name, translate
+from dataloader.torch.fusion.translate import Unfusable, state_of, stock_name, translate
 from dataloader.vision.kernel import Kernel
 from dataloader.vision.output import Output
 from dataloader.vision.plan import Plan
@@ -44,7 +44,7 @@ class Fused:
             step(plan, draws or current_draws())
 
 
-_verdicts: dict[tuple[Fused, Kernel], bool] = {}
+_known: dict[tuple[str, Kernel], Fused | str] = {}  # a loader without workers asks for each batch
 
 
 def fuse(transform: Any, kernel: Kernel) -> Fused | str:
@@ -57,16 +57,23 @@ def fuse(transform: Any, kernel: Kernel) -> Fused | str:
     if torch.get_default_dtype() != torch.float32 or torch.empty(0).device.type != "cpu":
         return "torch's default dtype or device has been changed"
     try:
-        steps, output = translate(transform)
+        key = state_of(transform), kernel
+        if (found := _known.get(key)) is None:
+            if len(_known) >= 256:
+                _known.clear()
+            found = _known[key] = _try_out(transform, kernel)
     except Unfusable as error:
         return Obstacle(*error.args)
+    return found
+
+
+def _try_out(transform: Any, kernel: Kernel) -> Fused | str:
+    steps, output = translate(transform)
     fixed = tuple(takewhile(lambda step: isinstance(step, Resize | CenterCrop), steps))
     fused = Fused(fixed, steps[len(fixed) :], output)
-    if (verdict := _verdicts.get((fused, kernel))) is None:
-        if len(_verdicts) >= 256:
-            _verdicts.clear()
-        verdict = _verdicts[fused, kernel] = _agrees(fused, transform, kernel)
-    return fused if verdict else "on trial images, fusing the transform changed its result"
+    if _agrees(fused, transform, kernel):
+        return fused
+    return "on trial images, the transform fails or fusing changes it"
 
 
 class _OwnGenerator(TorchFunctionMode):

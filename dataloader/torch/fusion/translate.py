@@ -16,6 +16,7 @@ _V1, _V2 = "torchvision.transforms", "torchvision.transforms.v2"
 _GEOMETRY = ("Resize", "CenterCrop", "RandomCrop", "RandomResizedCrop", "RandomHorizontalFlip")
 _VALUES = ("ToTensor", "ToImage", "ToDtype", "Normalize")
 _FILTERS = {"nearest": 0, "nearest-exact": 0, "lanczos": 1, "bilinear": 2, "bicubic": 3}
+_OF_ANY_MODULE = frozenset(vars(torch.nn.Module()))
 _DTYPES = (torch.uint8, torch.float16, torch.float32)
 
 
@@ -32,18 +33,28 @@ def stock_name(step: Any) -> tuple[str, bool] | None:
     return None
 
 
+def state_of(transform: Any) -> str:
+    """A text that changes whenever the transform does."""
+    parts: list[Any] = []
+    for step, name, v2, _ in _stock_steps(transform):
+        own = (value for key, value in vars(step).items() if key not in _OF_ANY_MODULE)
+        parts += [name, v2, *map(_exactly, own)]
+    return repr(parts)
+
+
+def _exactly(value: Any) -> Any:
+    """Arrays and tensors round their `repr`."""
+    if isinstance(value, list | tuple):
+        return [_exactly(item) for item in value]
+    return (value.dtype, value.tolist()) if hasattr(value, "tolist") else value
+
+
 def translate(transform: Any) -> tuple[tuple[steps.Step, ...], Output]:
     """Steps that change values run on an image of the 256 levels, which gives the table."""
     levels: Any = Image.frombytes("L", (256, 1), bytes(range(256))).convert("RGB")
     found: list[steps.Step] = []
     mean, std = [0.0], [1.0]
-    for number, step in enumerate(_flatten(transform), 1):
-        stock = stock_name(step)
-        name, v2 = stock or (getattr(step, "__name__", type(step).__name__), False)
-        title = f"step {number} of the transform, {name},"
-        if stock is None or name not in _GEOMETRY + _VALUES or _is_altered(step):
-            how = "cannot be fused" if stock is None or not _is_altered(step) else "has hooks"
-            raise Unfusable(f"{title} {how}", f"drop {name} or apply it to whole batches")
+    for step, name, v2, title in _stock_steps(transform):
         try:
             if name in _GEOMETRY:
                 found.append(_geometry(step, name, v2, levels))
@@ -56,7 +67,9 @@ def translate(transform: Any) -> tuple[tuple[steps.Step, ...], Output]:
         except Unfusable as error:
             raise Unfusable(f"{title} {error.args[0]}", error.args[1]) from None
         except Exception as error:  # as written, it raises its own error
-            raise Unfusable(f"{title} cannot be fused ({error})", f"correct {name}") from None
+            raise Unfusable(
+                f"{title} cannot be fused ({error})", f"check the arguments of {name}"
+            ) from None
     if not isinstance(levels, torch.Tensor):
         raise Unfusable("the transform makes no tensor", "end the transform with ToTensor")
     if levels.dtype not in _DTYPES or levels.shape != (3, 1, 256):
@@ -64,6 +77,19 @@ def translate(transform: Any) -> tuple[tuple[steps.Step, ...], Output]:
         raise Unfusable(reason, "make float32, float16 or uint8 images")
     table = levels.numpy()
     return tuple(found), Output(table.tobytes(), table.dtype, _triple(mean), _triple(std))
+
+
+def _stock_steps(transform: Any) -> Iterator[tuple[Any, str, bool, str]]:
+    """Each step with its name, whether it is from v2, and how to begin a sentence about it."""
+    for number, step in enumerate(_flatten(transform), 1):
+        stock = stock_name(step)
+        name, v2 = stock or (getattr(step, "__name__", type(step).__name__), False)
+        title = f"step {number} of the transform, {name},"
+        known = stock is not None and name in _GEOMETRY + _VALUES
+        if not known or _is_altered(step):
+            remedy = f"replace {name} with steps that can be fused, or apply it to batches"
+            raise Unfusable(f"{title} {'has hooks' if known else 'cannot be fused'}", remedy)
+        yield step, name, v2, title
 
 
 def _flatten(transform: Any) -> Iterator[Any]:
@@ -79,7 +105,9 @@ def _is_altered(step: Any) -> bool:
     """Whether it has hooks, or a method of its own."""
     own = vars(step)
     hooked = own.get("_forward_hooks") or own.get("_forward_pre_hooks")
-    return bool(hooked) or any(callable(getattr(type(step), name, None)) for name in own)
+    return bool(hooked) or any(
+        callable(getattr(type(step), name, None)) for name in own.keys() - _OF_ANY_MODULE
+    )
 
 
 def _triple(values: Any) -> tuple[float, ...]:
@@ -132,7 +160,7 @@ def _random_crop(step: Any, v2: bool) -> steps.RandomCrop:
     left, top, right, bottom = given * (4 // len(given))
     if v2 and len(given) == 4:
         top, right = right, top  # it keeps them as left, right, top, bottom
-    fill = (0,) if step.fill is None else _integers(step.fill, least=0)
+    fill = (0,) if step.fill is None or step.fill == 0 else _integers(step.fill, least=0)
     red, green, blue = fill * (3 // len(fill))
     margins, colour = (left, top, right, bottom), (red, green, blue)
     needed = bool(step.pad_if_needed)

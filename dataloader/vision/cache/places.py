@@ -1,5 +1,6 @@
 """Where a cache file lies: in a folder, or in memory that ends with its last user."""
 
+import functools
 import glob
 import hashlib
 import os
@@ -20,29 +21,47 @@ def _name(index_file: str) -> str:
     return f"dataloader-{hashlib.blake2b(real, digest_size=8).hexdigest()}.cache"
 
 
+def _size(path: str) -> int:
+    return os.path.getsize(path) if os.path.exists(path) else 0
+
+
+# Default budgets follow what is free at the moment, so that several caches cannot use it all up.
+
+
 class Folder:
     def __init__(self, folder: str, index_file: str) -> None:
-        os.makedirs(folder, exist_ok=True)
-        self.path = self.title = os.path.join(os.path.abspath(folder), _name(index_file))
+        self._folder = os.path.abspath(folder)
+        self.path = self.title = os.path.join(self._folder, _name(index_file))
+
+    def make(self) -> None:
+        os.makedirs(self._folder, exist_ok=True)
 
     def default_budget(self) -> int:
         """Half of the space that the disk would have without this cache."""
-        own = os.path.getsize(self.path) if os.path.exists(self.path) else 0
-        return (shutil.disk_usage(os.path.dirname(self.path)).free + own) // 2
+        with suppress(OSError):
+            return (shutil.disk_usage(self._folder).free + _size(self.path)) // 2
+        return 0
 
 
 class _InMemory:
     title = "in memory"
+    path: str
+
+    def make(self) -> None:
+        pass
 
     def default_budget(self) -> int:
-        """A quarter of the machine's memory, or of the container's."""
-        total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        """A quarter of the memory that would be free without this cache, or of the container's."""
+        free = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        with suppress(OSError, IndexError), open("/proc/meminfo") as file:
+            free = int(file.read().split("MemAvailable:")[1].split()[0]) * 1024 + _size(self.path)
         for limit in _memory_limits():
             with suppress(OSError, ValueError), open(limit) as file:
-                total = min(total, int(file.read()))
-        return total // 4
+                free = min(free, int(file.read()))
+        return free // 4
 
 
+@functools.cache
 def _memory_limits() -> list[str]:
     """The files that may limit this process's control group, or a group around it."""
     files = []
@@ -53,7 +72,7 @@ def _memory_limits() -> list[str]:
                 name, parts = "memory.limit_in_bytes" if kinds else "memory.max", group.split("/")
                 folders = ("/".join(parts[: n + 1]) for n in range(len(parts)))
                 files += [f"/sys/fs/cgroup/{kinds}/{folder}/{name}" for folder in folders]
-    return files
+    return [file for file in files if os.path.exists(file)]
 
 
 class Memory(_InMemory):

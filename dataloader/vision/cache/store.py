@@ -19,7 +19,9 @@ from dataloader.vision.readers import extension
 
 VERSION = 1
 _MAGIC = b"dataloader cache"
-_FILE_HEADER = struct.Struct("<16sII")  # magic, version, number of chains
+_FILE_HEADER = struct.Struct("<16sII4x")  # magic, version, number of chains; then a checksum
+_TABLE_START = 32
+_OUTGROWN = 8  # rows for each chain, from where on it is better to start again
 _RECORD_HEADER = struct.Struct("<16sQIIB?xx")  # key, previous, width, height, depth, prepared
 _LINK = struct.Struct("<Q")
 _CHECKSUM = struct.Struct("<I")
@@ -57,10 +59,16 @@ def record_size(size: Size, mode: str) -> int:
     return _RECORD_HEADER.size + _CHECKSUM.size + row * size[1]
 
 
+def _sealed(header: bytes) -> bytes:
+    return header + _CHECKSUM.pack(records.checksum(header))
+
+
 class Store:
     """An open cache file, for one thread. A new file gets about one chain for each of `rows`."""
 
-    def __init__(self, path: str, rows: int, budget: int, check: Check = lambda: None) -> None:
+    def __init__(
+        self, path: str, rows: int, budget: Callable[[], int], check: Check = lambda: None
+    ) -> None:
         self._path, self._budget, self._check = path, budget, check
         self._new_chains = min(max(rows, 64), 1 << 26)
         self.writable = True
@@ -75,7 +83,7 @@ class Store:
         except BaseException:
             self.close()
             raise
-        self._end = 0  # as last seen
+        self._end = self._limit = 0  # as last seen
 
     def close(self) -> None:
         os.close(self._fd)
@@ -89,26 +97,30 @@ class Store:
 
     def has_room(self, size: int) -> bool:
         self._end = self._end or self._find_end()
-        return self.writable and self._end + size <= self._budget
+        self._limit = self._limit or self._budget()
+        return self.writable and self._end + size <= self._limit
 
     def add(self, key: bytes, pixels: Pixels, prepared: bool, replace: bool) -> None:
         """Does nothing if there is no room, or if another worker was first."""
         grey = pixels.mode == "L"
         rows = records.rows(key, pixels.data, pixels.size, 1 if grey else 4)
         with locked(self._fd, LOCK_PATIENCE, self._check):
-            self._chains = self._chains or self._read_header()
+            self._chains = self._read_header()
+            if 0 < self._chains * _OUTGROWN < self._new_chains:
+                os.ftruncate(self._fd, 0)
+                self._chains = 0
             self._end = end = self._find_end()
             if not self.has_room(record_size(pixels.size, pixels.mode)):
                 return
             if not self._chains:
-                self._write(_FILE_HEADER.pack(_MAGIC, VERSION, self._new_chains), 0)
+                self._write(_sealed(_FILE_HEADER.pack(_MAGIC, VERSION, self._new_chains)), 0)
                 self._chains = self._new_chains
             elif not replace and self.find([key])[0][0]:
                 return
-            link = _FILE_HEADER.size + _LINK.unpack_from(key)[0] % self._chains * _LINK.size
+            link = _TABLE_START + _LINK.unpack_from(key)[0] % self._chains * _LINK.size
             previous = int.from_bytes(os.pread(self._fd, _LINK.size, link), "little")
             head = _RECORD_HEADER.pack(key, previous, *pixels.size, 1 if grey else 3, prepared)
-            head += _CHECKSUM.pack(records.checksum(head))
+            head = _sealed(head)
             try:
                 self._write(head + rows, end)
                 self._write(_LINK.pack(end), link)
@@ -118,21 +130,21 @@ class Store:
             self._end += len(head) + len(rows)
 
     def _find_end(self) -> int:
-        table_end = _FILE_HEADER.size + (self._chains or self._new_chains) * _LINK.size
+        table_end = _TABLE_START + (self._chains or self._new_chains) * _LINK.size
         return max(os.fstat(self._fd).st_size, table_end)
 
     def _read_header(self) -> int:
-        """The number of chains, or 0 if the header is still to be written."""
-        data = os.pread(self._fd, _FILE_HEADER.size, 0)
-        if len(data) < _FILE_HEADER.size or not data.startswith(_MAGIC):
+        """The number of chains, or 0 if the header is missing or damaged."""
+        data = os.pread(self._fd, _TABLE_START, 0)
+        if not data.startswith(_MAGIC) or data != _sealed(data[: _FILE_HEADER.size]):
             return 0
-        _, version, chains = _FILE_HEADER.unpack(data)
+        _, version, chains = _FILE_HEADER.unpack_from(data)
         if version > VERSION:
             raise DataLoaderError(
                 f"the cache {self._path} has format version {version}, and this release reads "
                 f"up to {VERSION}: upgrade dataloader, or delete the file"
             )
-        return int(chains) if chains <= 1 << 26 else 0
+        return int(chains)
 
     def _write(self, data: bytes, at: int) -> None:
         view = memoryview(data)

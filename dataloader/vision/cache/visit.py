@@ -6,11 +6,12 @@ import struct
 import time
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import PIL
-from PIL import Image
+from PIL import Image, ImageFile
 
 from dataloader.core.options import check_count
 from dataloader.core.task import check_cancelled, count_cached
@@ -43,6 +44,11 @@ class Entry(NamedTuple):
 ABSENT = Entry(b"")
 
 
+def describe(exif: bool, steps: str) -> str:
+    """All that decides a file's pixels, apart from Pillow's version."""
+    return f"exif={bool(exif)};truncated={bool(ImageFile.LOAD_TRUNCATED_IMAGES)};{steps}"
+
+
 def make_key(name: bytes, stamp: Stamp, recipe: str, pillow: str = PIL.__version__) -> bytes:
     parts = (name, pillow.encode(), recipe.encode(), _STAMP.pack(*stamp))
     return hashlib.blake2b(b"\0".join(parts), digest_size=16).digest()
@@ -53,8 +59,8 @@ class Cache:
 
     def __init__(self, place: Place, rows: int, budget: int | None) -> None:
         self._place, self._rows = place, rows
-        self._budget = place.default_budget() if budget is None else budget
-        self._failure = ""
+        self._size = budget
+        self._warned = False
         self._resting_until = 0.0
         self._open().close()  # a folder that cannot be used is an error now
 
@@ -89,22 +95,25 @@ class Cache:
                 visit.store(entry, pixels, prepared=True)
         return as_image(pixels)
 
-    def complaint(self) -> str:
-        """What to do about images that are not in the cache, or nothing if they will be."""
-        if self._failure:
-            return f"make the cache {self._place.title} writable ({self._failure})"
-        with suppress(OSError):
-            if os.path.getsize(self._place.path) > self._budget - max(self._budget / 50, 1 << 20):
-                return f"raise cache_size, since the cache {self._place.title} is full"
-        return ""
+    def budget(self) -> int:
+        return self._size or self._place.default_budget()
+
+    def remedy(self) -> str:
+        """What to do about images that are decoded although there is a cache."""
+        path, title, budget = self._place.path, self._place.title, self.budget()
+        if self.is_resting() or not os.access(path, os.W_OK):
+            return f"make the cache {title} writable"
+        if os.path.getsize(path) > budget - max(budget / 50, 1 << 20):
+            return f"the cache {title} is full, so raise cache_size, or delete it if it is stale"
+        return "let one epoch fill the cache, and if one has, look for a warning about it"
 
     def fail(self, error: OSError) -> None:
         self._resting_until = time.monotonic() + _REST
-        known, self._failure = self._failure, error.strerror or str(error)
-        if not known:
+        if not self._warned:
+            self._warned = True
             warnings.warn(
-                f"Cannot add to the cache {self._place.title}: {self._failure}. Images that are "
-                "not in it are decoded each time.",
+                f"Cannot add to the cache {self._place.title}: {error.strerror or error}. Images "
+                "that are not in it are decoded each time.",
                 stacklevel=1,
             )
 
@@ -115,7 +124,12 @@ class Cache:
         return {**vars(self), "_resting_until": 0.0}  # another machine has another clock
 
     def _open(self) -> Store:
-        return Store(self._place.path, self._rows, self._budget, check_cancelled)
+        open_store = partial(Store, self._place.path, self._rows, self.budget, check_cancelled)
+        try:
+            return open_store()
+        except (FileNotFoundError, NotADirectoryError):
+            self._place.make()
+            return open_store()
 
 
 class Visit:
@@ -124,7 +138,7 @@ class Visit:
 
     def look_up(self, paths: Sequence[str], exif: bool, steps: str) -> list[Entry]:
         """Call this before reading the files. `steps` tells how images are prepared."""
-        names, recipe = tuple(map(system_name, paths)), f"exif={bool(exif)};{steps}"
+        names, recipe = tuple(map(system_name, paths)), describe(exif, steps)
         stamps: list[Stamp | None] = []
         while len(stamps) < len(names):
             check_cancelled()
@@ -172,7 +186,7 @@ def make_cache(cache: Any, size: Any, index_file: str, rows: int) -> Cache | Non
     if not isinstance(cache, str | os.PathLike) or cache == "":
         raise TypeError(f"cache must be 'memory' or a folder, not {cache!r}")
     whole = int(size) if isinstance(size, float) and size.is_integer() else size
-    budget = None if size is None else check_count("cache_size (in bytes)", whole, 1)
+    budget = None if size is None else check_count("cache_size (in bytes)", whole, 4096)
     kernel = choose_kernel()
     if records is None or isinstance(kernel, str):
         reason = kernel if isinstance(kernel, str) else "it needs a POSIX system"

@@ -13,7 +13,7 @@
 
 #define KEY 16
 #define HEADER 40
-#define TABLE_START 24
+#define TABLE_START 32
 #define MAX_SIDE (1 << 24)
 #define READ_AT_ONCE (64 << 10) /* stays in the CPU cache from the copy to the checksum */
 

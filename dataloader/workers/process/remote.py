@@ -5,13 +5,14 @@ import pickle
 import signal
 import socket
 import threading
+import time
 from collections import deque
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from dataloader.core.errors import DataLoaderError, WorkerDiedError
 from dataloader.core.job import Job
-from dataloader.core.report import Report, Stopwatch
+from dataloader.core.report import Report
 from dataloader.core.task import Task
 from dataloader.transport import channel, outbound
 from dataloader.transport.codec import Encoder, load, load_error
@@ -172,7 +173,7 @@ class Remote:
     def _unpack(
         self, link: Link, number: int, task: Task, payload: Any, loans: list[Loan]
     ) -> Result:
-        data, report, watch = payload[0], Report(*payload[1:]), Stopwatch()
+        data, report = payload[0], Report(*payload[1:])
         try:
             try:
                 batch = load(data, [self._borrower.borrow(loan) for loan in loans])
@@ -182,9 +183,8 @@ class Remote:
                     f"cannot receive {task} from worker {self.id}: {problem}"
                 ) from error
             if (job := link.job()) and job.pinning:
-                batch = job.pinning.pin(batch)
-                watch.lap("pin")
-                report.seconds.update(watch.seconds)
+                start, batch = time.perf_counter(), job.pinning.pin(batch)
+                report.seconds["pin"] = time.perf_counter() - start
             return Result(number, batch, report=report)
         except BaseException as error:
             return Result(number, error=error)
