@@ -66,9 +66,10 @@ def longer_time(workload, index, longer):
 
 
 def memory(workload, index):
-    """Private bytes after one epoch, and those of the index."""
+    """Private bytes after one epoch, and at most those of the index."""
     loader = warm(Work(workload, index))
     rate(loader)
+    loader.close()  # how many of its few batch buffers it has needed depends on timing
     gc.collect()
     paths = loader.dataset.paths
     return psutil.Process().memory_full_info().uss, sum(len(p.encode()) + 20 for p in paths)
