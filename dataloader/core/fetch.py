@@ -10,7 +10,7 @@ from dataloader.core.errors import DataLoaderError, add_note
 from dataloader.core.fill import Allocate, Filler
 from dataloader.core.info import WorkerInfo, current
 from dataloader.core.job import Job
-from dataloader.core.report import Report
+from dataloader.core.report import CpuClock, Report
 from dataloader.core.task import Cursor, Task
 
 
@@ -41,6 +41,7 @@ class Fetcher:
         self._stream: Iterator[Any] | None = None
         self._lap = -1
         self._taken = 0
+        self._cpu: CpuClock | None = None  # made by the thread that it measures
 
     def begin(self, lap: int) -> None:
         """Start a stream's lap, unless it has been started."""
@@ -62,6 +63,7 @@ class Fetcher:
         if self._filler is None or (self.info is None and not isinstance(self._filler, str)):
             self.settle()
         assert self._filler is not None
+        cpu = self._cpu = self._cpu or CpuClock()
         current.info = self.info or outer
         with Cursor(task, cancelled) as cursor:
             try:
@@ -80,7 +82,7 @@ class Fetcher:
                 if job.pinning is not None:
                     batch = job.pinning.pin(batch)
                     cursor.watch.lap("pin")
-                return batch, cursor.watch.report(count)
+                return batch, Report(count, cursor.watch.cached, cursor.watch.seconds, cpu.used())
             except (Exception, SystemExit) as error:
                 self._explain(error, task, cursor)
                 raise

@@ -8,7 +8,7 @@ class Report(NamedTuple):
     samples: int
     cached: int  # of the samples
     seconds: dict[str, float]  # by stage
-    cpu_seconds: float
+    cpu_seconds: float  # since the worker's last report that had any
 
 
 class Stopwatch:
@@ -17,10 +17,7 @@ class Stopwatch:
     def __init__(self) -> None:
         self.cached = 0
         self.seconds: dict[str, float] = {}
-        self._mark, self._cpu = perf_counter(), thread_time()
-
-    def report(self, samples: int) -> Report:
-        return Report(samples, self.cached, self.seconds, thread_time() - self._cpu)
+        self._mark = perf_counter()
 
     def lap(self, stage: str) -> None:
         """The time since the last lap belongs to this stage."""
@@ -32,3 +29,17 @@ class Stopwatch:
         if seconds:
             self.seconds[source] -= seconds
             self.seconds[target] = self.seconds.get(target, 0.0) + seconds
+
+
+class CpuClock:
+    """One thread's CPU time. Reading it can cost the thread its turn, so that is done rarely."""
+
+    def __init__(self) -> None:
+        self._read = thread_time()
+        self._due = 0.0
+
+    def used(self) -> float:
+        if (now := perf_counter()) < self._due:
+            return 0.0
+        before, self._read, self._due = self._read, thread_time(), now + 0.02
+        return max(self._read - before, 0.0)  # an inline loader may be passed between threads
