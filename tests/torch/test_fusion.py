@@ -186,6 +186,17 @@ def test_other_image_folders_run_as_written(folder):
     assert "own loader" in compare(grey).detail
 
 
+def test_a_subclass_of_image_folder_may_skip_its_constructor():
+    class Own(datasets.ImageFolder):
+        def __init__(self):
+            self.samples = [0, 1]
+
+        def __getitem__(self, index):
+            return torch.tensor([index]), index
+
+    assert "Own" in compare(Own()).detail
+
+
 class MyCrop(v1.CenterCrop):
     pass
 

@@ -56,11 +56,12 @@ def folder_filler(dataset: Any) -> Filler | str | None:
         """By its globals, because a patch may have taken its place and its name."""
         return getattr(function, "__globals__", None) is vars(home)
 
-    kind, loader = type(dataset), dataset.loader
+    kind = type(dataset)
     if kind is not home.ImageFolder or hasattr(dataset, "__getitems__"):
         return f"{kind.__name__} is not a stock ImageFolder"
     if not is_stock(kind.__getitem__):
         return "ImageFolder.__getitem__ has been replaced"
+    loader = dataset.loader
     pillow = loader in (home.default_loader, home.pil_loader) and is_stock(loader)
     if not (pillow and is_stock(home.pil_loader)) or _image_backend() != "PIL":
         return "the ImageFolder has its own loader"
