@@ -30,8 +30,8 @@ class ImageList:
         encoding: The index file's, if it is not UTF-8 and has no byte order mark.
         exif: Whether to turn photos upright as their EXIF orientation says.
         cache: "memory" or a folder, to decode each image only once.
-        cache_size: The cache's budget in bytes. By default it is a quarter of the memory, or
-            half of the free space on the folder's disk.
+        cache_size: The cache's budget in bytes. By default it is a quarter of the free memory,
+            or half of the free space on the folder's disk.
     """
 
     def __init__(

@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from dataloader.core.errors import DataLoaderError
+from dataloader.core.task import check_cancelled
 from dataloader.vision.decode import Pixels
 from dataloader.vision.geometry import Size
 from dataloader.vision.readers import extension
@@ -28,13 +29,11 @@ _CHECKSUM = struct.Struct("<I")
 
 LOCK_PATIENCE = 2.0  # seconds
 
-Check = Callable[[], None]  # raises if the work has been cancelled
-
 records: Any = extension("_records")
 
 
 @contextmanager
-def locked(fd: int, patience: float, check: Check = lambda: None) -> Iterator[None]:
+def locked(fd: int, patience: float) -> Iterator[None]:
     """Raises TimeoutError, since the holder may be a stopped job. A killed one lets go."""
     import fcntl
 
@@ -45,7 +44,7 @@ def locked(fd: int, patience: float, check: Check = lambda: None) -> Iterator[No
             break
         if time.monotonic() > deadline:
             raise TimeoutError("another job holds its lock")
-        check()
+        check_cancelled()
         time.sleep(pause)
         pause = min(2 * pause, 0.002)
     try:
@@ -66,10 +65,8 @@ def _sealed(header: bytes) -> bytes:
 class Store:
     """An open cache file, for one thread. A new file gets about one chain for each of `rows`."""
 
-    def __init__(
-        self, path: str, rows: int, budget: Callable[[], int], check: Check = lambda: None
-    ) -> None:
-        self._path, self._budget, self._check = path, budget, check
+    def __init__(self, path: str, rows: int, budget: Callable[[], int]) -> None:
+        self._path, self._budget = path, budget
         self._new_chains = min(max(rows, 64), 1 << 26)
         self.writable = True
         try:
@@ -104,7 +101,7 @@ class Store:
         """Does nothing if there is no room, or if another worker was first."""
         grey = pixels.mode == "L"
         rows = records.rows(key, pixels.data, pixels.size, 1 if grey else 4)
-        with locked(self._fd, LOCK_PATIENCE, self._check):
+        with locked(self._fd, LOCK_PATIENCE):
             self._chains = self._read_header()
             if 0 < self._chains * _OUTGROWN < self._new_chains:
                 os.ftruncate(self._fd, 0)

@@ -124,7 +124,7 @@ class Cache:
         return {**vars(self), "_resting_until": 0.0}  # another machine has another clock
 
     def _open(self) -> Store:
-        open_store = partial(Store, self._place.path, self._rows, self.budget, check_cancelled)
+        open_store = partial(Store, self._place.path, self._rows, self.budget)
         try:
             return open_store()
         except (FileNotFoundError, NotADirectoryError):
