@@ -1,8 +1,8 @@
 """A fast, leak-free data loader for training loops."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from dataloader.core import lazy as _lazy
 from dataloader.core.errors import (
     DataLoaderError,
     ImageError,
@@ -73,7 +73,6 @@ __all__ = [
     "read_index",
 ]
 
-# Imported on first use, so that programs without torch never pay for it.
 _HOMES = {
     "core.info": ["get_worker_info"],
     "engine.loader": ["Loader"],
@@ -106,11 +105,7 @@ _HOMES = {
 if not TYPE_CHECKING:  # type checkers should still catch a misspelt name
 
     def __getattr__(name: str) -> Any:
-        for home, names in _HOMES.items():
-            if name in names:
-                value = globals()[name] = getattr(import_module(f"{__name__}.{home}"), name)
-                return value
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return _lazy.export(__name__, _HOMES, name)
 
 
 def __dir__() -> list[str]:

@@ -109,6 +109,9 @@ def test_a_wheel_built_from_the_sdist_runs_the_main_job(compiler, index, monkeyp
     [
         ("train_image_list.py", r"[\d,]+ images per second"),
         ("own_dataset.py", r"slope 3\.0, intercept -1\.0"),
+        ("teacher_student.py", r"agrees with the teacher on (9\d|100)%"),
+        ("tag_sequences.py", r"identical batches with 0, 1 and 4 workers\n.*accuracy (9\d|100)%"),
+        ("influence.py", r"threads after each 2,000 draws: (\d+)(, \1){4}\n.*off by [0-4]\.\d%"),
         ("reuse_iterator.py", r"after both: 1 thread"),
     ],
 )

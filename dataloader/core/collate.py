@@ -59,6 +59,19 @@ def like(model: Any, parts: dict[Any, Any] | list[Any]) -> Any:
         return parts
 
 
+def map_leaves(change: Callable[[Any], Any], value: Any, keep_tuples: bool = False) -> Any:
+    """Rebuild nested containers. `change` returns NotImplemented for what it leaves alone."""
+    changed = change(value)
+    if changed is not NotImplemented:
+        return changed
+    if isinstance(value, Mapping):
+        return like(value, {key: map_leaves(change, value[key], keep_tuples) for key in value})
+    if isinstance(value, Sequence) and not isinstance(value, str | bytes):
+        parts = [map_leaves(change, item, keep_tuples) for item in value]
+        return tuple(parts) if keep_tuples and type(value) is tuple else like(value, parts)
+    return value
+
+
 class Uneven(DataLoaderError):
     """The samples at position 0 and at `position` of a batch do not stack."""
 
@@ -84,7 +97,7 @@ def require_same(what: str, found: Sequence[Any], field: str) -> None:
                 del error  # or this frame and its traceback would keep each other alive
 
 
-def _merge_numpy(allocate: Allocate, values: Sequence[Any], field: str) -> Any:
+def merge_numpy(allocate: Allocate, values: Sequence[Any], field: str) -> Any:
     first = values[0]
     if isinstance(first, str | bytes):
         return values
@@ -103,4 +116,4 @@ def _merge_numpy(allocate: Allocate, values: Sequence[Any], field: str) -> Any:
 
 def numpy_collate(samples: Sequence[Any], allocate: Allocate = np.empty) -> Any:
     """Stack the samples' arrays and numbers into NumPy arrays."""
-    return collate(samples, partial(_merge_numpy, allocate))
+    return collate(samples, partial(merge_numpy, allocate))

@@ -7,6 +7,7 @@ from numbers import Integral, Real
 from typing import Any
 
 BACKENDS = ("auto", "thread", "process")
+STAGED = 2  # batches that `batch_transform` and `device` may be ahead of the loop
 
 
 def check_count(name: str, value: Any, least: int) -> int:
@@ -71,9 +72,10 @@ class Options:
     persistent: bool = False
     timeout: float = field(default=0, compare=False)
     in_order: bool = field(default=True, compare=False)
+    staged: bool = False  # whether batches pass another thread on their way to the loop
 
     @classmethod
-    def of(cls, loader: Any, auto: str) -> "Options":
+    def of(cls, loader: Any, auto: str, staged: bool) -> "Options":
         """Read a loader's attributes, which frameworks change after construction."""
         asked = loader.num_workers
         workers = check_count("num_workers", int(asked) if type(asked) is bool else asked, 0)
@@ -81,7 +83,7 @@ class Options:
         if not isinstance(loader.timeout, Real) or not float(loader.timeout) >= 0:
             raise ValueError(f"timeout must be 0 or more seconds, not {loader.timeout!r}")
         if not workers:
-            return cls("inline", 0, None, timeout=float(loader.timeout))
+            return cls("inline", 0, None, timeout=float(loader.timeout), staged=staged)
         prefetch = loader.prefetch_factor
         return cls(
             backend=auto if loader.backend == "auto" else loader.backend,
@@ -91,9 +93,18 @@ class Options:
             persistent=bool(loader.persistent_workers),
             timeout=float(loader.timeout),
             in_order=bool(loader.in_order),
+            staged=staged,
         )
 
     @property
+    def depth(self) -> int:
+        """How many batches each worker, or else the caller, loads before they are asked for."""
+        if not self.staged:
+            return self.prefetch_factor or 0
+        # Each worker still needs a batch to load while the stage holds its own.
+        least = 1 - (-STAGED // self.num_workers) if self.num_workers else STAGED
+        return max(self.prefetch_factor or 0, least)
+
+    @property
     def ahead(self) -> int:
-        """How many batches are loaded before they are asked for."""
-        return self.num_workers * (self.prefetch_factor or 0)
+        return max(self.num_workers, 1) * self.depth

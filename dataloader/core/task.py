@@ -1,5 +1,7 @@
 """A unit of work, and a worker's place in it."""
 
+import hashlib
+import pickle
 import reprlib
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -36,6 +38,7 @@ class _Active(threading.local):
 
 
 _active = _Active()
+_STEPS = ("collate_fn", "batch_transform")
 
 
 class Cursor:
@@ -49,6 +52,7 @@ class Cursor:
         self._rng: np.random.Generator | None = None
         self.loading = False  # whether `key` is being loaded right now
         self.key: Any = None
+        self._step: tuple[int, ...] = ()
 
     def __enter__(self) -> "Cursor":
         # A dataset may iterate over another loader.
@@ -67,6 +71,10 @@ class Cursor:
             self.offset += 1
         self.check()
 
+    def turn_to(self, step: str) -> None:
+        """Begin a step that takes the whole batch, and has a random stream of its own."""
+        self.offset, self._rng, self._step = 0, None, (_STEPS.index(step),)
+
     def check(self) -> None:
         if self._cancelled():
             raise Cancelled
@@ -74,7 +82,7 @@ class Cursor:
     def rng(self) -> np.random.Generator:
         if self._rng is None:
             task = self._task
-            where = (task.epoch, task.position + self.offset)
+            where = (task.epoch, task.position + self.offset, *self._step)
             self._rng = np.random.default_rng(np.random.SeedSequence(task.seed, spawn_key=where))
         return self._rng
 
@@ -82,6 +90,18 @@ class Cursor:
 def draw_seed() -> int:
     """A seed from NumPy's global generator, so that `np.random.seed` repeats it."""
     return int(np.random.randint(2**63, dtype=np.int64))
+
+
+class QuietSeeds:
+    """New seeds that `np.random.seed` repeats, for where a peer leaves that generator alone."""
+
+    def __init__(self) -> None:
+        self._count = 0
+
+    def __call__(self) -> int:
+        self._count += 1
+        state = pickle.dumps((np.random.get_state(legacy=False)["state"], self._count), 4)
+        return int.from_bytes(hashlib.blake2b(state, digest_size=8).digest(), "little") >> 1
 
 
 def sample_rng() -> np.random.Generator:

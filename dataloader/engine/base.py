@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Callable
+from dataclasses import replace
 from time import perf_counter
 from typing import Any, TypeVar
 
@@ -50,6 +51,8 @@ class BaseLoader:
     timeout: float
     in_order: bool
     backend: str
+    batch_transform: Any = None
+    device: Any = None
 
     def __iter__(self) -> LoaderIterator:
         return self.__start(endless=False)
@@ -67,13 +70,13 @@ class BaseLoader:
     def set_epoch(self, epoch: int) -> None:
         """Pass the epoch on to the samplers and the dataset, where they have `set_epoch`."""
         self.__activity.epoch = check_count("epoch", epoch, 0)
-        tell_epoch([*_samplers(self), self.dataset], epoch)
+        tell_epoch([*self._loader_recipe(running=False).samplers, self.dataset], epoch)
 
     def stats(self) -> Stats:
         """Which path the batches take, how the latest iterator fared, and what to change."""
         if (meter := self.__activity.meter) is None:
             recipe = self._loader_recipe(running=False)
-            meter = Meter(Options.of(self, recipe.auto_backend), recipe.job.filler())
+            meter = Meter(_options(self, recipe), recipe.job.filler())
         return meter.stats()
 
     def close(self) -> None:
@@ -109,15 +112,17 @@ class BaseLoader:
         began = perf_counter()
         recipe, activity = self._loader_recipe(running=True), self.__activity
         options = _options(self, recipe)
-        if options.timeout and not options.num_workers:
+        if options.timeout and not options.num_workers and not recipe.lenient:
             raise ValueError("timeout needs workers: set num_workers to 1 or more")
+        if not options.num_workers:
+            options = replace(options, timeout=0)
         # This also chooses the kernel and warns here, and not in every worker.
         meter = Meter(options, recipe.job.filler())
         crew = activity.crew
         if crew is None or crew.options != options:
             crew = activity.crew = Crew(options) if options.persistent else None
         more = recipe.later_epochs(crew, activity.epoch) if endless else None
-        run = Run(recipe.job, Window(recipe.epoch(crew), more, options), options, crew, meter)
+        run = Run(recipe, Window(recipe.epoch(crew), more, options), options, crew, meter)
         activity.runs.add(weakref.ref(run, activity.runs.discard))
         run.start()
         activity.meter, meter.startup = meter, perf_counter() - began
@@ -128,12 +133,15 @@ class BaseLoader:
 
 def check_loader(loader: Any) -> None:
     """The checks of a constructor."""
-    options = _options(loader, loader._loader_recipe(running=False))
+    recipe = loader._loader_recipe(running=False)
+    options = _options(loader, recipe)
+    check_context(loader.multiprocessing_context, options.num_workers)
+    if recipe.lenient:
+        return
     if not options.num_workers and loader.prefetch_factor is not None:
         raise ValueError("prefetch_factor needs workers: set num_workers to 1 or more")
     if not options.num_workers and loader.persistent_workers:
         raise ValueError("persistent_workers needs workers: set num_workers to 1 or more")
-    check_context(loader.multiprocessing_context, options.num_workers)
     loader.prefetch_factor = options.prefetch_factor
 
 
@@ -142,13 +150,14 @@ def make_recipe(
     front: Front,
     *,
     stream: bool,
-    defaults: tuple[Callable[..., Any], Callable[..., Any]],
+    sampler: Any,
+    collate: Callable[[Any], Any] | None,
+    convert: Callable[[Any], Any],
     pinning: Pinning | None = None,
     **rest: Any,
 ) -> Recipe:
-    """`defaults` are the front's `collate_fn` for batches, and for single samples."""
+    """`collate` is None for the front's default, which for single samples is `convert`."""
     batched = loader.batch_sampler is not None
-    default = loader.collate_fn is defaults[0 if batched else 1]
     job = Job(
         front=front,
         dataset=loader.dataset,
@@ -156,16 +165,17 @@ def make_recipe(
         batched=batched,
         batch_size=loader.batch_size or 1,
         drop_last=loader.drop_last,
-        collate=None if default and batched else loader.collate_fn,
+        collate=convert if collate is None and not batched else collate,
         worker_init_fn=loader.worker_init_fn,
         pinning=pinning,
     )
-    order = None if stream else loader.batch_sampler if batched else loader.sampler
-    return Recipe(job, order, _samplers(loader), default_collate=default, **rest)
+    order = None if stream else loader.batch_sampler if batched else sampler
+    samplers = _samplers(loader.batch_sampler, sampler)
+    return Recipe(job, order, samplers, default_collate=collate is None, **rest)
 
 
 def _options(loader: BaseLoader, recipe: Recipe) -> Options:
-    options = Options.of(loader, recipe.auto_backend)
+    options = Options.of(loader, recipe.auto_backend, recipe.finish.staged)
     shared = options.backend == "thread" and options.num_workers > 1
     if shared and recipe.job.stream and not recipe.thread_safe:
         raise ValueError(
@@ -184,6 +194,6 @@ def _length(recipe: Recipe) -> int:
     return len(recipe.order)
 
 
-def _samplers(loader: BaseLoader) -> list[Any]:
-    inner = getattr(loader.batch_sampler, "sampler", None)
-    return [loader.batch_sampler, loader.sampler] + ([] if inner is loader.sampler else [inner])
+def _samplers(batch_sampler: Any, sampler: Any) -> list[Any]:
+    inner = getattr(batch_sampler, "sampler", None)
+    return [batch_sampler, sampler] + ([] if inner is sampler else [inner])

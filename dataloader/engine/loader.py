@@ -4,15 +4,17 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from dataloader.core.collate import numpy_collate
+from dataloader.core.finish import Finish
 from dataloader.core.job import Front
 from dataloader.core.options import check_order, check_stream
 from dataloader.core.order import Batches, Indices
 from dataloader.core.task import draw_seed
 from dataloader.engine.base import BaseLoader, check_loader, make_recipe
+from dataloader.engine.extras import Extras
 from dataloader.engine.recipe import Recipe
 
 
-def _unchanged(value: Any) -> Any:
+def unchanged(value: Any) -> Any:
     return value
 
 
@@ -20,7 +22,7 @@ def _no_subsets(dataset: Any) -> tuple[Any, list[Any]]:
     return dataset, []
 
 
-FRONT = Front(collate=numpy_collate, adopt=_unchanged, unwrap=_no_subsets, reducers={})
+FRONT = Front(collate=numpy_collate, adopt=unchanged, unwrap=_no_subsets, reducers={})
 
 
 def _is_stream(dataset: Any) -> bool:
@@ -57,6 +59,8 @@ class Loader(BaseLoader):
         persistent_workers: bool = False,
         in_order: bool = True,
         backend: str = "auto",
+        batch_transform: Callable[[Any], Any] | None = None,
+        device: Any = None,
     ) -> None:
         check_order(batch_size, shuffle, sampler, batch_sampler, drop_last)
         self.__stream = _is_stream(dataset)
@@ -69,7 +73,7 @@ class Loader(BaseLoader):
         self.batch_sampler = batch_sampler
         if self.batch_size is not None:
             self.batch_sampler = Batches(self.sampler, self.batch_size, drop_last)
-        default = _unchanged if self.batch_sampler is None else numpy_collate
+        default = unchanged if self.batch_sampler is None else numpy_collate
         self.collate_fn = default if collate_fn is None else collate_fn
         self.num_workers = num_workers
         self.timeout = timeout
@@ -79,14 +83,25 @@ class Loader(BaseLoader):
         self.persistent_workers = persistent_workers
         self.in_order = in_order
         self.backend = backend
+        Extras(batch_transform, device).attach(self)
         check_loader(self)
 
     def _loader_recipe(self, running: bool) -> Recipe:
+        extras = Extras.of(self)
+        if extras.device is not None and str(extras.device) != "cpu":
+            raise ValueError(
+                f"NumPy batches cannot be on device={extras.device!r}: use a DataLoader, or copy "
+                "them in a batch_transform"
+            )
+        default = unchanged if self.batch_sampler is None else numpy_collate
         return make_recipe(
             self,
             FRONT,
             stream=self.__stream,
-            defaults=(numpy_collate, _unchanged),
+            sampler=self.sampler,
+            collate=None if self.collate_fn is default else self.collate_fn,
+            convert=unchanged,
             sources=[self.dataset],
+            finish=Finish(extras.batch_transform),
             draw_seed=draw_seed,
         )

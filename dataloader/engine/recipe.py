@@ -7,6 +7,7 @@ from itertools import count
 from typing import Any
 
 from dataloader.core.fill import is_library_code
+from dataloader.core.finish import Finish
 from dataloader.core.job import Job
 from dataloader.core.task import Task
 from dataloader.engine.crew import Crew
@@ -19,8 +20,10 @@ class Recipe:
     samplers: list[Any]
     sources: list[Any]  # the datasets inside the framework's wrappers
     default_collate: bool
+    finish: Finish
     draw_seed: Callable[[], int]
     false_start: bool = False  # whether new workers mean a second `iter(order)`, as in torch
+    lenient: bool = False  # whether options for workers are ignored without any, as in Paddle
 
     @property
     def thread_safe(self) -> bool:

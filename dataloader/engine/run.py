@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 
 from dataloader.core.errors import DataLoaderError, WorkerTimeoutError
-from dataloader.core.job import Job
 from dataloader.core.options import Options
 from dataloader.engine.crew import Crew
 from dataloader.engine.lifecycle import FAREWELL, Scope
+from dataloader.engine.recipe import Recipe
 from dataloader.engine.stats import Meter
 from dataloader.engine.window import Window
 from dataloader.workers import new_pool
 from dataloader.workers.protocol import Result, Session, Stopped
+from dataloader.workers.stage import StagedSession
 
 
 class Run:
@@ -26,11 +27,11 @@ class Run:
     """
 
     def __init__(
-        self, job: Job, window: Window, options: Options, crew: Crew | None, meter: Meter
+        self, recipe: Recipe, window: Window, options: Options, crew: Crew | None, meter: Meter
     ) -> None:
         self.scope = Scope(self)
         self._meter = meter
-        self._job = job
+        self._job, self._last_steps = recipe.job, recipe.finish
         self._window = window
         self._options = options
         self._crew = crew
@@ -80,6 +81,8 @@ class Run:
         asked = time.perf_counter()
         try:
             _, batch, error, *_, report = self._advance()
+            if error is None:
+                batch = self._last_steps.hand_over(batch)
         except BaseException:
             if not self._waiting:  # a task or a batch may have been in hand
                 self._window.abandon()
@@ -93,7 +96,7 @@ class Run:
             self._meter.add(report, asked)
         if error is None:
             return batch
-        if self._options.num_workers:
+        if self._options.ahead:
             self._let_go()
         try:
             raise error
@@ -132,7 +135,8 @@ class Run:
         timeout, tasks = self._options.timeout, self._window.tasks
         deadline = time.monotonic() + min(timeout, threading.TIMEOUT_MAX / 2)
         while tasks and not self._closed:
-            if (first := min(tasks)) in self._ready:
+            first: int = next(iter(tasks))
+            if first in self._ready:
                 return first
             if self._session is None or self._pid != os.getpid():
                 self._connect()
@@ -177,6 +181,9 @@ class Run:
             self.scope.add(pool)
         session = pool.open(self._job, self._seed())
         self.scope.add(session.stop)
+        if self._options.staged:
+            session = StagedSession(session, self._last_steps, self._options)
+            self.scope.add(session.stop)
         self._session, self._pid = session, os.getpid()
         for number in self._window.tasks:
             self._submit(session, number)

@@ -84,11 +84,12 @@ class Meter:
             first_batch_seconds=self.startup,
             cached_share=self.cached / samples if samples else 0.0,
             stages={stage: seconds / samples for stage, seconds in spent.items() if samples},
-            advice=self._advise(spent, filler, count_cores()),
+            advice=self._advise(spent.copy(), filler, count_cores()),
         )
 
     def _advise(self, spent: dict[str, float], filler: Filler | str, cores: int) -> str:
         """One sentence. `spent` has the slowest stage first."""
+        staged = spent.pop("batch_transform", 0.0)
         workers, elapsed, busy = (
             self.options.num_workers,
             self.startup + self.span,
@@ -101,6 +102,8 @@ class Meter:
             return "Starting the workers takes much of the time: set persistent_workers=True."
         if self.waited < _KEEPING_UP * self.span:
             return "The loader keeps up with the loop, so change nothing."
+        if staged > 0.75 * self.span:
+            return "The loop waits for batch_transform and the copy to the device: speed those up."
         if not workers:
             return f"Set num_workers={min(cores, 8)}, so that batches load while the loop works."
         if idle:

@@ -22,7 +22,7 @@ class Window:
         self.failure: BaseException | None = None  # to be raised after the last task
         self._epoch: Iterator[Task] | None = first
         self._more = more
-        self._places = [*range(options.num_workers)] * (options.prefetch_factor or 0) or [0]
+        self._places = [*range(options.num_workers or 1)] * (options.depth or 1)
         self._free = deque(self._places)
         self._issued = 0
         self._fruitful = False  # whether this epoch is known to have a batch

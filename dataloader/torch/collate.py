@@ -1,6 +1,6 @@
 """Samples into tensors."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.utils.data._utils import collate as theirs
 
-from dataloader.core.collate import collate, like, require_same
+from dataloader.core.collate import collate, map_leaves, require_same
 from dataloader.core.fill import Allocate
 from dataloader.torch.tensors import adopt, is_plain
 from dataloader.transport.buffers import SMALL
@@ -80,19 +80,6 @@ def default_collate(batch: Sequence[Any]) -> Any:
 
 def collate_into(batch: Sequence[Any], allocate: Allocate | None) -> Any:
     return collate(batch, partial(merge, allocate))
-
-
-def map_leaves(change: Callable[[Any], Any], value: Any, keep_tuples: bool = False) -> Any:
-    """Rebuild nested containers. `change` returns NotImplemented for what it leaves alone."""
-    changed = change(value)
-    if changed is not NotImplemented:
-        return changed
-    if isinstance(value, Mapping):
-        return like(value, {key: map_leaves(change, value[key], keep_tuples) for key in value})
-    if isinstance(value, Sequence) and not isinstance(value, str | bytes):
-        parts = [map_leaves(change, item, keep_tuples) for item in value]
-        return tuple(parts) if keep_tuples and type(value) is tuple else like(value, parts)
-    return value
 
 
 def _convert(value: Any) -> Any:

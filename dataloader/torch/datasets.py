@@ -1,10 +1,6 @@
 """Datasets for the torch front."""
 
-import math
-import operator
-import warnings
-from bisect import bisect_right
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, TypeVar
@@ -14,9 +10,10 @@ import torch.utils.data as base
 
 from dataloader.core.fill import Allocate, Column, Filler
 from dataloader.core.fill import find_filler as find_own_filler
+from dataloader.core.parts import Wrappers, locate, split
 from dataloader.core.task import Cursor
+from dataloader.core.twin import Twin
 from dataloader.torch.fusion import folder_filler, fuse
-from dataloader.torch.twin import Twin
 from dataloader.vision.dataset import ImageList
 from dataloader.vision.kernel import Kernel
 from dataloader.vision.plan import Pipeline
@@ -151,13 +148,8 @@ class ConcatDataset(Dataset[_T_co], base.ConcatDataset[_T_co]):
         return list(accumulate(map(len, sequence)))
 
     def __getitem__(self, idx: int) -> _T_co:
-        ends, at = self.cumulative_sizes, operator.index(idx)
-        at += len(self) if at < 0 else 0
-        if not 0 <= at < ends[-1]:
-            kind = ValueError if at < 0 else IndexError
-            raise kind(f"index {idx} is out of range for {ends[-1]} samples")
-        part = bisect_right(ends, at)
-        sample: _T_co = self.datasets[part][at - (ends[part - 1] if part else 0)]
+        part, at = locate(self.cumulative_sizes, idx)
+        sample: _T_co = self.datasets[part][at]
         return sample
 
     def __len__(self) -> int:
@@ -215,47 +207,17 @@ def random_split(
     generator: torch.Generator | None = torch.default_generator,
 ) -> list[Subset[_T]]:
     """Split a dataset at random into parts of these lengths, or fractions that add up to 1."""
-    size, total = len(dataset), sum(lengths)  # type: ignore[arg-type]
-    counts: list[Any] = list(lengths)
-    if min(counts, default=0) < 0:
-        raise ValueError(f"lengths must not be negative, but are {counts}")
-    if total <= 1 and math.isclose(total, 1):
-        counts = [math.floor(size * fraction) for fraction in lengths]
-        rounds, rest = divmod(size - sum(counts), len(counts))
-        counts = [count + rounds + (part < rest) for part, count in enumerate(counts)]
-        if 0 in counts:
-            warnings.warn(f"part {counts.index(0)} of the split is empty", stacklevel=2)
-    if sum(counts) != size:
-        raise ValueError(f"lengths must add up to the dataset's {size} or to 1, not to {total}")
+    size = len(dataset)  # type: ignore[arg-type]
+    cuts = split(size, lengths)
     order = torch.randperm(size, generator=generator).tolist()
-    ends = accumulate(counts)
-    return [Subset(dataset, order[end - n : end]) for end, n in zip(ends, counts, strict=True)]
+    return [Subset(dataset, order[cut]) for cut in cuts]
 
 
 def find_filler(dataset: Any) -> Filler | str:
     return folder_filler(dataset) or find_own_filler(dataset)
 
 
-def unwrap_subsets(dataset: Any) -> tuple[Any, list[Sequence[Any]]]:
-    """The dataset inside any subsets, so that a split of an image list keeps the tuned path."""
-    lookups = []
-    while type(dataset) in (Subset, base.Subset):
-        lookups.append(dataset.indices)
-        dataset = dataset.dataset
-    return dataset, lookups
-
-
-def sources(dataset: Any) -> list[Any]:
-    """The datasets that a tree of stock wrappers takes its samples from."""
-    parts: Any = None
-    if type(dataset) in (Subset, base.Subset):
-        parts = [dataset.dataset]
-    elif type(dataset) in _COMBINERS:
-        parts = dataset.datasets.values() if type(dataset.datasets) is dict else dataset.datasets
-    # A generator of parts must not be used up here.
-    if not isinstance(parts, Collection) or hasattr(dataset, "thread_safe"):
-        return [dataset]
-    return [source for part in parts for source in sources(part)]
-
-
-_COMBINERS = (ConcatDataset, StackDataset, ChainDataset, base.ConcatDataset, base.StackDataset)
+WRAPPERS = Wrappers(
+    (Subset, base.Subset),
+    (ConcatDataset, StackDataset, ChainDataset, base.ConcatDataset, base.StackDataset),
+)

@@ -11,11 +11,13 @@ import torch.utils.data as base
 from dataloader.core.job import Front
 from dataloader.core.options import check_context, check_order, check_stream
 from dataloader.engine.base import BaseLoader, check_loader, make_recipe
+from dataloader.engine.extras import Extras
 from dataloader.engine.iterator import LoaderIterator
 from dataloader.engine.recipe import Recipe
 from dataloader.engine.stats import count_cores
 from dataloader.torch.collate import collate_into, default_collate, default_convert
-from dataloader.torch.datasets import find_filler, sources, unwrap_subsets
+from dataloader.torch.datasets import WRAPPERS, find_filler
+from dataloader.torch.device import TorchFinish
 from dataloader.torch.pinning import find_pinner
 from dataloader.torch.samplers import (
     BatchSampler,
@@ -28,7 +30,7 @@ from dataloader.torch.tensors import adopt, reduce_tensor
 
 _T_co = TypeVar("_T_co", covariant=True)
 
-FRONT = Front(collate_into, adopt, unwrap_subsets, {torch.Tensor: reduce_tensor}, find_filler)
+FRONT = Front(collate_into, adopt, WRAPPERS.unwrap, {torch.Tensor: reduce_tensor}, find_filler)
 
 
 class DataLoader(BaseLoader, base.DataLoader[_T_co]):
@@ -58,6 +60,8 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
         pin_memory_device: str = "",
         in_order: bool = True,
         backend: str = "auto",
+        batch_transform: Callable[[Any], Any] | None = None,
+        device: Any = None,
     ) -> None:
         check_order(batch_size, shuffle, sampler, batch_sampler, drop_last)
         if isinstance(dataset, base.IterDataPipe):  # its sharding needs torch's own workers
@@ -93,6 +97,7 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
         self.pin_memory_device = pin_memory_device
         self.in_order = in_order
         self.backend = backend
+        Extras(batch_transform, device).attach(self)
         self.multiprocessing_context = multiprocessing_context
 
         # Frameworks read these private attributes of torch's.
@@ -127,14 +132,18 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
         return BaseLoader.__iter__(self)
 
     def _loader_recipe(self, running: bool) -> Recipe:
-        theirs = self.collate_fn is base.default_collate
+        extras, batched = Extras.of(self), self.batch_sampler is not None
+        defaults = (default_collate, base.default_collate) if batched else (default_convert,)
         return make_recipe(
             self,
             FRONT,
             stream=self._dataset_kind == base._DatasetKind.Iterable,
-            defaults=(base.default_collate if theirs else default_collate, default_convert),
+            sampler=self.sampler,
+            collate=None if any(self.collate_fn is f for f in defaults) else self.collate_fn,
+            convert=default_convert,
             pinning=find_pinner(self.pin_memory_device) if running and self.pin_memory else None,
-            sources=sources(self.dataset),
+            sources=WRAPPERS.sources(self.dataset),
+            finish=TorchFinish(extras.batch_transform, extras.device, running),
             draw_seed=partial(draw_seed, self.generator),
             false_start=bool(self.num_workers),
         )

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from dataloader.core.collate import collate, require_same
+from dataloader.core.collate import collate, map_leaves, require_same
 from dataloader.core.errors import DataLoaderError
-from dataloader.torch.collate import as_tensor, map_leaves, merge
+from dataloader.torch.collate import as_tensor, merge
 
 
 class Padded(NamedTuple):

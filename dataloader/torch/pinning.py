@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from dataloader.torch.collate import map_leaves
+from dataloader.core.collate import map_leaves
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import torch.utils.data as base
 
 from dataloader.core.options import check_count
 from dataloader.core.order import as_ints, count_batches, in_batches
-from dataloader.torch.twin import Twin
+from dataloader.core.twin import Twin
 
 _T_co = TypeVar("_T_co", covariant=True)
 

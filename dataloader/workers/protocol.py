@@ -45,7 +45,7 @@ class Stoppable(Protocol):
 
 
 class Session(Protocol):
-    """One run's use of a pool. One thread at a time calls its methods."""
+    """One run's use of a pool. One thread may submit while another receives."""
 
     @property
     def stop(self) -> Stoppable:
@@ -71,13 +71,17 @@ class Pool(Stoppable, Protocol):
         """Begin a run, starting whichever workers are missing with this seed."""
 
 
+class _Ending(Protocol):
+    def is_over(self) -> bool: ...
+
+
 class Mailbox:
     """Where other threads leave a session's results. None stands for "stopped"."""
 
     def __init__(self) -> None:
         self.queue: SimpleQueue[Result | None] = SimpleQueue()
 
-    def receive(self, link: "Link", timeout: float | None) -> Result | None:
+    def receive(self, link: "_Ending", timeout: float | None) -> Result | None:
         try:
             if not link.is_over() and (result := self.queue.get(timeout=timeout)) is not None:
                 return result

@@ -16,7 +16,7 @@ from dataloader.transport.buffers import BufferPool
 from dataloader.workers.protocol import Link, Mailbox, Result, attempt, role, until
 
 
-class _Thread(threading.Thread):
+class WorkerThread(threading.Thread):
     def run(self) -> None:
         with suppress(Cancelled):
             super().run()
@@ -27,12 +27,19 @@ def interrupt_stragglers(deadline: float) -> None:
 
     Python ends a daemon thread by unwinding it, and inside torch's C++ that aborts the process.
     """
-    stragglers = [thread for thread in threading.enumerate() if isinstance(thread, _Thread)]
+    stragglers = [thread for thread in threading.enumerate() if isinstance(thread, WorkerThread)]
     for thread in stragglers:
         ident = ctypes.c_ulong(thread.ident or 0)
         ctypes.pythonapi.PyThreadState_SetAsyncExc(ident, ctypes.py_object(Cancelled))
     for thread in stragglers:
         thread.join(until(deadline))
+
+
+def locate(thread: threading.Thread | None) -> str:
+    frame = sys._current_frames().get(thread.ident or 0) if thread else None
+    if frame is None:
+        return "It has ended."
+    return "It is here:\n" + "".join(traceback.format_stack(frame)).rstrip()
 
 
 class ThreadPool:
@@ -87,11 +94,7 @@ class ThreadSession:
         return self._mailbox.receive(self.stop, timeout)
 
     def describe(self, worker: int) -> str:
-        thread = self._pool.workers[worker].thread
-        frame = sys._current_frames().get(thread.ident or 0) if thread else None
-        if frame is None:
-            return "It has ended."
-        return "It is here:\n" + "".join(traceback.format_stack(frame)).rstrip()
+        return locate(self._pool.workers[worker].thread)
 
 
 class _Link(Link):
@@ -133,7 +136,7 @@ class _Worker:
         with self._handover:
             if self.thread is None or (stuck and self.serving is stuck):
                 # A daemon, or exit would wait for a stuck sample.
-                thread = _Thread(
+                thread = WorkerThread(
                     target=self._serve, name=f"dataloader-worker-{self._id}", daemon=True
                 )
                 thread.start()

@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from dataloader.core import cuda
 from dataloader.core.errors import DataLoaderError, add_note
 from dataloader.core.fetch import Fetcher, StreamEnd, set_up
 from dataloader.core.info import WorkerInfo
@@ -101,6 +102,7 @@ class _Worker:
 
     def start(self, job: Job | None) -> None:
         global unpickling
+        self._forked = job is not None
         while job is None and self._pickled_job is None:
             self._read()
         seat, origins = self._seat, None
@@ -117,7 +119,7 @@ class _Worker:
             set_up(job, self._info)
         except BaseException as error:
             add_note(error, f"Raised while starting worker {seat.id}.")
-            self._failure = self._encoder.error(error)
+            self._failure = self._report(error)
         self._channel.send((messages.READY,))
 
     def serve(self) -> None:
@@ -155,7 +157,10 @@ class _Worker:
         except StreamEnd:
             return messages.END, None
         except BaseException as error:
-            return messages.ERROR, self._encoder.error(error)
+            return messages.ERROR, self._report(error)
+
+    def _report(self, error: BaseException) -> tuple[bytes, str]:
+        return self._encoder.error(cuda.explain_fork(error) if self._forked else error)
 
     def _look(self) -> None:
         """Take in what has arrived, without waiting."""

@@ -61,7 +61,7 @@ def _exit_with_parent(lifeline: socket.socket, flags: int) -> None:
 
 
 def become(info: WorkerInfo) -> None:
-    """Seed the global generators as torch's workers do, and let frameworks know who this is."""
+    """Seed the global generators as torch and Paddle do, and let frameworks know who this is."""
     of_process[:] = [info]
     base = info.seed - info.id
     random.seed(info.seed)
@@ -70,6 +70,15 @@ def become(info: WorkerInfo) -> None:
     )
     if (torch := sys.modules.get("torch")) is not None:
         _adapt_torch(torch, info)
+    if (paddle := sys.modules.get("paddle")) is not None:
+        _adapt_paddle(paddle, info)
+
+
+def _adapt_paddle(paddle: Any, info: WorkerInfo) -> None:
+    paddle.seed(info.seed)
+    home = paddle.io.dataloader.worker
+    # Paddle's workers all report the run's seed.
+    home._worker_info = home.WorkerInfo(**{**vars(info), "seed": info.seed - info.id})
 
 
 def _adapt_torch(torch: Any, info: WorkerInfo) -> None:

@@ -86,7 +86,7 @@ class ProcessPool:
             worker.dismiss()
             worker.kill(time.monotonic() + _UNWINDING)
         if worker is None or worker.written_off:
-            seat = Seat(id, options.num_workers, seed, options.prefetch_factor or 0, LINUX)
+            seat = Seat(id, options.num_workers, seed, options.depth, LINUX)
             worker = Remote(seat)
             try:
                 worker.start(options.context, job)

@@ -10,6 +10,7 @@ from collections import deque
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from dataloader.core import cuda
 from dataloader.core.errors import DataLoaderError, WorkerDiedError
 from dataloader.core.job import Job
 from dataloader.core.report import Report
@@ -214,6 +215,8 @@ class Remote:
                 " It was still starting. Unless workers are forked, a script must keep its "
                 "work under `if __name__ == '__main__':`."
             )
+        if self._way is None and how.endswith(("SIGABRT", "SIGSEGV")) and cuda.has_started():
+            text += f" {cuda.REMEDIES}"
         return WorkerDiedError(f"{text}\n{self._last_stack}".rstrip(), exitcode=code)
 
     def _read_stack(self, timeout: float) -> str:

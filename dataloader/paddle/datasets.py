@@ -1,0 +1,136 @@
+"""Datasets for the Paddle front. Where Paddle refuses with an AssertionError, so do they."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, chain
+from typing import Any, TypeVar
+
+import paddle
+import paddle.io as base
+
+from dataloader.core import parts
+from dataloader.core.twin import Twin
+from dataloader.vision.dataset import ImageList
+
+_T = TypeVar("_T")
+
+
+class Dataset(Twin, base.Dataset[_T]):
+    """Samples by index. Subclasses define `__getitem__` and `__len__`.
+
+    Set `thread_safe = True` to have threads load the samples instead of processes.
+    """
+
+
+class IterableDataset(Dataset[_T], base.IterableDataset[_T]):
+    """A stream of samples. Each worker calls `__iter__`; shard with `get_worker_info`."""
+
+
+class ImageListDataset(ImageList, Dataset[tuple[Any, Any]]):
+    """The images listed in a text file, as a Paddle dataset. See `ImageList` for the arguments."""
+
+
+class TensorDataset(Dataset[Any], base.TensorDataset):
+    """Sample `i` is row `i` of each tensor."""
+
+    def __init__(self, tensors: Sequence[Any]) -> None:
+        if not paddle.in_dynamic_mode():
+            raise RuntimeError("TensorDataset needs dynamic mode")
+        _require_equal("the tensors", [tensor.shape[0] for tensor in tensors])
+        self.tensors = tensors
+
+    def __getitem__(self, index: Any) -> tuple[Any, ...]:
+        return tuple([tensor[index] for tensor in self.tensors])
+
+    def __len__(self) -> int:
+        return int(self.tensors[0].shape[0])
+
+    def _is_library_code(self) -> bool:
+        """Threads also suit tensors on a GPU, which a forked worker could not read."""
+        return type(self) is TensorDataset
+
+
+class ComposeDataset(Dataset[Any], base.ComposeDataset):
+    """Datasets side by side: a sample is one flat tuple of all their fields."""
+
+    def __init__(self, datasets: Iterable[Any]) -> None:
+        self.datasets = _checked(self, datasets, streams=False)
+        _require_equal("the datasets", [len(part) for part in self.datasets])
+
+    def __getitem__(self, idx: Any) -> tuple[Any, ...]:
+        samples = [part[idx] for part in self.datasets]
+        return tuple(chain(*(s if isinstance(s, list | tuple) else [s] for s in samples)))
+
+    def __len__(self) -> int:
+        return len(self.datasets[0])
+
+
+class ChainDataset(IterableDataset[Any], base.ChainDataset):
+    """Iterable datasets, one after another."""
+
+    def __init__(self, datasets: Iterable[Any]) -> None:
+        self.datasets = _checked(self, datasets, streams=True)
+
+    def __iter__(self) -> Iterator[Any]:
+        return chain.from_iterable(self.datasets)
+
+
+class ConcatDataset(Dataset[_T], base.ConcatDataset[_T]):
+    """Map-style datasets, one after another."""
+
+    def __init__(self, datasets: Iterable[Any]) -> None:
+        self.datasets = _checked(self, datasets, streams=False)
+        self.cumulative_sizes = list(accumulate(map(len, self.datasets)))
+
+    def __getitem__(self, idx: int) -> Any:
+        part, at = parts.locate(self.cumulative_sizes, idx)
+        return self.datasets[part][at]
+
+    def __len__(self) -> int:
+        return self.cumulative_sizes[-1]
+
+
+class Subset(Dataset[_T], base.Subset[_T]):
+    """The samples of a dataset at some indices."""
+
+    def __init__(self, dataset: Any, indices: Sequence[int]) -> None:
+        self.dataset, self.indices = dataset, indices
+
+    def __getitem__(self, idx: int) -> Any:
+        return self.dataset[self.indices[idx]]
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+
+def random_split(
+    dataset: Any, lengths: Sequence[int | float], generator: Any = None
+) -> list[Subset[Any]]:
+    """Split a dataset at random into parts of these lengths, or fractions that add up to 1.
+
+    As in Paddle, `paddle.seed` decides the split and `generator` is not used.
+    """
+    cuts = parts.split(len(dataset), lengths)
+    order = paddle.randperm(len(dataset)).tolist()
+    return [Subset(dataset, order[cut]) for cut in cuts]
+
+
+def _checked(owner: object, datasets: Iterable[Any], streams: bool) -> list[Any]:
+    name, found = type(owner).__name__, list(datasets)
+    if not found:
+        raise AssertionError(f"{name} needs at least one dataset")
+    for part in found:
+        if isinstance(part, base.IterableDataset) != streams:
+            kind = "iterable" if streams else "map-style"
+            raise AssertionError(f"{name} takes {kind} datasets, not {type(part).__name__}")
+    return found
+
+
+def _require_equal(what: str, lengths: list[int]) -> None:
+    if len(set(lengths)) > 1:
+        raise AssertionError(f"{what} must be equally long, but have lengths {lengths}")
+
+
+WRAPPERS = parts.Wrappers(
+    (Subset, base.Subset),
+    (ConcatDataset, ComposeDataset, ChainDataset, base.ConcatDataset, base.ComposeDataset),
+)

@@ -1,0 +1,131 @@
+"""The decorators that work in the caller's thread."""
+
+import random
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import islice, zip_longest
+from typing import Any
+
+from dataloader.core.order import in_batches
+
+Reader = Callable[[], Iterable[Any]]
+Samples = Generator[Any, None, None]
+Decorated = Callable[[], Samples]
+
+_MISSING = object()
+
+
+class ComposeNotAligned(ValueError):
+    """The readers given to `compose` have different lengths."""
+
+
+def check_readers(*readers: Any) -> None:
+    for reader in readers:
+        if not callable(reader):
+            raise TypeError(
+                f"a reader is a function that returns samples, not a {type(reader).__name__}: "
+                "pass the function without calling it"
+            )
+
+
+@contextmanager
+def opened(*readers: Reader) -> Iterator[list[Iterable[Any]]]:
+    """Closes this package's generators at the end, or a stored traceback would keep their workers.
+
+    A user's generator stays open, because the reader may hand out the same one again.
+    """
+    with ExitStack() as stack:
+        streams = [reader() for reader in readers]
+        for stream in streams:
+            frame = getattr(stream, "gi_frame", None)
+            if frame is not None and frame.f_globals.get("__package__") == __package__:
+                stack.callback(stream.close)  # type: ignore[attr-defined]
+        yield streams
+
+
+def batch(reader: Reader, batch_size: int, drop_last: bool = False) -> Decorated:
+    """Lists of `batch_size` samples."""
+    check_readers(reader)
+    if (size := int(batch_size)) < 1:
+        raise ValueError(f"batch_size must be at least 1, not {batch_size!r}")
+
+    def read() -> Samples:
+        with opened(reader) as (samples,):
+            yield from in_batches(samples, size, drop_last)
+
+    return read
+
+
+def cache(reader: Reader) -> Decorated:
+    """Read everything now, and from then on repeat it from memory."""
+    check_readers(reader)
+    kept = list(reader())
+    return lambda: (sample for sample in kept)
+
+
+def chain(*readers: Reader) -> Decorated:
+    """One reader's samples after another's."""
+    check_readers(*readers)
+
+    def read() -> Samples:
+        with opened(*readers) as streams:
+            for samples in streams:
+                yield from samples
+
+    return read
+
+
+def compose(*readers: Reader, check_alignment: bool = True) -> Decorated:
+    """One flat tuple from a sample of each reader. Unchecked, it ends with the shortest."""
+    check_readers(*readers)
+
+    def read() -> Samples:
+        with opened(*readers) as streams:
+            rows = zip_longest(*streams, fillvalue=_MISSING)
+            for count, row in enumerate(rows if check_alignment else zip(*streams, strict=False)):
+                fields: list[Any] = []
+                for number, part in enumerate(row):
+                    if part is _MISSING:
+                        raise ComposeNotAligned(
+                            f"reader {number} ended after {count} samples, and another has more"
+                        )
+                    fields += part if isinstance(part, tuple) else [part]
+                yield tuple(fields)
+
+    return read
+
+
+def firstn(reader: Reader, n: int) -> Decorated:
+    """The first `n` samples, or all of them if `n` is negative."""
+    check_readers(reader)
+
+    def read() -> Samples:
+        with opened(reader) as (samples,):
+            yield from islice(samples, None if n is None or n < 0 else int(n))
+
+    return read
+
+
+def map_readers(func: Callable[..., Any], *readers: Reader) -> Decorated:
+    """`func` of one sample from each reader, until the shortest ends."""
+    check_readers(*readers)
+
+    def read() -> Samples:
+        with opened(*readers) as streams:
+            for row in zip(*streams, strict=False):
+                yield func(*row)
+
+    return read
+
+
+def shuffle(reader: Reader, buf_size: int) -> Decorated:
+    """Each run of `buf_size` samples, shuffled by the `random` module."""
+    check_readers(reader)
+
+    def read() -> Samples:
+        with opened(reader) as (samples,):
+            for run in in_batches(samples, max(int(buf_size), 1), drop_last=False):
+                random.shuffle(run)
+                yield from run
+
+    return read

@@ -1,0 +1,196 @@
+"""Samplers that take the same draws from NumPy's global generator as Paddle's."""
+
+from collections.abc import Iterable, Iterator, Sequence, Sized
+from itertools import islice
+from typing import Any, TypeVar
+
+import numpy as np
+import paddle
+import paddle.io as base
+from numpy.typing import NDArray
+
+from dataloader.core.options import check_count
+from dataloader.core.order import as_ints, count_batches, in_batches
+from dataloader.core.twin import Twin
+
+_T = TypeVar("_T")
+
+
+def require(condition: Any, problem: str) -> None:
+    """Where Paddle asserts, so that `except AssertionError` keeps working."""
+    if not condition:
+        raise AssertionError(problem)
+
+
+class Sampler(Twin, base.Sampler[_T]):
+    """An order of indices. Subclasses define `__iter__`, and `__len__` if they can."""
+
+
+class SequenceSampler(Sampler[int], base.SequenceSampler):
+    """Every index, in order."""
+
+    def __init__(self, data_source: Sized) -> None:
+        self.data_source = data_source
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(range(len(self)))
+
+    def __len__(self) -> int:
+        return len(self.data_source)
+
+
+class RandomSampler(Sampler[int], base.RandomSampler):
+    """`num_samples` random indices, or that many from the Python generator `generator`."""
+
+    def __init__(
+        self,
+        data_source: Sized,
+        replacement: bool = False,
+        num_samples: int | None = None,
+        generator: Any = None,
+    ) -> None:
+        if not isinstance(replacement, bool):
+            raise TypeError(f"replacement must be True or False, not {replacement!r}")
+        self.data_source, self.replacement = data_source, replacement
+        self._num_samples, self.generator = num_samples, generator
+        if num_samples is None and not len(data_source):
+            raise ValueError("cannot shuffle an empty dataset")
+        if check_count("num_samples", len(self), 1) > len(data_source) and not replacement:
+            raise ValueError(
+                f"cannot draw {len(self)} of {len(data_source)} samples without replacement"
+            )
+
+    @property
+    def num_samples(self) -> int:
+        return len(self.data_source) if self._num_samples is None else self._num_samples
+
+    def __iter__(self) -> Iterator[int]:
+        if self.generator:
+            yield from islice(self.generator, self.num_samples)
+        else:
+            size = len(self.data_source)
+            yield from as_ints(np.random.choice(size, self.num_samples, self.replacement))
+
+    def __len__(self) -> int:
+        return self.num_samples
+
+
+class WeightedRandomSampler(Sampler[int], base.WeightedRandomSampler):
+    """`num_samples` indices for each row of weights, each as likely as its weight says."""
+
+    def __init__(self, weights: Any, num_samples: int, replacement: bool = True) -> None:
+        if not isinstance(replacement, bool):
+            raise ValueError(f"replacement must be True or False, not {replacement!r}")
+        self.weights, self.replacement = weights, replacement
+        self.num_samples = check_count("num_samples", num_samples, 1)
+
+    def __iter__(self) -> Iterator[int]:
+        rows, count = self._rows(), self.num_samples
+        require(np.isfinite(rows).all() and rows.min() >= 0, "weights must be finite and 0 or more")
+        least = 1 if self.replacement else count
+        require(np.count_nonzero(rows, axis=1).min() >= least, f"{least} weights must be above 0")
+        drawn = [np.random.choice(len(r), count, self.replacement, r / r.sum()) for r in rows]
+        return as_ints(np.concatenate(drawn))
+
+    def __len__(self) -> int:
+        return self.num_samples * len(self._rows())
+
+    def _rows(self) -> NDArray[Any]:
+        rows = np.atleast_2d(np.asarray(self.weights))
+        require(rows.ndim == 2, f"weights must have one or two dimensions, not {rows.ndim}")
+        return rows
+
+
+class SubsetRandomSampler(Sampler[int], base.SubsetRandomSampler):
+    """The given indices, shuffled by Paddle's generator."""
+
+    def __init__(self, indices: Sequence[int]) -> None:
+        if not len(indices):
+            raise ValueError("SubsetRandomSampler needs at least one index")
+        self.indices = indices
+
+    def __iter__(self) -> Iterator[int]:
+        yield from (self.indices[at] for at in as_ints(paddle.randperm(len(self)).numpy()))
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+
+class BatchSampler(Sampler[Sequence[int]], base.BatchSampler):
+    """Lists of `batch_size` indices, of a dataset or from another sampler."""
+
+    _acc_steps = 1  # Paddle's auto-parallel engine raises this to merge batches
+
+    def __init__(
+        self,
+        dataset: Any = None,
+        sampler: Iterable[int] | None = None,
+        shuffle: bool = False,
+        batch_size: int = 1,
+        drop_last: bool = False,
+    ) -> None:
+        require((dataset is None) != (sampler is None), "pass either a dataset or a sampler")
+        require(not isinstance(dataset, base.IterableDataset), "a stream has no indices to batch")
+        if sampler is None:
+            sampler = RandomSampler(dataset) if shuffle else SequenceSampler(dataset)
+        else:
+            require(isinstance(sampler, Iterable), f"the sampler {sampler!r} is not iterable")
+            require(not shuffle, "a sampler decides the order itself, so leave out shuffle")
+        self.sampler = sampler
+        self._configure(batch_size, shuffle, drop_last)
+
+    def __iter__(self) -> Iterator[list[int]]:
+        return in_batches(self.sampler, self.batch_size * self._acc_steps, self.drop_last)
+
+    def __len__(self) -> int:
+        samples = len(self.sampler)  # type: ignore[arg-type]
+        return count_batches(samples, self.batch_size * self._acc_steps, self.drop_last)
+
+    def _configure(self, batch_size: int, shuffle: bool, drop_last: bool) -> None:
+        valid = isinstance(batch_size, int | np.integer) and batch_size > 0
+        require(valid, f"batch_size must be an integer of at least 1, not {batch_size!r}")
+        for name, flag in (("shuffle", shuffle), ("drop_last", drop_last)):
+            require(isinstance(flag, bool), f"{name} must be True or False, not {flag!r}")
+        self.batch_size, self.shuffle, self.drop_last = int(batch_size), shuffle, drop_last
+
+
+class DistributedBatchSampler(BatchSampler, base.DistributedBatchSampler):
+    """One rank's batches. Each shuffled pass moves `epoch` on, which alone decides the order."""
+
+    def __init__(
+        self,
+        dataset: Sized,
+        batch_size: int,
+        num_replicas: int | None = None,
+        rank: int | None = None,
+        shuffle: bool = False,
+        drop_last: bool = False,
+    ) -> None:
+        self._configure(batch_size, shuffle, drop_last)
+        group = paddle.distributed.ParallelEnv
+        self.nranks = group().nranks if num_replicas is None else num_replicas
+        self.local_rank = group().local_rank if rank is None else rank
+        require(
+            0 <= self.local_rank < self.nranks,
+            f"there is no rank {self.local_rank} among {self.nranks} replicas",
+        )
+        self.dataset, self.epoch = dataset, 0
+        self.num_samples = count_batches(len(dataset), self.nranks, drop_last=False)
+        self.total_size = self.num_samples * self.nranks
+
+    def __iter__(self) -> Iterator[list[int]]:
+        order, ranks = np.arange(self.total_size) % max(len(self.dataset), 1), self.nranks
+        if self.shuffle:
+            np.random.RandomState(self.epoch).shuffle(order)
+            self.epoch += 1
+        # The ranks take whole batches in turn, and then equal parts of what is left.
+        whole = len(order) - len(order) % (ranks * self.batch_size)
+        turns = order[:whole].reshape(-1, ranks, self.batch_size)[:, self.local_rank]
+        share = np.append(turns, np.split(order[whole:], ranks)[self.local_rank])
+        yield from in_batches(as_ints(share), self.batch_size * self._acc_steps, self.drop_last)
+
+    def __len__(self) -> int:
+        return count_batches(self.num_samples, self.batch_size * self._acc_steps, self.drop_last)
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = epoch

@@ -1,0 +1,121 @@
+import threading
+
+import numpy as np
+import paddle
+import pytest
+
+from dataloader import Loader, Preprocess
+from dataloader.paddle import DataLoader, ImageListDataset, IterableDataset, random_split
+from dataloader.vision import ImageList
+from tests.helpers import Numbers, children, raises, run_python, values, workers
+
+
+class Points(paddle.io.Dataset):
+    def __len__(self):
+        return 64
+
+    def __getitem__(self, index):
+        x = np.float32([index / 32 - 1])
+        return x, 3 * x - 1
+
+
+@pytest.mark.filterwarnings("ignore:To copy construct")
+@pytest.mark.parametrize("way", ["loop", "fit"])
+def test_a_network_learns(way):
+    paddle.seed(0)
+    net = paddle.nn.Linear(1, 1)
+    optimizer = paddle.optimizer.SGD(0.3, parameters=net.parameters())
+    loader = DataLoader(Points(), batch_size=8, shuffle=True, num_workers=2)
+    if way == "fit":
+        model = paddle.Model(net)
+        model.prepare(optimizer, paddle.nn.MSELoss())
+        model.fit(loader, loader, epochs=5, eval_freq=5, verbose=0)
+    else:
+        for x, y in (batch for _ in range(5) for batch in loader()):
+            paddle.nn.functional.mse_loss(net(x), y).backward()
+            optimizer.step()
+            optimizer.clear_grad()
+    assert [net.weight.item(), net.bias.item()] == pytest.approx([3, -1], abs=0.02)
+
+
+def test_images_take_the_tuned_path_and_kept_batches_stay(index):
+    transform = Preprocess(128)
+    images, _ = random_split(ImageListDataset(index, transform=transform), [9, 1])
+    loader = DataLoader(images, batch_size=1, num_workers=2)
+    kept = [x.reshape([-1])[1:] for x, _ in loader]
+    assert (loader.stats().path, loader.stats().backend) == ("tuned", "thread")
+    expected = Loader(ImageList(index, transform=transform), sampler=images.indices)
+    for ours, (x, _) in zip(kept, expected, strict=True):
+        assert np.array_equal(ours.numpy(), x.ravel()[1:])
+
+
+def test_inline_crops_change_with_each_epoch(index):
+    images = ImageListDataset(index, transform=Preprocess(8, crop="random"))
+    loader = DataLoader(images, batch_size=10)
+    assert next(loader())[0].tolist() != next(loader())[0].tolist()
+
+
+@pytest.mark.parametrize("backend", ["thread", "process"])
+def test_break_and_errors_join_the_workers(backend):
+    loader = DataLoader(Numbers(hooks={5: raises(KeyError)}), num_workers=2, backend=backend)
+    for _ in loader:
+        break
+    assert not workers() and not children()
+    with pytest.raises(KeyError, match="sample 5"):
+        list(loader)
+    assert not workers() and not children()
+
+
+def test_a_tensor_never_shares_the_datasets_memory():
+    data = [np.zeros(2), np.ones(2)]
+    for batch in DataLoader(data, batch_size=None):
+        batch.add_(paddle.ones_like(batch))
+    assert values(data) == [[0, 0], [1, 1]]
+
+
+def test_nothing_is_dropped_where_paddle_drops():
+    assert list(DataLoader(["a", "b"], batch_size=2)) == [["a", "b"]]
+    assert values(DataLoader(range(3), places=[paddle.CPUPlace()] * 2)) == [[0], [1], [2]]
+
+
+def test_spawned_workers_know_who_they_are():
+    class Who(IterableDataset):
+        def __iter__(self):
+            yield paddle.io.get_worker_info().id, paddle.ones([2], "bfloat16")
+
+    batches = list(DataLoader(Who(), num_workers=2, multiprocessing_context="spawn"))
+    assert [(who.item(), x.dtype) for who, x in batches] == [(i, paddle.bfloat16) for i in (0, 1)]
+
+
+def test_a_teacher_gets_tensors_on_its_own_thread():
+    def teacher(x):
+        return x, x * 2, np.ones(1), threading.current_thread().name
+
+    loader = DataLoader(range(4), batch_size=2, batch_transform=teacher, device="cpu")
+    _, (x, y, ones, thread) = loader
+    assert (x.tolist(), y.tolist(), thread) == ([2, 3], [4, 6], "dataloader-stage")
+    assert isinstance(ones, paddle.Tensor)
+
+
+def test_it_never_imports_torch(index):
+    done = run_python(f"""
+        import sys
+        from dataloader import Preprocess
+        from dataloader.paddle import *
+        images = ImageListDataset({str(index)!r}, transform=Preprocess(8))
+        assert len(list(DataLoader(images, batch_size=5, num_workers=2, backend="process"))) == 2
+        assert "torch" not in sys.modules
+    """)
+    assert done.returncode == 0, done.stderr
+
+
+def test_without_paddle_readers_work_and_the_rest_says_what_to_install():
+    done = run_python("""
+        import sys
+        sys.modules["paddle"] = sys.modules["torch"] = None
+        from dataloader.paddle import batch, reader
+        print(list(batch(reader.multiprocess_reader([lambda: range(3)]), 2)()))
+        from dataloader.paddle import DataLoader
+    """)
+    assert done.stdout == "[[0, 1], [2]]\n"
+    assert "pip install 'dataloader[paddle]'" in done.stderr
