@@ -5,12 +5,15 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
+
 from dataloader.core.collate import Uneven
 from dataloader.core.errors import DataLoaderError, add_note
-from dataloader.core.fill import Allocate, Filler
+from dataloader.core.fill import Allocate, Filler, Sole
 from dataloader.core.info import WorkerInfo, current
 from dataloader.core.job import Job
 from dataloader.core.report import CpuClock, Report
+from dataloader.core.salvage import Failure, salvage
 from dataloader.core.task import Cursor, Task
 
 
@@ -69,40 +72,65 @@ class Fetcher:
             try:
                 if job.pinning is not None:
                     allocate = job.pinning.allocate
+                failures: Sequence[Failure] = ()
                 if task.keys is None:
                     self.begin(task.lap)
                     samples = self._take(cursor)
                     count, batch = len(samples), self._collate(samples, cursor, allocate)
                 else:
                     for lookup in self._lookups:
-                        task = task._replace(keys=[lookup[key] for key in task.keys])
-                    count = len(task.keys)
-                    batch = self._load(task.keys, self._filler, cursor, allocate)
-                cursor.watch.lap("collate")
+                        keys, spares = ([lookup[k] for k in ks] for ks in (task.keys, task.spares))
+                        task = task._replace(keys=keys, spares=spares)
+                    count, batch, failures = self._load(task, self._filler, cursor, allocate)
+                watch = cursor.watch
+                watch.lap("collate")
                 if job.pinning is not None:
                     batch = job.pinning.pin(batch)
-                    cursor.watch.lap("pin")
-                return batch, Report(count, cursor.watch.cached, cursor.watch.seconds, cpu.used())
+                    watch.lap("pin")
+                return batch, Report(count, watch.cached, watch.seconds, cpu.used(), failures)
             except (Exception, SystemExit) as error:
                 self._explain(error, task, cursor)
                 raise
             finally:
                 current.info = outer
 
-    def _load(self, keys: Any, filler: Filler | str, cursor: Cursor, allocate: Allocate) -> Any:
-        front, dataset = self.job.front, self._dataset
-        if not isinstance(filler, str):
-            columns = filler.fill(keys, cursor, allocate)
-            return [
-                front.collate(tuple(c), allocate) if type(c) is list else front.adopt(c)
-                for c in columns
-            ]
-        if self.job.batched and (load_many := getattr(dataset, "__getitems__", None)):
-            samples = load_many(copy.copy(keys))
-            cursor.check()
-        else:
-            samples = [dataset[key] for key in cursor.walk(keys)]
-        return self._collate(samples, cursor, allocate)
+    def _load(
+        self, task: Task, filler: Filler | str, cursor: Cursor, allocate: Allocate
+    ) -> tuple[int, Any, Sequence[Failure]]:
+        """The number of samples, their batch, and the failures that it goes without."""
+        job, keys, dataset = self.job, task.keys, self._dataset
+        load_many = getattr(dataset, "__getitems__", None) if job.batched else None
+        strict, samples = job.on_error == "raise", None
+        try:
+            if not isinstance(filler, str):
+                columns = filler.fill(keys, cursor, allocate)
+                batch = [
+                    job.front.collate(tuple(c), allocate) if type(c) is list else job.front.adopt(c)
+                    for c in columns
+                ]
+                return len(keys), batch[0] if type(columns) is Sole else batch, ()
+            if load_many:
+                samples = load_many(copy.copy(keys))
+                cursor.check()
+            elif strict:
+                samples = [dataset[key] for key in cursor.walk(keys)]
+        except Exception:
+            if strict:
+                raise
+        if strict or samples is not None:
+            return len(keys), self._collate(samples, cursor, allocate), ()
+
+        def load(key: Any) -> Any:
+            if not isinstance(filler, str):  # and not the dataset, which would draw other numbers
+                return _one_row(filler, key, cursor)
+            return load_many([key])[0] if load_many else dataset[key]
+
+        cursor.offset = cursor.watch.cached = 0
+        samples, failures = salvage(task, load, cursor, replace=job.on_error == "replace")
+        if not samples and failures:
+            return 0, None, failures
+        stage = "dataset" if isinstance(filler, str) else "collate"
+        return len(samples), self._collate(samples, cursor, allocate, stage), failures
 
     def _take(self, cursor: Cursor) -> list[Any]:
         samples, size = [], self.job.batch_size
@@ -117,8 +145,10 @@ class Fetcher:
                 raise StreamEnd
         return samples
 
-    def _collate(self, samples: Sequence[Any], cursor: Cursor, allocate: Allocate) -> Any:
-        cursor.watch.lap("dataset")
+    def _collate(
+        self, samples: Any, cursor: Cursor, allocate: Allocate, after: str = "dataset"
+    ) -> Any:
+        cursor.watch.lap(after)
         # Only the default gets reused memory: a user's function could keep it and write again.
         if self.job.collate is None:
             return self.job.front.collate(samples, allocate)
@@ -138,3 +168,9 @@ class Fetcher:
             pair = f"{keys[0]!r} and {keys[error.position]!r}"
             error.args = (f"{error} These are samples {pair}.",)
         add_note(error, f"Raised {where}.")
+
+
+def _one_row(filler: Filler, key: Any, cursor: Cursor) -> Any:
+    with cursor.single() as single:
+        columns = filler.fill([key], single, np.empty)
+    return columns[0][0] if type(columns) is Sole else tuple(column[0] for column in columns)

@@ -15,6 +15,10 @@ Allocate = Callable[[tuple[int, ...], np.dtype[Any]], NDArray[Any]]
 Column = Any
 
 
+class Sole(list[Column]):
+    """The one column of samples that are bare values, not tuples."""
+
+
 class Filler(Protocol):
     """Gives the values that indexing the dataset and collating by default would give."""
 

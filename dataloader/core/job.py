@@ -46,6 +46,7 @@ class Job:
     collate: Callable[[Any], Any] | None  # None is the front's default for batches
     worker_init_fn: Callable[[int], object] | None
     pinning: Pinning | None = None
+    on_error: str = "raise"
 
     def source(self) -> tuple[Any, list[Sequence[Any]]]:
         return self.front.unwrap(self.dataset) if self.batched else (self.dataset, [])

@@ -1,7 +1,8 @@
 """How a worker spent its time on one batch."""
 
+from collections.abc import Sequence
 from time import perf_counter, thread_time
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Report(NamedTuple):
@@ -9,6 +10,7 @@ class Report(NamedTuple):
     cached: int  # of the samples
     seconds: dict[str, float]  # by stage
     cpu_seconds: float  # since the worker's last report that had any
+    failures: Sequence[tuple[int, Any]] = ()  # places in the task's keys, with their errors
 
 
 class Stopwatch:

@@ -4,7 +4,7 @@ import hashlib
 import pickle
 import reprlib
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ class Task(NamedTuple):
     epoch: int  # epochs since `seed` was drawn
     position: int  # samples before this batch in its epoch
     lap: int = 0  # epochs since the run began; a new lap restarts a stream
+    spares: Sequence[Any] = ()  # keys that can stand in for a batch that fails altogether
 
     def __str__(self) -> str:
         if self.keys is None:
@@ -64,12 +65,24 @@ class Cursor:
 
     def walk(self, keys: Iterable[Any]) -> Iterator[Any]:
         for key in keys:
-            self.check()
-            self.key, self.loading = key, True
+            self.enter(key)
             yield key
-            self.loading, self._rng = False, None
+            self.loading = False
             self.offset += 1
+        self._rng = None
         self.check()
+
+    def enter(self, key: Any) -> None:
+        """Begin the sample at `offset`."""
+        self.check()
+        self.key, self.loading, self._rng = key, True, None
+
+    def single(self) -> "Cursor":
+        """For a walk over just the sample that is being loaded."""
+        task = self._task._replace(position=self._task.position + self.offset)
+        single = Cursor(task, self._cancelled)
+        single.watch = self.watch
+        return single
 
     def turn_to(self, step: str) -> None:
         """Begin a step that takes the whole batch, and has a random stream of its own."""

@@ -10,10 +10,12 @@ from dataloader.core.job import Front, Job, Pinning
 from dataloader.core.options import Options, check_context, check_count
 from dataloader.core.order import count_batches
 from dataloader.engine.crew import Crew
+from dataloader.engine.extras import Extras
 from dataloader.engine.iterator import LoaderIterator
 from dataloader.engine.lifecycle import close_together
 from dataloader.engine.recipe import Recipe, tell_epoch
 from dataloader.engine.run import Run
+from dataloader.engine.skips import Skipped, Tally
 from dataloader.engine.stats import Meter, Stats
 from dataloader.engine.window import Window
 
@@ -27,9 +29,21 @@ class _Activity:
         self.epoch = epoch
         self.crew: Crew | None = None
         self.promised: int | None = None
+        self.skipped: dict[Any, Skipped] = {}
         self.meter: Meter | None = None  # the latest run's
         # Not a WeakSet, which cannot be read while another thread adds to it.
         self.runs: set[weakref.ref[Run]] = set()
+
+
+class _SkippedSamples:
+    """Each sample that `on_error` has let pass, once, as `(index, error)`.
+
+    Not a property, because a subclass may assign an attribute of this name.
+    """
+
+    def __get__(self, loader: Any, kind: type | None = None) -> list[Skipped]:
+        activity = None if loader is None else vars(loader).get("_loader_activity")
+        return [] if activity is None else list(activity.skipped.values())
 
 
 class BaseLoader:
@@ -53,6 +67,9 @@ class BaseLoader:
     backend: str
     batch_transform: Any = None
     device: Any = None
+    on_error: Any = "raise"
+    max_errors: Any = 100
+    skipped = _SkippedSamples()
 
     def __iter__(self) -> LoaderIterator:
         return self.__start(endless=False)
@@ -122,7 +139,8 @@ class BaseLoader:
         if crew is None or crew.options != options:
             crew = activity.crew = Crew(options) if options.persistent else None
         more = recipe.later_epochs(crew, activity.epoch) if endless else None
-        run = Run(recipe, Window(recipe.epoch(crew), more, options), options, crew, meter)
+        tally = Tally(activity.skipped, recipe.job.on_error, Extras.of(self).max_errors)
+        run = Run(recipe, Window(recipe.epoch(crew), more, options), options, crew, meter, tally)
         activity.runs.add(weakref.ref(run, activity.runs.discard))
         run.start()
         activity.meter, meter.startup = meter, perf_counter() - began
@@ -157,7 +175,12 @@ def make_recipe(
     **rest: Any,
 ) -> Recipe:
     """`collate` is None for the front's default, which for single samples is `convert`."""
-    batched = loader.batch_sampler is not None
+    batched, extras = loader.batch_sampler is not None, Extras.of(loader)
+    if stream and extras.on_error != "raise":
+        raise ValueError(
+            f"on_error={extras.on_error!r} needs a map-style dataset, because an error ends a "
+            "generator: catch it inside __iter__"
+        )
     job = Job(
         front=front,
         dataset=loader.dataset,
@@ -168,6 +191,7 @@ def make_recipe(
         collate=convert if collate is None and not batched else collate,
         worker_init_fn=loader.worker_init_fn,
         pinning=pinning,
+        on_error=extras.on_error,
     )
     order = None if stream else loader.batch_sampler if batched else sampler
     samplers = _samplers(loader.batch_sampler, sampler)

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from dataloader.core.options import check_choice, check_count
+
 
 class Extras(NamedTuple):
     """Each is an attribute of the loader, because Lightning rebuilds loaders from those.
@@ -13,6 +15,8 @@ class Extras(NamedTuple):
 
     batch_transform: Callable[[Any], Any] | None = None
     device: Any = None
+    on_error: str = "raise"
+    max_errors: int | None = 100
 
     def attach(self, loader: Any) -> None:
         defaults = self._field_defaults
@@ -26,6 +30,9 @@ class Extras(NamedTuple):
         extras = cls(**{name: state[name] for name in names if name in state})
         if extras.batch_transform is not None and not callable(extras.batch_transform):
             raise TypeError(f"batch_transform must be callable, not {extras.batch_transform!r}")
+        check_choice("on_error", extras.on_error, ("raise", "skip", "replace"))
+        if extras.max_errors is not None:
+            check_count("max_errors", extras.max_errors, 0)
         return extras
 
 

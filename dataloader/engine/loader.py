@@ -61,6 +61,8 @@ class Loader(BaseLoader):
         backend: str = "auto",
         batch_transform: Callable[[Any], Any] | None = None,
         device: Any = None,
+        on_error: str = "raise",
+        max_errors: int | None = 100,
     ) -> None:
         check_order(batch_size, shuffle, sampler, batch_sampler, drop_last)
         self.__stream = _is_stream(dataset)
@@ -83,7 +85,7 @@ class Loader(BaseLoader):
         self.persistent_workers = persistent_workers
         self.in_order = in_order
         self.backend = backend
-        Extras(batch_transform, device).attach(self)
+        Extras(batch_transform, device, on_error, max_errors).attach(self)
         check_loader(self)
 
     def _loader_recipe(self, running: bool) -> Recipe:

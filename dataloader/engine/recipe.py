@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Iterable, Iterator, Sized
 from dataclasses import dataclass
-from itertools import count
+from itertools import chain, count
 from typing import Any
 
 from dataloader.core.fill import is_library_code
@@ -11,6 +11,8 @@ from dataloader.core.finish import Finish
 from dataloader.core.job import Job
 from dataloader.core.task import Task
 from dataloader.engine.crew import Crew
+
+_SPARES = 64
 
 
 @dataclass(frozen=True)
@@ -68,10 +70,15 @@ class Recipe:
         if order is None:
             yield from (Task(None, seed, epoch, at, lap) for at in count(0, self.job.batch_size))
             return
-        position = 0
-        for item in order:
-            keys = _copy(item) if self.job.batched else [item]
-            yield Task(keys, seed, epoch, position, lap)
+        batches: Iterator[Any] = (_copy(item) if self.job.batched else [item] for item in order)
+        position, first = 0, []
+        spares: list[Any] = []
+        if self.job.on_error == "replace":
+            while len(spares) < _SPARES and (keys := next(batches, None)) is not None:
+                first.append(keys)
+                spares += list(keys)[: _SPARES - len(spares)]
+        for keys in chain(first, batches):
+            yield Task(keys, seed, epoch, position, lap, spares)
             position += len(keys)
 
 

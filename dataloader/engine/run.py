@@ -9,9 +9,12 @@ import numpy as np
 
 from dataloader.core.errors import DataLoaderError, WorkerTimeoutError
 from dataloader.core.options import Options
+from dataloader.core.report import Report
+from dataloader.core.task import Task
 from dataloader.engine.crew import Crew
 from dataloader.engine.lifecycle import FAREWELL, Scope
 from dataloader.engine.recipe import Recipe
+from dataloader.engine.skips import Tally
 from dataloader.engine.stats import Meter
 from dataloader.engine.window import Window
 from dataloader.workers import new_pool
@@ -27,10 +30,16 @@ class Run:
     """
 
     def __init__(
-        self, recipe: Recipe, window: Window, options: Options, crew: Crew | None, meter: Meter
+        self,
+        recipe: Recipe,
+        window: Window,
+        options: Options,
+        crew: Crew | None,
+        meter: Meter,
+        tally: Tally,
     ) -> None:
         self.scope = Scope(self)
-        self._meter = meter
+        self._meter, self._tally = meter, tally
         self._job, self._last_steps = recipe.job, recipe.finish
         self._window = window
         self._options = options
@@ -112,18 +121,34 @@ class Run:
             self._waiting = False
             if number is None:
                 self._finish()
-                return Result(-1, error=window.take_failure() or StopIteration())
-            result = self._ready.pop(number)
-            window.settle(number, result.ended)
-            if not result.ended:
-                try:
+                return Result(-1, error=window.take_failure() or self._verdict() or StopIteration())
+            result, task = self._ready.pop(number), window.tasks[number][1]
+            try:
+                window.settle(number, result.ended)
+                if result.report is not None and (refusal := self._verdict(task, result.report)):
+                    result = Result(number, error=refusal)
+                    del refusal
+                if not result.ended and not result.empty:
                     if self._options.ahead:
                         self._top_up()
                     if window.finished:
                         self._finish()
                     return result
-                finally:
-                    del result  # an inline error's traceback reaches this frame
+            finally:
+                del result  # an inline error's traceback reaches this frame
+
+    def _verdict(self, task: Task | None = None, report: Report | None = None) -> Exception | None:
+        """Count a batch's failed samples, or without one the epoch's. Is it too many?"""
+        try:
+            if self._job.on_error == "raise" or self._closed:
+                return None
+            if task is None or report is None:
+                self._tally.close_lap()
+            else:
+                self._tally.add(task, report)
+        except (DataLoaderError, Warning) as error:
+            return error.with_traceback(None)
+        return None
 
     def _top_up(self) -> None:
         while not self._closed and (number := self._window.issue()) is not None:

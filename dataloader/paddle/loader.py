@@ -59,6 +59,8 @@ class DataLoader(BaseLoader, base.DataLoader):
         backend: str = "auto",
         batch_transform: Callable[[Any], Any] | None = None,
         device: Any = None,
+        on_error: str = "raise",
+        max_errors: int | None = 100,
     ) -> None:
         require(num_workers >= 0, f"num_workers must be 0 or more, not {num_workers}")
         require(prefetch_factor > 0, f"prefetch_factor must be 1 or more, not {prefetch_factor}")
@@ -97,7 +99,7 @@ class DataLoader(BaseLoader, base.DataLoader):
         self.multiprocessing_context = multiprocessing_context
         self.in_order = in_order
         self.backend = backend
-        Extras(batch_transform, device).attach(self)
+        Extras(batch_transform, device, on_error, max_errors).attach(self)
 
         # Paddle's own code reads these.
         self.dataset_kind = int(stream)

@@ -1,10 +1,12 @@
 """Datasets for the torch front."""
 
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 import torch.utils.data as base
 
@@ -15,7 +17,8 @@ from dataloader.core.task import Cursor
 from dataloader.core.twin import Twin
 from dataloader.torch.fusion import folder_filler, fuse
 from dataloader.vision.dataset import ImageList
-from dataloader.vision.kernel import Kernel
+from dataloader.vision.kernel import Kernel, choose_kernel
+from dataloader.vision.masks import together
 from dataloader.vision.plan import Pipeline
 
 _T = TypeVar("_T")
@@ -48,6 +51,19 @@ class ImageListDataset(ImageList, Dataset[tuple[Any, Any]]):
         if self._overrides("load_image"):  # its images may have any mode
             return f"{type(self).__name__} overrides load_image, and the transform is no Preprocess"
         return fuse(transform, kernel)
+
+    def _transform_pair(self, image: Any, mask: Any) -> Any:
+        transform: Any = self.transform
+        v2 = sys.modules.get("torchvision.transforms.v2")
+        if v2 is not None and isinstance(transform, v2.Transform):
+            ids = torch.from_numpy(np.array(mask, np.int64))
+            image, ids = transform(image, sys.modules["torchvision"].tv_tensors.Mask(ids))
+            return image, ids.as_subclass(torch.Tensor)
+        kernel = choose_kernel()
+        fused = kernel if isinstance(kernel, str) else self._fuse(transform, kernel)
+        if isinstance(fused, str):
+            return super()._transform_pair(image, mask)
+        return tuple(map(torch.from_numpy, together(fused, image, mask)))
 
 
 class TensorDataset(Dataset[tuple[torch.Tensor, ...]], base.TensorDataset):

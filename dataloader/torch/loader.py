@@ -62,6 +62,8 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
         backend: str = "auto",
         batch_transform: Callable[[Any], Any] | None = None,
         device: Any = None,
+        on_error: str = "raise",
+        max_errors: int | None = 100,
     ) -> None:
         check_order(batch_size, shuffle, sampler, batch_sampler, drop_last)
         if isinstance(dataset, base.IterDataPipe):  # its sharding needs torch's own workers
@@ -97,7 +99,7 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
         self.pin_memory_device = pin_memory_device
         self.in_order = in_order
         self.backend = backend
-        Extras(batch_transform, device).attach(self)
+        Extras(batch_transform, device, on_error, max_errors).attach(self)
         self.multiprocessing_context = multiprocessing_context
 
         # Frameworks read these private attributes of torch's.

@@ -6,12 +6,16 @@ each copy it by touching its reference count.
 
 import operator
 import os
+import sys
 from array import array
+from bisect import bisect_right
 from collections.abc import Sequence
 from typing import Any, overload
 
 import numpy as np
 from numpy.typing import NDArray
+
+NARROW = 1 << 32  # bytes of text that 32-bit offsets reach
 
 
 class Strings(Sequence[str]):
@@ -19,11 +23,22 @@ class Strings(Sequence[str]):
 
     def __init__(self) -> None:
         self._text = bytearray()
-        self._bounds = array("q", [0])
+        self._bounds = array("I", [0])
 
     def append(self, text: str) -> None:
         self._text += text.encode("utf-8", "surrogatepass")
+        self._widen()
         self._bounds.append(len(self._text))
+
+    def extend(self, text: NDArray[np.uint8], lengths: NDArray[Any]) -> None:
+        ends = len(self._text) + np.cumsum(lengths)
+        self._text += text.data
+        self._widen()
+        self._bounds.frombytes(ends.astype(self._bounds.typecode).tobytes())
+
+    def _widen(self) -> None:
+        if len(self._text) >= NARROW and self._bounds.typecode == "I":
+            self._bounds = array("q", self._bounds)
 
     def __len__(self) -> int:
         return len(self._bounds) - 1
@@ -46,17 +61,66 @@ class Strings(Sequence[str]):
         return [text[bounds[r] : bounds[r + 1]].decode("utf-8", "surrogatepass") for r in rows]
 
 
+def for_system(path: str) -> str:
+    """Names on a disk are UTF-8 even where the locale is plain ASCII."""
+    if sys.getfilesystemencoding() != "ascii":
+        return path
+    return os.fsdecode(path.encode("utf-8", "surrogateescape"))
+
+
 class Paths(Strings):
     """Paths that are stored as listed, and read with `root` in front."""
 
     root = ""
 
+    def as_listed(self, rows: Sequence[int]) -> list[str]:
+        return super().take(rows)
+
+    def turn_backslashes(self) -> None:
+        if b"\\" in self._text:
+            text = np.frombuffer(self._text, np.uint8)
+            for start in range(0, len(text), 1 << 20):
+                part = text[start : start + (1 << 20)]
+                part[part == ord("\\")] = ord("/")
+
     def take(self, rows: Sequence[int]) -> list[str]:
         paths = [p[2:].lstrip("/") if p[:2] == "./" else p for p in super().take(rows)]
+        paths = [path if path.isascii() else for_system(path) for path in paths]
         if os.sep != "/":
             return [os.path.join(self.root, path) for path in paths]
         start = os.path.join(self.root, "")  # joining each would take most of the time here
         return [path if path[:1] == "/" else start + path for path in paths]
+
+
+class Lines(Sequence[int]):
+    """Each row's line number, stored as the runs in which no line is skipped."""
+
+    def __init__(self) -> None:
+        self._rows, self._lines = array("q"), array("q")
+        self._count, self._next = 0, -1
+
+    def append(self, line: int, count: int = 1) -> None:
+        if line != self._next:
+            self._rows.append(self._count)
+            self._lines.append(line)
+        self._count, self._next = self._count + count, line + count
+
+    def __len__(self) -> int:
+        return self._count
+
+    @overload
+    def __getitem__(self, row: int) -> int: ...
+    @overload
+    def __getitem__(self, row: slice) -> list[int]: ...
+    def __getitem__(self, row: int | slice) -> int | list[int]:
+        if isinstance(row, slice):
+            return [self[at] for at in range(self._count)[row]]
+        row = row_number(row, self._count)
+        run = bisect_right(self._rows, row) - 1
+        return self._lines[run] + row - self._rows[run]
+
+    def tolist(self) -> list[int]:
+        return self[:]
 
 
 def row_number(key: Any, rows: int) -> int:
@@ -81,6 +145,9 @@ class Labels:
             if self._shape == ():  # nearly every row
                 self._numbers.append(label)
                 return
+        elif type(label) is float and self._shape == () and self._numbers.typecode == "d":
+            self._numbers.append(label)
+            return
         if isinstance(label, str):
             if self._shape is not None:
                 raise ValueError(f"the label {label!r} is text, but earlier labels are numbers")
@@ -99,6 +166,13 @@ class Labels:
         if values.dtype.kind == "f" and self._numbers.typecode == "q":
             self._numbers = array("d", self._numbers)
         self._numbers.extend(values.ravel().tolist())
+
+    def extend(self, integers: NDArray[np.int64]) -> None:
+        self._shape = ()
+        self._numbers.frombytes(integers.astype(self._numbers.typecode).tobytes())
+
+    def __len__(self) -> int:
+        return len(self._numbers) + len(self._strings)
 
     def column(self, rows: int) -> NDArray[Any] | Strings:
         if self._shape is None:

@@ -2,24 +2,29 @@
 
 import os
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 from PIL import Image, UnidentifiedImageError
 
 from dataloader.core.errors import ImageError, add_note
 from dataloader.core.fill import Filler, Obstacle
+from dataloader.vision import masks
 from dataloader.vision.cache import Cache, make_cache
 from dataloader.vision.columns import Paths, row_number
 from dataloader.vision.decode import decode, grey_or_rgb
 from dataloader.vision.filler import image_filler
-from dataloader.vision.index import PathLike, label_at, parse_line, read_rows
+from dataloader.vision.index import Index, PathLike, label_at, parse_line, read_rows
+from dataloader.vision.index.layout import Label
 from dataloader.vision.kernel import Kernel
 from dataloader.vision.plan import Pipeline
 from dataloader.vision.preprocess import Preprocess
 
 
 class ImageList:
-    """Samples of `(image, label)` from a file with a path and an integer label on each line.
+    """Samples of `(image, label)` from a file that lists images and their labels.
+
+    Without labels, a sample is the image alone.
 
     Args:
         index: The text file.
@@ -27,12 +32,16 @@ class ImageList:
             or the working directory if the images are there instead.
         transform: Called on each PIL RGB image. A `Preprocess` runs on the tuned path.
         target_transform: Called on each label.
-        encoding: The index file's, if it is not UTF-8 and has no byte order mark.
+        label, classes, header, encoding: How to read the file; see `read_index`.
         exif: Whether to turn photos upright as their EXIF orientation says.
         cache: "memory" or a folder, to decode each image only once.
         cache_size: The cache's budget in bytes. By default it is a quarter of the free memory,
             or half of the free space on the folder's disk.
     """
+
+    transform: Callable[[Any], Any] | None = None
+    target_transform: Callable[[Any], Any] | None = None
+    _image_cache: Cache | None = None
 
     def __init__(
         self,
@@ -41,6 +50,9 @@ class ImageList:
         transform: Callable[[Any], Any] | None = None,
         target_transform: Callable[[Any], Any] | None = None,
         *,
+        label: Label = "auto",
+        classes: Sequence[str] | None = None,
+        header: bool | None = None,
         encoding: str | None = None,
         exif: bool = True,
         cache: PathLike | None = None,
@@ -49,14 +61,23 @@ class ImageList:
         for name, given in (("transform", transform), ("target_transform", target_transform)):
             if given is not None and not callable(given):
                 raise TypeError(f"{name} must be callable, not {given!r}")
-        # Now, and not on a worker thread: a fork during an import leaves the child a held lock.
-        Image.init()
         self.transform = transform
         self.target_transform = target_transform
-        self.exif = exif
-        self._index = read_rows(index, root, encoding, self.parse_line)
-        self.targets = self._index.targets
+        parse = self.parse_line if self._overrides("parse_line") else None
+        self._use(read_rows(index, root, label, classes, header, encoding, parse), exif)
+        if self.targets is None and target_transform is not None:
+            raise ValueError(f"there is a target_transform, but {self._index.file} has no labels")
         self._image_cache = make_cache(cache, cache_size, self._index.file, len(self._index))
+
+    def _use(self, index: Index, exif: bool) -> None:
+        # Now, and not on a worker thread: a fork during an import leaves the child a held lock.
+        Image.init()
+        self._index, self.targets, self.exif = index, index.targets, exif
+
+    @cached_property  # which a subclass may still assign to
+    def classes(self) -> list[str] | None:
+        """The name of each label, if they have names."""
+        return self._index.classes
 
     @property
     def root(self) -> str:
@@ -70,6 +91,7 @@ class ImageList:
     def parse_line(self, line: str) -> tuple[PathLike, Any] | None:
         """Turn a line that is not blank into `(path, label)`, or into None to skip it.
 
+        Only an override is called. This one reads a path, a space and an integer.
         An override may give numbers, equally long lists of numbers, or strings as labels.
         """
         return parse_line(line)
@@ -82,23 +104,62 @@ class ImageList:
     def __len__(self) -> int:
         return len(self._index)
 
-    def __getitem__(self, index: int) -> tuple[Any, Any]:
+    def __getitem__(self, index: int) -> Any:
         row = row_number(index, len(self._index))
+        if self._has_masks:
+            return self._with_mask(row)
         path, transform = self.paths[row], self.transform
         if type(transform) is Preprocess:
-            array = self._read(row, path, lambda path: transform(self._source(path)))
-            return array, self._label(row)
-        image = self._read(row, path, self.load_image)
-        if transform is not None:
-            try:
-                image = transform(image)
-            except Exception as error:
-                _Files(self).blame(row, error)
-                raise
-        return image, self._label(row)
+            image = self._read(row, path, lambda path: transform(self._source(path)))
+        else:
+            image = self._read(row, path, self.load_image)
+            if transform is not None:
+                image = self._blaming(row, transform, image)
+        return image if self.targets is None else (image, self._label(row))
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {len(self)} images from {self._index.file}>"
+
+    @property
+    def _has_masks(self) -> bool:
+        return isinstance(self.targets, Paths)
+
+    def _with_mask(self, row: int) -> tuple[Any, Any]:
+        image = self._read(row, self.paths[row], self.load_image)
+
+        def load_mask(path: str) -> Image.Image:
+            mask = masks.decode_mask(path, self.exif)
+            if isinstance(image, Image.Image) and mask.size != image.size:
+                cure = ". If only one has an EXIF orientation, pass exif=False"
+                turned = mask.size == image.size[::-1]
+                raise ValueError(f"the mask is {mask.size}, its image {image.size}{cure * turned}")
+            return mask
+
+        mask = self._read(row, self.targets[row], load_mask)
+        if self.transform is not None:
+            image, mask = self._blaming(row, self._transform_pair, image, mask)
+        return image, mask if self.target_transform is None else self.target_transform(mask)
+
+    def _transform_pair(self, image: Any, mask: Image.Image) -> Any:
+        transform: Any = self.transform
+        if type(transform) is Preprocess:
+            return masks.together(transform._pipeline, image, mask)
+        if masks.takes_pair(transform):
+            return transform(image, mask)
+        if self.target_transform is None:
+            raise TypeError(
+                "the mask cannot follow this transform's crops and flips. Use a Preprocess, "
+                "torchvision's v2 transforms, or a function of (image, mask). If the transform "
+                "moves no pixel, pass a target_transform for the mask"
+            )
+        return transform(image), mask
+
+    def _blaming(self, row: int, transform: Callable[..., Any], *images: Any) -> Any:
+        try:
+            return transform(*images)
+        except Exception as error:
+            _Files(self).blame(row, error)
+            raise
 
     def _overrides(self, method: str) -> bool:
         return getattr(getattr(self, method), "__func__", None) is not getattr(ImageList, method)
@@ -151,6 +212,8 @@ class ImageList:
     def _batch_filler(self) -> Filler | str:
         if self._makes_own_samples():
             return f"{type(self).__name__} overrides how a sample is made"
+        if self._has_masks:
+            return "the labels are images"
         return image_filler(_Files(self), self.transform, self._fuse)
 
     def _fuse(self, transform: Any, kernel: Kernel) -> Pipeline | str:
@@ -182,6 +245,10 @@ class _Files:
     @property
     def own_labels(self) -> bool:
         return self.images.target_transform is not None
+
+    @property
+    def labelled(self) -> bool:
+        return self.images.targets is not None
 
     def paths(self, keys: Sequence[Any]) -> list[str]:
         paths, rows = self.images.paths, [row_number(key, self._rows) for key in keys]

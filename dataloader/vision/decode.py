@@ -43,18 +43,18 @@ def decode(path: str, exif: bool) -> Image.Image:
     with open(path, "rb") as file:
         image = Image.open(file)
         image.load()
-        if exif and not _ORIENTATION_SOURCES.isdisjoint(image.info):
-            return _upright(image)
-    return grey_or_rgb(image)
+        return turned(grey_or_rgb(image), image) if exif else grey_or_rgb(image)
 
 
-def _upright(image: Image.Image) -> Image.Image:
+def turned(image: Image.Image, original: Image.Image) -> Image.Image:
+    """Upright, as the metadata of `original` says."""
+    if _ORIENTATION_SOURCES.isdisjoint(original.info):
+        return image
     # Not ImageOps.exif_transpose, which writes all tags again and fails on any odd one.
     try:
-        turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+        turn = _TURNS.get(original.getexif().get(ExifTags.Base.Orientation, 1))
     except Exception:  # the pixels are sound, and viewers show them as stored
         turn = None
-    image = grey_or_rgb(image)
     if turn is not None:
         image = image.transpose(turn)
         # Or a user's own correction would turn it again.

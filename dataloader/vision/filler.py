@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from dataloader.core.collate import require_same
-from dataloader.core.fill import Allocate, Column, Filler
+from dataloader.core.fill import Allocate, Column, Filler, Sole
 from dataloader.core.task import Cursor
 from dataloader.vision.cache import ABSENT, Cache, Entry, Visit
 from dataloader.vision.decode import Pixels, Source
@@ -39,6 +39,9 @@ class Files(Protocol):
 
     @property
     def own_labels(self) -> bool: ...
+
+    @property
+    def labelled(self) -> bool: ...
 
     @property
     def how_to_cache(self) -> str: ...
@@ -137,7 +140,9 @@ class _Batch:
             if cost >= limit or len(waiting) == _IMAGES_PER_CALL or at + 1 == count:
                 self._render(waiting, out)
                 waiting, cost = [], 0
-        return [labels] if out is None else [out, labels]  # no keys is the collation's error
+        if out is None:
+            return [labels]  # no keys is the collation's error
+        return [out, labels] if files.labelled else Sole([out])
 
     def _offers(self) -> Iterator[Pixels | None]:
         """For each key, what the cache or a reader has, or None if it is Pillow's turn."""

@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from dataloader.core.options import check_choice
-from dataloader.vision.decode import Pixels, Source, as_image
+from dataloader.vision.decode import Pixels, Source, as_image, grey_or_rgb
 from dataloader.vision.geometry import Size
 from dataloader.vision.output import Output
-from dataloader.vision.plan import Plan, View
+from dataloader.vision.plan import Pipeline, Plan, View
 
 Picture = tuple[Any, ...]  # an image and a view of it, as the extension reads them
 PassOrder = Callable[[Size, Size], bool]
@@ -186,3 +186,14 @@ def _agrees_with_pillow(kernel: Kernel) -> bool:
             if pixels is None or as_image(pixels).tobytes() != view.apply(image).tobytes():
                 return False
     return True
+
+
+def render(pipeline: Pipeline, image: Image.Image) -> tuple[NDArray[Any], Plan]:
+    """One image outside the tuned path, and what was done to it."""
+    image, kernel = grey_or_rgb(image), choose_kernel()
+    plan = Plan(image.size, image.mode)
+    pipeline.prepare(plan)
+    pipeline.vary(plan)
+    if isinstance(kernel, str):
+        return pipeline.output.convert(plan.apply(image)), plan
+    return kernel.array(image, plan, pipeline.output), plan

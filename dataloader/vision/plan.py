@@ -38,6 +38,11 @@ class View(NamedTuple):
 Edit = Callable[[Image.Image], Image.Image]  # takes and gives mode L or RGB
 
 
+def to_grey(image: Image.Image) -> Image.Image:
+    """The one edit that moves no pixel."""
+    return image.convert("L")
+
+
 class Plan:
     """What is to be done to an image. Nearly always that is one `view`, with nothing `earlier`."""
 

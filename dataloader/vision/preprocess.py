@@ -11,10 +11,9 @@ from PIL import Image
 from dataloader.core.options import check_choice, check_count
 from dataloader.core.task import sample_rng
 from dataloader.vision import geometry
-from dataloader.vision.decode import grey_or_rgb
-from dataloader.vision.kernel import choose_kernel
+from dataloader.vision.kernel import render
 from dataloader.vision.output import Output
-from dataloader.vision.plan import Plan
+from dataloader.vision.plan import Plan, to_grey
 
 
 class Preprocess:
@@ -73,13 +72,7 @@ class Preprocess:
         )
 
     def __call__(self, image: Image.Image) -> NDArray[Any]:
-        image, steps, kernel = grey_or_rgb(image), self._pipeline, choose_kernel()
-        plan = Plan(image.size, image.mode)
-        steps.prepare(plan)
-        steps.vary(plan)
-        if isinstance(kernel, str):
-            return steps.output.convert(plan.apply(image))
-        return kernel.array(image, plan, steps.output)
+        return render(self._pipeline, image)[0]
 
     def __repr__(self) -> str:
         steps, out = self._pipeline, self._pipeline.output
@@ -117,7 +110,7 @@ class _Steps:
 
     def prepare(self, plan: Plan) -> None:
         if self.channels == "gray" and plan.mode != "L":
-            plan.edit(lambda image: image.convert("L"), plan.size)
+            plan.edit(to_grey, plan.size)
         if self.resize is not None:
             plan.resize(geometry.with_shorter_side(plan.size, self.resize), self.filter)
         if self.crop is None:

@@ -29,6 +29,11 @@ class Result(NamedTuple):
     urgent: bool = False  # the error does not wait for its turn
     report: Report | None = None  # with a batch
 
+    @property
+    def empty(self) -> bool:
+        """Whether every sample was skipped."""
+        return self.report is not None and bool(self.report.failures) and not self.report.samples
+
 
 class Stopped(Exception):
     """The session was stopped, so its results will never come."""

@@ -93,7 +93,7 @@ class StagedSession:
         """On the thread. An error ends it, as the run then lets its session go."""
         try:
             result = self._await(number)
-            if result.error is None and result.report is not None:
+            if result.report is not None and not result.empty:
                 result = self._prepare(result)
         except Stopped:
             self.mailbox.queue.put(None)

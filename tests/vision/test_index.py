@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from dataloader import IndexFileError, read_index
-from dataloader.vision import ImageList
+from dataloader.vision import ImageList, columns
 
 
 @pytest.fixture
@@ -52,7 +52,8 @@ def test_rows_and_their_lines(write, tmp_path, encoding, end):
         (b"b.png 1_0", "not an integer"),
         (b"b.png 0 1 0", "several"),
         (b"b.png " + b"9" * 30, "too large"),
-        (b"caf\xe9.png 1", "not utf-8 text.*encoding="),
+        (b"\xc3\xa8\xd2\xbb\x81.png 1", "not utf-8 text.*encoding="),
+        (b"b.png 1.5.", "not an integer"),
         (b"b\0.png 1", "not utf-8 text"),
         pytest.param(b"b" * 2**21, "characters or more", id="long"),
     ],
@@ -91,6 +92,14 @@ def test_the_root_is_given_or_the_files_folder_or_the_working_directory(
     assert read_index(path, "sub").paths[1] == str(elsewhere / "sub/a.png")
     monkeypatch.chdir("/")
     assert found.paths[1] == str(elsewhere / "a.png")
+
+
+def test_text_beyond_32_bit_offsets(write, monkeypatch):
+    monkeypatch.setattr(columns, "NARROW", 8)
+    for quote in ("", '"'):
+        index = read_index(write(f"{quote}a.png{quote} 0\nb.png 1\nc.png 2\n"), "/")
+        assert list(index.paths) == ["/a.png", "/b.png", "/c.png"]
+        assert index.paths._bounds.itemsize == 8
 
 
 def test_no_python_object_for_each_row(write):

@@ -22,6 +22,7 @@ class _Folder:
     exif = False
     cache = None
     own_loading = False
+    labelled = True
     how_to_cache = "list the images in a text file, and use ImageListDataset with cache="
 
     @property

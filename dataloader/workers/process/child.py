@@ -86,7 +86,7 @@ class _Worker:
         self._pickled_job: bytes | None = None
         self._failure: tuple[bytes, str] | None = None
         self._sessions: dict[int, _Session] = {}
-        self._tasks: deque[tuple[_Session, bytes, tuple[int, ...]]] = deque()
+        self._tasks: deque[tuple[_Session, bytes, tuple[Any, ...]]] = deque()
         self._dismissed = self.leaving = False
 
     def dismiss(self, *_: object) -> None:
@@ -130,7 +130,7 @@ class _Worker:
             else:
                 self._read()
 
-    def _do(self, session: _Session, keys: bytes, rest: tuple[int, ...]) -> tuple[str, Any]:
+    def _do(self, session: _Session, keys: bytes, rest: tuple[Any, ...]) -> tuple[str, Any]:
         def cancelled() -> bool:
             self._look()
             return session.cancelled or self._dismissed
@@ -141,11 +141,16 @@ class _Worker:
             return messages.CANCELLED, None
         try:
             task = Task(pickle.loads(keys), *rest)
+            if isinstance(task.spares, bytes):
+                task = task._replace(spares=pickle.loads(task.spares))
             session.fetcher = session.fetcher or Fetcher(self._job, self._info)
             batch, report = session.fetcher.fetch(task, cancelled, self._lender.allocate)
             try:
                 fetched, data = time.perf_counter(), self._encoder.batch(batch, self._lender.lend)
                 report.seconds["send"] = time.perf_counter() - fetched
+                if report.failures:
+                    sent = [(at, self._report(error)) for at, error in report.failures]
+                    report = report._replace(failures=sent)
                 return messages.BATCH, (data, *report)
             except Exception as error:
                 raise DataLoaderError(

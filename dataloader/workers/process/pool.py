@@ -206,6 +206,8 @@ class ProcessSession:
         remote = self._workers[worker]
         try:
             keys = remote.dump_keys(task.keys)
+            if task.spares:
+                task = task._replace(spares=remote.dump_keys(task.spares))
         except Exception as error:
             problem = f"cannot pickle the keys of {task} for a worker process: {error}"
             self.stop.post(Result(number, error=DataLoaderError(problem)))

@@ -183,6 +183,9 @@ class Remote:
                 raise DataLoaderError(
                     f"cannot receive {task} from worker {self.id}: {problem}"
                 ) from error
+            if report.failures:
+                errors = [(at, load_error(e[0], e[1], self.id)) for at, e in report.failures]
+                report = report._replace(failures=errors)
             if (job := link.job()) and job.pinning:
                 start, batch = time.perf_counter(), job.pinning.pin(batch)
                 report.seconds["pin"] = time.perf_counter() - start

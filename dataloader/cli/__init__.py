@@ -1,0 +1,48 @@
+"""Internal: the `dataloader` command. It needs no framework."""
+
+import argparse
+import json
+import os
+import sys
+from collections.abc import Sequence
+
+from dataloader import __version__
+from dataloader.cli import bench, check, index, preview
+from dataloader.cli.common import as_flags
+from dataloader.core.errors import DataLoaderError
+
+_CODES = "exit codes: 0 all is well, 1 problems were found, 2 the command could not run"
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="dataloader", description="Tools for images listed in a text file.", epilog=_CODES
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for module in (check, preview, index, bench):
+        name, about = module.__name__.rpartition(".")[2], module.__doc__
+        command = commands.add_parser(name, help=about, description=about, epilog=_CODES)
+        module.add_arguments(command)
+        command.add_argument("--json", action="store_true", help="print one JSON object")
+        command.set_defaults(module=module)
+    arguments = parser.parse_args(argv)
+    try:
+        result = arguments.module.run(arguments)
+    except (DataLoaderError, OSError, ValueError, LookupError) as error:
+        print(f"dataloader: {as_flags(str(error))}", file=sys.stderr)
+        if arguments.json:
+            print(json.dumps({"ok": False, "error": as_flags(str(error))}))
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    _print(json.dumps(result) if arguments.json else "\n".join(arguments.module.describe(result)))
+    return 0 if result["ok"] else 1
+
+
+def _print(text: str) -> None:
+    encoding = sys.stdout.encoding or "utf-8"
+    try:
+        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    except BrokenPipeError:  # as into `head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,74 @@
+"""Try worker settings on this machine, and print the best."""
+
+import argparse
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from dataloader.cli import common
+from dataloader.cli.common import Result
+from dataloader.engine.loader import Loader
+from dataloader.engine.stats import count_cores
+from dataloader.vision import ImageList, Preprocess
+
+_WORTH_IT = 1.05  # a costlier setting must be this much faster
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    common.add_index_arguments(parser)
+    parser.add_argument("--batch-size", type=common.positive, default=64)
+    parser.add_argument("--size", type=common.positive, default=224, help="of the output images")
+    parser.add_argument("--augment", action="store_true", help="a random resized crop and a flip")
+    parser.add_argument("--seconds", type=float, default=2.0, help="for each setting")
+
+
+def run(arguments: argparse.Namespace) -> Result:
+    if not 0 <= arguments.seconds < 1e6:
+        raise ValueError(f"--seconds must be a duration, not {arguments.seconds}")
+    steps: dict[str, Any] = {"crop": "random_resized", "flip": 0.5} if arguments.augment else {}
+    images = ImageList(
+        arguments.index,
+        transform=Preprocess(arguments.size, **steps),
+        exif=arguments.exif,
+        **common.index_options(arguments),
+    )
+    cores = count_cores()
+    counts = sorted({cores, 2 * cores, *(2**power for power in range(cores.bit_length()))})
+    settings: list[dict[str, Any]] = [{"num_workers": 0}]
+    settings += [{"num_workers": n, "backend": b} for n in counts for b in ("thread", "process")]
+    _rate(images, arguments, {"num_workers": cores})  # or the first would pay for cold files
+    trials = [
+        {**setting, "images_per_second": _rate(images, arguments, setting)}
+        for setting in common.progress(([s] for s in settings), len(settings), "timing")
+    ]
+    top = max(trial["images_per_second"] for trial in trials)
+    best = next(t for t in trials if t["images_per_second"] * _WORTH_IT >= top)
+    code = f"batch_size={arguments.batch_size}, shuffle=True, num_workers={best['num_workers']}"
+    if best["num_workers"]:
+        code += f", backend={best['backend']!r}, persistent_workers=True"
+    return {"ok": True, "trials": trials, "best": best, "code": f"DataLoader(images, {code})"}
+
+
+def _rate(images: ImageList, arguments: argparse.Namespace, setting: dict[str, Any]) -> float:
+    loader = Loader(images, arguments.batch_size, shuffle=True, **setting)
+    turn = max(setting["num_workers"], 1)  # batches arrive in bursts of this many
+
+    def take(count: int) -> int:
+        for _ in range(count):
+            next(batches)
+        return loader.stats().samples
+
+    with loader.cycle() as batches:
+        before, start = take(2 * turn), time.perf_counter()
+        while True:
+            after, spent = take(turn), time.perf_counter() - start
+            if spent >= arguments.seconds:
+                return (after - before) / spent
+
+
+def describe(result: Result) -> Iterator[str]:
+    yield "workers  backend  images/s"
+    for trial in result["trials"]:
+        backend, rate = trial.get("backend", ""), trial["images_per_second"]
+        yield f"{trial['num_workers']:>7}  {backend:<7}  {rate:>8,.0f}"
+    yield result["code"]

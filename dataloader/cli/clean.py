@@ -1,0 +1,48 @@
+"""Writing an index file's good rows."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from dataloader.cli.common import listed, write_rows
+from dataloader.vision.columns import Paths
+from dataloader.vision.index import Index, label_at
+from dataloader.vision.index.text import Text
+
+
+def write_clean(index: Index, good: list[int], bad_lines: set[int], output: str) -> None:
+    """Beside the original, its lines stay as they are. Elsewhere the paths have to change."""
+    if os.path.isfile(index.file) and os.path.samefile(
+        os.path.dirname(os.path.abspath(output)), os.path.dirname(index.file)
+    ):
+        _copy_lines(index, {index.lines[row] for row in good}, bad_lines, output)
+    else:
+        write_rows(output, _table(index, good, os.path.abspath(output)), ",")
+
+
+def _copy_lines(index: Index, good: set[int], bad: set[int], output: str) -> None:
+    with open(index.file, "rb") as raw, open(output, "w", encoding="utf-8") as out:
+        quoted = False  # inside a bad row's field that has several lines
+        for number, line in Text(index.file, raw, index.encoding, bool).lines():
+            if number in bad:
+                quoted = line.count('"') % 2 == 1
+            elif quoted and number not in good:
+                quoted = line.count('"') % 2 == 0
+            else:
+                quoted = False
+                out.write(line.encode("utf-8", "replace").decode() + "\n")
+
+
+def _table(index: Index, good: list[int], output: str) -> Iterator[list[Any]]:
+    yield ["path"] if index.targets is None else ["path", "label"]
+    for row in good:
+        label = label_at(index.targets, row)
+        if isinstance(index.targets, Paths):
+            label = listed(label, output)
+        elif isinstance(label, np.ndarray):
+            label = str(label.tolist())
+        elif index.classes is not None:
+            label = index.classes[label]
+        yield [listed(index.paths[row], output), *([] if label is None else [label])]

@@ -1,0 +1,86 @@
+"""What the commands share."""
+
+import argparse
+import csv
+import os
+import re
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+_T = TypeVar("_T")
+
+Result = dict[str, Any]  # what `--json` prints. "ok" decides the exit code
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not an integer of at least 1")
+    return int(text)
+
+
+def add_index_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("index", metavar="INDEX", help="a text file that lists images")
+    parser.add_argument("--root", help="the folder that its paths start from")
+    parser.add_argument(
+        "--label",
+        action="append",
+        help="auto, int, float, vector, class, text, image, none or a column; repeat for columns",
+    )
+    parser.add_argument("--header", action=argparse.BooleanOptionalAction)
+    parser.add_argument("--encoding")
+    parser.add_argument("--no-exif", dest="exif", action="store_false", help="do not turn photos")
+
+
+def index_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    labels = arguments.label or ["auto"]
+    label = labels[0] if len(labels) == 1 else labels
+    return {"label": label, **{k: getattr(arguments, k) for k in ("root", "header", "encoding")}}
+
+
+def as_flags(message: str) -> str:
+    """The library's advice, in the command's words."""
+    message = message.replace("header=True or False", "--header or --no-header")
+    message = message.replace("label=None", "--label none").replace("exif=False", "--no-exif")
+    return re.sub(r"\b(label|encoding|root)=(?:'([^' ]*)')?", _flag, message)
+
+
+def _flag(match: re.Match[str]) -> str:
+    return f"--{match[1]} {match[2] or ''}".rstrip()
+
+
+def progress(batches: Iterable[list[_T]], total: int, title: str) -> Iterator[_T]:
+    """The batches' items, with a bar if standard error is a terminal."""
+    done, due, shown = 0, 0.0, sys.stderr.isatty()
+    try:
+        for batch in batches:
+            done += len(batch)
+            if shown and (time.monotonic() > due or done == total):
+                due, bar = time.monotonic() + 0.1, "#" * (24 * done // max(total, 1))
+                print(
+                    f"\r{title} [{bar:<24}] {done:,}/{total:,}", end="", file=sys.stderr, flush=True
+                )
+            yield from batch
+    finally:
+        if shown:
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+
+
+def refuse_to_overwrite(output: str, *inputs: str | None) -> None:
+    if any(i and os.path.exists(output) and os.path.samefile(output, i) for i in inputs):
+        raise ValueError(f"{output} is an input: choose another name")
+    if not os.path.isdir(folder := os.path.dirname(os.path.abspath(output))):
+        raise ValueError(f"cannot write {output}: there is no folder {folder}")
+
+
+def listed(path: str, file: str) -> str:
+    """A path as the index file `file` lists it."""
+    relative = Path(os.path.relpath(path, os.path.realpath(os.path.dirname(file)))).as_posix()
+    return f"./{relative}" if relative[0] in '#"' or relative[0].isspace() else relative
+
+
+def write_rows(file: str, rows: Iterable[list[Any]], delimiter: str = "\t") -> None:
+    with open(file, "w", encoding="utf-8", errors="surrogateescape", newline="") as out:
+        csv.writer(out, delimiter=delimiter, lineterminator="\n").writerows(rows)

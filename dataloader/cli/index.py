@@ -1,0 +1,108 @@
+"""Write index files for a folder with one subfolder for each class."""
+
+import argparse
+import os
+import random
+from collections.abc import Iterator
+
+from dataloader.cli import common
+from dataloader.cli.common import Result
+from dataloader.vision.index.places import has_suffix
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", metavar="FOLDER")
+    parser.add_argument(
+        "-o", "--output", metavar="FOLDER", help="for the lists; by default the same"
+    )
+    for split in ("val", "test"):
+        parser.add_argument(
+            f"--{split}",
+            type=float,
+            default=0,
+            metavar="SHARE",
+            help=f"of each class, for {split}.txt",
+        )
+    parser.add_argument("--seed", type=int, default=0, help="decides the split")
+    parser.add_argument("--force", action="store_true", help="overwrite existing lists")
+
+
+def run(arguments: argparse.Namespace) -> Result:
+    shares = {name: share for name in ("val", "test") if (share := getattr(arguments, name))}
+    if not all(share > 0 for share in shares.values()) or sum(shares.values()) >= 1:
+        raise ValueError("--val and --test are shares such as 0.1, and must add up to less than 1")
+    output = os.path.abspath(arguments.output or arguments.folder)
+    files = {name: os.path.join(output, f"{name}.txt") for name in ("train", *shares, "classes")}
+    if not arguments.force and (taken := next(filter(os.path.exists, files.values()), None)):
+        raise ValueError(f"{taken} exists: pass --force to overwrite it")
+    ignored: list[str] = []
+    classes = _find_classes(os.path.realpath(arguments.folder), ignored)
+
+    os.makedirs(output, exist_ok=True)
+    splits: dict[str, list[list[object]]] = {name: [] for name in ("train", *shares)}
+    for label, (name, paths) in enumerate(classes.items()):
+        # For each class apart, so that a new class does not move the others' images.
+        random.Random(os.fsencode(f"{arguments.seed} {name}")).shuffle(paths)
+        size = len(paths)
+        for split in (*shares, "train"):
+            count = (
+                size
+                if split == "train"
+                else min(max(round(size * shares[split]), 1), len(paths) - 1)
+            )
+            splits[split] += [
+                [common.listed(p, files[split]), label] for p in sorted(paths[:count])
+            ]
+            del paths[:count]
+    for split, rows in splits.items():
+        common.write_rows(files[split], rows)
+    with open(files["classes"], "w", encoding="utf-8", errors="surrogateescape") as out:
+        out.writelines(f"{name}\n" for name in classes)
+    return {
+        "ok": all(splits.values()) and not any(map(has_suffix, ignored)),
+        "classes": list(classes),
+        "files": {files[split]: len(rows) for split, rows in splits.items()},
+        "ignored": ignored,
+    }
+
+
+def _find_classes(folder: str, ignored: list[str]) -> dict[str, list[str]]:
+    names, classes = _visible(folder), {}
+    for name in common.progress(([name] for name in names), len(names), "listing"):
+        path = os.path.join(folder, name)
+        if not os.path.isdir(path):
+            ignored += [path] * has_suffix(name)
+        elif images := list(_images(path, {folder}, ignored)):
+            classes[name] = images
+    if not classes:
+        raise ValueError(f"{folder} has no subfolders with images, one for each class")
+    return classes
+
+
+def _visible(folder: str) -> list[str]:
+    return sorted(name for name in os.listdir(folder) if name[0] != "." and name != "__MACOSX")
+
+
+def _images(folder: str, above: set[str], ignored: list[str]) -> Iterator[str]:
+    if (real := os.path.realpath(folder)) in above:  # a link in a circle
+        return
+    for name in _visible(folder):
+        if os.path.isdir(path := os.path.join(folder, name)):
+            yield from _images(path, above | {real}, ignored)
+        elif has_suffix(name) and _can_be_listed(path):
+            yield path
+        else:
+            ignored.append(path)
+
+
+def _can_be_listed(path: str) -> bool:
+    text = os.fsencode(path).decode("utf-8", "replace")
+    return not any(mark in text for mark in "\n\r\t\ufffd" + "\\" * (os.sep == "/"))
+
+
+def describe(result: Result) -> Iterator[str]:
+    yield f"{len(result['classes']):,} classes, numbered from 0 in the order of classes.txt"
+    yield from (f"{file}: {rows:,} rows" for file, rows in result["files"].items())
+    if ignored := result["ignored"]:
+        yield f"left out, as no image, outside any class or with an odd name: {len(ignored):,}"
+        yield from (f"  {path}" for path in sorted(ignored, key=has_suffix, reverse=True)[:10])

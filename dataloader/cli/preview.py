@@ -1,0 +1,101 @@
+"""Draw a labelled contact sheet."""
+
+import argparse
+import math
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont, ImageOps
+
+from dataloader.cli import common
+from dataloader.cli.common import Result
+from dataloader.core.errors import ImageError
+from dataloader.vision import ImageList, Preprocess
+from dataloader.vision.index import label_at
+
+_GAP, _CAPTION = 6, 30
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    common.add_index_arguments(parser)
+    parser.add_argument("-o", "--output", default="sheet.png", metavar="IMAGE")
+    parser.add_argument("-n", "--count", type=common.positive, default=24, help="of images")
+    parser.add_argument("--size", type=common.positive, default=160, help="of each, in pixels")
+    parser.add_argument("--augment", action="store_true", help="a random resized crop and a flip")
+    parser.add_argument("--seed", type=int, default=0, help="chooses the rows and the crops")
+    parser.add_argument("--font", help="a TrueType file, for labels in other scripts")
+
+
+def run(arguments: argparse.Namespace) -> Result:
+    common.refuse_to_overwrite(arguments.output, arguments.index)
+    side, transform = arguments.size, None
+    if arguments.augment:
+        transform = Preprocess(side, crop="random_resized", flip=0.5, dtype="uint8", layout="hwc")
+    options = common.index_options(arguments)
+    images = ImageList(arguments.index, transform=transform, exif=arguments.exif, **options)
+    np.random.seed(arguments.seed)
+    rows = sorted(np.random.permutation(len(images))[: arguments.count].tolist())
+    font = ImageFont.truetype(arguments.font, 11) if arguments.font else ImageFont.load_default()
+
+    columns = min(len(rows), math.ceil(math.sqrt(len(rows) * 1.5)))
+    step = side + _GAP, side + _CAPTION + _GAP
+    size = columns * step[0] + _GAP, math.ceil(len(rows) / columns) * step[1] + _GAP
+    sheet, bad = Image.new("RGB", size, "white"), []
+    draw, lines = ImageDraw.Draw(sheet), images._index.lines
+    for place, row in enumerate(common.progress(([r] for r in rows), len(rows), "drawing")):
+        x, y = _GAP + place % columns * step[0], _GAP + place // columns * step[1]
+        try:
+            sheet.paste(_tile(images[row], images._has_masks, side), (x, y))
+        except ImageError as error:
+            bad.append(
+                {"line": error.line, "path": error.path, "error": common.as_flags(str(error))}
+            )
+            draw.rectangle((x, y, x + side - 1, y + side - 1), "#fdd", "red")
+            draw.text((x + 4, y + 4), _fit("cannot be loaded", font, side - 8), "red", font)
+        source = f"line {lines[row]}: {os.path.basename(images.paths[row])}"
+        draw.text((x, y + side + 2), _fit(_caption(images, row), font, side), "black", font)
+        draw.text((x, y + side + 15), _fit(source, font, side), "#666", font)
+    sheet.save(arguments.output)
+    return {
+        "ok": not bad,
+        "output": arguments.output,
+        "lines": [lines[r] for r in rows],
+        "bad": bad,
+    }
+
+
+def _tile(sample: Any, masked: bool, side: int) -> Image.Image:
+    picture = sample[0] if isinstance(sample, tuple) else sample
+    image = picture if isinstance(picture, Image.Image) else Image.fromarray(picture)
+    if masked:
+        ids = np.asarray(sample[1], np.int64)
+        colours = Image.fromarray((ids[..., None] * [211, 97, 41] % 256).astype(np.uint8))
+        image = Image.composite(colours, image, Image.fromarray((ids != 0) * np.uint8(140)))
+    scale = side / max(image.size)
+    image = image.resize((max(round(image.width * scale), 1), max(round(image.height * scale), 1)))
+    return ImageOps.pad(image, (side, side), color="#eee")
+
+
+def _caption(images: ImageList, row: int) -> str:
+    label = label_at(images.targets, row)
+    if images._has_masks:
+        return os.path.basename(str(label))
+    if isinstance(label, np.ndarray):
+        return " ".join(f"{value:g}" for value in label)
+    return "" if label is None else str(images.classes[label] if images.classes else label)
+
+
+def _fit(text: str, font: Any, width: int) -> str:
+    text = " ".join(text.encode("utf-8", "replace").decode().split())[:200]
+    if font.getlength(text) <= width:
+        return text
+    while text and font.getlength(f"{text}...") > width:
+        text = text[:-1]
+    return f"{text}..."
+
+
+def describe(result: Result) -> Iterator[str]:
+    yield from (problem["error"] for problem in result["bad"])
+    yield f"drew {len(result['lines'])} images in {result['output']}"

@@ -1,0 +1,273 @@
+"""Index files as people save them."""
+
+import csv
+import io
+import os
+import random
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from dataloader import IndexFileError, read_index
+from dataloader.vision import ImageList
+from dataloader.vision.index import bulk, text
+from tests.helpers import noise, run_python
+
+FILES = [
+    "a.png",
+    "b.png",
+    "c.png",
+    "my cat 2.png",
+    "café.png",
+    "猫.png",
+    "7.jpg",
+    "8.png",
+    "x,y.png",
+]
+AB = [("a.png", 0), ("b.png", 1)]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dialects")
+    for name in [*FILES, "d/a.png", "2019 trip/a.png", "two.png", "two.jpg"]:
+        (folder / name).parent.mkdir(exist_ok=True)
+        noise(4, 4).save(folder / name)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def read(folder):
+    def read(content, name="list.txt", **options):
+        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        index = read_index(folder / name, **options)
+        names = index.classes
+        return [
+            (os.path.relpath(path, folder), names[label] if names else np.asarray(label).tolist())
+            for path, label in index
+        ]
+
+    return read
+
+
+SAME = {
+    "tabs": "a.png\t0\nb.png\t1",
+    "commas": "a.png, 0\nb.png ,1",
+    "semicolons": "a.png;0;;\n;;;\nb.png;1;;",
+    "quotes": '"a.png","0"\n"b.png","1"',
+    "quotes and spaces": '"a.png" 0\n"b.png" "1"',
+    "a title": "Training set 2024\n\na.png 0\nb.png 1",
+    "a title with a date": "Exported 01/02/2024;\nFile;Label\na.png;0\nb.png;1",
+    "Excel's sep line": "sep=;\nbild;klasse\na.png;0\nb.png;1",
+    "a header with spaces": "path label\na.png 0\nb.png 1",
+    "a repeated header": "path,label\na.png,0\npath,label\nb.png,1",
+    "pandas": ",path,label\n0,a.png,0\n1,b.png,1",
+    "pandas without names": ",0,1\n0,a.png,0\n1,b.png,1",
+    "row numbers": "1 a.png 0\n2 b.png 1",
+    "the label first": "0 a.png\n1 b.png",
+    "the label first, with commas": "0,a.png\n1,b.png",
+    "more columns": "width,Label,file,note\n4,0,a.png,\n4,1,b.png,nice",
+    "MXNet": "9\t0.000000\ta.png\n4\t1.000000\tb.png",
+    "comments": "#path,label\na.png,0\n# b.png,5\n#c.png,2\nb.png,1",
+    "no extensions": "a 0\nb 1",
+    "Kaggle": "id,target\na,0\nb,1",
+    "joined files": "\ufeffa.png 0\n\ufeffb.png 1\n\x1a",
+}
+
+
+@pytest.mark.parametrize("kind", SAME)
+def test_one_table_in_many_dialects(read, kind):
+    assert read(SAME[kind]) == AB
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "rows"),
+    [
+        ("my cat 2.png 5", {}, [("my cat 2.png", 5)]),
+        ("my cat 2 5", {}, [("my cat 2.png", 5)]),
+        ("2019 trip/a.png 3", {}, [("2019 trip/a.png", 3)]),
+        ("3 my cat 2.png", {}, [("my cat 2.png", 3)]),
+        ("x,y.png 1", {}, [("x,y.png", 1)]),
+        ('"x,y.png",1', {}, [("x,y.png", 1)]),
+        ("d\\a.png 1\n.\\d\\a.png 2", {}, [("d/a.png", 1), ("d/a.png", 2)]),
+        ("7,0\n8,1", {}, [("7.jpg", 0), ("8.png", 1)]),
+        ("a.png\nmy cat 2.png", {}, [("a.png", None), ("my cat 2.png", None)]),
+        ("id,path\n5,a.png", {}, [("a.png", None)]),
+        ("a.png 1\nb.png", {"label": None}, [("a.png", None), ("b.png", None)]),
+        ("a.png 1\nb.png 2.5e0", {}, [("a.png", 1.0), ("b.png", 2.5)]),
+        ("a.png;0,5\nb.png;2", {"label": "float"}, [("a.png", 0.5), ("b.png", 2.0)]),
+        ("a.png 3.0", {"label": "int"}, [("a.png", 3)]),
+        ("a.png\t0,1,0", {}, [("a.png", [0, 1, 0])]),
+        ("a.png 0 1.5", {}, [("a.png", [0.0, 1.5])]),
+        ('a.png,"[1, 2]"', {}, [("a.png", [1, 2])]),
+        ("a.png,1,0\nb.png,0,1", {}, [("a.png", [1, 0]), ("b.png", [0, 1])]),
+        ("1\nBald Young\na.png -1  1", {}, [("a.png", [-1, 1])]),
+        ("1\nBald Young\na.png -1  1", {"label": "Young"}, [("a.png", 1)]),
+        ("file,x,y,z\na.png,1,2,3", {"label": ["z", "x"]}, [("a.png", [3, 1])]),
+        ("a.png,pug,7", {"label": 2}, [("a.png", 7)]),
+        ("a.png sea lion\nb.png pug", {}, [("a.png", "sea lion"), ("b.png", "pug")]),
+        ("a.png 7\nb.png A", {"label": "class"}, [("a.png", "7"), ("b.png", "A")]),
+        (
+            "a.png 007\nb.png see c.png",
+            {"label": "text"},
+            [("a.png", "007"), ("b.png", "see c.png")],
+        ),
+        ('a.png\t"Hi\nb.png\t', {"label": "text"}, [("a.png", '"Hi'), ("b.png", "")]),
+        ("a.png,one, two\nb.png,3", {"label": "text"}, [("a.png", "one, two"), ("b.png", "3")]),
+        ('file,n,say\na.png,1,"x\n\n""y"""', {"label": "say:text"}, [("a.png", 'x\n\n"y"')]),
+        ("Tier,Rasse\na,pug\nb,cat", {"header": True}, [("a.png", "pug"), ("b.png", "cat")]),
+        ("gone,pug\nb,cat", {"header": False}, [("gone", "pug"), ("b.png", "cat")]),
+        ("d/a.pgn 0\nb.png 1", {}, [("d/a.pgn", 0), ("b.png", 1)]),
+    ],
+)
+def test_paths_and_labels(read, content, options, rows):
+    assert repr(read(content, **options)) == repr(rows)
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"),
+    [
+        ("猫.png", "gbk"),  # these bytes are valid UTF-8 too, and only the path settles it
+        ("café.png", "cp1252"),
+        ("café.png", "gbk"),
+        ("猫.png", "utf-16"),
+        ("猫.png", "utf-16-be"),
+        ("猫.png", "utf-8-sig"),
+    ],
+)
+def test_encodings_however_late_they_show(read, name, encoding):
+    content = "a.png 0\r\n" * 40_000 + f"{name} 1\r\n"
+    assert read(content.encode(encoding))[-2:] == [("a.png", 0), (name, 1)]
+
+
+def test_class_names_in_other_encodings(read):
+    assert read("a.png,哈士奇".encode("gbk")) == [("a.png", "哈士奇")]
+    assert read("a.png,thé".encode("cp1252")) == [("a.png", "thé")]
+
+
+def test_an_ascii_locale(folder):
+    (folder / "gbk.txt").write_bytes("猫.png 1".encode("gbk"))
+    done = run_python(
+        "from dataloader.vision import ImageList; print(ImageList('gbk.txt')[0][0].size)",
+        env={"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"},
+        cwd=folder,
+    )
+    assert done.stdout == "(4, 4)\n", done.stderr
+
+
+@pytest.mark.parametrize(
+    ("content", "line", "says"),
+    [
+        ("a.png 0\nb.png\nc.png 2", 2, "label=None"),
+        ("a.png\nb.png 1\nc.png 2", 1, "label=None"),
+        ("a.png\nb.png 1\nc.png", 2, "label=None"),
+        ("a.png,0\nb.png,\nc.png,2", 2, "label is missing"),
+        ("a.png,0\nb.png;1\nc.png,2", 2, "separated as on the other lines"),
+        ("a.png,0\nb.png,1,2\nc.png,2", 2, "3 fields"),
+        ("a.png 0\nb.png l\nc.png 2", 2, "label='class'"),
+        ("a.png O\nb.png 1\nc.png 2", 1, "label='class'"),
+        ("a.png 1\n" * 5 + "b.png 1.2", 6, "label='float'"),
+        ("a.png 0.5\nb.png nan", 2, "label='float'"),
+        ("a.png\t0,1,0\nb.png\t1,0\nc.png\t0,0,1", 2, "2 values"),
+        ("a.png;0,5\nb.png;1,5", 1, "label='float' or label='vector'"),
+        ("file,kind,age\na.png,pug,3", 2, r"\['kind', 'age'\].*label='age'"),
+        ("a.png pug 3\nb.png cat 4", 1, "label=2"),
+        ("a.png b.png", 1, "label='image'"),
+        ('a.png,"pug\nb.png,cat"\nc.png,cat', 1, "never closed"),
+        ("a 0\ntwo 1", 2, "exists as .jpg and .png"),
+        ("Tier,Rasse\na,pug\nb,cat", 1, "header=True"),
+        ("a.png,é\n".encode() + b"b.png,\xe9", 2, "encoding="),
+        ("a.png,狗".encode("gbk"), 1, "encoding='gbk'"),
+    ],
+)
+def test_doubt_names_the_line_and_the_option(read, content, line, says):
+    with pytest.raises(IndexFileError, match=rf"list\.txt, line {line}: .*{says}"):
+        read(content)
+
+
+def test_splits_share_their_classes(read, folder):
+    read("a.png pug\nb.png cat\nc.png emu", "train.txt")
+    train = ImageList(folder / "train.txt")
+    assert (train.classes, train.targets.tolist()) == (["cat", "emu", "pug"], [2, 0, 1])
+    read("a.png pug", "val.txt")
+    assert ImageList(folder / "val.txt", classes=train.classes)[0][1] == 2
+    assert read("a.png 2", classes=train.classes) == [("a.png", "pug")]
+    for label, problem in (("dog", "'dog' is not among"), (3, "no class 3")):
+        with pytest.raises(IndexFileError, match=f"line 1: .*{problem}"):
+            read(f"a.png {label}", classes=train.classes)
+
+
+def test_mistaken_options(read):
+    with pytest.raises(IndexFileError, match=r"'bred' is neither.*\['path', 'breed'\]"):
+        read("path,breed\na.png,pug", label="bred")
+    with pytest.raises(IndexFileError, match="spreadsheet"):
+        read(b"PK\3\4...")
+    with pytest.raises(TypeError, match="classes must list"):
+        read("a.png pug", classes="pug")
+
+
+LABELS = {
+    "int": st.integers(-5, 10**12),
+    "float": st.integers(-999, 999).map(lambda n: n / 8 + 1 / 16),
+    "vector": st.lists(st.integers(-1, 9), min_size=3, max_size=3),
+    "class": st.sampled_from(["pug", "sea lion", "a,b", "thé", "哈士奇", 'the "one"', "x;y"]),
+    "text": st.text("ab 0,;\"'#.é", min_size=1).map(lambda s: s.lstrip(" ,;").strip()).filter(bool),
+}
+
+
+@settings(max_examples=500)
+@given(st.data())
+def test_a_random_table_reads_back_or_is_refused(read, data):
+    def pick(*choices):
+        return data.draw(st.sampled_from(choices))
+
+    kind, delimiter = pick(*LABELS), pick(" ", "\t", ",", ";")
+    table = data.draw(
+        st.lists(st.tuples(st.sampled_from(FILES), LABELS[kind]), min_size=1, max_size=6)
+    )
+    bare, flipped = pick(False, False, True), pick(False, False, True) and kind in ("int", "float")
+    rows = [
+        [path[:-4] if bare else path, *(label if kind == "vector" else [label])]
+        for path, label in table
+    ]
+    if pick(False, True):
+        rows.insert(0, ["path", *(["p", "q", "r"] if kind == "vector" else ["label"])])
+    out = io.StringIO()
+    ending, quoting = pick("\n", "\r\n", "\r"), pick(csv.QUOTE_MINIMAL, csv.QUOTE_ALL)
+    out.write(pick("", ending, f"# a comment{ending}", f"The training set{ending}{ending}"))
+    writer = csv.writer(out, delimiter=delimiter, lineterminator=ending, quoting=quoting)
+    writer.writerows(row[::-1] if flipped else row for row in rows)
+    try:
+        content = out.getvalue().encode(pick("utf-8", "utf-8-sig", "utf-16", "gbk", "cp1252"))
+    except UnicodeError:
+        content = out.getvalue().encode()
+    try:
+        assert read(content, label="text" if kind == "text" else "auto") == table
+    except IndexFileError as error:
+        # Only what lacks the usual evidence may be refused.
+        assert error.line and (bare or "encoding=" in str(error))
+
+
+def outcome(read, content, **options):
+    try:
+        return repr(read(content, **options))
+    except IndexFileError as error:
+        return str(error)
+
+
+def test_fuzzed_files_raise_nothing_else_and_both_readers_agree(read, monkeypatch):
+    rng, spice = random.Random(0), b' \t\n\r,;"#\\-+.0129ae\0\xa0\xc2\xff'
+    seeds = [*SAME.values(), "a.png 0\nmy cat 2.png -1\nb.png 12", "a.png,0\nb.png,1"]
+    for _ in range(int(os.environ.get("FUZZ_ROUNDS", 1000))):
+        content = bytearray(((rng.choice(seeds) + "\n") * rng.randint(1, 3)).encode())
+        for _ in range(rng.randint(0, 3)):
+            at = rng.randrange(len(content) + 1)
+            content[at : at + rng.randint(0, 2)] = rng.choices(spice, k=rng.randint(0, 2))
+        label = rng.choice(["auto"] * 6 + [None, "text", "image", "vector", "int", "class", 1])
+        with monkeypatch.context() as patch:
+            patch.setattr(text, "_CHUNK", rng.choice([1, 20, 1000]))
+            fast = outcome(read, bytes(content), label=label)
+            patch.setattr(bulk, "read", lambda *_: None)
+            assert outcome(read, bytes(content), label=label) == fast, content
