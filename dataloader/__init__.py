@@ -13,6 +13,7 @@ from dataloader.core.errors import (
 
 if TYPE_CHECKING:
     from dataloader.core.info import get_worker_info
+    from dataloader.core.task import rng
     from dataloader.engine.loader import Loader
     from dataloader.torch.collate import default_collate, default_convert
     from dataloader.torch.datasets import (
@@ -71,10 +72,12 @@ __all__ = [
     "pad_collate",
     "random_split",
     "read_index",
+    "rng",
 ]
 
 _HOMES = {
     "core.info": ["get_worker_info"],
+    "core.task": ["rng"],
     "engine.loader": ["Loader"],
     "torch.collate": ["default_collate", "default_convert"],
     "torch.datasets": [

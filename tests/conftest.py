@@ -1,12 +1,15 @@
 import gc
 import os
 import signal
+import sys
+import warnings
+from functools import partial
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from dataloader.workers.process import pool
-from tests.helpers import Gate, children, join_workers, write_images
+from tests.helpers import REPO, Gate, children, join_workers, write_images
 
 settings.register_profile(
     "seeded",
@@ -66,3 +69,30 @@ def platform(request, monkeypatch):
     elif not pool.LINUX:
         pytest.skip("needs Linux")
     return request.param
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    """Ray on loopback: a head without CPUs, as a GPU machine would be, and one more node."""
+    with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+        patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # which keeps it on loopback
+        patch.setenv("PYTHONPATH", str(REPO))
+        patch.setattr(sys, "excepthook", sys.excepthook)
+        handler = signal.getsignal(signal.SIGTERM)
+        import ray
+        from ray.cluster_utils import Cluster
+
+        nodes = Cluster()
+        small = {"node_ip_address": "127.0.0.1", "object_store_memory": 100_000_000}
+        try:
+            nodes.add_node(num_cpus=0, include_dashboard=False, **small)
+            nodes.add_worker = partial(nodes.add_node, num_cpus=1, **small)
+            nodes.add_worker()
+            ray.init(nodes.address, _node_ip_address="127.0.0.1", log_to_driver=False)
+            yield nodes
+        finally:
+            ray.shutdown()
+            nodes.shutdown()
+            signal.signal(signal.SIGTERM, handler or signal.SIG_DFL)

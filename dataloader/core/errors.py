@@ -1,5 +1,8 @@
 """The library's exceptions."""
 
+import sys
+import warnings
+
 
 class DataLoaderError(RuntimeError):
     """Base of the errors that loading raises. A dataset's own errors keep their type."""
@@ -43,3 +46,11 @@ def add_note(error: BaseException, note: str) -> None:
     notes = vars(error).setdefault("__notes__", [])
     if note not in notes:
         notes.append(note)
+
+
+def warn(message: str) -> None:
+    """At the nearest line of the user's."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("dataloader."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)

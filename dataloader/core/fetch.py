@@ -1,24 +1,26 @@
 """From a task to a batch: the work that a worker does."""
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from dataloader.core import stateful
 from dataloader.core.collate import Uneven
 from dataloader.core.errors import DataLoaderError, add_note
 from dataloader.core.fill import Allocate, Filler, Sole
-from dataloader.core.info import WorkerInfo, current
+from dataloader.core.generators import Realm, get_states, global_generators, seed_all
+from dataloader.core.info import WorkerInfo, current, of_process
 from dataloader.core.job import Job
 from dataloader.core.report import CpuClock, Report
 from dataloader.core.salvage import Failure, salvage
+from dataloader.core.stream import Stream, StreamEnd
 from dataloader.core.task import Cursor, Task
 
-
-class StreamEnd(BaseException):
-    """This worker's stream has no more batches in this lap."""
+Loaded = tuple[int, Any, Sequence[Failure]]  # the number of samples, their batch, the failures
 
 
 def set_up(job: Job, info: WorkerInfo) -> None:
@@ -40,64 +42,103 @@ class Fetcher:
     def __init__(self, job: Job, info: WorkerInfo | None) -> None:
         self.job = job
         self.info = info
+        self.stream = Stream(job)
         self._filler: Filler | str | None = None
-        self._stream: Iterator[Any] | None = None
-        self._lap = -1
-        self._taken = 0
+        self._holders = [job.dataset] if stateful.is_stateful(job.dataset) else []
         self._cpu: CpuClock | None = None  # made by the thread that it measures
-
-    def begin(self, lap: int) -> None:
-        """Start a stream's lap, unless it has been started."""
-        if self.job.stream and lap != self._lap:
-            self._stream, self._lap, self._taken = None, lap, 0
-            self._stream = iter(self.job.dataset)
+        self._reseed: Callable[[int], None] | None = None
+        self._realm: AbstractContextManager[Any] = nullcontext()
 
     def settle(self, filler: Filler | str | None = None) -> None:
         """Fix how samples are loaded. By default that waits for the first task, because
         `worker_init_fn` may change the dataset."""
-        self._filler = filler or self.job.filler()
+        self._filler = filler = filler or self.job.filler()
         self._dataset, self._lookups = self.job.source()
+        on_thread = self.info is not None and not (of_process and self.info is of_process[0])
+        users_code = isinstance(filler, str) or not filler.library_only
+        if self.job.seeded and users_code and not on_thread and self._reseed is None:
+            generators = global_generators()
+            self._reseed = partial(seed_all, generators)
+            if self.info is None:  # the training loop draws from them too
+                self._realm = Realm(get_states(generators))
 
     def fetch(
         self, task: Task, cancelled: Callable[[], bool], allocate: Allocate
     ) -> tuple[Any, Report]:
-        job, outer = self.job, current.info
         # Without workers, a changed transform counts from the next batch on, as with torch.
         if self._filler is None or (self.info is None and not isinstance(self._filler, str)):
             self.settle()
+        outer, current.info = current.info, self.info or current.info
+        try:
+            with self._realm:
+                if task.resume is not None and not self.job.stream:
+                    stateful.restore(
+                        self.job.dataset, *stateful.unpack(task.resume.saved) or [None]
+                    )
+                elif task.resume is not None and task.resume.saved is None:
+                    batches, task = task.resume.batches, task._replace(resume=None)
+                    self._fast_forward(task, batches, cancelled)
+                return self._fetch(task, cancelled, allocate)
+        finally:
+            current.info = outer
+
+    def _fast_forward(self, task: Task, batches: int, cancelled: Callable[[], bool]) -> None:
+        """With the collation, which may draw from the generators too."""
+        for done in range(batches):
+            try:
+                self._fetch(task, cancelled, np.empty)
+            except StreamEnd:
+                raise DataLoaderError(
+                    f"cannot resume after {batches} batches of {type(self._dataset).__name__}: "
+                    f"it now ends after {done}"
+                ) from None
+
+    def _fetch(
+        self, task: Task, cancelled: Callable[[], bool], allocate: Allocate
+    ) -> tuple[Any, Report]:
+        job = self.job
         assert self._filler is not None
         cpu = self._cpu = self._cpu or CpuClock()
-        current.info = self.info or outer
-        with Cursor(task, cancelled) as cursor:
+        with Cursor(task, cancelled, job.seeded) as cursor:
             try:
                 if job.pinning is not None:
                     allocate = job.pinning.allocate
-                failures: Sequence[Failure] = ()
                 if task.keys is None:
-                    self.begin(task.lap)
-                    samples = self._take(cursor)
-                    count, batch = len(samples), self._collate(samples, cursor, allocate)
+                    count, batch, failures = self._take(task, cursor, allocate)
+                    saved = self.stream.save()
                 else:
                     for lookup in self._lookups:
                         keys, spares = ([lookup[k] for k in ks] for ks in (task.keys, task.spares))
                         task = task._replace(keys=keys, spares=spares)
+                    cursor.reseed = self._reseed
                     count, batch, failures = self._load(task, self._filler, cursor, allocate)
+                    saved = stateful.save(self._holders)
                 watch = cursor.watch
                 watch.lap("collate")
                 if job.pinning is not None:
                     batch = job.pinning.pin(batch)
                     watch.lap("pin")
-                return batch, Report(count, watch.cached, watch.seconds, cpu.used(), failures)
+                spent = watch.cached, watch.seconds, cpu.used()
+                return batch, Report(count, *spent, failures, saved, cursor.position)
             except (Exception, SystemExit) as error:
                 self._explain(error, task, cursor)
                 raise
-            finally:
-                current.info = outer
 
-    def _load(
-        self, task: Task, filler: Filler | str, cursor: Cursor, allocate: Allocate
-    ) -> tuple[int, Any, Sequence[Failure]]:
-        """The number of samples, their batch, and the failures that it goes without."""
+    def _take(self, task: Task, cursor: Cursor, allocate: Allocate) -> Loaded:
+        stream, own = self.stream, (self.info.id if self.info else 0) << 40
+        if task.lap != stream.lap:
+            cursor.position = own
+            if self._reseed is not None:
+                self._reseed(cursor.seed())
+            stream.begin(task.lap, task.resume)
+        cursor.position = own + stream.taken
+        # Other streams may keep their workers in step through a global generator.
+        if self._reseed is not None and stream.has_state and stream.taken:
+            self._reseed(cursor.seed())
+        samples = stream.take(cursor)
+        return len(samples), self._collate(samples, cursor, allocate), ()
+
+    def _load(self, task: Task, filler: Filler | str, cursor: Cursor, allocate: Allocate) -> Loaded:
         job, keys, dataset = self.job, task.keys, self._dataset
         load_many = getattr(dataset, "__getitems__", None) if job.batched else None
         strict, samples = job.on_error == "raise", None
@@ -110,6 +151,7 @@ class Fetcher:
                 ]
                 return len(keys), batch[0] if type(columns) is Sole else batch, ()
             if load_many:
+                cursor.renew()
                 samples = load_many(copy.copy(keys))
                 cursor.check()
             elif strict:
@@ -132,19 +174,6 @@ class Fetcher:
         stage = "dataset" if isinstance(filler, str) else "collate"
         return len(samples), self._collate(samples, cursor, allocate, stage), failures
 
-    def _take(self, cursor: Cursor) -> list[Any]:
-        samples, size = [], self.job.batch_size
-        if self._stream is not None:
-            with suppress(StopIteration):
-                for _ in cursor.walk(range(self._taken, self._taken + size)):
-                    samples.append(next(self._stream))
-                    self._taken += 1
-        if len(samples) < size:
-            self._stream, cursor.loading = None, False
-            if not samples or self.job.drop_last:
-                raise StreamEnd
-        return samples
-
     def _collate(
         self, samples: Any, cursor: Cursor, allocate: Allocate, after: str = "dataset"
     ) -> Any:
@@ -152,6 +181,7 @@ class Fetcher:
         # Only the default gets reused memory: a user's function could keep it and write again.
         if self.job.collate is None:
             return self.job.front.collate(samples, allocate)
+        cursor.turn_to("collate_fn")
         return self.job.collate(samples if self.job.batched else samples[0])
 
     def _explain(self, error: BaseException, task: Task, cursor: Cursor) -> None:

@@ -1,13 +1,14 @@
 """What a run hands to its workers."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dataloader.core.fill import Allocate, Filler, find_filler
+from dataloader.core.order import Orders
 
 # How to pickle instances of exactly these types, as with `__reduce__`.
 Reducers = Mapping[type, Callable[[Any], Any]]
@@ -23,6 +24,7 @@ class Front:
     unwrap: Callable[[Any], tuple[Any, list[Sequence[Any]]]]
     reducers: Reducers
     find_filler: Callable[[Any], Filler | str] = find_filler
+    orders: Orders = field(default_factory=Orders)
 
 
 class Pinning(Protocol):
@@ -47,6 +49,8 @@ class Job:
     worker_init_fn: Callable[[int], object] | None
     pinning: Pinning | None = None
     on_error: str = "raise"
+    seeded: bool = False  # whether each sample seeds the global generators
+    resuming: bool = False
 
     def source(self) -> tuple[Any, list[Sequence[Any]]]:
         return self.front.unwrap(self.dataset) if self.batched else (self.dataset, [])

@@ -6,7 +6,7 @@ from multiprocessing.context import BaseContext
 from numbers import Integral, Real
 from typing import Any
 
-BACKENDS = ("auto", "thread", "process")
+BACKENDS = ("auto", "thread", "process", "ray")
 STAGED = 2  # batches that `batch_transform` and `device` may be ahead of the loop
 
 
@@ -65,7 +65,7 @@ def check_context(context: Any, num_workers: int) -> BaseContext | None:
 class Options:
     """How one iteration runs. Equal options can share their workers."""
 
-    backend: str  # "inline", "thread" or "process"
+    backend: str  # "inline", "thread", "process" or "ray"
     num_workers: int
     prefetch_factor: int | None
     context: BaseContext | None = None

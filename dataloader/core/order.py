@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from dataloader.core.errors import DataLoaderError
 from dataloader.core.task import draw_seed
 
 
@@ -39,10 +40,13 @@ class Indices:
         return len(self.dataset)
 
     def __iter__(self) -> Iterator[int]:
+        return self.keys_from(0)
+
+    def keys_from(self, start: int) -> Iterator[int]:
         if self.shuffle:
-            yield from as_ints(np.random.default_rng(draw_seed()).permutation(len(self)))
+            yield from as_ints(np.random.default_rng(draw_seed()).permutation(len(self))[start:])
         else:
-            yield from range(len(self))
+            yield from range(start, len(self))
 
 
 @dataclass(eq=False)
@@ -58,3 +62,29 @@ class Batches:
 
     def __iter__(self) -> Iterator[list[Any]]:
         return in_batches(self.sampler, self.batch_size, self.drop_last)
+
+
+class Orders:
+    """What resuming knows about a front's stock samplers. Any other is run from its start."""
+
+    generator = "numpy"  # the global one that they draw from
+
+    def unbatch(self, order: Any) -> Any:
+        """The sampler inside a stock batch sampler."""
+        return order.sampler if type(order) is Batches else None
+
+    def is_stock(self, sampler: Any) -> bool:
+        return type(sampler) is Indices
+
+    def shuffles(self, sampler: Any) -> bool | None:
+        return sampler.shuffle if type(sampler) is Indices else None
+
+    def seek(self, sampler: Any, start: int) -> Iterator[Any]:
+        """A stock sampler's keys from the one at `start` on. It draws nothing before the first."""
+        yield from sampler.keys_from(start)
+
+    def remainder(self, sampler: Any, world: int, taken: int) -> Any:
+        """An array of the epoch's keys that are left when `world` ranks have each taken some."""
+        raise DataLoaderError(
+            f"cannot resume {type(sampler).__name__} with another number of ranks than {world}"
+        )

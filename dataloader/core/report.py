@@ -11,6 +11,8 @@ class Report(NamedTuple):
     seconds: dict[str, float]  # by stage
     cpu_seconds: float  # since the worker's last report that had any
     failures: Sequence[tuple[int, Any]] = ()  # places in the task's keys, with their errors
+    saved: bytes | str | None = None  # the dataset's own state after this batch
+    position: int = 0  # of its first sample's random stream
 
 
 class Stopwatch:

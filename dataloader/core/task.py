@@ -21,6 +21,7 @@ class Task(NamedTuple):
     position: int  # samples before this batch in its epoch
     lap: int = 0  # epochs since the run began; a new lap restarts a stream
     spares: Sequence[Any] = ()  # keys that can stand in for a batch that fails altogether
+    resume: Any = None  # with a worker's first task after a checkpoint, its `Resume`
 
     def __str__(self) -> str:
         if self.keys is None:
@@ -45,9 +46,12 @@ _STEPS = ("collate_fn", "batch_transform")
 class Cursor:
     """Steps through a task's samples: stops when cancelled, and gives each its random stream."""
 
-    def __init__(self, task: Task, cancelled: Callable[[], bool]) -> None:
+    def __init__(self, task: Task, cancelled: Callable[[], bool], seeded: bool = False) -> None:
         self._task = task
         self._cancelled = cancelled
+        self.seeded = seeded  # whether every draw must depend on the position alone
+        self.reseed: Callable[[int], None] | None = None  # for the global generators
+        self.position = task.position
         self.offset = 0  # samples done
         self.watch = Stopwatch()
         self._rng: np.random.Generator | None = None
@@ -75,18 +79,28 @@ class Cursor:
     def enter(self, key: Any) -> None:
         """Begin the sample at `offset`."""
         self.check()
-        self.key, self.loading, self._rng = key, True, None
+        self.key, self.loading = key, True
+        self.renew()
+
+    def renew(self) -> None:
+        self._rng = None
+        if self.reseed is not None:
+            self.reseed(self.seed())
+
+    def seed(self) -> int:
+        return mix(self._task.seed, self._task.epoch, self.position + self.offset, *self._step)
 
     def single(self) -> "Cursor":
         """For a walk over just the sample that is being loaded."""
-        task = self._task._replace(position=self._task.position + self.offset)
-        single = Cursor(task, self._cancelled)
-        single.watch = self.watch
+        single = Cursor(self._task, self._cancelled, self.seeded)
+        single.position = self.position + self.offset
+        single.watch, single.reseed = self.watch, self.reseed
         return single
 
     def turn_to(self, step: str) -> None:
         """Begin a step that takes the whole batch, and has a random stream of its own."""
-        self.offset, self._rng, self._step = 0, None, (_STEPS.index(step),)
+        self.offset, self._step = 0, (_STEPS.index(step),)
+        self.renew()
 
     def check(self) -> None:
         if self._cancelled():
@@ -95,9 +109,21 @@ class Cursor:
     def rng(self) -> np.random.Generator:
         if self._rng is None:
             task = self._task
-            where = (task.epoch, task.position + self.offset, *self._step)
+            where = (task.epoch, self.position + self.offset, *self._step)
             self._rng = np.random.default_rng(np.random.SeedSequence(task.seed, spawn_key=where))
         return self._rng
+
+
+def mix(*numbers: int) -> int:
+    """A 63-bit seed. Checkpoints and seeded runs rely on this staying as it is."""
+    digest = hashlib.blake2b(repr(numbers).encode(), digest_size=8).digest()
+    return int.from_bytes(digest, "little") >> 1
+
+
+def private_seed() -> int | None:
+    """The present sample's seed, if the loader has one but leaves the global generators alone."""
+    cursor = _active.cursor
+    return cursor.seed() if cursor and cursor.seeded and cursor.reseed is None else None
 
 
 def draw_seed() -> int:
@@ -111,14 +137,18 @@ class QuietSeeds:
     def __init__(self) -> None:
         self._count = 0
 
-    def __call__(self) -> int:
+    def __call__(self, workers: bool = False) -> int:
         self._count += 1
         state = pickle.dumps((np.random.get_state(legacy=False)["state"], self._count), 4)
         return int.from_bytes(hashlib.blake2b(state, digest_size=8).digest(), "little") >> 1
 
 
-def sample_rng() -> np.random.Generator:
-    """The generator of the sample that this thread is loading, or else a new one."""
+def rng() -> np.random.Generator:
+    """The NumPy generator of the sample that is being loaded, on any backend.
+
+    `collate_fn` and `batch_transform` get one for each batch. Outside a loader, each call gives a
+    new one, seeded from NumPy's global generator.
+    """
     cursor = _active.cursor
     return np.random.default_rng(draw_seed()) if cursor is None else cursor.rng()
 

@@ -1,38 +1,24 @@
 """What every loader does, whichever framework it serves."""
 
-import weakref
+import copy
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from time import perf_counter
 from typing import Any, TypeVar
 
 from dataloader.core.job import Front, Job, Pinning
 from dataloader.core.options import Options, check_context, check_count
-from dataloader.core.order import count_batches
-from dataloader.engine.crew import Crew
+from dataloader.engine.activity import Activity
+from dataloader.engine.checkpoint import Checkpoint
 from dataloader.engine.extras import Extras
 from dataloader.engine.iterator import LoaderIterator
 from dataloader.engine.lifecycle import close_together
-from dataloader.engine.recipe import Recipe, tell_epoch
-from dataloader.engine.run import Run
-from dataloader.engine.skips import Skipped, Tally
+from dataloader.engine.recipe import Recipe
+from dataloader.engine.skips import Skipped
 from dataloader.engine.stats import Meter, Stats
-from dataloader.engine.window import Window
 
 _L = TypeVar("_L", bound="BaseLoader")
-
-
-class _Activity:
-    """A loader's runs and workers. A copy of the loader starts without any."""
-
-    def __init__(self, epoch: int = 0) -> None:
-        self.epoch = epoch
-        self.crew: Crew | None = None
-        self.promised: int | None = None
-        self.skipped: dict[Any, Skipped] = {}
-        self.meter: Meter | None = None  # the latest run's
-        # Not a WeakSet, which cannot be read while another thread adds to it.
-        self.runs: set[weakref.ref[Run]] = set()
 
 
 class _SkippedSamples:
@@ -69,6 +55,7 @@ class BaseLoader:
     device: Any = None
     on_error: Any = "raise"
     max_errors: Any = 100
+    seed: Any = None
     skipped = _SkippedSamples()
 
     def __iter__(self) -> LoaderIterator:
@@ -78,16 +65,36 @@ class BaseLoader:
         recipe = self._loader_recipe(running=False)
         if recipe.job.stream:
             self.__activity.promised = len(self.dataset)
-        return _length(recipe)
+        return recipe.length()
 
     def cycle(self) -> LoaderIterator:
         """An endless iterator: epoch after epoch, reshuffled, on the same workers."""
         return self.__start(endless=True)
 
     def set_epoch(self, epoch: int) -> None:
-        """Pass the epoch on to the samplers and the dataset, where they have `set_epoch`."""
-        self.__activity.epoch = check_count("epoch", epoch, 0)
-        tell_epoch([*self._loader_recipe(running=False).samplers, self.dataset], epoch)
+        """Choose the next epoch, and tell the samplers and the dataset if they have `set_epoch`."""
+        number = check_count("epoch", epoch, 0)
+        self.__activity.timeline.set_epoch(self._loader_recipe(running=False), number)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The place after the last batch that the latest iterator has delivered."""
+        recipe, activity = self._loader_recipe(running=False), self.__activity
+        failed = 0 if activity.tally is None else activity.tally.count
+        return activity.timeline.save(recipe, _options(self, recipe), failed).to_dict()
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Make the next loop go on from a saved place. An empty dict changes nothing."""
+        if state_dict != {}:
+            self._loader_resume(Checkpoint.from_dict(state_dict))
+
+    def _loader_resume(self, state: Checkpoint, check: bool = True) -> None:
+        recipe = self._loader_recipe(running=False)
+        self.__activity.timeline.load(recipe, _options(self, recipe), state, check)
+        self._loader_release()  # their copies of the dataset are out of date
+
+    def _loader_release(self) -> None:
+        """Persistent workers end once no iterator needs them."""
+        self.__activity.crew = None
 
     def stats(self) -> Stats:
         """Which path the batches take, how the latest iterator fared, and what to change."""
@@ -114,15 +121,17 @@ class BaseLoader:
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_loader_activity": _Activity(self.__activity.epoch)}
+        return {**vars(self), "_loader_activity": Activity(copy.copy(self.__activity.timeline))}
 
     def _loader_recipe(self, running: bool) -> Recipe:
         """Describe the loader as it is now. Unless `running`, touch no device and do not warn."""
         raise NotImplementedError
 
     @property
-    def __activity(self) -> _Activity:
-        activity: _Activity = vars(self).setdefault("_loader_activity", _Activity())
+    def __activity(self) -> Activity:
+        activity: Activity = vars(self).get("_loader_activity") or vars(self).setdefault(
+            "_loader_activity", Activity()
+        )
         return activity
 
     def __start(self, endless: bool) -> LoaderIterator:
@@ -133,20 +142,11 @@ class BaseLoader:
             raise ValueError("timeout needs workers: set num_workers to 1 or more")
         if not options.num_workers:
             options = replace(options, timeout=0)
-        # This also chooses the kernel and warns here, and not in every worker.
-        meter = Meter(options, recipe.job.filler())
-        crew = activity.crew
-        if crew is None or crew.options != options:
-            crew = activity.crew = Crew(options) if options.persistent else None
-        more = recipe.later_epochs(crew, activity.epoch) if endless else None
-        tally = Tally(activity.skipped, recipe.job.on_error, Extras.of(self).max_errors)
-        run = Run(recipe, Window(recipe.epoch(crew), more, options), options, crew, meter, tally)
-        activity.runs.add(weakref.ref(run, activity.runs.discard))
-        run.start()
-        activity.meter, meter.startup = meter, perf_counter() - began
+        start = partial(activity.start, recipe, options, Extras.of(self).max_errors, endless)
+        confirm = partial(activity.confirm, recipe, start)
         if endless:
-            return LoaderIterator(run, None, None)
-        return LoaderIterator(run, lambda: _length(recipe), activity.promised)
+            return LoaderIterator(start(began), None, None, confirm)
+        return LoaderIterator(start(began), recipe.length, activity.promised, confirm)
 
 
 def check_loader(loader: Any) -> None:
@@ -192,10 +192,12 @@ def make_recipe(
         worker_init_fn=loader.worker_init_fn,
         pinning=pinning,
         on_error=extras.on_error,
+        # A lost actor's work must come out the same on another.
+        seeded=extras.seed is not None or (loader.backend == "ray" and loader.num_workers > 0),
     )
     order = None if stream else loader.batch_sampler if batched else sampler
     samplers = _samplers(loader.batch_sampler, sampler)
-    return Recipe(job, order, samplers, default_collate=collate is None, **rest)
+    return Recipe(job, order, samplers, default_collate=collate is None, seed=extras.seed, **rest)
 
 
 def _options(loader: BaseLoader, recipe: Recipe) -> Options:
@@ -211,13 +213,12 @@ def _options(loader: BaseLoader, recipe: Recipe) -> Options:
     return options
 
 
-def _length(recipe: Recipe) -> int:
-    job = recipe.job
-    if job.stream:
-        return count_batches(len(job.dataset), job.batch_size, job.drop_last)
-    return len(recipe.order)
-
-
 def _samplers(batch_sampler: Any, sampler: Any) -> list[Any]:
-    inner = getattr(batch_sampler, "sampler", None)
-    return [batch_sampler, sampler] + ([] if inner is sampler else [inner])
+    found = [batch_sampler, sampler]
+    for outer in (batch_sampler, sampler):
+        if hasattr(outer, "process_index"):  # accelerate's shard of a batch sampler
+            found.append(outer := getattr(outer, "batch_sampler", None))
+        elif outer is sampler:
+            break
+        found.append(getattr(outer, "sampler", None))
+    return list({id(each): each for each in found if each is not None}.values())

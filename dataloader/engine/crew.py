@@ -1,11 +1,20 @@
 """Workers that outlive an epoch."""
 
 import os
+from dataclasses import dataclass
 
 from dataloader.core.options import Options
 from dataloader.engine.lifecycle import Scope
 from dataloader.workers import new_pool
 from dataloader.workers.protocol import Pool
+
+
+@dataclass
+class LastSeed:
+    """Persistent workers draw a seed for their first epoch only, as in torch."""
+
+    seed: int | None = None
+    since: int = 0  # epochs
 
 
 class Crew:
@@ -14,8 +23,7 @@ class Crew:
     def __init__(self, options: Options) -> None:
         self.options = options
         self.scope = Scope(self)
-        self.seed: int | None = None  # drawn for the first epoch only, as torch does
-        self.epoch = 0
+        self.last_seed = LastSeed()
         self._pool: Pool | None = None
         self._pid = 0
 

@@ -17,6 +17,7 @@ class Extras(NamedTuple):
     device: Any = None
     on_error: str = "raise"
     max_errors: int | None = 100
+    seed: int | None = None
 
     def attach(self, loader: Any) -> None:
         defaults = self._field_defaults
@@ -33,6 +34,8 @@ class Extras(NamedTuple):
         check_choice("on_error", extras.on_error, ("raise", "skip", "replace"))
         if extras.max_errors is not None:
             check_count("max_errors", extras.max_errors, 0)
+        if extras.seed is not None:
+            return extras._replace(seed=check_count("seed", extras.seed, 0))
         return extras
 
 

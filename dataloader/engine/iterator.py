@@ -10,7 +10,14 @@ from dataloader.engine.run import Run
 class LoaderIterator:
     """A loader's batches. Its workers are joined when it ends, fails, is closed or is dropped."""
 
-    def __init__(self, run: Run, length: Callable[[], int] | None, promised: int | None) -> None:
+    def __init__(
+        self,
+        run: Run,
+        length: Callable[[], int] | None,
+        promised: int | None,
+        confirm: Callable[[Run], Run],
+    ) -> None:
+        self._confirm: Callable[[Run], Run] | None = confirm  # may replace a run before it delivers
         self._run = run
         self._length = length
         self._promised = promised  # the length that a stream has reported
@@ -20,6 +27,8 @@ class LoaderIterator:
         return self
 
     def __next__(self) -> Any:
+        if (confirm := self._confirm) is not None:
+            self._confirm, self._run = None, confirm(self._run)
         batch = self._run.take()
         self._delivered += 1
         if self._delivered - 1 == self._promised:
@@ -41,6 +50,7 @@ class LoaderIterator:
 
     def close(self) -> None:
         """Cancel what is queued and join the workers. Any thread may call this, at any time."""
+        self._confirm = None
         self._run.close()
 
     def __enter__(self) -> "LoaderIterator":

@@ -63,6 +63,7 @@ class Loader(BaseLoader):
         device: Any = None,
         on_error: str = "raise",
         max_errors: int | None = 100,
+        seed: int | None = None,
     ) -> None:
         check_order(batch_size, shuffle, sampler, batch_sampler, drop_last)
         self.__stream = _is_stream(dataset)
@@ -85,7 +86,7 @@ class Loader(BaseLoader):
         self.persistent_workers = persistent_workers
         self.in_order = in_order
         self.backend = backend
-        Extras(batch_transform, device, on_error, max_errors).attach(self)
+        Extras(batch_transform, device, on_error, max_errors, seed).attach(self)
         check_loader(self)
 
     def _loader_recipe(self, running: bool) -> Recipe:
@@ -105,5 +106,5 @@ class Loader(BaseLoader):
             convert=unchanged,
             sources=[self.dataset],
             finish=Finish(extras.batch_transform),
-            draw_seed=draw_seed,
+            draw_seed=lambda workers: draw_seed(),
         )

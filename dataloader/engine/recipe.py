@@ -1,18 +1,19 @@
-"""What a front tells the engine, and the epochs of tasks that follow from it."""
+"""What a front tells the engine about a loader."""
 
-import copy
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain, count
+from functools import cached_property
+from numbers import Integral
 from typing import Any
 
 from dataloader.core.fill import is_library_code
 from dataloader.core.finish import Finish
+from dataloader.core.generators import Realm, global_generators, owned_by
 from dataloader.core.job import Job
-from dataloader.core.task import Task
-from dataloader.engine.crew import Crew
-
-_SPARES = 64
+from dataloader.core.order import count_batches, in_batches
+from dataloader.core.ranks import Placement, find_placement, process_rank
+from dataloader.core.task import mix
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,8 @@ class Recipe:
     sources: list[Any]  # the datasets inside the framework's wrappers
     default_collate: bool
     finish: Finish
-    draw_seed: Callable[[], int]
+    seed: int | None
+    draw_seed: Callable[[bool], int]  # without `seed`; is told whether there are workers
     false_start: bool = False  # whether new workers mean a second `iter(order)`, as in torch
     lenient: bool = False  # whether options for workers are ignored without any, as in Paddle
 
@@ -43,43 +45,94 @@ class Recipe:
         filler = self.job.filler()
         return "process" if isinstance(filler, str) or not filler.library_only else "thread"
 
-    def epoch(self, crew: Crew | None, lap: int = 0) -> Iterator[Task]:
-        """Start an epoch. The order of these steps decides what each takes from a generator."""
-        order = None if self.order is None else iter(self.order)
-        if crew is not None and crew.seed is not None:
-            crew.epoch += 1
-            return self._tasks(order, crew.seed, crew.epoch, lap)
-        seed = self.draw_seed()
-        if crew is not None:
-            crew.seed = seed
-        if self.false_start and order is not None:
-            order = iter(self.order)
-        return self._tasks(order, seed, 0, lap)
+    def length(self) -> int:
+        job = self.job
+        if job.stream:
+            return count_batches(len(job.dataset), job.batch_size, job.drop_last)
+        return len(self.order)
 
-    def later_epochs(self, crew: Crew | None, first: int) -> Iterator[Iterator[Task]]:
+    def fit(self) -> dict[str, Any]:
+        """What a saved state must have in common with the loader."""
+        size, job = None, self.job
+        with suppress(Exception):  # a sampler of its own may need no length
+            size = None if job.stream else len(job.dataset)
+        drop_last = job.drop_last if job.stream else getattr(self.order, "drop_last", False)
+        fit = {"stream": job.stream, "size": size, "batch_size": self.rank_batch_size}
+        return {**fit, "drop_last": drop_last is True, "shuffled": self._shuffled()}
+
+    @cached_property
+    def placement(self) -> Placement | None:
+        return find_placement(self.samplers)
+
+    @property
+    def rank(self) -> int:
+        return self.placement.rank if self.placement else process_rank()
+
+    @property
+    def sample_rank(self) -> int:
+        """accelerate's ranks each read a whole stream to keep a part, so they must draw alike."""
+        return 0 if self.job.stream and hasattr(self.job.dataset, "process_index") else self.rank
+
+    @property
+    def rank_batch_size(self) -> int | None:
+        if self.job.stream or not self.job.batched:
+            return self.job.batch_size
+        if not isinstance(size := getattr(self.order, "batch_size", None), Integral):
+            return None
+        split = self.placement is not None and getattr(self.order, "split_batches", False)
+        return int(size) // (self.placement.world if self.placement and split else 1)
+
+    @cached_property
+    def stock(self) -> bool:
+        """Whether the order makes all its draws for its first key, and from one generator."""
+        return self.order is None or self.job.front.orders.is_stock(self._key_sampler())
+
+    @property
+    def draws(self) -> list[str] | None:
+        """The global generators that the order may draw from. None is all."""
+        return [self.job.front.orders.generator] if self.stock else None
+
+    def realm(self, epoch: int) -> Realm:
+        """Ranks that share one order out must draw the same."""
+        assert self.seed is not None
+        return Realm.seeded(mix(self.seed, epoch, 0 if self.placement else self.rank), self.draws)
+
+    def own_generators(self) -> dict[str, Any]:
+        return {
+            f"{at}.{name}": generator
+            for at, sampler in enumerate(self.samplers)
+            for name, generator in owned_by(sampler, depth=1)
+        }
+
+    def generators(self) -> dict[str, Any]:
+        """Those whose states decide the order. With a seed, the global ones do not."""
+        shared = global_generators(self.draws) if self.seed is None else {}
+        return {**shared, **self.own_generators()}
+
+    def seek(self, batches: int) -> Iterator[Any]:
+        """A stock order from that batch on."""
+        size, orders = self.rank_batch_size or 1, self.job.front.orders
+        keys = orders.seek(self._key_sampler(), batches * size)
+        return in_batches(keys, size, self.order.drop_last) if self.job.batched else keys
+
+    def own_epoch(self, default: Any) -> Any:
         own = (getattr(sampler, "epoch", None) for sampler in self.samplers)
-        first = next((epoch for epoch in own if isinstance(epoch, int)), first)
-        for lap in count(1):
-            # Not the dataset: workers are still loading the last epoch from it.
-            tell_epoch(self.samplers, first + lap)
-            yield self.epoch(crew, lap)
+        return next((int(epoch) for epoch in own if isinstance(epoch, Integral)), default)
 
-    def _tasks(
-        self, order: Iterator[Any] | None, seed: int, epoch: int, lap: int
-    ) -> Iterator[Task]:
-        if order is None:
-            yield from (Task(None, seed, epoch, at, lap) for at in count(0, self.job.batch_size))
-            return
-        batches: Iterator[Any] = (_copy(item) if self.job.batched else [item] for item in order)
-        position, first = 0, []
-        spares: list[Any] = []
-        if self.job.on_error == "replace":
-            while len(spares) < _SPARES and (keys := next(batches, None)) is not None:
-                first.append(keys)
-                spares += list(keys)[: _SPARES - len(spares)]
-        for keys in chain(first, batches):
-            yield Task(keys, seed, epoch, position, lap, spares)
-            position += len(keys)
+    def told(self, default: int | None) -> int | None:
+        """The epoch that the samplers were last given, where that can be seen."""
+        for sampler in self.samplers:
+            epoch = getattr(sampler, "epoch", getattr(sampler, "_told_epoch", None))
+            if isinstance(epoch, Integral) and hasattr(sampler, "set_epoch"):
+                return int(epoch)
+        return default
+
+    def _key_sampler(self) -> Any:
+        return self.job.front.orders.unbatch(self.order) if self.job.batched else self.order
+
+    def _shuffled(self) -> bool | None:
+        """Only as far as a stock sampler shows it."""
+        return self.job.front.orders.shuffles(self._key_sampler())
 
 
 def _is_declared_safe(dataset: Any) -> bool:
@@ -90,10 +143,3 @@ def tell_epoch(listeners: Iterable[Any], epoch: int) -> None:
     for listener in listeners:
         if callable(set_epoch := getattr(listener, "set_epoch", None)):
             set_epoch(epoch)
-
-
-def _copy(keys: Any) -> Any:
-    """Samplers may refill one batch. Its type stays, because `__getitems__` may rely on it."""
-    if not isinstance(keys, Sized):
-        return list(keys)
-    return keys.clone() if hasattr(keys, "clone") else copy.copy(keys)

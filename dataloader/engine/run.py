@@ -5,14 +5,13 @@ import threading
 import time
 from typing import Any
 
-import numpy as np
-
 from dataloader.core.errors import DataLoaderError, WorkerTimeoutError
 from dataloader.core.options import Options
 from dataloader.core.report import Report
-from dataloader.core.task import Task
+from dataloader.core.task import Task, mix
 from dataloader.engine.crew import Crew
 from dataloader.engine.lifecycle import FAREWELL, Scope
+from dataloader.engine.progress import Progress
 from dataloader.engine.recipe import Recipe
 from dataloader.engine.skips import Tally
 from dataloader.engine.stats import Meter
@@ -37,9 +36,11 @@ class Run:
         crew: Crew | None,
         meter: Meter,
         tally: Tally,
+        progress: Progress,
     ) -> None:
         self.scope = Scope(self)
-        self._meter, self._tally = meter, tally
+        self._meter, self._tally, self.progress = meter, tally, progress
+        self._failed: tuple[int, int] | None = None  # a task and its worker
         self._job, self._last_steps = recipe.job, recipe.finish
         self._window = window
         self._options = options
@@ -50,6 +51,10 @@ class Run:
         self._closed = False
         self._waiting = False
         self._lock = threading.Lock()
+
+    @property
+    def closed(self) -> bool:
+        return self._closed
 
     def start(self) -> None:
         """Begin to prefetch."""
@@ -113,21 +118,29 @@ class Run:
             del error  # or this frame and its traceback would keep each other alive
 
     def _advance(self) -> Result:
-        window = self._window
+        window, progress = self._window, self.progress
+        if self._failed is not None and not self._closed:  # the loop goes on without that batch
+            progress.deliver(Result(self._failed[0]), self._failed[1])
+            self._failed = None
         while True:
             self._top_up()
             self._waiting = True
             number = self._await()
             self._waiting = False
             if number is None:
+                progress.finished |= not (self._closed or window.failure or window.broken)
                 self._finish()
                 return Result(-1, error=window.take_failure() or self._verdict() or StopIteration())
-            result, task = self._ready.pop(number), window.tasks[number][1]
+            result, (worker, task) = self._ready.pop(number), window.tasks[number]
             try:
                 window.settle(number, result.ended)
                 if result.report is not None and (refusal := self._verdict(task, result.report)):
                     result = Result(number, error=refusal)
                     del refusal
+                if result.error is None:
+                    progress.deliver(result, worker)
+                else:
+                    self._failed = number, worker
                 if not result.ended and not result.empty:
                     if self._options.ahead:
                         self._top_up()
@@ -215,10 +228,10 @@ class Run:
 
     def _seed(self) -> int:
         """For new workers. Those that join later must not repeat the first ones' numbers."""
-        number, (_, task) = next(iter(self._window.tasks.items()))
-        if not number and not task.epoch:
+        _, task = next(iter(self._window.tasks.values()))
+        if not (task.position or task.epoch or task.lap):
             return task.seed
-        return int(np.random.default_rng([task.seed, task.epoch, number]).integers(2**63))
+        return mix(task.seed, task.epoch, task.position)
 
     def _submit(self, session: Session, number: int) -> None:
         worker, task = self._window.tasks[number]

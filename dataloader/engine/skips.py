@@ -1,10 +1,9 @@
 """The record of samples that failed, and the limit on them."""
 
-import warnings
 from collections import Counter
 from typing import Any, NamedTuple
 
-from dataloader.core.errors import DataLoaderError
+from dataloader.core.errors import DataLoaderError, warn
 from dataloader.core.report import Report
 from dataloader.core.task import Task
 
@@ -24,6 +23,10 @@ class Tally:
         self.loaded = False  # whether any sample of the latest lap has
         self._last: Skipped | None = None
 
+    @property
+    def count(self) -> int:
+        return self.failed[self._lap]
+
     def add(self, task: Task, report: Report) -> None:
         if task.lap > self._lap:
             self.close_lap()
@@ -42,7 +45,7 @@ class Tally:
             self._refuse(f"more than max_errors={self._limit} samples have failed in this epoch")
         done = "skipped" if self._on_error == "skip" else "replaced"
         for key, error in fresh:
-            warnings.warn(f"{done} sample {key!r}: {type(error).__name__}: {error}", stacklevel=7)
+            warn(f"{done} sample {key!r}: {type(error).__name__}: {error}")
 
     def close_lap(self) -> None:
         if self.failed[self._lap] and not self.loaded:
@@ -50,7 +53,8 @@ class Tally:
             self._refuse(f"all {self.failed[self._lap]} samples of this epoch failed")
 
     def _refuse(self, problem: str) -> None:
-        assert self._last is not None
+        if self._last is None:  # they failed before a resume
+            raise DataLoaderError(problem)
         key, error = self._last
         raise DataLoaderError(
             f"{problem}; loader.skipped lists them. The latest is sample {key!r}: "

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from dataloader.core.errors import DataLoaderError
 from dataloader.core.options import Options
+from dataloader.core.stateful import Resume
 from dataloader.core.task import Task
 
 
@@ -16,16 +17,26 @@ class Window:
     """
 
     def __init__(
-        self, first: Iterator[Task], more: Iterator[Iterator[Task]] | None, options: Options
+        self,
+        first: Iterator[Task],
+        more: Iterator[Iterator[Task]] | None,
+        options: Options,
+        turn: int,
+        resumes: dict[int, Resume],
+        resumed: bool,
     ):
+        """Worker `turn` starts, and each gets its entry of `resumes` with its first task."""
         self.tasks: dict[int, tuple[int, Task]] = {}  # by number, oldest first, with the worker
         self.failure: BaseException | None = None  # to be raised after the last task
+        self.broken = False  # whether one has been raised
         self._epoch: Iterator[Task] | None = first
         self._more = more
         self._places = [*range(options.num_workers or 1)] * (options.depth or 1)
         self._free = deque(self._places)
+        self._free.rotate(-turn)
+        self._resumes = dict(resumes)
         self._issued = 0
-        self._fruitful = False  # whether this epoch is known to have a batch
+        self._fruitful = resumed  # whether this epoch is known to have a batch
 
     @property
     def finished(self) -> bool:
@@ -36,7 +47,9 @@ class Window:
         if not self._free or (task := self._next_task()) is None:
             return None
         self._fruitful |= task.keys is not None
-        self.tasks[self._issued] = self._free.popleft(), task
+        if (worker := self._free.popleft()) in self._resumes:
+            task = task._replace(resume=self._resumes.pop(worker))
+        self.tasks[self._issued] = worker, task
         self._issued += 1
         return self._issued - 1
 
@@ -51,6 +64,7 @@ class Window:
 
     def take_failure(self) -> BaseException | None:
         failure, self.failure = self.failure, None
+        self.broken |= failure is not None
         return failure
 
     def abandon(self, why: str | None = None) -> None:

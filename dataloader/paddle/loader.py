@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,10 +19,11 @@ from dataloader.engine.iterator import LoaderIterator
 from dataloader.engine.loader import unchanged
 from dataloader.engine.recipe import Recipe
 from dataloader.paddle.datasets import WRAPPERS
+from dataloader.paddle.orders import PaddleOrders
 from dataloader.paddle.samplers import BatchSampler, SequenceSampler, require
 from dataloader.paddle.tensors import PaddleFinish, as_places, collate_into, for_executor
 
-FRONT = Front(collate_into, unchanged, WRAPPERS.unwrap, {})
+FRONT = Front(collate_into, unchanged, WRAPPERS.unwrap, {}, orders=PaddleOrders())
 
 
 class _NoLength(ValueError, TypeError):
@@ -61,6 +63,7 @@ class DataLoader(BaseLoader, base.DataLoader):
         device: Any = None,
         on_error: str = "raise",
         max_errors: int | None = 100,
+        seed: int | None = None,
     ) -> None:
         require(num_workers >= 0, f"num_workers must be 0 or more, not {num_workers}")
         require(prefetch_factor > 0, f"prefetch_factor must be 1 or more, not {prefetch_factor}")
@@ -99,7 +102,7 @@ class DataLoader(BaseLoader, base.DataLoader):
         self.multiprocessing_context = multiprocessing_context
         self.in_order = in_order
         self.backend = backend
-        Extras(batch_transform, device, on_error, max_errors).attach(self)
+        Extras(batch_transform, device, on_error, max_errors, seed).attach(self)
 
         # Paddle's own code reads these.
         self.dataset_kind = int(stream)
@@ -131,7 +134,7 @@ class DataLoader(BaseLoader, base.DataLoader):
             self,
             FRONT,
             stream=bool(self.dataset_kind),
-            sampler=None if batched else SequenceSampler(self.dataset),
+            sampler=None if batched or self.dataset_kind else SequenceSampler(self.dataset),
             collate=None if default else self.collate_fn,
             convert=unchanged,
             sources=WRAPPERS.sources(self.dataset),
@@ -141,7 +144,7 @@ class DataLoader(BaseLoader, base.DataLoader):
                 ahead=self.use_buffer_reader or extras.device is not None,
                 borrowed=not (default and batched),
             ),
-            draw_seed=_draw_seed if self.num_workers else self.__quiet,
+            draw_seed=partial(_draw_seed, self.__quiet),
             lenient=True,
         )
 
@@ -156,8 +159,8 @@ class DataLoader(BaseLoader, base.DataLoader):
         return _Feeds(batches, self.__places(), names)
 
 
-def _draw_seed() -> int:
-    return int(np.random.randint(sys.maxsize, dtype=np.int64))
+def _draw_seed(quiet: QuietSeeds, workers: bool) -> int:
+    return int(np.random.randint(sys.maxsize, dtype=np.int64)) if workers else quiet()
 
 
 class _Feeds(LoaderIterator):

@@ -68,8 +68,10 @@ class RandomSampler(Sampler[int], base.RandomSampler):
         if self.generator:
             yield from islice(self.generator, self.num_samples)
         else:
-            size = len(self.data_source)
-            yield from as_ints(np.random.choice(size, self.num_samples, self.replacement))
+            yield from as_ints(self._draw())
+
+    def _draw(self) -> NDArray[Any]:
+        return np.random.choice(len(self.data_source), self.num_samples, self.replacement)
 
     def __len__(self) -> int:
         return self.num_samples
@@ -179,10 +181,7 @@ class DistributedBatchSampler(BatchSampler, base.DistributedBatchSampler):
         self.total_size = self.num_samples * self.nranks
 
     def __iter__(self) -> Iterator[list[int]]:
-        order, ranks = np.arange(self.total_size) % max(len(self.dataset), 1), self.nranks
-        if self.shuffle:
-            np.random.RandomState(self.epoch).shuffle(order)
-            self.epoch += 1
+        order, ranks = self._shuffle(self.nranks), self.nranks
         # The ranks take whole batches in turn, and then equal parts of what is left.
         whole = len(order) - len(order) % (ranks * self.batch_size)
         turns = order[:whole].reshape(-1, ranks, self.batch_size)[:, self.local_rank]
@@ -194,3 +193,12 @@ class DistributedBatchSampler(BatchSampler, base.DistributedBatchSampler):
 
     def set_epoch(self, epoch: int) -> None:
         self.epoch = epoch
+
+    def _shuffle(self, ranks: int) -> NDArray[Any]:
+        """The epoch's order for all ranks, padded from its start."""
+        size = len(self.dataset)
+        order = np.arange(count_batches(size, ranks, drop_last=False) * ranks) % max(size, 1)
+        if self.shuffle:
+            np.random.RandomState(self.epoch).shuffle(order)
+            self.epoch += 1
+        return order

@@ -1,7 +1,9 @@
 """`DataLoader`: torch's interface on this library's engine."""
 
+import sys
 import warnings
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -11,6 +13,7 @@ import torch.utils.data as base
 from dataloader.core.job import Front
 from dataloader.core.options import check_context, check_order, check_stream
 from dataloader.engine.base import BaseLoader, check_loader, make_recipe
+from dataloader.engine.checkpoint import Checkpoint
 from dataloader.engine.extras import Extras
 from dataloader.engine.iterator import LoaderIterator
 from dataloader.engine.recipe import Recipe
@@ -18,6 +21,7 @@ from dataloader.engine.stats import count_cores
 from dataloader.torch.collate import collate_into, default_collate, default_convert
 from dataloader.torch.datasets import WRAPPERS, find_filler
 from dataloader.torch.device import TorchFinish
+from dataloader.torch.orders import TorchOrders
 from dataloader.torch.pinning import find_pinner
 from dataloader.torch.samplers import (
     BatchSampler,
@@ -30,7 +34,9 @@ from dataloader.torch.tensors import adopt, reduce_tensor
 
 _T_co = TypeVar("_T_co", covariant=True)
 
-FRONT = Front(collate_into, adopt, WRAPPERS.unwrap, {torch.Tensor: reduce_tensor}, find_filler)
+FRONT = Front(
+    collate_into, adopt, WRAPPERS.unwrap, {torch.Tensor: reduce_tensor}, find_filler, TorchOrders()
+)
 
 
 class DataLoader(BaseLoader, base.DataLoader[_T_co]):
@@ -64,8 +70,11 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
         device: Any = None,
         on_error: str = "raise",
         max_errors: int | None = 100,
+        seed: int | None = None,
     ) -> None:
         check_order(batch_size, shuffle, sampler, batch_sampler, drop_last)
+        if seed is not None and generator is not None:
+            raise ValueError("pass either seed or generator: each would decide the order")
         if isinstance(dataset, base.IterDataPipe):  # its sharding needs torch's own workers
             raise TypeError("datapipes are not supported: use an IterableDataset")
         stream = isinstance(dataset, base.IterableDataset)
@@ -99,13 +108,12 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
         self.pin_memory_device = pin_memory_device
         self.in_order = in_order
         self.backend = backend
-        Extras(batch_transform, device, on_error, max_errors).attach(self)
+        Extras(batch_transform, device, on_error, max_errors, seed).attach(self)
         self.multiprocessing_context = multiprocessing_context
 
         # Frameworks read these private attributes of torch's.
         self._dataset_kind = base._DatasetKind.Iterable if stream else base._DatasetKind.Map
         self._IterableDataset_len_called = None
-        self._iterator = None
 
         check_loader(self)
         self.check_worker_number_rationality()
@@ -119,6 +127,30 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
     @multiprocessing_context.setter
     def multiprocessing_context(self, context: Any) -> None:
         self.__multiprocessing_context = check_context(context, self.num_workers)
+
+    @property
+    def _iterator(self) -> Any:
+        return vars(self).get("_iterator")
+
+    @_iterator.setter
+    def _iterator(self, value: Any) -> None:
+        """Lightning sets this to None to end persistent workers."""
+        vars(self)["_iterator"] = value
+        if value is None:
+            self._loader_release()
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Make the next loop go on from a saved place. An empty dict changes nothing."""
+        caller = sys._getframe(1).f_globals.get("__name__", "")
+        if not caller.startswith(("lightning.", "pytorch_lightning.")):
+            return super().load_state_dict(state_dict)
+        # After an epoch's last batch, a plain loop asks for the rest of that epoch. Lightning asks
+        # for the next, perhaps from a reloaded dataset, and would count the empty rest as it.
+        state = Checkpoint.from_dict(state_dict)
+        if state.complete:
+            state = replace(state, running=False, complete=False, epoch=state.epoch + 1)
+            state.samplers, state.workers = None, [] if state.fit["stream"] else state.workers
+        self._loader_resume(state, check=state.running)
 
     def check_worker_number_rationality(self) -> None:
         """Warn if there are more workers than this process has cores."""
@@ -146,6 +178,10 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
             pinning=find_pinner(self.pin_memory_device) if running and self.pin_memory else None,
             sources=WRAPPERS.sources(self.dataset),
             finish=TorchFinish(extras.batch_transform, extras.device, running),
-            draw_seed=partial(draw_seed, self.generator),
-            false_start=bool(self.num_workers),
+            draw_seed=partial(_draw_seed, self.generator),
+            false_start=True,
         )
+
+
+def _draw_seed(generator: torch.Generator | None, workers: bool) -> int:
+    return draw_seed(generator)

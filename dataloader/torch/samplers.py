@@ -22,20 +22,36 @@ class Sampler(Twin, base.Sampler[_T_co]):
     """An order of keys. Subclasses define `__iter__`, and `__len__` if they can."""
 
 
-class SequentialSampler(Sampler[int], base.SequentialSampler):
+class _Stock(Sampler[_T_co]):
+    """Lightning tells the epoch to a sampler and never to the loader, which reads it from here."""
+
+    _told_epoch: int | None = None
+
+    def set_epoch(self, epoch: int) -> None:
+        """With the loader's `seed`, this chooses its epoch. Otherwise the order stays random."""
+        self._told_epoch = epoch
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._keys_from(0)
+
+    def _keys_from(self, start: int) -> Iterator[Any]:
+        raise NotImplementedError
+
+
+class SequentialSampler(_Stock[int], base.SequentialSampler):
     """Every index, in order."""
 
     def __init__(self, data_source: Sized) -> None:
         self.data_source = data_source
 
-    def __iter__(self) -> Iterator[int]:
-        return iter(range(len(self.data_source)))
+    def _keys_from(self, start: int) -> Iterator[int]:
+        return iter(range(start, len(self.data_source)))
 
     def __len__(self) -> int:
         return len(self.data_source)
 
 
-class RandomSampler(Sampler[int], base.RandomSampler):
+class RandomSampler(_Stock[int], base.RandomSampler):
     """`num_samples` random indices: shuffled passes, or independent draws with `replacement`."""
 
     def __init__(
@@ -59,7 +75,7 @@ class RandomSampler(Sampler[int], base.RandomSampler):
     def num_samples(self) -> int:
         return len(self.data_source) if self._num_samples is None else self._num_samples
 
-    def __iter__(self) -> Iterator[int]:
+    def _keys_from(self, start: int) -> Iterator[int]:
         generator = self.generator
         if generator is None:
             generator = torch.Generator().manual_seed(draw_seed(None))
@@ -73,28 +89,29 @@ class RandomSampler(Sampler[int], base.RandomSampler):
                 drawn = torch.randint(size, (min(left, step),), generator=generator, device=device)
             else:
                 drawn = torch.randperm(size, generator=generator, device=device)[:left]
-            yield from as_ints(drawn)
+            yield from as_ints(drawn[start:])
+            start = max(start - len(drawn), 0)
 
     def __len__(self) -> int:
         return self.num_samples
 
 
-class SubsetRandomSampler(Sampler[int], base.SubsetRandomSampler):
+class SubsetRandomSampler(_Stock[int], base.SubsetRandomSampler):
     """The given indices, shuffled."""
 
     def __init__(self, indices: Sequence[int], generator: torch.Generator | None = None) -> None:
         self.indices = indices
         self.generator = generator
 
-    def __iter__(self) -> Iterator[int]:
+    def _keys_from(self, start: int) -> Iterator[int]:
         order = torch.randperm(len(self.indices), generator=self.generator)
-        yield from map(self.indices.__getitem__, as_ints(order))
+        yield from map(self.indices.__getitem__, as_ints(order[start:]))
 
     def __len__(self) -> int:
         return len(self.indices)
 
 
-class WeightedRandomSampler(Sampler[int], base.WeightedRandomSampler):
+class WeightedRandomSampler(_Stock[int], base.WeightedRandomSampler):
     """`num_samples` indices, each as likely as its weight says."""
 
     def __init__(
@@ -115,9 +132,10 @@ class WeightedRandomSampler(Sampler[int], base.WeightedRandomSampler):
         self.replacement = replacement
         self.generator = generator
 
-    def __iter__(self) -> Iterator[int]:
+    def _keys_from(self, start: int) -> Iterator[int]:
         count, generator = self.num_samples, self.generator
-        yield from as_ints(self.weights.multinomial(count, self.replacement, generator=generator))
+        drawn = self.weights.multinomial(count, self.replacement, generator=generator)
+        yield from as_ints(drawn[start:])
 
     def __len__(self) -> int:
         return self.num_samples
@@ -127,7 +145,10 @@ class DistributedSampler(Sampler[_T_co], base.DistributedSampler[_T_co]):
     """One rank's share of a dataset. Call `set_epoch` before each epoch to reshuffle.
 
     The shares are made equal by repeating samples, or with `drop_last` by leaving some out.
+    With `pad=False` they may differ by one, and each sample is in exactly one.
     """
+
+    pad = True
 
     def __init__(
         self,
@@ -137,6 +158,8 @@ class DistributedSampler(Sampler[_T_co], base.DistributedSampler[_T_co]):
         shuffle: bool = True,
         seed: int = 0,
         drop_last: bool = False,
+        *,
+        pad: bool = True,
     ) -> None:
         group = torch.distributed
         if (num_replicas is None or rank is None) and not group.is_available():
@@ -152,8 +175,16 @@ class DistributedSampler(Sampler[_T_co], base.DistributedSampler[_T_co]):
         self.epoch = 0
         self.num_samples = count_batches(len(dataset), self.num_replicas, drop_last)
         self.total_size = self.num_samples * self.num_replicas
+        if not pad:
+            if drop_last:
+                raise ValueError("pad=False gives every sample once, so leave out drop_last")
+            self.pad, self.total_size = False, len(dataset)
+            self.num_samples = len(range(self.rank, len(dataset), self.num_replicas))
 
     def __iter__(self) -> Iterator[Any]:
+        return self._keys_from(0)
+
+    def _keys_from(self, start: int) -> Iterator[Any]:
         size = len(self.dataset)  # type: ignore[arg-type]
         if self.total_size < size - (self.num_replicas - 1) * self.drop_last:
             raise AssertionError("the dataset has grown since its DistributedSampler was made")
@@ -162,7 +193,7 @@ class DistributedSampler(Sampler[_T_co], base.DistributedSampler[_T_co]):
         if self.shuffle:
             generator = torch.Generator().manual_seed(self.seed + self.epoch)
             places = torch.randperm(size, generator=generator, device="cpu")[places]
-        return as_ints(places)
+        return as_ints(places[start:])
 
     def __len__(self) -> int:
         return self.num_samples
@@ -171,7 +202,7 @@ class DistributedSampler(Sampler[_T_co], base.DistributedSampler[_T_co]):
         self.epoch = epoch
 
 
-class NoKeys(Sampler[None]):
+class NoKeys(_Stock[None]):
     """The `sampler` attribute of a loader over an iterable dataset."""
 
     def __iter__(self) -> Iterator[None]:

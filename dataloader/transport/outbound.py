@@ -50,6 +50,21 @@ def dump_job(job: Any) -> tuple[bytes, str]:
     )
 
 
+def dump_job_for_afar(job: Any) -> bytes:
+    """For another machine, which has neither the main script nor this one's descriptors."""
+    try:
+        pickler = _Pickler(BY_VALUE, {})
+        pickler.dump(job)
+        pickler.dump({kind: id(kind) for kind in pickler.copied})
+    except Exception as error:
+        raise DataLoaderError(
+            "cannot pickle the dataset, collate_fn or worker_init_fn for a Ray actor: "
+            f"{type(error).__name__}: {error}. Open files and connections in the worker, on first "
+            "use or in worker_init_fn."
+        ) from error
+    return pickler.file.getvalue()
+
+
 def load_job(data: bytes) -> tuple[Any, Origins]:
     unpickler = pickle.Unpickler(io.BytesIO(data))
     return unpickler.load(), unpickler.load()

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 from PIL import Image
 
 from dataloader.core.options import check_choice, check_count
-from dataloader.core.task import sample_rng
+from dataloader.core.task import rng as sample_rng
 from dataloader.vision import geometry
 from dataloader.vision.kernel import render
 from dataloader.vision.output import Output

@@ -5,6 +5,7 @@ from dataloader.transport.buffers import BufferPool
 from dataloader.workers.inline import InlinePool
 from dataloader.workers.process.pool import ProcessPool
 from dataloader.workers.protocol import Pool
+from dataloader.workers.ray.pool import RayPool
 from dataloader.workers.thread import ThreadPool
 
 
@@ -15,4 +16,6 @@ def new_pool(options: Options) -> Pool:
     buffers = BufferPool(spare=options.ahead + 2)
     if options.backend == "inline":
         return InlinePool(buffers)
+    if options.backend == "ray":
+        return RayPool(options.num_workers, buffers)
     return ThreadPool(options.num_workers, buffers)

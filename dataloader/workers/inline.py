@@ -36,7 +36,8 @@ class InlineSession:
         self.stop = _Flag()
         self._pool = pool
         self._fetcher = Fetcher(job, None)
-        self._fetcher.begin(0)  # within `iter(loader)`, as with torch
+        if job.stream and not (job.seeded or job.resuming):
+            self._fetcher.stream.begin(0)  # within `iter(loader)`, as with torch
         self._queue: deque[tuple[int, Task]] = deque()
 
     def submit(self, worker: int, number: int, task: Task) -> None:

@@ -14,10 +14,11 @@ from collections.abc import Callable
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple, Protocol
 
-from dataloader.core.fetch import Fetcher, StreamEnd
+from dataloader.core.fetch import Fetcher
 from dataloader.core.fill import Allocate
 from dataloader.core.job import Job
 from dataloader.core.report import Report
+from dataloader.core.stream import StreamEnd
 from dataloader.core.task import Cancelled, Task
 
 
@@ -33,6 +34,10 @@ class Result(NamedTuple):
     def empty(self) -> bool:
         """Whether every sample was skipped."""
         return self.report is not None and bool(self.report.failures) and not self.report.samples
+
+
+def stream_end(number: int, saved: bytes | str | None) -> Result:
+    return Result(number, ended=True, report=Report(0, 0, {}, 0.0, saved=saved))
 
 
 class Stopped(Exception):
@@ -141,8 +146,8 @@ def attempt(
         return Result(number, batch, report=report)
     except Cancelled:
         return None
-    except StreamEnd:
-        return Result(number, ended=True)
+    except StreamEnd as end:
+        return stream_end(number, end.saved)
     except Exception as error:
         return Result(number, error=error)
 

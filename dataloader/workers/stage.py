@@ -93,7 +93,7 @@ class StagedSession:
         """On the thread. An error ends it, as the run then lets its session go."""
         try:
             result = self._await(number)
-            if result.report is not None and not result.empty:
+            if result.report is not None and not (result.empty or result.ended):
                 result = self._prepare(result)
         except Stopped:
             self.mailbox.queue.put(None)
@@ -137,6 +137,7 @@ class StagedSession:
         task, start, self._busy = self._tasks[result.number], perf_counter(), True
         try:
             with Cursor(task, self.stop.is_over) as cursor:
+                cursor.position = result.report.position
                 cursor.turn_to("batch_transform")
                 batch = self._finish.prepare(result.batch)
             if batch is None and result.batch is not None:

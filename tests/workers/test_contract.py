@@ -13,7 +13,7 @@ from dataloader.workers import new_pool
 from dataloader.workers.protocol import Stopped
 from tests.helpers import PATIENCE, Numbers, raises
 
-BACKENDS = ["inline", "thread", "process"]
+BACKENDS = ["inline", "thread", "process", "ray"]
 
 
 def stop(work):
@@ -23,6 +23,8 @@ def stop(work):
 
 @pytest.fixture(params=BACKENDS)
 def pool(request):
+    if request.param == "ray":
+        request.getfixturevalue("cluster")
     pool = new_pool(Options(request.param, 2, 2))
     yield pool
     stop(pool)

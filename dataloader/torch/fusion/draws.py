@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import torch
 
 from dataloader.core.info import thread_worker
+from dataloader.core.task import private_seed
 
 
 class Draws(Protocol):
@@ -85,6 +86,7 @@ class Paged:
 
 class _Thread(threading.local):
     draws: Paged | None = None
+    generator: torch.Generator | None = None
 
 
 _thread = _Thread()
@@ -92,7 +94,11 @@ _global = Direct()
 
 
 def current_draws() -> Draws:
-    """A worker thread has a generator for life, seeded as the process in its place would be."""
+    """For one sample. Without the loader's `seed`, a worker thread has a generator for life,
+    seeded as the process in its place would be."""
+    if (seed := private_seed()) is not None:
+        _thread.generator = _thread.generator or torch.Generator()
+        return Direct(_thread.generator.manual_seed(seed))
     if (info := thread_worker()) is None:
         return _global
     if _thread.draws is None:

@@ -40,8 +40,10 @@ class Fused:
             step(plan, _NO_DRAWS)
 
     def vary(self, plan: Plan, draws: Draws | None = None) -> None:
-        for step in self.rest:
-            step(plan, draws or current_draws())
+        if self.rest:
+            draws = draws or current_draws()
+            for step in self.rest:
+                step(plan, draws)
 
 
 _known: dict[tuple[str, Kernel], Fused | str] = {}  # a loader without workers asks for each batch

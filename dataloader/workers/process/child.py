@@ -1,7 +1,6 @@
 """The life of a worker process. It has one thread, which does tasks in order."""
 
 import gc
-import pickle
 import selectors
 import signal
 import socket
@@ -9,18 +8,19 @@ import time
 from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from dataloader.core import cuda
-from dataloader.core.errors import DataLoaderError, add_note
-from dataloader.core.fetch import Fetcher, StreamEnd, set_up
+from dataloader.core.errors import add_note
+from dataloader.core.fetch import Fetcher, set_up
 from dataloader.core.info import WorkerInfo
 from dataloader.core.job import Job
-from dataloader.core.task import Cancelled, Task
+from dataloader.core.task import Cancelled
 from dataloader.transport.channel import Channel, adopt
 from dataloader.transport.codec import Encoder
 from dataloader.transport.outbound import load_job
 from dataloader.transport.shared import Lender
+from dataloader.workers import parcel
 from dataloader.workers.process import environment, messages
 
 # epoll would cost a descriptor, and share its state with forked children.
@@ -86,7 +86,7 @@ class _Worker:
         self._pickled_job: bytes | None = None
         self._failure: tuple[bytes, str] | None = None
         self._sessions: dict[int, _Session] = {}
-        self._tasks: deque[tuple[_Session, bytes, tuple[Any, ...]]] = deque()
+        self._tasks: deque[tuple[_Session, parcel.Order]] = deque()
         self._dismissed = self.leaving = False
 
     def dismiss(self, *_: object) -> None:
@@ -119,53 +119,34 @@ class _Worker:
             set_up(job, self._info)
         except BaseException as error:
             add_note(error, f"Raised while starting worker {seat.id}.")
-            self._failure = self._report(error)
+            self._failure = self._encoder.error(self._explain(error))
         self._channel.send((messages.READY,))
 
     def serve(self) -> None:
         while not self._dismissed:
             if self._tasks:
                 kind, payload = self._do(*self._tasks.popleft())
-                self._channel.send((kind, payload, *self._lender.end_batch(kind == messages.BATCH)))
+                self._channel.send((kind, payload, *self._lender.end_batch(kind == parcel.BATCH)))
             else:
                 self._read()
 
-    def _do(self, session: _Session, keys: bytes, rest: tuple[Any, ...]) -> tuple[str, Any]:
+    def _do(self, session: _Session, order: parcel.Order) -> parcel.Answer:
         def cancelled() -> bool:
             self._look()
             return session.cancelled or self._dismissed
 
         if self._failure is not None:
-            return messages.ERROR, self._failure
+            return parcel.ERROR, self._failure
         if cancelled():
-            return messages.CANCELLED, None
-        try:
-            task = Task(pickle.loads(keys), *rest)
-            if isinstance(task.spares, bytes):
-                task = task._replace(spares=pickle.loads(task.spares))
-            session.fetcher = session.fetcher or Fetcher(self._job, self._info)
-            batch, report = session.fetcher.fetch(task, cancelled, self._lender.allocate)
-            try:
-                fetched, data = time.perf_counter(), self._encoder.batch(batch, self._lender.lend)
-                report.seconds["send"] = time.perf_counter() - fetched
-                if report.failures:
-                    sent = [(at, self._report(error)) for at, error in report.failures]
-                    report = report._replace(failures=sent)
-                return messages.BATCH, (data, *report)
-            except Exception as error:
-                raise DataLoaderError(
-                    f"cannot pickle {task} to send from a worker process: {type(error).__name__}: "
-                    f"{error}. Return arrays, tensors and plain values, or use backend='thread'."
-                ) from error
-        except Cancelled:
-            return messages.CANCELLED, None
-        except StreamEnd:
-            return messages.END, None
-        except BaseException as error:
-            return messages.ERROR, self._report(error)
+            return parcel.CANCELLED, None
+        session.fetcher = session.fetcher or Fetcher(self._job, self._info)
+        memory = self._lender.allocate, self._lender.lend
+        return parcel.answer(
+            session.fetcher, order, cancelled, *memory, self._encoder, self._explain
+        )
 
-    def _report(self, error: BaseException) -> tuple[bytes, str]:
-        return self._encoder.error(cuda.explain_fork(error) if self._forked else error)
+    def _explain(self, error: BaseException) -> BaseException:
+        return cuda.explain_fork(error) if self._forked else error
 
     def _look(self) -> None:
         """Take in what has arrived, without waiting."""
@@ -181,11 +162,11 @@ class _Worker:
     def _read(self) -> None:
         for kind, *body in self._channel.receive():
             if kind == messages.TASK:
-                number, keys, rest, returned = body
+                number, order, returned = body
                 self._lender.take_back(returned)
                 if number not in self._sessions:
                     self._sessions[number] = _Session()
-                self._tasks.append((self._sessions[number], keys, rest))
+                self._tasks.append((self._sessions[number], order))
             elif kind == messages.CANCEL:
                 self._sessions.pop(body[0], _Session()).cancelled = True
             else:

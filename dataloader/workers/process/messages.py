@@ -2,14 +2,10 @@
 
 # To the worker.
 JOB = "job"  # the pickled job, first, unless the worker was forked
-TASK = "task"  # session, pickled keys, the task's other fields, returned blocks
+TASK = "task"  # session, order, returned blocks
 CANCEL = "cancel"  # session
 
 # From the worker.
 READY = "ready"  # its set-up is over
 BLOCK = "block"  # number and size of new shared memory, with its descriptor
-# One of these answers each task, in order, with a payload, loans and forgotten blocks.
-BATCH = "batch"
-ERROR = "error"
-END = "end"  # of the worker's stream
-CANCELLED = "cancelled"
+# One of the kinds in `parcel` answers each task, in order, with loans and forgotten blocks.

@@ -17,6 +17,7 @@ from dataloader.core.job import Job
 from dataloader.core.options import Options
 from dataloader.core.task import Task
 from dataloader.transport import channel
+from dataloader.workers import parcel
 from dataloader.workers.process import messages
 from dataloader.workers.process.child import Seat, Selector
 from dataloader.workers.process.remote import Remote
@@ -205,15 +206,12 @@ class ProcessSession:
             return
         remote = self._workers[worker]
         try:
-            keys = remote.dump_keys(task.keys)
-            if task.spares:
-                task = task._replace(spares=remote.dump_keys(task.spares))
-        except Exception as error:
-            problem = f"cannot pickle the keys of {task} for a worker process: {error}"
-            self.stop.post(Result(number, error=DataLoaderError(problem)))
+            order = parcel.make_order(task, remote.dump_keys)
+        except DataLoaderError as error:
+            self.stop.post(Result(number, error=error.with_traceback(None)))
             return
         try:
-            remote.submit(self.stop, number, task, keys)
+            remote.submit(self.stop, number, task, order)
         except BaseException:  # Ctrl-C may have cut the message in two
             self._pool.signal(time.monotonic())
             raise

@@ -5,19 +5,18 @@ import pickle
 import signal
 import socket
 import threading
-import time
 from collections import deque
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from dataloader.core import cuda
-from dataloader.core.errors import DataLoaderError, WorkerDiedError
+from dataloader.core.errors import WorkerDiedError
 from dataloader.core.job import Job
-from dataloader.core.report import Report
 from dataloader.core.task import Task
 from dataloader.transport import channel, outbound
-from dataloader.transport.codec import Encoder, load, load_error
+from dataloader.transport.codec import Encoder
 from dataloader.transport.shared import Borrower, Loan
+from dataloader.workers import parcel
 from dataloader.workers.process import messages
 from dataloader.workers.process.child import Ends, Seat
 from dataloader.workers.process.environment import DISMISS_SIGNAL, STACK_SIGNAL
@@ -86,13 +85,13 @@ class Remote:
             elif not self.dead:
                 self.channel.send(message)
 
-    def submit(self, link: Link, number: int, task: Task, keys: bytes) -> None:
+    def submit(self, link: Link, number: int, task: Task, order: parcel.Order) -> None:
         with self._changed:
             self._pending.append(_Pending(link, number, task))
             if self.dead:
                 self._fail_pending()
             else:
-                self.send((messages.TASK, link.id, keys, task[1:], self._borrower.returned()))
+                self.send((messages.TASK, link.id, order, self._borrower.returned()))
 
     def is_stuck(self) -> bool:
         """Wait for it to leave cancelled work, and say whether the deadline passed first."""
@@ -163,35 +162,10 @@ class Remote:
             self._changed.notify_all()
         if link.is_over():
             self._borrower.decline(loans)
-        elif kind == messages.BATCH:
-            link.post(self._unpack(link, number, task, payload, loans))
-        elif kind == messages.ERROR:
-            link.post(Result(number, error=load_error(payload[0], payload[1], self.id)))
         else:
-            link.post(Result(number, ended=True))
+            buffers = map(self._borrower.borrow, loans)
+            link.post(parcel.unpack(link, number, task, self.id, (kind, payload), buffers))
         self._borrower.forget(forgotten)
-
-    def _unpack(
-        self, link: Link, number: int, task: Task, payload: Any, loans: list[Loan]
-    ) -> Result:
-        data, report = payload[0], Report(*payload[1:])
-        try:
-            try:
-                batch = load(data, [self._borrower.borrow(loan) for loan in loans])
-            except Exception as error:
-                problem = f"{type(error).__name__}: {error}"
-                raise DataLoaderError(
-                    f"cannot receive {task} from worker {self.id}: {problem}"
-                ) from error
-            if report.failures:
-                errors = [(at, load_error(e[0], e[1], self.id)) for at, e in report.failures]
-                report = report._replace(failures=errors)
-            if (job := link.job()) and job.pinning:
-                start, batch = time.perf_counter(), job.pinning.pin(batch)
-                report.seconds["pin"] = time.perf_counter() - start
-            return Result(number, batch, report=report)
-        except BaseException as error:
-            return Result(number, error=error)
 
     def _fail_pending(self) -> None:
         """The task in progress takes the blame. Other runs hear of the death as well."""

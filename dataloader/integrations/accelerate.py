@@ -1,0 +1,193 @@
+"""accelerate's own `prepare` rebuilds torch's loader. This does its work on ours."""
+
+import weakref
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib import import_module
+from typing import Any
+
+import torch
+import torch.utils.data as base
+
+from dataloader.core.lazy import require
+from dataloader.core.ranks import find_placement
+from dataloader.engine.base import BaseLoader
+from dataloader.engine.extras import Extras
+from dataloader.engine.iterator import LoaderIterator
+from dataloader.torch.loader import DataLoader
+from dataloader.torch.samplers import draw_seed
+
+_KEPT = (
+    "num_workers",
+    "collate_fn",
+    "pin_memory",
+    "timeout",
+    "worker_init_fn",
+    "prefetch_factor",
+    "multiprocessing_context",
+    "persistent_workers",
+    "in_order",
+)
+
+
+class PreparedLoader(DataLoader[Any]):
+    """What accelerate's gradient accumulation, metrics and checkpoints expect of a loader."""
+
+    _is_accelerate_prepared = use_stateful_dataloader = True
+    end_of_dataloader, remainder = False, -1
+
+    gradient_state: Any
+    total_batch_size: int | None
+    drawn_seed = False  # whether the seed was drawn here, so that a state's may replace it
+    _delivered: dict[str, Any] | None = None  # the state, while an iterator has read ahead
+
+    def __iter__(self) -> Any:
+        return _Batches(self, super().__iter__())
+
+    def state_dict(self) -> dict[str, Any]:
+        return dict(self._delivered or super().state_dict())
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if self.drawn_seed and type(state_dict.get("seed")) is int:
+            self.seed = state_dict["seed"]
+        super().load_state_dict(state_dict)
+        self._delivered = None
+
+    def get_sampler(self) -> Any:
+        return self.sampler
+
+
+class _Batches:
+    """Reads one batch ahead, since accelerate must know the last batch when it gets it."""
+
+    def __init__(self, loader: PreparedLoader, batches: LoaderIterator) -> None:
+        self._loader, self._batches = loader, batches
+        self._ahead: list[Any] = []  # a batch and an error, one of which is None
+        loader.end_of_dataloader, loader.remainder, loader._delivered = False, -1, None
+        if loader.total_batch_size and not getattr(loader.batch_sampler, "drop_last", False):
+            with suppress(TypeError):  # a stream need not have a length
+                whole = getattr(loader.dataset, "dataset", None) if loader._dataset_kind else None
+                size = len(loader.dataset if whole is None else whole)
+                loader.remainder = size % loader.total_batch_size
+        loader.gradient_state._add_dataloader(loader)
+        self._leave = weakref.finalize(self, _leave, loader.gradient_state, weakref.ref(loader))
+
+    def __iter__(self) -> Iterator[Any]:
+        return self
+
+    def __next__(self) -> Any:
+        loader = self._loader
+        batch, error = self._ahead.pop() if self._ahead else self._read()
+        loader._delivered = None
+        if error is not None:
+            if isinstance(error, StopIteration):
+                self._leave()
+            try:
+                raise error
+            finally:
+                del error  # or this frame and its traceback would keep each other alive
+        loader._delivered = loader.state_dict()
+        self._ahead.append(self._read())
+        if isinstance(self._ahead[0][1], StopIteration):
+            loader.end_of_dataloader = loader._delivered["complete"] = True
+        return batch
+
+    def __len__(self) -> int:
+        return len(self._batches)
+
+    def close(self) -> None:
+        self._ahead.clear()
+        self._batches.close()
+        self._leave()
+
+    def __enter__(self) -> "_Batches":
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def _read(self) -> tuple[Any, Exception | None]:
+        try:
+            return next(self._batches), None
+        except StopIteration:
+            return None, StopIteration()  # without a traceback, which would hold this iterator
+        except Exception as error:
+            return None, error
+
+
+def _leave(gradient_state: Any, reference: "weakref.ref[PreparedLoader]") -> None:
+    if (loader := reference()) is not None:
+        with suppress(ValueError):  # accelerate has been reset
+            gradient_state._remove_dataloader(loader)
+
+
+def prepare(accelerator: Any, loader: Any) -> DataLoader[Any]:
+    """Use this for a loader instead of `accelerator.prepare`, on every process.
+
+    The result is sharded, puts its batches on the accelerator's device, and is part of
+    `accelerator.save_state`. If the loader has no `seed`, the processes agree on one.
+    """
+    if isinstance(loader, PreparedLoader):
+        return loader
+    prepared = convert(accelerator, loader, {})
+    accelerator._dataloaders.append(prepared)
+    return prepared
+
+
+def convert(accelerator: Any, loader: Any, options: dict[str, Any]) -> PreparedLoader:
+    """From this library's loader, torch's, or one that accelerate has prepared."""
+    require("accelerate", "accelerate", "dataloader.integrations")
+    if not isinstance(loader, base.DataLoader):
+        raise TypeError(f"expected a DataLoader, not {type(loader).__name__}")
+    kept = {name: getattr(loader, name) for name in _KEPT}
+    if isinstance(loader, BaseLoader):
+        kept |= {**Extras.of(loader)._asdict(), "backend": loader.backend}
+    kept |= options
+    if kept.get("device") is None and accelerator.device_placement:
+        kept["device"] = None if accelerator.device.type == "cpu" else accelerator.device
+    if drawn := kept.get("seed") is None:
+        seeds = [draw_seed(loader.generator)]
+        kept["seed"] = import_module("accelerate.utils").broadcast_object_list(seeds)[0]
+    shares, total = _share_out(accelerator, loader)
+    prepared = PreparedLoader(**shares, **kept)
+    prepared.gradient_state, prepared.total_batch_size = accelerator.gradient_state, total
+    prepared.drawn_seed = drawn
+    return prepared
+
+
+def _data_parallel(accelerator: Any) -> tuple[int, int]:
+    """This process's share, and their number. With tensor parallelism, some get the same one."""
+    probe = base.DataLoader([0], accelerator.num_processes)  # type: ignore[arg-type, var-annotated]
+    shard = accelerator.prepare_data_loader(probe).batch_sampler
+    accelerator._dataloaders.pop()
+    alone = accelerator.process_index, accelerator.num_processes
+    return getattr(shard, "process_index", alone[0]), getattr(shard, "num_processes", alone[1])
+
+
+def _share_out(accelerator: Any, loader: Any) -> tuple[dict[str, Any], int | None]:
+    """The arguments that give this process its share, and the samples of all in one step."""
+    theirs, (rank, world) = import_module("accelerate.data_loader"), _data_parallel(accelerator)
+    dataset, split, size = loader.dataset, accelerator.split_batches, loader.batch_size
+    if isinstance(dataset, base.IterableDataset):
+        if world > 1 and type(loader) is not theirs.DataLoaderShard:
+            dataset = theirs.IterableDatasetShard(
+                dataset, size or 1, loader.drop_last, world, rank, split
+            )
+            size = size and size // (world if split else 1)
+        stream = {"dataset": dataset, "batch_size": size, "drop_last": loader.drop_last}
+        return stream, (size or 1) * world
+
+    batched = loader.batch_sampler is not None
+    order = loader.batch_sampler if batched else loader.sampler
+    inner = getattr(getattr(order, "batch_sampler", order), "sampler", None)
+    if isinstance(getattr(inner, "generator", None), torch.Generator) and world > 1:
+        inner.generator = None  # type: ignore[union-attr]  # the shared seed takes its place
+    if find_placement([order, inner]) is None and (batched or world > 1):
+        if not batched and not isinstance(order, base.BatchSampler):
+            raise ValueError("to be sharded, the loader needs a batch_size or a batch sampler")
+        even = accelerator.even_batches and world > 1
+        order = theirs.BatchSamplerShard(order, world, rank, split, even)
+    size = getattr(order, "batch_size", None)
+    total = size and size * (1 if getattr(order, "split_batches", False) else world)
+    keys = {"batch_sampler": order} if batched else {"sampler": order, "batch_size": None}
+    return {"dataset": dataset, **keys}, total

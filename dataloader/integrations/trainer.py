@@ -1,0 +1,72 @@
+"""The Hugging Face Trainer on this library's loader."""
+
+import os
+import warnings
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any
+
+import torch
+
+from dataloader.integrations.accelerate import PreparedLoader, convert
+
+
+class TrainerMixin:
+    """Put it first: `class MyTrainer(TrainerMixin, transformers.Trainer)`.
+
+    `loader_options` holds more arguments for the training loader, such as `on_error`.
+    """
+
+    loader_options: Mapping[str, Any] = MappingProxyType({})
+    args: Any
+    accelerator: Any
+
+    __loader: PreparedLoader | None = None
+    __checkpoint: str | None = None
+
+    def get_train_dataloader(self) -> Any:
+        if not hasattr(super(), "get_resumed_dataloader"):
+            raise ImportError(
+                "TrainerMixin needs transformers 5.27 or later, and to be listed first"
+            )
+        self.__loader = self.__convert(self.__base().get_train_dataloader(), self.loader_options)
+        return self.__loader
+
+    def get_eval_dataloader(self, *args: Any, **kwargs: Any) -> Any:
+        return self.__convert(self.__base().get_eval_dataloader(*args, **kwargs), {})
+
+    def get_test_dataloader(self, *args: Any, **kwargs: Any) -> Any:
+        return self.__convert(self.__base().get_test_dataloader(*args, **kwargs), {})
+
+    def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
+        files = (_state_file(self.__checkpoint or "", r) for r in (self.args.process_index, 0))
+        if (file := next(filter(os.path.exists, files), None)) is None:
+            message = "the checkpoint has no loader state, so torch's loader finishes this epoch"
+            warnings.warn(message, stacklevel=2)
+            return self.__base().get_resumed_dataloader(dataloader, num_batches)
+        dataloader.load_state_dict(torch.load(file, weights_only=True))
+        return dataloader
+
+    def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
+        self.__checkpoint = checkpoint
+        self.__base()._load_optimizer_and_scheduler(checkpoint)
+
+    def _save_checkpoint(self, model: Any, trial: Any) -> None:
+        """First, so that a checkpoint which the Trainer has finished is never without it."""
+        trainer: Any = self
+        if self.__loader is not None:
+            step = f"checkpoint-{trainer.state.global_step}"
+            os.makedirs(folder := os.path.join(trainer._get_output_dir(trial), step), exist_ok=True)
+            torch.save(self.__loader.state_dict(), _state_file(folder, self.args.process_index))
+        self.__base()._save_checkpoint(model, trial)
+
+    def __base(self) -> Any:
+        return super()
+
+    def __convert(self, theirs: Any, options: Mapping[str, Any]) -> PreparedLoader:
+        seed = self.args.seed if self.args.data_seed is None else self.args.data_seed
+        return convert(self.accelerator, theirs, {"seed": seed, **options})
+
+
+def _state_file(folder: str, rank: int) -> str:
+    return os.path.join(folder, f"loader_state_{rank}.pt")

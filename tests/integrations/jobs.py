@@ -1,0 +1,137 @@
+"""Training jobs that log their batches, and can be killed: `jobs.py JOB FOLDER JSON`."""
+
+import json
+import os
+import random
+import signal
+import sys
+import threading
+from pathlib import Path
+
+import torch
+
+import dataloader
+
+SIZE, BATCH, EPOCHS = 22, 3, 3
+
+
+class Noisy(torch.utils.data.Dataset):
+    def __len__(self):
+        return SIZE
+
+    def __getitem__(self, index):
+        return {"x": torch.tensor([index, random.randrange(10**6)], dtype=torch.float32)}
+
+
+def log(file, batch):
+    with open(f"{file}.{os.environ.get('RANK', os.environ.get('LOCAL_RANK', 0))}", "a") as out:
+        print(json.dumps(batch.int().tolist()), file=out)
+
+
+def die():
+    if torch.distributed.is_initialized():
+        torch.distributed.barrier()
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def lightning(folder, name, kill=None, resume=None, workers=0, ranks=1):
+    import lightning as pl
+
+    class Model(pl.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.layer = torch.nn.Linear(2, 1)
+
+        def training_step(self, batch):
+            if self.global_step == kill:
+                die()
+            log(folder / name, batch["x"])
+            return self.layer(batch["x"]).mean() * 0
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), lr=0)
+
+    save = pl.pytorch.callbacks.ModelCheckpoint
+    steps = save(folder / f"{name}-steps", "{step}", every_n_train_steps=1, save_top_k=-1)
+    epochs = save(folder / f"{name}-epochs", "{step}", save_top_k=-1)
+    loader = dataloader.DataLoader(
+        Noisy(), BATCH, True, num_workers=workers, persistent_workers=workers > 0, seed=1
+    )
+    trainer = pl.Trainer(
+        accelerator="cpu",
+        devices=ranks,
+        strategy="ddp" if ranks > 1 else "auto",
+        max_epochs=EPOCHS,
+        callbacks=[steps, epochs],
+        logger=False,
+        enable_progress_bar=False,
+    )
+    trainer.fit(Model(), loader, ckpt_path=resume and folder / resume, weights_only=True)
+    assert type(trainer.train_dataloader) is dataloader.DataLoader
+    assert trainer.train_dataloader.seed == 1
+    del trainer
+    assert not any("listener" in t.name for t in threading.enumerate())
+
+
+def hugging_face(folder, name, kill=None, resume=None, workers=0):
+    import transformers
+
+    from dataloader.integrations import TrainerMixin
+
+    class Model(torch.nn.Linear):
+        def forward(self, x):
+            if self.training:
+                if trainer.state.global_step == kill:
+                    die()
+                log(folder / name, x)
+            return {"loss": super().forward(x).mean() * 0, "x": x}
+
+    class Trainer(TrainerMixin, transformers.Trainer):
+        pass
+
+    arguments = transformers.TrainingArguments(
+        folder / f"{name}-steps",
+        per_device_train_batch_size=BATCH,
+        gradient_accumulation_steps=2,
+        num_train_epochs=EPOCHS,
+        save_steps=1,
+        dataloader_num_workers=workers,
+        dataloader_pin_memory=False,
+        use_cpu=True,
+        report_to=[],
+        disable_tqdm=True,
+    )
+    trainer = Trainer(Model(2, 1), arguments, train_dataset=Noisy())
+    trainer.train(resume and str(folder / resume))
+    assert isinstance(trainer.callback_handler.train_dataloader, dataloader.DataLoader)
+    assert trainer.predict(Noisy()).predictions[1][:, 0].tolist() == list(range(SIZE))
+
+
+def accelerate(folder, name, stop=None, resume=None, workers=0):
+    from accelerate import Accelerator
+
+    from dataloader.integrations import prepare
+
+    accelerator = Accelerator(cpu=True, gradient_accumulation_steps=3)
+    torch.manual_seed(accelerator.process_index + 10 * bool(resume))
+    loader = prepare(accelerator, dataloader.DataLoader(Noisy(), BATCH, True, num_workers=workers))
+    assert accelerator.prepare(loader) is loader
+    if resume:
+        state = torch.load(folder / resume / "dl_state_dict.bin", weights_only=True)
+        accelerator.load_state(folder / resume) if workers else loader.load_state_dict(state)
+    for epoch in range(2):
+        gathered = []
+        for step, batch in enumerate(loader, 1):
+            with accelerator.accumulate():
+                log(folder / name, batch["x"])
+            gathered += accelerator.gather_for_metrics(batch["x"])[:, 0].tolist()
+            if (epoch, step) == (0, stop):
+                accelerator.save_state(folder / f"{name}-state")
+        assert accelerator.sync_gradients
+    assert sorted(gathered) == list(range(SIZE))
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    for options in json.loads(sys.argv[3]):
+        globals()[sys.argv[1]](Path(sys.argv[2]), **options)

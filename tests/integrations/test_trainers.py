@@ -1,0 +1,93 @@
+"""The real trainers, in processes of their own."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.helpers import REPO
+
+pytestmark = pytest.mark.timeout(900)
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(job, *calls, ranks=1):
+        torchrun = ["-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
+        torchrun += ["--standalone", "--local-addr=127.0.0.1"]
+        script = [Path(__file__).with_name("jobs.py"), job, tmp_path, json.dumps(calls)]
+        done = subprocess.run(
+            [sys.executable, *torchrun * (ranks > 1), *script],
+            env={**os.environ, "PYTHONPATH": str(REPO), "HF_HUB_OFFLINE": "1"},
+            cwd=tmp_path,
+            capture_output=True,
+            text=True,
+        )
+        assert bool(done.returncode) == ("kill" in calls[-1]), done.stderr[-6000:]
+
+    return run
+
+
+@pytest.fixture
+def seen(tmp_path):
+    def seen(name, rank=0):
+        return [json.loads(line) for line in (tmp_path / f"{name}.{rank}").read_text().splitlines()]
+
+    return seen
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_lightning_killed_and_resumed(run, seen, ranks):
+    epoch = 8 // ranks
+    starts = {
+        "middle": ("steps", epoch + 2),
+        "last-batch": ("steps", epoch),
+        "between": ("epochs", epoch),
+    }
+    resumes = [
+        {"name": name, "resume": f"killed-{kind}/step={step}.ckpt", "workers": 1, "ranks": ranks}
+        for name, (kind, step) in starts.items()
+    ]
+    killed = {"name": "killed", "kill": epoch + 2, "workers": 2, "ranks": ranks}
+    run("lightning", {"name": "whole", "ranks": ranks}, killed, ranks=ranks)
+    run("lightning", *resumes, ranks=ranks)
+    for rank in range(ranks):
+        whole = seen("whole", rank)
+        assert len(whole) == 3 * epoch and whole[:epoch] != whole[epoch : 2 * epoch]
+        assert seen("killed", rank) == whole[: epoch + 2]
+        for name, (_, step) in starts.items():
+            assert seen(name, rank) == whole[step:], name
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_the_hugging_face_trainer_killed_and_resumed(run, seen, ranks):
+    epoch = 4 // ranks  # steps of two batches
+    starts = {"middle": epoch + 1, "between": epoch}
+    resumes = [
+        {"name": name, "resume": f"killed-steps/checkpoint-{step}", "workers": 1}
+        for name, step in starts.items()
+    ]
+    killed = {"name": "killed", "kill": epoch + 1, "workers": 2}
+    run("hugging_face", {"name": "whole"}, killed, ranks=ranks)
+    run("hugging_face", *resumes, ranks=ranks)
+    for rank in range(ranks):
+        whole = seen("whole", rank)
+        assert len(whole) == 6 * epoch and seen("killed", rank) == whole[: 2 * epoch + 2]
+        for name, step in starts.items():
+            assert seen(name, rank) == whole[2 * step :], name
+    first = [
+        row[0] for r in range(ranks) for batch in seen("whole", r)[: 2 * epoch] for row in batch
+    ]
+    assert set(first) == set(range(22))
+
+
+def test_accelerate_resumes_also_with_another_number_of_ranks(run, seen):
+    again = {"name": "again", "resume": "whole-state", "workers": 1}
+    run("accelerate", {"name": "whole", "stop": 2}, again, ranks=2)
+    assert all(seen("again", rank) == seen("whole", rank)[2:] for rank in (0, 1))
+    run("accelerate", {"name": "alone", "resume": "whole-state"})
+    first = seen("whole", 0)[:2] + seen("whole", 1)[:2] + seen("alone")[:4]
+    assert sorted(row[0] for batch in first for row in batch) == list(range(22))
