@@ -42,9 +42,10 @@ def index_options(arguments: argparse.Namespace) -> dict[str, Any]:
 
 def as_flags(message: str) -> str:
     """The library's advice, in the command's words."""
+    message, *quoted = message.partition(". The line is ")
     message = message.replace("header=True or False", "--header or --no-header")
     message = message.replace("label=None", "--label none").replace("exif=False", "--no-exif")
-    return re.sub(r"\b(label|encoding|root)=(?:'([^' ]*)')?", _flag, message)
+    return re.sub(r"\b(label|encoding|root)=(?:'([^' ]*)')?", _flag, message) + "".join(quoted)
 
 
 def _flag(match: re.Match[str]) -> str:

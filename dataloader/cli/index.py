@@ -35,6 +35,9 @@ def run(arguments: argparse.Namespace) -> Result:
     files = {name: os.path.join(output, f"{name}.txt") for name in ("train", *shares, "classes")}
     if not arguments.force and (taken := next(filter(os.path.exists, files.values()), None)):
         raise ValueError(f"{taken} exists: pass --force to overwrite it")
+    for split in sorted({"val", "test"} - set(shares)):
+        if os.path.exists(stale := os.path.join(output, f"{split}.txt")):
+            raise ValueError(f"{stale} could share images with the new lists: remove it first")
     ignored: list[str] = []
     classes = _find_classes(os.path.realpath(arguments.folder), ignored)
 

@@ -14,7 +14,8 @@ from dataloader.vision.cache import Cache, make_cache
 from dataloader.vision.columns import Paths, row_number
 from dataloader.vision.decode import decode, grey_or_rgb
 from dataloader.vision.filler import image_filler
-from dataloader.vision.index import Index, PathLike, label_at, parse_line, read_rows
+from dataloader.vision.index import Index, PathLike, label_at, read_rows
+from dataloader.vision.index.classic import parse_line
 from dataloader.vision.index.layout import Label
 from dataloader.vision.kernel import Kernel
 from dataloader.vision.plan import Pipeline
@@ -64,7 +65,9 @@ class ImageList:
         self.transform = transform
         self.target_transform = target_transform
         parse = self.parse_line if self._overrides("parse_line") else None
-        self._use(read_rows(index, root, label, classes, header, encoding, parse), exif)
+        own = self._overrides("load_image") or self._makes_own_samples()
+        rows = read_rows(index, root, label, classes, header, encoding, parse, own_loading=own)
+        self._use(rows, exif)
         if self.targets is None and target_transform is not None:
             raise ValueError(f"there is a target_transform, but {self._index.file} has no labels")
         self._image_cache = make_cache(cache, cache_size, self._index.file, len(self._index))
@@ -146,7 +149,7 @@ class ImageList:
             return masks.together(transform._pipeline, image, mask)
         if masks.takes_pair(transform):
             return transform(image, mask)
-        if self.target_transform is None:
+        if self.target_transform is None or masks.moves_at_random(transform):
             raise TypeError(
                 "the mask cannot follow this transform's crops and flips. Use a Preprocess, "
                 "torchvision's v2 transforms, or a function of (image, mask). If the transform "

@@ -1,6 +1,7 @@
 """Labels that are images, whose pixels are class ids."""
 
 import inspect
+import re
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from PIL import Image
 from dataloader.vision.decode import turned
 from dataloader.vision.kernel import render
 from dataloader.vision.plan import Pipeline, View, to_grey
+
+_RANDOM_MOVES = re.compile(r"Random(\w*Crop|\w*Flip|Rotation|Affine|Perspective)\(")
 
 
 def decode_mask(path: str, exif: bool) -> Image.Image:
@@ -48,3 +51,8 @@ def takes_pair(transform: Any) -> bool:
         return False
     positional = [p for p in found if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     return len(positional) > 1 and positional[1].default is inspect.Parameter.empty
+
+
+def moves_at_random(transform: Any) -> bool:
+    """As far as the names of its steps tell. No `target_transform` could draw the same."""
+    return _RANDOM_MOVES.search(repr(transform)) is not None

@@ -114,3 +114,16 @@ def test_a_bar_on_a_terminal_only(index):
     assert b"10/10" in os.read(screen, 4096)
     os.close(screen)
     os.close(terminal)
+
+
+def test_check_goes_on_after_faults_that_show_late(run, index):
+    noise(2, 2).save(index.parent / "img/0.jpg")
+    index.write_text("img/0 0\n" + "img/1 1\n" * 5 + "img/2 2.5\nimg/3 label=x\n")
+    code, result = run("check", index)
+    assert (code, result["good"], [row["line"] for row in result["bad"]]) == (1, 5, [1, 7, 8])
+    assert result["bad"][2]["error"].endswith("'img/3 label=x'")
+
+
+def test_index_leaves_no_list_of_an_earlier_split(run, index):
+    assert run("index", index.parent, "--test", 0.2, "--force")[0] == 0
+    assert "test.txt could share" in run("index", index.parent, "--force")[1]["error"]

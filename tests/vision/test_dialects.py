@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from dataloader import IndexFileError, read_index
 from dataloader.vision import ImageList
-from dataloader.vision.index import bulk, text
+from dataloader.vision.index import bulk, classic, text
 from tests.helpers import noise, run_python
 
 FILES = [
@@ -73,6 +73,10 @@ SAME = {
     "comments": "#path,label\na.png,0\n# b.png,5\n#c.png,2\nb.png,1",
     "no extensions": "a 0\nb 1",
     "Kaggle": "id,target\na,0\nb,1",
+    "aligned with tabs": "a.png\t\t0\nb.png \t 1",
+    "comments that name images": "#old.jpg\na.png 0\n#x.jpg 1 # blurry\n#x.jpg,1\nb.png 1",
+    "a header in a comment": "# file,age,label\na.png,7,0\nb.png,9,1",
+    "a header over words": "file kind label\na.png pug 0\nb.png cat 1",
     "joined files": "\ufeffa.png 0\n\ufeffb.png 1\n\x1a",
 }
 
@@ -119,6 +123,28 @@ def test_one_table_in_many_dialects(read, kind):
         ('file,n,say\na.png,1,"x\n\n""y"""', {"label": "say:text"}, [("a.png", 'x\n\n"y"')]),
         ("Tier,Rasse\na,pug\nb,cat", {"header": True}, [("a.png", "pug"), ("b.png", "cat")]),
         ("gone,pug\nb,cat", {"header": False}, [("gone", "pug"), ("b.png", "cat")]),
+        ("1 1\n2 1", {}, [("1", 1), ("2", 1)]),
+        ("image 1\nscan 1 0", {}, [("image", 1), ("scan 1", 0)]),
+        ("scan 1 0\nscan 2 1", {}, [("scan 1", 0), ("scan 2", 1)]),
+        ("a 1 0\nb 2 1", {}, [("a.png", [1, 0]), ("b.png", [2, 1])]),
+        ("1 0 1 a.png\n1 1 0 b.png", {}, [("a.png", [1, 0, 1]), ("b.png", [1, 1, 0])]),
+        ("a.jgp,cat\nb.png,pug", {}, [("a.jgp", "cat"), ("b.png", "pug")]),
+        ("IMG 1.jgp,3\nb.png,1", {}, [("IMG 1.jgp", 3), ("b.png", 1)]),
+        ("IMG 1.jgp 3\nb.png 1", {}, [("IMG 1.jgp", 3), ("b.png", 1)]),
+        ("Id,Image\nw,a.png\nw,b.png", {}, [("a.png", "w"), ("b.png", "w")]),
+        ("id,label\n7,7\n9,7\n8,7", {}, [("7.jpg", 7), ("9", 7), ("8.png", 7)]),
+        ("7,8\n8,7", {"label": 0}, [("8.png", 7), ("7.jpg", 8)]),
+        (
+            "file kind coat\na.png pug black\nb.png cat red",
+            {"label": "coat"},
+            [("a.png", "black"), ("b.png", "red")],
+        ),
+        (
+            "#f00,a\n#0f0,b\n#00f,gone\n#f00,c",
+            {},
+            [("a.png", "#f00"), ("b.png", "#0f0"), ("gone", "#00f"), ("c.png", "#f00")],
+        ),
+        ("a.png 2\nb.png 1", {"classes": ["1", "2", "3"]}, [("a.png", "2"), ("b.png", "1")]),
         ("d/a.pgn 0\nb.png 1", {}, [("d/a.pgn", 0), ("b.png", 1)]),
     ],
 )
@@ -177,6 +203,16 @@ def test_an_ascii_locale(folder):
         ("a.png b.png", 1, "label='image'"),
         ('a.png,"pug\nb.png,cat"\nc.png,cat', 1, "never closed"),
         ("a 0\ntwo 1", 2, "exists as .jpg and .png"),
+        ("0a1,?\na,1\nb,2", 1, "header=True"),
+        ("cat,a.png\n#N/A,my cat 2.png\npug,b.png", 2, "comment or a row"),
+        pytest.param("file,y\n" + "a.png,\n" * 300 + "b.png,1", 2, "is missing", id="late labels"),
+        ("a.png;1.234,50\nb.png;2.000,00", 1, "digit groups"),
+        ("a.png\t1,234,500\nb.png\t12", 1, "digit groups"),
+        ("a.png,50%\nb.png,\u22123", 1, "plain numbers"),
+        ("".join(f"{n},a.png\n" for n in range(10)), 1, "label=0 or label=None"),
+        ("a.png|0\nb.png|1", 1, "parse_line"),
+        ('{"file": "a.png", "label": 0}', 1, "parse_line"),
+        pytest.param("a.png 1\nb.png " + "1" * 200_000 + "x", 2, "not an integer", id="long"),
         ("Tier,Rasse\na,pug\nb,cat", 1, "header=True"),
         ("a.png,é\n".encode() + b"b.png,\xe9", 2, "encoding="),
         ("a.png,狗".encode("gbk"), 1, "encoding='gbk'"),
@@ -199,7 +235,34 @@ def test_splits_share_their_classes(read, folder):
             read(f"a.png {label}", classes=train.classes)
 
 
+def test_a_missing_image_does_not_swap_images_and_masks(read):
+    rows = read("a.png,b.png\ngone.png,c.png\nb.png,a.png", label="image")
+    assert [path for path, _ in rows] == ["a.png", "gone.png", "b.png"]
+
+
+def test_a_subclass_may_add_the_extension_itself(read, folder):
+    class Own(ImageList):
+        def load_image(self, path):
+            return super().load_image(path + ".png")
+
+    read("a 0\ntwo 1", "own.txt", root="/nowhere")
+    assert [image.size for image, _ in Own(folder / "own.txt")] == [(4, 4)] * 2
+
+
+@settings(max_examples=300)
+@given(st.data())
+def test_every_list_of_paths_and_integers_reads_as_parse_line_does(read, data):
+    names = st.sampled_from(["x.png", "x y.png", "12", "scan 1", "#5.png", "id", "x/y", "x.raw"])
+    row = st.tuples(names, st.sampled_from([" ", "\t", "\t\t", " \t"]), st.integers(-1, 3))
+    comment = st.sampled_from(["", "#", "#x.png", "# x.png 1", "#x.png 1 # no", "#x.png,1", "#a;b"])
+    line = st.one_of(row.map(lambda row: "".join(map(str, row))), comment)
+    lines = ["x.png 0", *data.draw(st.lists(line, max_size=6))]
+    assert read("\n".join(lines)) == [r for n in lines if n and (r := classic.parse_line(n))]
+
+
 def test_mistaken_options(read):
+    with pytest.raises(IndexFileError, match="column of the paths"):
+        read("path,breed\na.png,pug", label="path")
     with pytest.raises(IndexFileError, match=r"'bred' is neither.*\['path', 'breed'\]"):
         read("path,breed\na.png,pug", label="bred")
     with pytest.raises(IndexFileError, match="spreadsheet"):

@@ -1,11 +1,10 @@
 """Reading a text file that lists images and their labels."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -13,12 +12,14 @@ import numpy as np
 from dataloader.core.errors import IndexFileError
 from dataloader.core.options import check_choice
 from dataloader.vision.columns import Labels, Lines, Paths, row_number
-from dataloader.vision.index.labels import INTEGER, check_classes
-from dataloader.vision.index.layout import Label, find_layout
+from dataloader.vision.index.bulk import is_classic
+from dataloader.vision.index.comments import is_filler
+from dataloader.vision.index.labels import check_classes
+from dataloader.vision.index.layout import Label, Layout, find_layout
 from dataloader.vision.index.places import Places, has_suffix
 from dataloader.vision.index.shape import names_a_file
-from dataloader.vision.index.table import MORE_COLUMNS, OnBad, Table, is_filler
-from dataloader.vision.index.text import UNDECODED, Text, bad_line
+from dataloader.vision.index.table import OnBad, Table
+from dataloader.vision.index.text import UNDECODED, Line, Text, bad_line
 
 PathLike = str | os.PathLike[str]
 ParseLine = Callable[[str], tuple[PathLike, Any] | None]
@@ -83,22 +84,6 @@ def read_index(
     return read_rows(index, root, label, classes, header, encoding)
 
 
-def parse_line(line: str) -> tuple[str, int] | None:
-    fields = line.strip().rsplit(None, 1)
-    is_row = len(fields) == 2 and INTEGER.fullmatch(fields[1])
-    # "#1.png 3" may be a file, and a missing file is better reported than a row dropped.
-    if line.lstrip().startswith("#") and (not is_row or fields[0].split()[0].strip("#") == ""):
-        return None
-    if len(fields) != 2:
-        raise ValueError("expected a path, a space or tab, and an integer label")
-    path, label = fields
-    if not is_row:
-        raise ValueError(f"the label {label!r} is not an integer")
-    if not path[-1].isalpha() and MORE_COLUMNS.search(path):
-        raise ValueError("expected one label after the path, but there are several")
-    return path, int(label)
-
-
 def _raise(error: IndexFileError) -> None:
     raise error from None
 
@@ -112,8 +97,12 @@ def read_rows(
     encoding: str | None,
     parse: ParseLine | None = None,
     on_bad: OnBad = _raise,
+    own_loading: bool = False,
 ) -> Index:
-    """`parse` is the user's own way to read a line. If `on_bad` returns, its row is left out."""
+    """`parse` is the user's own way to read a line. If `on_bad` returns, its row is left out.
+
+    With `own_loading`, the user's code gets a plain list's paths as they are listed.
+    """
     file, names = os.path.abspath(index), check_classes(classes)
     check_choice("header", header, (None, True, False))
     if parse is not None and (label != "auto" or names is not None or header is not None):
@@ -124,24 +113,57 @@ def read_rows(
         text = Text(file, raw, encoding, partial(names_a_file, places))
         if parse is not None:
             paths, targets, lines = _parse_each(text, parse)
-        else:
-            with closing(text.lines()) as all_lines:  # type: ignore[type-var]
-                head = list(islice((r for r in all_lines if not is_filler(r[1], places)), _HEAD))
-            _require_rows(file, head)
-            layout = find_layout(file, head, places, label, names, header)
-            table = Table(text, layout, places, on_bad)
-            table.read()
-            paths, lines = table.paths, table.lines
-            _require_rows(file, paths)
-            targets = layout.collector.column(len(paths))
-            names = layout.collector.classes or names
-    found = Places(_find_root(places, paths))
-    if parse is None:
-        paths = _completed(file, paths, lines, found)
-        if isinstance(targets, Paths):
-            targets = _completed(file, targets, lines, found)
+            paths.root = _find_root(places, paths)
+            return Index(file, paths.root, paths, targets, lines, None, text.encoding)
+        plan = partial(find_layout, file, *_head(text, places), places, label, names, header)
+        read = partial(_read_table, text, places, own_loading)
+        rows, late = read(plan(), on_bad, ())
+        for error in late:
+            on_bad(error)
+        if late:
+            rows, _ = read(plan(), lambda _: None, {error.line for error in late})
+    rows.classes = rows.classes or names
+    return rows
+
+
+def _head(text: Text, places: Places) -> tuple[list[Line], str]:
+    """The first lines that may be rows, and the comment above them."""
+    head: list[Line] = []
+    above = ""
+    with closing(text.lines()) as lines:  # type: ignore[type-var]
+        for number, line in lines:
+            if not is_filler(line, places):
+                head.append((number, line))
+            elif not head and line.strip():
+                above = line
+            if len(head) == _HEAD:
+                break
+    _require_rows(text.file, head)
+    return head, above
+
+
+def _read_table(
+    text: Text,
+    places: Places,
+    own_loading: bool,
+    layout: Layout,
+    on_bad: OnBad,
+    without: Collection[int | None],
+) -> tuple[Index, list[IndexFileError]]:
+    """Also returns the faults that show only when all rows are known."""
+    file, table = text.file, Table(text, layout, places, on_bad, without)
+    table.read()
+    paths, lines = table.paths, table.lines
+    _require_rows(file, paths)
+    late = [bad_line(file, *odd)] if (odd := layout.collector.odd_one()) else []
+    targets, found = layout.collector.column(len(paths)), Places(_find_root(places, paths))
+    if not (own_loading and is_classic(layout)):
+        paths = _completed(file, paths, lines, found, late)
+    if isinstance(targets, Paths):
+        targets = _completed(file, targets, lines, found, late)
     paths.root = found.roots[0]
-    return Index(file, paths.root, paths, targets, lines, names, text.encoding)
+    rows = Index(file, paths.root, paths, targets, lines, layout.collector.classes, text.encoding)
+    return rows, late
 
 
 def _require_rows(file: str, rows: Sequence[Any]) -> None:
@@ -178,7 +200,9 @@ def _find_root(places: Places, paths: Paths) -> str:
     return max(places.roots, key=lambda root: sum(map(Places(root).has, _sample(paths))))
 
 
-def _completed(file: str, paths: Paths, lines: Lines, places: Places) -> Paths:
+def _completed(
+    file: str, paths: Paths, lines: Lines, places: Places, faults: list[IndexFileError]
+) -> Paths:
     """With slashes for backslashes and the missing extensions, unless the files are so named."""
     sample = _sample(paths)
     if not any("\\" in path and places.has_exactly(path) for path in sample):
@@ -190,7 +214,7 @@ def _completed(file: str, paths: Paths, lines: Lines, places: Places) -> Paths:
             endings = [] if has_suffix(path) else sorted(places.endings(path))
             if len(endings) > 1 and endings[0]:
                 problem = f"{path} exists as {' and '.join(endings)}: list it with its extension"
-                raise bad_line(file, lines[row], problem)
+                faults.append(bad_line(file, lines[row], problem))
             paths.append(path + "".join(endings[:1]))
     paths.root = places.roots[0]
     return paths

@@ -31,7 +31,7 @@ def suits(layout: Layout) -> bool:
 def is_classic(layout: Layout) -> bool:
     single = layout.kind == "number" and layout.columns == (1,) and layout.most == 2
     plain = isinstance(layout.collector, Numbers) and not layout.collector.length
-    return single and plain and layout.splitter == Spaced(0)
+    return single and plain and layout.splitter in (Spaced(0), Spaced(0, last=True))
 
 
 def read(chunk: str, layout: Layout) -> Rows | None:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from dataloader.vision.index.places import name_end
 
+DELIMITERS = "\t;,"
+
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"(?=\s|$)')
 
 
@@ -54,6 +56,7 @@ class Spaced:
     path: int
     words: bool = False  # whether the rest is a field for each word, or one field
     early: bool = False  # whether the rest may name an image too
+    last: bool = False  # whether the rest is the last word, whatever comes before it
 
     def split(self, line: str) -> list[str]:
         fields, rest = [], line.strip()
@@ -71,7 +74,7 @@ class Spaced:
         if text[:1] == '"' and _QUOTED.match(text):
             return _take_word(text)
         ends = [m.end() for m in name_end().finditer(text) if not text[m.end() :][:1].strip()]
-        if ends:
+        if ends and not (self.last and text[ends[-1] :]):
             end = ends[0 if self.early else -1]
             return text[:end], text[end:].lstrip()
         if self.words or self.early or self.path:

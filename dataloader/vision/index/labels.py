@@ -13,8 +13,10 @@ from dataloader.vision.columns import Labels, Strings
 KINDS = ("auto", "int", "float", "vector", "class", "text", "image", "none")
 
 INTEGER = re.compile(r"[+-]?[0-9]+")
-_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
+_NUMBER = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _DECIMAL_COMMA = re.compile(r"[+-]?[0-9]+,[0-9]+")
+GROUPED = re.compile(r"(?=.*,)[+-]?[1-9][0-9]{0,2}([,.][0-9]{3})+([,.][0-9]+)?")
+ADORNED = re.compile(r"[-\u2212]?[$€£¥]?[0-9][0-9.,]* ?[%€]?")
 _SEPARATOR = re.compile(r"\s*[,;]\s*|\s+")
 _OR_NAMES = "If the labels are names or text, pass label='class' or label='text'"
 

@@ -10,13 +10,14 @@ from dataloader.vision.index import labels
 from dataloader.vision.index.fields import Delimited, Spaced, Splitter, try_split
 from dataloader.vision.index.labels import INTEGER, KINDS, Collector, is_number, is_numeric
 from dataloader.vision.index.places import Places, has_suffix
-from dataloader.vision.index.shape import Line, Shape, find_shape, in_words, mostly, usual_width
-from dataloader.vision.index.text import bad_line
+from dataloader.vision.index.shape import Shape, find_shape, in_words
+from dataloader.vision.index.survey import mostly, usual_width
+from dataloader.vision.index.text import Line, bad_line
+from dataloader.vision.index.titles import LABEL_LIKE, commented_header
 
 Label = str | int | Sequence[str | int] | None
 
 _LABEL_NAMES = re.compile(r"(?i)(label|class|target|category)(e?s|[ _]?(id|name|index))?|标签|类别")
-_MASK_NAMES = re.compile(r"(?i)mask|label|target|seg|annot|gt")
 _ROW_NAMES = re.compile(r"(?i)|#|id|idx|index|no\.?|row|unnamed: 0.*|序号")
 
 
@@ -30,6 +31,7 @@ class Layout:
     columns: tuple[int, ...]  # the label's
     kind: str  # "number", "class", "text", "image" or "none"
     collector: Collector
+    hashes: bool  # whether it is usual for a row to start with #
 
 
 class _Unclear(ValueError):
@@ -52,31 +54,37 @@ def parse_label(label: Label) -> tuple[list[str | int], str]:
 def find_layout(
     file: str,
     head: list[Line],
+    above: str,
     places: Places,
     label: Label,
     classes: list[str] | None,
     header: bool | None,
 ) -> Layout:
+    """`above` is the comment before the head, if there is one."""
     asked, kind = parse_label(label)
-    shape = find_shape(file, head, places, header, early=kind in ("text", "image"))
+    shape = find_shape(file, head, places, header, asked, kind)
     if asked or kind not in ("class", "text", "image"):
         shape = in_words(shape, head)
+    if shape.header is None and header is None:
+        shape = replace(shape, header=commented_header(above, shape.splitter, shape.rows))
     try:
-        return _Table(file, shape, places).layout(asked, kind, classes)
+        return _Table(file, shape).layout(asked, kind, classes)
     except _Unclear as error:
         number, line = next((row for row in head if row[0] >= shape.start), head[0])
         raise bad_line(file, number, error, line) from None
 
 
 class _Table:
-    def __init__(self, file: str, shape: Shape, places: Places) -> None:
-        self.shape, self.splitter, self.places = shape, shape.splitter, places
+    def __init__(self, file: str, shape: Shape) -> None:
+        self.shape, self.splitter = shape, shape.splitter
         self.width = max(usual_width(shape.rows), self.splitter.path + 1)
         self.names = self._names()
         self.most = max(self.width, len(self.names))
-        if isinstance(self.splitter, Delimited) and self.names:
-            self.width = max(self.width, min(self.most, max(map(len, shape.rows), default=0)))
         self.rows = [row for row in shape.rows if len(row) == self.width]
+        if isinstance(self.splitter, Delimited) and self.names:  # a column may fill up only later
+            self.width = self.most
+            padded = (row + [""] * (self.width - len(row)) for row in shape.rows)
+            self.rows = [row for row in padded if len(row) == self.width]
         self.mxnet = file.lower().endswith(".lst") or all(
             len(row) > 2 and re.fullmatch(r"-?\d+\.0{6}", row[1]) for row in self.rows
         )
@@ -88,47 +96,32 @@ class _Table:
             columns = self._choose(kind)
         if not columns and kind == "text":
             columns = [self.width]  # so far, every text is empty
+        if self.splitter.path in columns and kind not in ("text", "image"):
+            raise _Unclear(f"label={asked[0]!r} names the column of the paths")
         values = [
             [row[c] for c in columns]
             for row in self.shape.rows
             if len(row) > max(columns, default=0)
         ]
+        least = min(self.width, usual_width(self.shape.rows))
+        if kind == "none":
+            least, self.most = self.splitter.path + 1, 1 << 20
+        elif not columns and kind != "auto":
+            raise _Unclear(f"label={kind!r} needs a label on each line, and there is none")
+        elif kind == "auto" and len(columns) == 1:
+            kind = self._kind([value for (value,) in values], classes, named=bool(asked))
         collector: Collector
         if not columns:
-            if kind not in ("auto", "none"):
-                raise _Unclear(f"label={kind!r} needs a label on each line, and there is none")
-            width, most = (
-                (self.splitter.path + 1, 1 << 20) if kind == "none" else (self.width, self.most)
-            )
-            return Layout(
-                self.splitter,
-                self.shape.start,
-                self.shape.header,
-                width,
-                most,
-                (),
-                "none",
-                Collector(),
-            )
-        if kind == "auto" and len(columns) == 1:
-            kind = self._kind([value for (value,) in values], classes, named=bool(asked))
-        if kind == "class":
+            collector, kind, least = Collector(), "none", max(least, self.splitter.path + 1)
+        elif kind == "class":
             collector = labels.Classes(classes)
         elif kind in ("text", "image"):
             collector = labels.Texts(Strings() if kind == "text" else Paths())
         else:
             collector, kind = self._numbers(values, kind, classes), "number"
-        least = min(self.width, usual_width(self.shape.rows))
-        return Layout(
-            self.splitter,
-            self.shape.start,
-            self.shape.header,
-            least,
-            self.most,
-            tuple(columns),
-            kind,
-            collector,
-        )
+        hashes = mostly(row[0][:1] == "#" for row in self.rows) and len(self.rows) > 2
+        where = self.splitter, self.shape.start, self.shape.header, least, self.most
+        return Layout(*where, tuple(columns), kind, collector, hashes)
 
     def _names(self) -> list[str]:
         if (header := self.shape.header) is None:
@@ -160,10 +153,11 @@ class _Table:
 
     def _choose(self, kind: str) -> list[int]:
         path, names = self.splitter.path, self.names
-        others = [c for c in range(self.width) if c != path and any(row[c] for row in self.rows)]
+        used = (c for c in range(self.width) if (names and names[c]) or any(self._values(c)))
+        others = [c for c in used if c != path]
         if kind == "image":
             others = [c for c in others if self._names_images(c)] or others
-            masks = [c for c in (path, *others) if names and _MASK_NAMES.search(names[c])]
+            masks = [c for c in (path, *others) if names and LABEL_LIKE.search(names[c])]
             if len(others) == 1 and masks == [path]:
                 self.splitter = replace(self.splitter, path=others[0])
                 return masks
@@ -194,22 +188,30 @@ class _Table:
             f"any of the columns {choices} may be the label. Name it, as in label={example!r}"
         )
 
+    def _values(self, column: int) -> list[str]:
+        return [row[column] for row in self.rows]
+
     def _names_images(self, column: int) -> bool:
-        return mostly(has_suffix(row[column]) for row in self.rows)
+        return mostly(map(has_suffix, self._values(column)))
 
     def _distinct(self, column: int) -> bool:
-        values = [row[column] for row in self.rows]
+        values = self._values(column)
         return all(map(INTEGER.fullmatch, values)) and len(set(values)) == len(values)
 
     def _numbers_rows(self, column: int, alone: bool) -> bool:
+        values = self._values(column)
         if self.names:
-            return _ROW_NAMES.fullmatch(self.names[column]) is not None
+            repeats = alone and self.names[column] and len(set(values)) < len(values)
+            return _ROW_NAMES.fullmatch(self.names[column]) is not None and not repeats
+        counts = any(values == [str(n + first) for n in range(len(values))] for first in (0, 1))
+        if alone and counts and len(values) >= 10:
+            raise _Unclear(
+                f"column {column} may be the labels or row numbers. Pass label={column} or "
+                "label=None"
+            )
         if self.mxnet or alone:
             return self.mxnet
-        values = [row[column] for row in self.rows]
-        return any(values == [str(n + first) for n in range(len(values))] for first in (0, 1)) and (
-            len(values) > 2 or self.splitter.path < self.width - 1
-        )
+        return counts and (len(values) > 2 or self.splitter.path < self.width - 1)
 
     def _kind(self, values: list[str], classes: list[str] | None, named: bool) -> str:
         values = [value for value in values if value]
@@ -217,10 +219,18 @@ class _Table:
             if named:
                 return "image"
             raise _Unclear("the label names an image. For masks, pass label='image'")
-        if classes is not None and all(value in classes for value in values):
+        if classes is not None and (all(map(is_number, classes)) or set(values) & set(classes)):
             return "class"
         if not mostly(map(is_numeric, values)):
+            if mostly(labels.ADORNED.fullmatch(value) is not None for value in values):
+                raise _Unclear("write the labels as plain numbers, or pass label='class'")
             return "class"
+        grouped = [value for value in values if labels.GROUPED.fullmatch(value)]
+        if mostly(v in grouped for v in values if not is_number(v)):
+            raise _Unclear(
+                f"{grouped[0]!r} may be one number or several. Write it without digit groups, or "
+                "pass label='float' for a decimal comma, or label='vector'"
+            )
         commas = [value for value in values if labels.has_decimal_comma(value)]
         semicolons = isinstance(self.splitter, Delimited) and self.splitter.delimiter == ";"
         if len(commas) > len(values) / 2 and (semicolons or set("".join(commas)) - set("01,")):

@@ -1,21 +1,21 @@
 """Working out from a file's first lines how its rows are cut, and where they begin."""
 
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import takewhile
+from typing import Any
 
-from dataloader.vision.index.fields import Delimited, Spaced, Splitter, try_split
-from dataloader.vision.index.labels import is_number, is_numeric
+from dataloader.vision.index import classic
+from dataloader.vision.index.fields import DELIMITERS, Delimited, Spaced, Splitter, try_split
+from dataloader.vision.index.labels import is_number
 from dataloader.vision.index.places import Places, has_suffix, name_end
-from dataloader.vision.index.text import bad_line
+from dataloader.vision.index.survey import Rows, column, mostly, spread, usual_width
+from dataloader.vision.index.text import Line, bad_line
+from dataloader.vision.index.titles import LABEL_LIKE, first_row, is_path_name
 
-Line = tuple[int, str]
-
-_PATH_NAMES = re.compile(
-    r"(?i)((image|img|file|photo|picture)s?[ _-]?)?(id|path|name|file|filename|)|fname|文件名?|路径"
-)
-_LOOKS = 24  # lines that are looked up on the disk, for each way to cut them
+_FLAGS = ("", "true", "false", "yes", "no")
+_FOREIGN = re.compile(r'\s*\[?\{\s*"|.*\.[A-Za-z]{3,4}\s*\||.*\|[^|]*\.[A-Za-z]{3,4}\s*$')
 
 
 @dataclass(frozen=True)
@@ -28,18 +28,33 @@ class Shape:
 
 def names_a_file(places: Places, line: str) -> bool:
     """Whether the line holds a path that exists and is not ASCII."""
-    paths = {_path(splitter, line) for splitter in _splitters([line], early=True)}
+    paths = {column(rows, splitter.path)[0] for splitter, rows in _splitters([line], early=True)}
     return any(not path.isascii() and places.has(path) for path in paths)
 
 
 def find_shape(
-    file: str, head: list[Line], places: Places, header: bool | None, early: bool
+    file: str,
+    head: list[Line],
+    places: Places,
+    header: bool | None,
+    asked: list[str | int],
+    kind: str,
 ) -> Shape:
-    """`early` is whether a label may end like an image's name."""
-    lines = [line for _, line in head]
-    splitter = max(_splitters(lines, early), key=lambda way: _merit(way, lines, places))
-    start = 0 if header is False else _first_row(file, head, splitter, places, header)
-    rows = [try_split(splitter, line) for line in lines[start:]]
+    """`asked` and `kind` are the label's."""
+    splitter: Splitter
+    plain = classic.rows(head) if kind in ("auto", "int") and not (header or asked) else []
+    if plain and _is_classic([line for _, line in plain], places):
+        head, splitter = plain, Spaced(0, last=True)
+        lines = [line for _, line in head]
+        rows = [splitter.split(line) for line in lines]
+    else:
+        lines = [line for _, line in head]
+        splitter, rows = _best_cut(lines, places, early=kind in ("text", "image"))
+        _refuse_foreign(file, head, _found(column(rows, splitter.path), places))
+    start = 0 if header is False else first_row(file, head, rows, splitter, places, header)
+    names, rows = rows[start - 1] if start else [], rows[start:]
+    if isinstance(splitter, Delimited):
+        splitter = replace(splitter, path=_path_column(splitter.path, names, rows, asked, places))
     if splitter == Delimited("\t", 0) and all(len(r) == 2 and r[1].isdigit() for r in rows):
         splitter = splitter if start else Spaced(0)  # later lines may have spaces instead
     first = head[start][0] if start < len(head) else head[-1][0] + 1
@@ -48,7 +63,7 @@ def find_shape(
 
 def in_words(shape: Shape, head: list[Line]) -> Shape:
     """The same, with what follows a path cut at spaces, if the rows agree on its columns."""
-    if not isinstance(shape.splitter, Spaced):
+    if not isinstance(shape.splitter, Spaced) or shape.splitter.last:
         return shape
     splitter = replace(shape.splitter, words=True)
     lines = [line for number, line in head if number >= shape.start]
@@ -59,121 +74,103 @@ def in_words(shape: Shape, head: list[Line]) -> Shape:
     if len(columns) < 2 or len(usual) <= len(rows) / 2:
         return shape
     bare = not any(has_suffix(row[splitter.path]) for row in usual)
-    # Without extensions, only numbers show where a path ends.
-    if not (all if bare else any)(mostly(map(is_number, column)) for column in columns):
+    names = (shape.header or "").split()
+    headed = len(names) == width and is_path_name(names[splitter.path]) and usual == rows
+    # Without extensions or a header, only numbers show where a path ends.
+    if not headed and not (all if bare else any)(mostly(map(is_number, c)) for c in columns):
         return shape
     return replace(shape, splitter=splitter, rows=rows)
 
 
-def usual_width(rows: Sequence[Sequence[object]]) -> int:
-    counts = Counter(map(len, rows))
-    return max(counts, key=lambda width: (counts[width], width > 1), default=1)
+def _refuse_foreign(file: str, head: list[Line], found: int) -> None:
+    if not found and mostly(_FOREIGN.match(line[:300]) is not None for _, line in head):
+        problem = "this seems to be JSON or to have | as its delimiter: save it as CSV"
+        raise bad_line(file, head[0][0], f"{problem}, or override parse_line", head[0][1])
 
 
-def mostly(flags: Iterator[bool]) -> bool:
-    counts = Counter(flags)
-    return counts[True] >= max(counts[False], 1)
+def _best_cut(lines: list[str], places: Places, early: bool) -> tuple[Splitter, Rows]:
+    return max(_splitters(lines, early), key=lambda way: _merit(way[0], way[1], lines, places))
 
 
-def _splitters(lines: list[str], early: bool) -> Iterator[Splitter]:
+def _splitters(lines: list[str], early: bool) -> Iterator[tuple[Splitter, Rows]]:
     """Of equals, the first is taken."""
-    for delimiter in "\t;,":
+    for delimiter in DELIMITERS:
         if mostly(delimiter in line for line in lines[-8:]):
             rows = [try_split(Delimited(delimiter, 0), line) for line in lines]
             width = usual_width(rows)
-            # A table may have thousands of columns of numbers.
+            # A table may have thousands of columns of numbers or flags.
             for at in range(width):
-                if at < 4 or not is_number(next(r for r in rows[::-1] if len(r) == width)[at]):
-                    yield Delimited(delimiter, at)
-    yield from (Spaced(before, early=early) for before in range(3))
-    yield Spaced(0, early=True)
+                values = [row[at] for row in rows[-8:] if len(row) == width]
+                if at < 4 or not all(is_number(v) or v.lower() in _FLAGS for v in values):
+                    yield Delimited(delimiter, at), rows
+    numbers = len(list(takewhile(is_number, lines[-1].split())))
+    spaced = [Spaced(before, early=early) for before in sorted({0, 1, 2, min(numbers, 1000)})]
+    for splitter in (*spaced, Spaced(0, early=True)):
+        yield splitter, [splitter.split(line) for line in lines]
 
 
-def _path(splitter: Splitter, line: str) -> str:
-    fields = try_split(splitter, line)
-    return fields[splitter.path] if splitter.path < len(fields) else ""
+def _found(paths: list[str], places: Places) -> int:
+    return sum(bool(path) and places.has(path) for path in spread(paths))
 
 
-def _merit(splitter: Splitter, lines: list[str], places: Places) -> tuple[object, ...]:
-    paths = [_path(splitter, line) for line in lines]
-    some = paths[:: -(-len(paths) // _LOOKS)]
+def _merit(splitter: Splitter, rows: Rows, lines: list[str], places: Places) -> tuple[object, ...]:
+    paths = column(rows, splitter.path)
     # An id may be its image's name as well, but a whole name is the better witness.
-    exact = sum(map(places.has_exactly, some))
-    found = exact or sum(bool(path) and places.has(path) for path in some)
+    exact = sum(map(places.has_exactly, spread(paths)))
+    found = exact or _found(paths, places)
     named = sum(map(has_suffix, paths))
-    rows = [try_split(splitter, line) for line in lines]
     if isinstance(splitter, Spaced):
         # Unless the disk says otherwise, "2019 trip/a.png 3" has a space in its path.
         label_first = mostly(len(r) == splitter.path + 1 and is_number(r[0]) for r in rows)
         plausible = not splitter.path or label_first
-        rank = splitter.path if label_first else 0
+        rank = min(splitter.path, 2) if label_first else 0
     else:
         # Not for "a.png 0,1", where the first field would hold more than a path, or for "a,b 1".
-        plausible = named > 0 or not mostly(
-            name_end().search(line) is not None or _ends_in_spaced_integer(line) for line in lines
-        )
+        plausible = named > 0 or not mostly(map(_is_spaced_row, lines[-8:]))
         rank = 3
     slashes = sum("/" in path or "\\" in path for path in paths) if not named else 0
-    titled = not named and any(map(_is_path_name, paths[:3]))
+    titled = not named and any(map(is_path_name, paths[:3]))
     wordy = not named and not mostly(map(is_number, paths))
-    # Of several columns that exist, such as ids and labels, the path repeats least.
-    distinct = len(set(some)) if found and not exact else 0
-    return bool(exact), found, plausible, named, distinct, slashes, rank, titled, wordy
+    return bool(exact), found, plausible, named, slashes, rank, titled, wordy
 
 
-def _ends_in_spaced_integer(line: str) -> bool:
-    return re.search(r"[^\s,;] +[+-]?[0-9]+\s*$", line) is not None
+def _is_spaced_row(line: str) -> bool:
+    return bool(name_end().search(line) or re.search(r"[^\s,;] +[+-]?[0-9]+\s*$", line))
 
 
-def _is_path_name(field: str) -> bool:
-    return bool(field and _PATH_NAMES.fullmatch(field))
+def _is_classic(lines: list[str], places: Places) -> bool:
+    """Whether lines that end in an integer have only a path before it."""
+    splitter, rows = _best_cut(lines, places, early=False)
+    found = _found(column(rows, splitter.path), places)
+    paths = [line.strip().rsplit(None, 1)[0] for line in lines]
+    if _found(paths, places) < found:
+        return False
+    # As in "a.png, 0" and "a.png pug 3", where the path would hold more than a path.
+    return found > 0 or not any(
+        "\t" in path or path[-1] in ",;" or (name_end().search(path) and not has_suffix(path))
+        for path in paths
+    )
 
 
-def _first_row(
-    file: str, head: list[Line], splitter: Splitter, places: Places, header: bool | None
-) -> int:
-    """Titles and a header come first. What could be a faulty row is kept, to be reported."""
-    rows = [try_split(splitter, line) for _, line in head]
+def _path_column(best: int, names: list[str], rows: Rows, asked: list[Any], places: Places) -> int:
+    """Masks exist too, and so do labels where images are numbered. So a few missing images must
+    not decide which column has the paths."""
     width = usual_width(rows)
-    if header:
-        return next(n for n, row in enumerate(rows) if len(row) >= width) + 1
-    for n, (number, line) in enumerate(head):
-        path = _path(splitter, line)
-        if name_end().search(line) or (path and places.has(path)):
-            return n
-        later = [row for row in rows[n + 1 :] if len(row) == width > splitter.path]
-        verdict = _is_title(rows[n], later, splitter.path, places)
-        if verdict is None:
-            problem = "this may be a header or a missing image: pass header=True or False"
-            raise bad_line(file, number, problem, line)
-        if not verdict:
-            return n
-    return len(rows)
+    names = [*names, *[""] * width] if len(names) >= width else [""] * width
+    taken = {str(label).casefold() for label in asked}
+    some = {at: set(spread(column(rows, at))) - {""} for at in {*range(min(width, 32)), best}}
+    free = [at for at in sorted(some) if not taken & {str(at), names[at].casefold()}]
+    found = {at: sum(map(places.has, some[at])) for at in free}
+    named = [at for at in free if mostly(map(has_suffix, some[at]))]
+    choices = [at for at in free if found[at]] or named
+    if not choices:
+        headed = (at for at in free if is_path_name(names[at]))
+        return best if best in free else next(headed, best)
 
+    def merit(at: int) -> tuple[bool, ...]:
+        whole = at in named or any(map(places.has_exactly, some[at]))
+        varied = whole or 2 * found[at] > max(found.values())
+        titled = is_path_name(names[at]) and names[at].casefold() != "id"
+        return whole, not LABEL_LIKE.search(names[at]), titled, varied
 
-def _is_title(row: list[str], later: list[list[str]], at: int, places: Places) -> bool | None:
-    """For a line that names no image by its extension or on the disk. None if it is unclear."""
-    path = row[at] if at < len(row) else ""
-    if _is_path_name(path):
-        return True
-    if not later:
-        return False
-    named, width = any(has_suffix(other[at]) for other in later), len(later[0])
-    unnamed = [str(column) for column in range(width)]  # as pandas heads its columns
-    if row == ["", *unnamed[:-1]] or (row == unnamed and not is_number(later[0][at])):
-        return True
-    if ("/" in path or "\\" in path) and " " not in path:
-        return False
-    if any(_is_path_name(other[at]) and not places.has(other[at]) for other in later[:3]):
-        return True
-    if len(row) != width:
-        return named or " " in path
-    labels = [(row[c], [other[c] for other in later]) for c in range(width) if c != at]
-    numbers = [own for own, column in labels if mostly(map(is_numeric, column))]
-    if numbers:
-        return not any(map(is_numeric, numbers)) or (named and " " in path)
-    if any(own in column for own, column in labels):
-        return False
-    if named:
-        return True
-    return None if mostly(places.has(other[at]) for other in later[:_LOOKS]) else False
+    return max(choices, key=merit)

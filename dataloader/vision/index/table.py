@@ -1,51 +1,40 @@
 """Reading every row of a file whose layout is known."""
 
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from dataloader.core.errors import IndexFileError
 from dataloader.vision.columns import Lines, Paths
 from dataloader.vision.index import bulk
+from dataloader.vision.index.classic import refuse_more_labels
+from dataloader.vision.index.comments import is_filler
 from dataloader.vision.index.fields import Delimited, OpenQuote, unquote
-from dataloader.vision.index.labels import INTEGER, Numbers
+from dataloader.vision.index.labels import Numbers
 from dataloader.vision.index.layout import Layout
 from dataloader.vision.index.places import Places, has_suffix, name_end
 from dataloader.vision.index.text import MAX_LINE, UNDECODED, Text, bad_line, split_lines
 
 OnBad = Callable[[IndexFileError], None]
 
-MORE_COLUMNS = re.compile(r"\.\w+\s+[-+.0-9][-+.,0-9\s]*$")
-_EMPTY = re.compile(r'[\s,;"]*')
-
-
-def is_filler(line: str, places: Places) -> bool:
-    """Whether the line is blank, an empty row of a spreadsheet, or a comment."""
-    text = line.strip()
-    if text[:1] != "#":
-        return _EMPTY.fullmatch(text) is not None
-    words = text.split()
-    if not words[0].strip("#"):
-        return True
-    # "#1.png 3" may be a file, and a missing file is better reported than a row dropped.
-    if match := name_end().search(text):
-        path = text[: match.end()]
-        if places.has(path):
-            return False
-        if places.has(path.lstrip("#")):
-            return True
-        return " " in path and not INTEGER.fullmatch(words[-1])
-    return len(words) < 2 or not INTEGER.fullmatch(words[-1])
-
 
 class Table:
-    def __init__(self, text: Text, layout: Layout, places: Places, on_bad: OnBad) -> None:
+    def __init__(
+        self,
+        text: Text,
+        layout: Layout,
+        places: Places,
+        on_bad: OnBad,
+        without: Collection[int | None],
+    ) -> None:
+        """`without` are lines to pass over."""
         self.paths, self.lines = Paths(), Lines()
         self._text, self._layout, self._places, self._on_bad = text, layout, places, on_bad
         self._classic = bulk.is_classic(layout)
+        self._without = without
+        self._delimiter = getattr(layout.splitter, "delimiter", "")
         self._open: tuple[int, str] | None = None  # a row whose quoted field goes on
 
     def read(self) -> None:
-        layout, fast = self._layout, bulk.suits(self._layout)
+        layout, fast = self._layout, bulk.suits(self._layout) and not self._without
         for first, chunk in self._text.chunks():
             ordinary = fast and first >= layout.start and self._open is None
             if ordinary and (rows := bulk.read(chunk, layout)):
@@ -58,8 +47,6 @@ class Table:
                 if number >= layout.start:
                     self._take(number, line)
         self._give_up_quote()
-        if odd := layout.collector.odd_one():
-            raise bad_line(self._text.file, *odd)
 
     def _take(self, number: int, line: str) -> None:
         if self._open is not None:
@@ -68,12 +55,14 @@ class Table:
                 (number, begun), self._open = self._open, None
                 line = f"{begun}\n{line}"
             self._give_up_quote()
-        if line == self._layout.header or is_filler(line, self._places):
+        if line == self._layout.header or self._is_filler(line):
             return
         try:
             if not line.isprintable() and UNDECODED.search(line):
                 raise ValueError(self._text.not_text)
             path, label = self._cut(line)
+            if number in self._without:
+                return
             self._layout.collector.add(label, number)
         except OpenQuote:
             self._open = number, line
@@ -82,6 +71,11 @@ class Table:
         else:
             self.paths.append(path)
             self.lines.append(number)
+
+    def _is_filler(self, line: str) -> bool:
+        if self._layout.hashes and self._delimiter and line[:1] == "#" and line[1:2].strip():
+            return self._delimiter not in line
+        return is_filler(line, self._places, self._delimiter)
 
     def _looks_like_row(self, line: str) -> bool:
         splitter = self._layout.splitter
@@ -97,10 +91,14 @@ class Table:
 
     def _cut(self, line: str) -> tuple[str, list[str]]:
         layout, splitter = self._layout, self._layout.splitter
+        if splitter.path and not layout.hashes and line.lstrip()[:1] == "#":
+            raise ValueError(
+                "this may be a comment or a row. Put a space after the #, or quote the field"
+            )
         if self._classic and '"' not in line:
             fields = line.strip().rsplit(None, 1)
-            if len(fields) == 2 and not fields[0][-1].isalpha() and MORE_COLUMNS.search(fields[0]):
-                raise ValueError("expected one label after the path, but there are several")
+            if len(fields) == 2:
+                refuse_more_labels(fields[0])
         else:
             fields = splitter.split(line)
         two_columns = layout.kind == "text" and layout.most == 2 and splitter.path == 0

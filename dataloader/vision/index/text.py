@@ -9,6 +9,8 @@ from typing import BinaryIO, TextIO
 
 from dataloader.core.errors import IndexFileError
 
+Line = tuple[int, str]  # with its number
+
 MAX_LINE = 1 << 20  # characters; a longer line means that this is no index file
 UNDECODED = re.compile("[\0\udc80-\udcff]")
 
