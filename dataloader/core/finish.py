@@ -3,6 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
+from dataloader.core.collate import map_leaves
+
 
 class Finish:
     """One run's `batch_transform`. A front's subclass adds its devices and tensor types."""
@@ -14,6 +18,13 @@ class Finish:
     def staged(self) -> bool:
         """Whether there is work for `prepare`, which then gets a thread."""
         return self.transform is not None
+
+    def snapshot(self, batch: Any) -> Any:
+        """A copy of what the user's code may refill while `prepare` still reads it."""
+        return map_leaves(self._copied, batch, keep_tuples=True)
+
+    def _copied(self, value: Any) -> Any:
+        return value.copy(order="K") if isinstance(value, np.ndarray) else NotImplemented
 
     def prepare(self, batch: Any) -> Any:
         """Runs ahead of the loop."""

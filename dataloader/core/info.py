@@ -28,10 +28,13 @@ def get_worker_info() -> WorkerInfo | None:
         return current.info
     if of_process:
         return of_process[0]
-    # The dataset may be running in torch's own loader.
-    data = sys.modules.get("torch.utils.data")
-    info: WorkerInfo | None = data and data.get_worker_info()  # type: ignore[assignment]
-    return info
+    # The dataset may be running in a framework's own loader.
+    for name in ("torch.utils.data", "paddle.io"):
+        ask = getattr(sys.modules.get(name), "get_worker_info", None)
+        info: WorkerInfo | None = ask and ask()
+        if info is not None:
+            return info
+    return None
 
 
 def thread_worker() -> WorkerInfo | None:

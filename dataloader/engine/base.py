@@ -206,7 +206,7 @@ def _options(loader: BaseLoader, recipe: Recipe) -> Options:
     if shared and recipe.job.stream and not recipe.thread_safe:
         raise ValueError(
             f"several threads cannot share the iterable dataset {type(loader.dataset).__name__}: "
-            "torch's get_worker_info and the global generators belong to the whole process, so "
+            "a framework's get_worker_info and the global generators belong to the process, so "
             "samples would be repeated or lost. Use backend='process', or set thread_safe = True "
             "if the dataset shards itself with dataloader.get_worker_info()."
         )

@@ -220,7 +220,7 @@ class Run:
         session = pool.open(self._job, self._seed())
         self.scope.add(session.stop)
         if self._options.staged:
-            session = StagedSession(session, self._last_steps, self._options)
+            session = StagedSession(session, self._job, self._last_steps, self._options)
             self.scope.add(session.stop)
         self._session, self._pid = session, os.getpid()
         for number in self._window.tasks:

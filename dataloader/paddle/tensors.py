@@ -9,7 +9,7 @@ import numpy as np
 import paddle
 from paddle.base import core, framework
 
-from dataloader.core.collate import collate, map_leaves, merge_numpy, require_same
+from dataloader.core.collate import Uneven, collate, map_leaves, merge_numpy, require_same
 from dataloader.core.fill import Allocate
 from dataloader.core.finish import Finish
 
@@ -27,7 +27,11 @@ def _merge(allocate: Allocate, values: Sequence[Any], field: str) -> Any:
 
 
 def collate_into(samples: Sequence[Any], allocate: Allocate) -> Any:
-    return collate(samples, partial(_merge, allocate))
+    try:
+        return collate(samples, partial(_merge, allocate))
+    except Uneven as error:  # `pad_collate` makes torch tensors
+        error.args = (str(error).replace("collate_fn=pad_collate", "a collate_fn"),)
+        raise
 
 
 def _rebuilt(change: Callable[[Any], Any], batch: Any) -> Any:
@@ -48,7 +52,14 @@ def as_places(places: Any) -> list[Any]:
     found = []
     for given in places if isinstance(places, list | tuple) else [places]:
         found.append(core.Place())
-        found[-1].set_place(framework._get_paddle_place(given) if isinstance(given, str) else given)
+        try:
+            place = framework._get_paddle_place(given) if isinstance(given, str) else given
+            found[-1].set_place(place)
+        except Exception as error:  # even an AttributeError, from Paddle's own message
+            problem = (
+                f"{given!r} is no place that this build of Paddle has, such as 'cpu' or 'gpu:0'"
+            )
+            raise ValueError(problem) from error
     if not found:
         raise ValueError("places must name at least one place")
     return found
@@ -71,11 +82,14 @@ class PaddleFinish(Finish):
         copying = self._ahead and self._dynamic and not self._place.is_cpu_place()
         return copying or self.transform is not None
 
+    def _copied(self, value: Any) -> Any:
+        return value.clone() if isinstance(value, paddle.Tensor) else super()._copied(value)
+
     def prepare(self, batch: Any) -> Any:
         if not self._dynamic:
             return super().prepare(batch)
         framework._set_dygraph_tracer_expected_place(self._expected)  # each thread has its own
-        batch = _rebuilt(partial(self._tensor, self._borrowed), batch)
+        batch = _rebuilt(self._loaded, batch)
         if self.transform is None:
             return batch
         return map_leaves(partial(self._tensor, True), self.transform(batch), keep_tuples=True)
@@ -83,7 +97,13 @@ class PaddleFinish(Finish):
     def hand_over(self, batch: Any) -> Any:
         if self.staged or not self._dynamic:
             return batch
-        return _rebuilt(partial(self._tensor, self._borrowed), batch)
+        return _rebuilt(self._loaded, batch)
+
+    def _loaded(self, value: Any) -> Any:
+        """As in Paddle, no gradient flows back into a dataset."""
+        if isinstance(value, paddle.Tensor):
+            value = value.detach().clone() if self._borrowed else value.detach()
+        return self._tensor(self._borrowed, value)
 
     def _tensor(self, borrowed: bool, value: Any) -> Any:
         if isinstance(value, np.ndarray):

@@ -1,6 +1,7 @@
 """`device` and `batch_transform` for tensors, on a stream beside the training step's."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import torch
@@ -10,9 +11,12 @@ from dataloader.core.finish import Finish
 
 
 class TorchFinish(Finish):
-    def __init__(self, transform: Callable[[Any], Any] | None, device: Any, running: bool) -> None:
+    def __init__(
+        self, transform: Callable[[Any], Any] | None, device: Any, pinned: bool, running: bool
+    ) -> None:
         super().__init__(transform)
         self._device = None if device is None else torch.device(device)
+        self._pinned = pinned
         self._stream: Any = None
         if running and self.staged:
             self._open_stream()
@@ -24,6 +28,10 @@ class TorchFinish(Finish):
     def prepare(self, batch: Any) -> Any:
         if self._stream is None:
             return self._transformed(batch)
+        for device in {tensor.device for tensor in _on_gpu(batch, set())}:
+            # The dataset has made them, in the loop or on a worker thread.
+            self._stream.wait_stream(torch.cuda.default_stream(device))
+            self._stream.wait_stream(self._loop_stream)
         with torch.cuda.device(self._stream.device), torch.cuda.stream(self._stream):
             finished = self._transformed(batch)
         # Only this thread waits. `batch` lives until then, so its memory is not refilled mid-copy.
@@ -32,8 +40,16 @@ class TorchFinish(Finish):
 
     def hand_over(self, batch: Any) -> Any:
         if self._stream is not None:
-            _claim(batch, set())
+            # Or the side stream would reuse a dropped batch's memory while the step still reads it.
+            for tensor in _on_gpu(batch, set()):
+                tensor.record_stream(torch.cuda.current_stream(tensor.device))
         return batch
+
+    def _copied(self, value: Any) -> Any:
+        if not isinstance(value, torch.Tensor):
+            return super()._copied(value)
+        # A pinned batch is a copy already.
+        return value if self._pinned and value.device.type == "cpu" else value.clone()
 
     def _open_stream(self) -> None:
         """On the loop's thread, whose current device is the one that "cuda" means."""
@@ -45,9 +61,9 @@ class TorchFinish(Finish):
                 raise ValueError(f"device={str(device)!r} cannot be used: {error}") from error
         on_cuda = device is not None and device.type == "cuda"
         if on_cuda or torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
-            self._stream = torch.cuda.Stream(device if on_cuda else None)  # type: ignore[no-untyped-call]
-            # The model's weights may still be on their way.
-            self._stream.wait_stream(torch.cuda.current_stream(self._stream.device))
+            self._loop_stream = torch.cuda.current_stream(device if on_cuda else None)
+            self._stream = _side_stream(self._loop_stream.device)
+            self._stream.wait_stream(self._loop_stream)  # the weights may still be on their way
 
     def _transformed(self, batch: Any) -> Any:
         batch = self._moved(batch)
@@ -63,17 +79,28 @@ class TorchFinish(Finish):
         return value.to(self._device) if callable(getattr(value, "to", None)) else NotImplemented
 
 
-def _claim(batch: Any, seen: set[int]) -> None:
-    """Or the side stream would reuse a dropped batch's memory while the step still reads it."""
+@cache  # the allocator keeps memory for each stream apart, so a new one for each epoch would hoard
+def _side_stream(device: torch.device) -> Any:
+    return torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
 
-    def claim(value: Any) -> Any:
+
+def _on_gpu(batch: Any, seen: set[int]) -> list[torch.Tensor]:
+    """The dense CUDA tensors in containers, in objects' attributes and in COO tensors."""
+    found: list[torch.Tensor] = []
+
+    def visit(value: Any) -> Any:
         if isinstance(value, torch.Tensor):
-            if value.is_cuda and value.layout is torch.strided:
-                value.record_stream(torch.cuda.current_stream(value.device))
+            if value.is_cuda and value.is_sparse:
+                found.extend((value._indices(), value._values()))
+            elif value.is_cuda and value.layout is torch.strided:
+                found.append(value)
             return value
-        if id(value) not in seen and hasattr(value, "__dict__") and not callable(value):
+        slots = getattr(value, "__slots__", ())
+        if (slots or hasattr(value, "__dict__")) and id(value) not in seen and not callable(value):
             seen.add(id(value))
-            _claim(list(vars(value).values()), seen)
+            held = [getattr(value, name, None) for name in slots]
+            found.extend(_on_gpu([*held, *getattr(value, "__dict__", {}).values()], seen))
         return NotImplemented
 
-    map_leaves(claim, batch)
+    map_leaves(visit, batch)
+    return found

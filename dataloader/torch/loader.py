@@ -168,6 +168,7 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
     def _loader_recipe(self, running: bool) -> Recipe:
         extras, batched = Extras.of(self), self.batch_sampler is not None
         defaults = (default_collate, base.default_collate) if batched else (default_convert,)
+        pinning = find_pinner(self.pin_memory_device) if running and self.pin_memory else None
         return make_recipe(
             self,
             FRONT,
@@ -175,9 +176,9 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
             sampler=self.sampler,
             collate=None if any(self.collate_fn is f for f in defaults) else self.collate_fn,
             convert=default_convert,
-            pinning=find_pinner(self.pin_memory_device) if running and self.pin_memory else None,
+            pinning=pinning,
             sources=WRAPPERS.sources(self.dataset),
-            finish=TorchFinish(extras.batch_transform, extras.device, running),
+            finish=TorchFinish(extras.batch_transform, extras.device, pinning is not None, running),
             draw_seed=partial(_draw_seed, self.generator),
             false_start=True,
         )

@@ -8,6 +8,7 @@ from time import perf_counter
 
 from dataloader.core.errors import DataLoaderError, add_note
 from dataloader.core.finish import Finish
+from dataloader.core.job import Job
 from dataloader.core.options import STAGED, Options
 from dataloader.core.task import Cursor, Task
 from dataloader.workers.protocol import Mailbox, Result, Session, Stopped, role, until
@@ -55,10 +56,11 @@ class StagedSession:
     generator moves to a moment that depends on timing.
     """
 
-    def __init__(self, inner: Session, finish: Finish, options: Options) -> None:
+    def __init__(self, inner: Session, job: Job, finish: Finish, options: Options) -> None:
         self.mailbox = Mailbox()
         self.stop = _Stop(self)
         self._inner, self._finish, self._options = inner, finish, options
+        self._borrowed = job.collate is not None and not options.num_workers
         self._tasks: dict[int, Task] = {}
         self._arrived: dict[int, Result] = {}
         self._queued: deque[int] = deque()
@@ -120,6 +122,8 @@ class StagedSession:
         result = self._inner.receive(None)
         assert result is not None
         try:
+            if self._borrowed:
+                result = result._replace(batch=self._finish.snapshot(result.batch))
             self._arrived[result.number] = result
             return result.number
         finally:

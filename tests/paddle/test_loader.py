@@ -1,10 +1,12 @@
 import threading
+from itertools import islice
 
 import numpy as np
 import paddle
 import pytest
 
-from dataloader import Loader, Preprocess
+from dataloader import Loader, Preprocess, get_worker_info
+from dataloader import paddle as ours
 from dataloader.paddle import DataLoader, ImageListDataset, IterableDataset, random_split
 from dataloader.vision import ImageList
 from tests.helpers import Numbers, children, raises, run_python, values, workers
@@ -45,8 +47,8 @@ def test_images_take_the_tuned_path_and_kept_batches_stay(index):
     kept = [x.reshape([-1])[1:] for x, _ in loader]
     assert (loader.stats().path, loader.stats().backend) == ("tuned", "thread")
     expected = Loader(ImageList(index, transform=transform), sampler=images.indices)
-    for ours, (x, _) in zip(kept, expected, strict=True):
-        assert np.array_equal(ours.numpy(), x.ravel()[1:])
+    for view, (x, _) in zip(kept, expected, strict=True):
+        assert np.array_equal(view.numpy(), x.ravel()[1:])
 
 
 def test_inline_crops_change_with_each_epoch(index):
@@ -119,3 +121,69 @@ def test_without_paddle_readers_work_and_the_rest_says_what_to_install():
     """)
     assert done.stdout == "[[0, 1], [2]]\n"
     assert "pip install 'dataloader[paddle]'" in done.stderr
+
+
+def test_no_gradient_reaches_the_dataset():
+    weight = paddle.to_tensor([1.0], stop_gradient=False)
+    for size in (1, None):
+        assert next(iter(DataLoader([weight * 2], batch_size=size))).stop_gradient
+
+
+def test_errors_speak_of_paddle():
+    with pytest.raises(ValueError, match=r"'cuda' is no place.*'gpu:0'"):
+        DataLoader([0], device="cuda")
+    with pytest.raises(RuntimeError, match="pad with a collate_fn"):
+        list(DataLoader([np.ones(1), np.ones(2)], batch_size=2))
+
+
+def test_worker_info_in_paddles_own_workers(monkeypatch):
+    monkeypatch.setattr(paddle.io.dataloader.worker, "_worker_info", info := object())
+    assert get_worker_info() is info
+
+
+@pytest.mark.parametrize("num_workers", [0, 2])
+@pytest.mark.parametrize("home", [paddle.io, ours])
+def test_cycle_gives_a_distributed_samplers_epochs_in_turn(home, num_workers):
+    def sampler():
+        return home.DistributedBatchSampler(range(8), 2, num_replicas=2, rank=0, shuffle=True)
+
+    plain = sampler()
+    loader = DataLoader(range(8), batch_sampler=sampler(), num_workers=num_workers)
+    assert values(islice(loader.cycle(), 8)) == [batch for _ in range(4) for batch in plain]
+
+
+ORDERS = {
+    "shuffled": lambda: {"batch_size": 2, "shuffle": True},
+    "distributed": lambda: {
+        "batch_sampler": ours.DistributedBatchSampler(range(12), 2, 2, 1, shuffle=True)
+    },
+}
+
+
+@pytest.mark.parametrize("seed", [None, 0])
+@pytest.mark.parametrize("stop", [0, 2, 3])
+@pytest.mark.parametrize("order", ORDERS)
+def test_resuming(order, stop, seed):
+    loader = DataLoader(range(12), seed=seed, **ORDERS[order]())
+    list(loader)
+    with iter(loader) as batches:
+        list(islice(batches, stop))
+        state = loader.state_dict()
+        expected = [values(batches), values(loader), values(loader)]
+    np.random.seed(stop)
+    resumed = DataLoader(range(12), seed=seed, num_workers=2, **ORDERS[order]())
+    resumed.load_state_dict(state)
+    assert [values(resumed) for _ in range(3)] == expected
+
+
+def test_resuming_with_another_number_of_ranks():
+    def ranks(world):
+        shares = [ours.DistributedBatchSampler(range(16), 2, world, r, True) for r in range(world)]
+        return [DataLoader(range(16), batch_sampler=share) for share in shares]
+
+    before = ranks(2)
+    seen = [next(iter(loader)).tolist() for loader in before]
+    for loader in ranks(3):
+        loader.load_state_dict(before[0].state_dict())
+        seen += values(loader)
+    assert sorted(np.concatenate(seen)) == list(range(16))

@@ -192,3 +192,15 @@ def test_it_spawns_closures_once_cuda_has_started(tmp_path, needs):
         cwd=tmp_path,
     )
     assert done.stdout == "[(1, True), (2, True)]\n[(1, False), (2, False)]\n", done.stderr
+
+
+@pytest.mark.parametrize("outer", ["buffered", "xmap", "threads"])
+def test_break_reaches_a_stuck_reader_inside_another(outer):
+    def stuck():
+        yield 0
+        threading.Event().wait()
+
+    inner = reader.multiprocess_reader([stuck])
+    for _ in CONCURRENT[outer](reader.buffered(inner, 2))():
+        break
+    assert not workers() and not children()

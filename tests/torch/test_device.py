@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 
@@ -64,3 +65,24 @@ def test_on_a_gpu_forks_are_explained_and_readers_spawn():
     with pytest.raises(DataLoaderError, match="batch_transform"):
         list(DataLoader([0], num_workers=1, collate_fn=use_cuda, multiprocessing_context="fork"))
     assert list(multiprocess_reader([use_cuda])()) == [1]
+
+
+@pytest.mark.parametrize("buffer", [torch.zeros(1), np.zeros(1)])
+def test_a_buffer_that_is_refilled_while_the_transform_runs(buffer):
+    def collate(samples):
+        buffer[0] = samples[0]
+        return buffer
+
+    loader = DataLoader(range(5), collate_fn=collate, batch_transform=lambda batch: batch)
+    assert [batch.item() for batch in loader] == [0, 1, 2, 3, 4]
+
+
+@on_gpu
+def test_on_a_gpu_the_transform_waits_for_what_the_loop_has_loaded():
+    def collate(samples):
+        batch = torch.zeros(1, device="cuda")
+        torch.cuda._sleep(50_000_000)
+        return batch.add_(samples[0])
+
+    loader = DataLoader(range(5), collate_fn=collate, batch_transform=torch.clone, device="cuda")
+    assert [batch.item() for batch in loader] == [0, 1, 2, 3, 4]

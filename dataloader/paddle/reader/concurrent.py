@@ -10,7 +10,7 @@ from typing import Any
 from dataloader.core import cuda
 from dataloader.core.info import current
 from dataloader.core.options import BACKENDS, check_choice, check_context, check_count
-from dataloader.core.task import QuietSeeds
+from dataloader.core.task import Cancelled, QuietSeeds
 from dataloader.engine.iterator import LoaderIterator
 from dataloader.engine.loader import Loader
 from dataloader.engine.recipe import Recipe
@@ -20,20 +20,73 @@ _UNLIMITED = 1000  # for a size of 0, which Paddle does not bound
 _PIPE = 16  # samples that each reader may be ahead in place of a pipe's buffer
 
 
+class _Nest:
+    """The inner readers that an outer one's threads are waiting for."""
+
+    def __init__(self) -> None:
+        self.over = False
+        self.awaited: list[_Reading] = []
+
+
+class _Here(threading.local):
+    nest: _Nest | None = None  # on a reader's thread
+
+
+_here = _Here()
+
+
+class _Reading:
+    """A run's samples. Closing it also wakes its threads where they wait for an inner run."""
+
+    def __init__(self, samples: LoaderIterator, nest: _Nest) -> None:
+        self._samples, self._nest = samples, nest
+
+    def __iter__(self) -> "_Reading":
+        return self
+
+    def __next__(self) -> Any:
+        if (outer := _here.nest) is None:
+            return next(self._samples)
+        outer.awaited.append(self)
+        try:
+            if not outer.over:
+                return next(self._samples)
+        except StopIteration:
+            if not outer.over:  # or `cache` would take a cut reader for a whole one
+                raise
+        finally:
+            outer.awaited.remove(self)
+        raise Cancelled
+
+    def close(self) -> None:
+        self._nest.over = True
+        for inner in self._nest.awaited.copy():
+            inner.close()
+        self._samples.close()
+
+    def __enter__(self) -> "_Reading":
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+
 class Readers:
     """Worker `i` iterates over reader `i`."""
 
     thread_safe = True
 
-    def __init__(self, readers: Sequence[Reader], threads: bool) -> None:
-        self._readers, self._threads = readers, threads
-        self._caller = current.info if threads else None
+    def __init__(self, readers: Sequence[Reader], nest: _Nest | None) -> None:
+        """Only threads have a nest."""
+        self._readers, self._nest = readers, nest
+        self._caller = current.info if nest else None
 
     def __iter__(self) -> Iterator[Any]:
         assert current.info is not None
         return self._read(self._readers[current.info.id])
 
     def _read(self, reader: Reader) -> Iterator[Any]:
+        _here.nest = self._nest
         # A reader inside a dataset shards by the loader's worker, not by this helper thread.
         self._disguise()
         for sample in reader():
@@ -41,7 +94,7 @@ class Readers:
             self._disguise()
 
     def _disguise(self) -> None:
-        if self._threads:
+        if self._nest:
             current.info = self._caller
 
 
@@ -55,9 +108,10 @@ class _Ahead(Loader):
 
 def _start(
     readers: Sequence[Reader], size: int, seeds: QuietSeeds, backend: str = "thread", **options: Any
-) -> LoaderIterator:
+) -> _Reading:
+    nest = _Nest()
     loader = _Ahead(
-        Readers(readers, backend == "thread"),
+        Readers(readers, nest if backend == "thread" else None),
         batch_size=None,
         num_workers=len(readers),
         prefetch_factor=max((size if size > 0 else _UNLIMITED) // len(readers), 1),
@@ -65,7 +119,7 @@ def _start(
         **options,
     )
     loader.seeds = seeds
-    return iter(loader)
+    return _Reading(iter(loader), nest)
 
 
 def buffered(reader: Reader, size: int) -> Decorated:
@@ -130,11 +184,7 @@ def xmap_readers(
             dealer = _Dealer(source, threads, order)
             mappers = [partial(dealer.mapped, mapper, seat) for seat in range(threads)]
             with _start(mappers, size, seeds, in_order=order) as samples:
-                try:
-                    for sample in samples:  # noqa: UP028, as `yield from` would close it first
-                        yield sample
-                finally:
-                    source.close()  # first, to wake a mapper that waits for it
+                yield from samples
         if dealer.failure is not None:
             raise dealer.failure
 
