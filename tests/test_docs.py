@@ -1,0 +1,87 @@
+"""Every snippet and link of the README and the docs."""
+
+import configparser
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.helpers import REPO, noise
+
+PAGES = [REPO / "README.md", *sorted((REPO / "docs").glob("*.md"))]
+FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+
+
+def snippets(language):
+    return [
+        pytest.param(code, id=f"{page.name}-{number}")
+        for page in PAGES
+        for number, (kind, code) in enumerate(FENCED.findall(page.read_text("utf-8")))
+        if kind == language
+    ]
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Runs a command beside the `Data` folder that the docs speak of."""
+    for split, start in (("train", 0), ("val", 12)):
+        rows = [(f"{split}/{i % 3}/{i}.png", i % 3) for i in range(start, start + 12)]
+        for seed, (path, _) in enumerate(rows, start):
+            (tmp_path / "Data" / path).parent.mkdir(parents=True, exist_ok=True)
+            noise(28, 28, "L", seed).save(tmp_path / "Data" / path)
+        (tmp_path / f"Data/{split}.txt").write_text("".join(f"{p} {n}\n" for p, n in rows))
+    env = {
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+        "PYTHONPATH": str(REPO),
+        "RAY_ADDRESS": "local",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # which keeps it on loopback
+    }
+
+    def run(*words, cwd=tmp_path):
+        done = subprocess.run(
+            words, cwd=cwd, env=os.environ | env, capture_output=True, text=True, timeout=200
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    return run
+
+
+@pytest.mark.parametrize("code", snippets("python"))
+def test_python(code, run, tmp_path):
+    (tmp_path / "snippet.py").write_text(code, "utf-8")
+    run(sys.executable, "snippet.py")
+
+
+@pytest.mark.parametrize("code", snippets("sh"))
+def test_shell(code, run):
+    """What installs, tests or measures takes minutes, so only its arguments are checked."""
+    for line in code.splitlines():
+        words = shlex.split(line, comments=True)
+        if words[0] == "make":
+            run(*words, "--dry-run", cwd=REPO)
+        elif words[:2] == ["pip", "install"]:
+            (setup := configparser.ConfigParser()).read(REPO / "setup.cfg")
+            extra = re.fullmatch(r"\.(?:\[(\w+)\])?", words[-1])[1]
+            assert extra is None or extra in setup["options.extras_require"]
+        elif words[:2] == ["python", "-m"] and words[2].startswith("benchmarks"):
+            usage = run(*words[:3], "--help").split()
+            assert all(word in usage for word in words if word.startswith("--"))
+        else:
+            run(*words)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_fences_are_known_and_links_lead_somewhere(page):
+    text = page.read_text("utf-8")
+    assert {kind for kind, _ in FENCED.findall(text)} <= {"python", "sh", "text"}
+    for file, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", FENCED.sub("", text)):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
