@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.contenders import Files, our_loader, photo_steps
 from benchmarks.harness import in_own_process, repeated
-from benchmarks.scaling import TURNS, rate
+from benchmarks.scaling import rate
 from benchmarks.workloads import BATCH, REPEATS, WORKERS, Work
 from dataloader import DataLoader
 
@@ -18,6 +18,7 @@ CASES = {
     "Ray against processes, tuned path": (True, {"backend": "process"}, {"backend": "ray"}),
     "Ray against processes, own dataset": (False, {"backend": "process"}, {"backend": "ray"}),
 }
+TURNS = {True: 60, False: 20}  # a tuned epoch is short, and so varies more
 
 
 def make_loader(work, tuned, **options):
@@ -35,25 +36,27 @@ def take_turns(index, case):
     ):
         rate(before), rate(after)
         assert after.stats().path == ("tuned" if tuned else "plain")
-        return [(rate(before), rate(after)) for _ in range(TURNS)]
+        turns = []
+        for turn in range(TURNS[tuned]):
+            rates = {loader: rate(loader) for loader in (before, after)[:: -1 if turn % 2 else 1]}
+            turns.append((rates[before], rates[after]))
+        return turns
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("index", help="of the photos")
-    index = parser.parse_args().index
-    print("| | Images/s without | With | Ratio | Range |\n|---|---|---|---|---|")
+    parser.add_argument("--only", default="", help="the cases with this in their name")
+    arguments = parser.parse_args()
+    print("| | Images/s without | With | Ratio | Middle half |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
-        index = repeated(index, REPEATS["photos"], Path(folder, "photos.txt"))
-        for case in CASES:
+        index = repeated(arguments.index, REPEATS["photos"], Path(folder, "photos.txt"))
+        for case in (case for case in CASES if arguments.only in case):
             turns = in_own_process(take_turns, index, case)
             before, after = map(statistics.median, zip(*turns, strict=True))
-            ratios = [b / a for a, b in turns]
-            print(
-                f"| {case} | {before:,.0f} | {after:,.0f} | {statistics.median(ratios):.3f} | "
-                f"{min(ratios):.2f} to {max(ratios):.2f} |",
-                flush=True,
-            )
+            low, ratio, high = statistics.quantiles(b / a for a, b in turns)
+            spread = f"{low:.2f} to {high:.2f}"
+            print(f"| {case} | {before:,.0f} | {after:,.0f} | {ratio:.2f} | {spread} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -36,19 +36,27 @@ def _words(count: int, generator: torch.Generator) -> Any:
 
 
 class Direct:
-    """From the global generator, which the user's code may draw from in between."""
+    """One call into torch for each number, so that the user's code may draw in between."""
 
     def __init__(self, generator: torch.Generator | None = None) -> None:
         self._generator = generator
+        # Reused, since every call hands the GIL over. In inference mode they would be read-only.
+        with torch.inference_mode(False):
+            self._real = torch.empty(1, dtype=torch.float32, device="cpu")
+            self._whole = torch.empty(1, dtype=torch.int64, device="cpu")
+        self._reals, self._wholes = self._real.numpy(), self._whole.numpy()
 
     def uniform(self, low: float, high: float) -> float:
-        return float(_uniform(1, self._generator, low, high))
+        self._real.uniform_(low, high, generator=self._generator)
+        return float(self._reals[0])
 
     def exp_uniform(self, low: float, high: float) -> float:
-        return float(_exp_uniform(1, self._generator, low, high))
+        self._real.uniform_(low, high, generator=self._generator).exp_()
+        return float(self._reals[0])
 
     def below(self, count: int) -> int:
-        return int(torch.randint(count, (1,), generator=self._generator, device="cpu"))
+        self._whole.random_(count, generator=self._generator)
+        return int(self._wholes[0])
 
 
 class Paged:
@@ -85,22 +93,23 @@ class Paged:
 
 
 class _Thread(threading.local):
-    draws: Paged | None = None
-    generator: torch.Generator | None = None
+    def __init__(self) -> None:
+        self.generator = torch.Generator()
+        self.private, self.shared = Direct(self.generator), Direct()
+        self.paged: Paged | None = None
 
 
 _thread = _Thread()
-_global = Direct()
 
 
 def current_draws() -> Draws:
     """For one sample. Without the loader's `seed`, a worker thread has a generator for life,
     seeded as the process in its place would be."""
     if (seed := private_seed()) is not None:
-        _thread.generator = _thread.generator or torch.Generator()
-        return Direct(_thread.generator.manual_seed(seed))
+        _thread.generator.manual_seed(seed)
+        return _thread.private
     if (info := thread_worker()) is None:
-        return _global
-    if _thread.draws is None:
-        _thread.draws = Paged(info.seed)
-    return _thread.draws
+        return _thread.shared
+    if _thread.paged is None:
+        _thread.paged = Paged(info.seed)
+    return _thread.paged
