@@ -209,6 +209,8 @@ def test_an_ascii_locale(folder):
         ("a.png;1.234,50\nb.png;2.000,00", 1, "digit groups"),
         ("a.png\t1,234,500\nb.png\t12", 1, "digit groups"),
         ("a.png,50%\nb.png,\u22123", 1, "plain numbers"),
+        ("a.png,0.5\nb.png,(2.0)\nc.png,1.5", 2, "not an integer or a decimal"),
+        ("a.png,(0.5)\nb.png,(2.0)\nc.png,1.5", 1, "plain numbers"),
         ("".join(f"{n},a.png\n" for n in range(10)), 1, "label=0 or label=None"),
         ("a.png|0\nb.png|1", 1, "parse_line"),
         ('{"file": "a.png", "label": 0}', 1, "parse_line"),

@@ -16,7 +16,7 @@ INTEGER = re.compile(r"[+-]?[0-9]+")
 _NUMBER = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _DECIMAL_COMMA = re.compile(r"[+-]?[0-9]+,[0-9]+")
 GROUPED = re.compile(r"(?=.*,)[+-]?[1-9][0-9]{0,2}([,.][0-9]{3})+([,.][0-9]+)?")
-ADORNED = re.compile(r"[-\u2212]?[$€£¥]?[0-9][0-9.,]* ?[%€]?")
+ADORNED = re.compile(r"[-\u2212(]?[$€£¥]?[0-9][0-9.,]* ?[%€]?\)?")
 _SEPARATOR = re.compile(r"\s*[,;]\s*|\s+")
 _OR_NAMES = "If the labels are names or text, pass label='class' or label='text'"
 
@@ -26,8 +26,9 @@ def is_number(text: str) -> bool:
 
 
 def parts(text: str) -> list[str]:
-    """Of a vector such as "0,1,0" or "[0.5 2]"."""
-    if text[:1] + text[-1:] in ("[]", "()"):
+    """Of a vector such as "0,1,0" or "[0.5 2]". In a spreadsheet, "(2)" is negative."""
+    ends = text[:1] + text[-1:]
+    if ends == "[]" or (ends == "()" and not is_number(text[1:-1].strip())):
         text = text[1:-1].strip()
     return _SEPARATOR.split(text)
 
