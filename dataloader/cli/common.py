@@ -45,11 +45,13 @@ def as_flags(message: str) -> str:
     message, *quoted = message.partition(". The line is ")
     message = message.replace("header=True or False", "--header or --no-header")
     message = message.replace("label=None", "--label none").replace("exif=False", "--no-exif")
-    return re.sub(r"\b(label|encoding|root)=(?:'([^' ]*)')?", _flag, message) + "".join(quoted)
+    return re.sub(r"\b(label|encoding|root)=(?:'([^' ]*)'|(\d+))?", _flag, message) + "".join(
+        quoted
+    )
 
 
 def _flag(match: re.Match[str]) -> str:
-    return f"--{match[1]} {match[2] or ''}".rstrip()
+    return f"--{match[1]} {match[2] or match[3] or ''}".rstrip()
 
 
 def progress(batches: Iterable[list[_T]], total: int, title: str) -> Iterator[_T]:

@@ -191,6 +191,8 @@ class ImageList:
 
     def _explain(self, error: Exception, path: str) -> str:
         if isinstance(error, FileNotFoundError) and error.filename == path:
+            if not path.startswith(os.path.join(self.root, "")):
+                return "no such file"
             return f"no such file. Paths start from {self.root}; pass root= to change that"
         if isinstance(error, UnidentifiedImageError) and os.path.isfile(path):
             return "Pillow cannot identify it" if os.path.getsize(path) else "the file is empty"

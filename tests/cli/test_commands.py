@@ -127,3 +127,8 @@ def test_check_goes_on_after_faults_that_show_late(run, index):
 def test_index_leaves_no_list_of_an_earlier_split(run, index):
     assert run("index", index.parent, "--test", 0.2, "--force")[0] == 0
     assert "test.txt could share" in run("index", index.parent, "--force")[1]["error"]
+
+
+def test_advice_can_be_typed(run, index):
+    index.write_text("img/0.png,pug,3")
+    assert "as in --label 1." in run("preview", index)[1]["error"]

@@ -198,8 +198,12 @@ def test_an_ascii_locale(folder):
         ("a.png 0.5\nb.png nan", 2, "label='float'"),
         ("a.png\t0,1,0\nb.png\t1,0\nc.png\t0,0,1", 2, "2 values"),
         ("a.png;0,5\nb.png;1,5", 1, "label='float' or label='vector'"),
-        ("file,kind,age\na.png,pug,3", 2, r"\['kind', 'age'\].*label='age'"),
-        ("a.png pug 3\nb.png cat 4", 1, "label=2"),
+        ("file,kind,age\na.png,pug,3", 2, r"\['kind', 'age'\].*label='kind'"),
+        ("file,label,class\na.png,pug,3", 2, "label='label'"),
+        ("file,class,target\na.png,3,pug", 2, "label='class:auto'"),
+        ("a.png cat\nb.png dogc.png cat\na.png dog", 2, "two rows"),
+        ("a.png 0\nb.png 1c.png 0\na.png 1", 2, "two rows"),
+        ("a.png pug 3\nb.png cat 4", 1, "label=1"),
         ("a.png b.png", 1, "label='image'"),
         ('a.png,"pug\nb.png,cat"\nc.png,cat', 1, "never closed"),
         ("a 0\ntwo 1", 2, "exists as .jpg and .png"),
@@ -336,3 +340,72 @@ def test_fuzzed_files_raise_nothing_else_and_both_readers_agree(read, monkeypatc
             fast = outcome(read, bytes(content), label=label)
             patch.setattr(bulk, "read", lambda *_: None)
             assert outcome(read, bytes(content), label=label) == fast, content
+
+
+@pytest.fixture(scope="module")
+def numbered(tmp_path_factory):
+    """Where every small number names an image."""
+    folder = tmp_path_factory.mktemp("numbered")
+    for number in range(100):
+        (folder / f"{number}.jpg").touch()
+
+    def read(head, row, name="list.txt", **options):
+        rows = [
+            row.format(n=n, id=id, y=y) for n, (id, y) in enumerate([(57, 3), (12, 5), (33, 7)])
+        ]
+        (folder / name).write_text("\n".join([head, *rows]))
+        return [(os.path.basename(path), y) for path, y in read_index(folder / name, **options)]
+
+    return read
+
+
+@pytest.mark.parametrize("delimiter", ",\t ")
+@pytest.mark.parametrize(
+    ("head", "row"),
+    [
+        ("index,id,label", "{n},{id},{y}"),
+        ("row,img_no,label", "{n},{id},{y}"),
+        ("id,image_id,label", "{n},{id},{y}"),
+        ("age,id", "{y},{id}"),
+        ("id,age", "{id},{y}"),
+        ("category,number", "{y},{id}"),
+        ("", "{id},{y}"),
+        ("", "{n},{y}.000000,{id}"),
+    ],
+)
+def test_row_numbers_and_labels_do_not_pass_for_numbered_images(numbered, head, row, delimiter):
+    rows = numbered(head.replace(",", delimiter), row.replace(",", delimiter))
+    assert rows == [("57.jpg", 3), ("12.jpg", 5), ("33.jpg", 7)]
+
+
+def test_numbered_images_after_the_index_of_pandas(numbered):
+    assert numbered(",id,label", "{n},{id},{y}")[0] == ("57.jpg", 3)
+
+
+@pytest.mark.parametrize("head", ["id,img_no,label", "first,second,label", ""])
+def test_two_columns_that_may_name_the_images(numbered, head):
+    with pytest.raises(IndexFileError, match=r"may name the images.*'path'"):
+        numbered(head, "{n},{id},{y}")
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "rows"),
+    [
+        ("id,label\na,0\n#NAME?,1\nb,1", {}, [("a.png", 0), ("#NAME?", 1), ("b.png", 1)]),
+        ("my photo,1\nb.png,1", {}, [("my photo", 1), ("b.png", 1)]),
+        ("a.png cat train\nb.png pug val", {"label": 1}, [("a.png", "cat"), ("b.png", "pug")]),
+        ("text\tfile\n#\ta.png\nx\tb.png", {"label": "text"}, [("a.png", "#"), ("b.png", "x")]),
+        ('a.png, "x\\"y"\nb.png, "\\""', {"label": "text"}, [("a.png", 'x"y'), ("b.png", '"')]),
+        ("/d/a.png 0\n/b.png 1", {}, [("d/a.png", 0), ("b.png", 1)]),
+        ("/d/a 0\n/b 1", {}, [("d/a.png", 0), ("b.png", 1)]),
+    ],
+)
+def test_habits_of_public_datasets(read, content, options, rows):
+    assert read(content, **options) == rows
+
+
+@pytest.mark.parametrize("line", ["/a.png /b.png", "a.png b.png 518.86"])
+def test_habits_of_lists_of_masks(folder, line):
+    (folder / "masks.txt").write_text(line)
+    rows = read_index(folder / "masks.txt", label="image")
+    assert rows[:] == [(str(folder / "a.png"), str(folder / "b.png"))] == random.sample(rows, 1)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
@@ -28,7 +28,7 @@ _HEAD = 200  # lines from which the layout is worked out
 
 
 @dataclass(eq=False, repr=False)
-class Index:
+class Index(Sequence[tuple[str, Any]]):
     """The rows of an index file. `index[i]` is `(path, label)`."""
 
     file: str
@@ -42,7 +42,13 @@ class Index:
     def __len__(self) -> int:
         return len(self.paths)
 
-    def __getitem__(self, row: int) -> tuple[str, Any]:
+    @overload
+    def __getitem__(self, row: int) -> tuple[str, Any]: ...
+    @overload
+    def __getitem__(self, row: slice) -> list[tuple[str, Any]]: ...
+    def __getitem__(self, row: int | slice) -> tuple[str, Any] | list[tuple[str, Any]]:
+        if isinstance(row, slice):
+            return [self[at] for at in range(len(self))[row]]
         row = row_number(row, len(self))
         return self.paths[row], label_at(self.targets, row)
 
@@ -207,6 +213,7 @@ def _completed(
     sample = _sample(paths)
     if not any("\\" in path and places.has_exactly(path) for path in sample):
         paths.turn_backslashes()
+    paths = _below_root(paths, places)
     if any(not places.has_exactly(path) and places.has(path) for path in _sample(paths)):
         listed, paths = paths, Paths()
         for row in range(len(listed)):
@@ -218,3 +225,16 @@ def _completed(
             paths.append(path + "".join(endings[:1]))
     paths.root = places.roots[0]
     return paths
+
+
+def _below_root(paths: Paths, places: Places) -> Paths:
+    """Places365 and others write "/a/b.jpg" for a path that starts from the root."""
+    rooted = [path for path in _sample(paths) if path[:1] == "/"]
+    if not any(places.has(path.lstrip("/")) for path in rooted):
+        return paths
+    if any(places.has_exactly(path) or places.endings(path) for path in rooted):
+        return paths
+    relative = Paths()
+    for row in range(len(paths)):
+        relative.append(paths.as_listed([row])[0].lstrip("/"))
+    return relative

@@ -7,6 +7,7 @@ from dataloader.vision.index.labels import INTEGER
 from dataloader.vision.index.places import Places, has_suffix, name_end
 
 _EMPTY = re.compile(r'[\s,;"]*')
+_CELL_ERROR = re.compile(r"#(NAME\?|N/A|REF!|VALUE!|DIV/0!|NUM!|NULL!)")  # a spreadsheet's
 
 
 def is_filler(line: str, places: Places, delimiters: str = DELIMITERS) -> bool:
@@ -14,6 +15,8 @@ def is_filler(line: str, places: Places, delimiters: str = DELIMITERS) -> bool:
     text = line.strip()
     if text[:1] != "#":
         return _EMPTY.fullmatch(text) is not None
+    if _CELL_ERROR.match(text) or (text[1:2] == "\t" and places.has_exactly(text[2:])):
+        return False
     words = text.split()
     if not words[0].strip("#"):
         return True

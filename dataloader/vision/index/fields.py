@@ -2,6 +2,7 @@
 
 import csv
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 
 from dataloader.vision.index.places import name_end
@@ -38,15 +39,19 @@ class Delimited:
         if '"' not in line:
             return line.split(self.delimiter)
         try:
-            rows = csv.reader(
-                [line.rstrip(" ")], delimiter=self.delimiter, skipinitialspace=True, strict=True
-            )
-            return next(rows)
+            return self._parse(line)
         except csv.Error as error:
             if self.delimiter == "\t":  # such files are seldom quoted, and text may hold quotes
                 return line.split("\t")
+            if '\\"' in line:  # escaped as in C
+                with suppress(csv.Error):
+                    return self._parse(line.replace('\\"', '""'))
             kind = OpenQuote if "end of data" in str(error) else ValueError
             raise kind(f"the quotes are not as CSV has them ({error})") from None
+
+    def _parse(self, line: str) -> list[str]:
+        lines = [line.rstrip(" ")]
+        return next(csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True, strict=True))
 
 
 @dataclass(frozen=True)

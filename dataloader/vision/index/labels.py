@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from dataloader.vision.columns import Labels, Strings
+from dataloader.vision.index.places import name_end
 
 KINDS = ("auto", "int", "float", "vector", "class", "text", "image", "none")
 
@@ -41,6 +42,12 @@ def has_decimal_comma(text: str) -> bool:
     return _DECIMAL_COMMA.fullmatch(text) is not None
 
 
+def _refuse_joined_rows(label: str) -> None:
+    """As `cat` makes them of a file that does not end in a line break."""
+    if (match := name_end().search(label)) and match.end() < len(label):
+        raise ValueError("this seems to be two rows: put a line break between them")
+
+
 class Collector:
     """Keeps the labels of good rows. `add` raises ValueError for any other, and keeps nothing."""
 
@@ -71,6 +78,7 @@ class Numbers(Collector):
             fields = [f.replace(",", ".") if has_decimal_comma(f) else f for f in fields]
         words = fields if len(fields) > 1 or fields[0].isdigit() else parts(fields[0])
         if len(words) != (self.length or 1):
+            _refuse_joined_rows(fields[0])
             if self.length is None and is_numeric(fields[0]):
                 comma = ". For a decimal comma, pass label='float'" * has_decimal_comma(fields[0])
                 raise ValueError(f"expected one label after the path, but there are several{comma}")
@@ -126,8 +134,10 @@ class Classes(Collector):
 
     def add(self, fields: list[str], line: int) -> None:
         (name,) = fields
-        if self.classes is not None and name not in self._numbers:
-            raise ValueError(f"the class {name!r} is not among those given as classes=")
+        if name not in self._numbers:
+            if self.classes is not None:
+                raise ValueError(f"the class {name!r} is not among those given as classes=")
+            _refuse_joined_rows(name)
         self._labels.append(self._numbers.setdefault(name, len(self._numbers)))
 
     def column(self, rows: int) -> Any:

@@ -9,16 +9,16 @@ from dataloader.vision.columns import Paths, Strings
 from dataloader.vision.index import labels
 from dataloader.vision.index.fields import Delimited, Spaced, Splitter, try_split
 from dataloader.vision.index.labels import INTEGER, KINDS, Collector, is_number, is_numeric
+from dataloader.vision.index.naming import is_mxnet
 from dataloader.vision.index.places import Places, has_suffix
 from dataloader.vision.index.shape import Shape, find_shape, in_words
 from dataloader.vision.index.survey import mostly, usual_width
 from dataloader.vision.index.text import Line, bad_line
-from dataloader.vision.index.titles import LABEL_LIKE, commented_header
+from dataloader.vision.index.titles import LABEL_LIKE, ROW_NAMES, commented_header
 
 Label = str | int | Sequence[str | int] | None
 
 _LABEL_NAMES = re.compile(r"(?i)(label|class|target|category)(e?s|[ _]?(id|name|index))?|标签|类别")
-_ROW_NAMES = re.compile(r"(?i)|#|id|idx|index|no\.?|row|unnamed: 0.*|序号")
 
 
 @dataclass(frozen=True)
@@ -63,8 +63,9 @@ def find_layout(
     """`above` is the comment before the head, if there is one."""
     asked, kind = parse_label(label)
     shape = find_shape(file, head, places, header, asked, kind)
-    if asked or kind not in ("class", "text", "image"):
-        shape = in_words(shape, head)
+    more_than_masks = kind == "image" and not any(has_suffix(row[-1]) for row in shape.rows)
+    if asked or more_than_masks or kind not in ("class", "text", "image"):
+        shape = in_words(shape, head, numbered=bool(asked) and kind != "text")
     if shape.header is None and header is None:
         shape = replace(shape, header=commented_header(above, shape.splitter, shape.rows))
     try:
@@ -85,10 +86,8 @@ class _Table:
             self.width = self.most
             padded = (row + [""] * (self.width - len(row)) for row in shape.rows)
             self.rows = [row for row in padded if len(row) == self.width]
-        self.mxnet = file.lower().endswith(".lst") or all(
-            len(row) > 2 and re.fullmatch(r"-?\d+\.0{6}", row[1]) for row in self.rows
-        )
-        self.mxnet &= self.splitter.path == self.width - 1 >= 2 and not self.names
+        path_last = self.splitter.path == self.width - 1 >= 2
+        self.mxnet = is_mxnet(file, self.rows) and path_last and not self.names
 
     def layout(self, asked: list[str | int], kind: str, classes: list[str] | None) -> Layout:
         columns = [self._find(column) for column in asked]
@@ -183,7 +182,11 @@ class _Table:
         if kind == "vector" or (numeric and one_side and kind in ("auto", "int", "float")):
             return others
         choices = [names[c] if names else c for c in others]
-        example = choices[-1] if kind == "auto" else f"{choices[-1]}:{kind}"
+        example = next(
+            (name for c, name in zip(others, choices, strict=True) if c > path), choices[-1]
+        )
+        if kind != "auto" or example in KINDS:
+            example = f"{example}:{kind}"
         raise _Unclear(
             f"any of the columns {choices} may be the label. Name it, as in label={example!r}"
         )
@@ -202,7 +205,7 @@ class _Table:
         values = self._values(column)
         if self.names:
             repeats = alone and self.names[column] and len(set(values)) < len(values)
-            return _ROW_NAMES.fullmatch(self.names[column]) is not None and not repeats
+            return ROW_NAMES.fullmatch(self.names[column]) is not None and not repeats
         counts = any(values == [str(n + first) for n in range(len(values))] for first in (0, 1))
         if alone and counts and len(values) >= 10:
             raise _Unclear(

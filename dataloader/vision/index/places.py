@@ -38,8 +38,10 @@ class Places:
         return any(os.path.isfile(os.path.join(root, for_system(path))) for root in self.roots)
 
     def has(self, path: str) -> bool:
-        """Also with slashes for backslashes, or with an extension added."""
+        """Also with slashes for backslashes, without a leading one, or with an extension added."""
         turned = path.replace("\\", "/")
+        if turned[:1] == "/" and self.has(turned.lstrip("/")):
+            return True
         if self.has_exactly(path) or (turned != path and self.has_exactly(turned)):
             return True
         return not has_suffix(path) and bool(self.endings(turned))

@@ -4,15 +4,15 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import takewhile
-from typing import Any
 
 from dataloader.vision.index import classic
 from dataloader.vision.index.fields import DELIMITERS, Delimited, Spaced, Splitter, try_split
 from dataloader.vision.index.labels import is_number
+from dataloader.vision.index.naming import path_column
 from dataloader.vision.index.places import Places, has_suffix, name_end
 from dataloader.vision.index.survey import Rows, column, mostly, spread, usual_width
 from dataloader.vision.index.text import Line, bad_line
-from dataloader.vision.index.titles import LABEL_LIKE, first_row, is_path_name
+from dataloader.vision.index.titles import first_row, is_path_name
 
 _FLAGS = ("", "true", "false", "yes", "no")
 _FOREIGN = re.compile(r'\s*\[?\{\s*"|.*\.[A-Za-z]{3,4}\s*\||.*\|[^|]*\.[A-Za-z]{3,4}\s*$')
@@ -53,16 +53,35 @@ def find_shape(
         _refuse_foreign(file, head, _found(column(rows, splitter.path), places))
     start = 0 if header is False else first_row(file, head, rows, splitter, places, header)
     names, rows = rows[start - 1] if start else [], rows[start:]
-    if isinstance(splitter, Delimited):
-        splitter = replace(splitter, path=_path_column(splitter.path, names, rows, asked, places))
+    try:
+        if isinstance(splitter, Delimited):
+            at = path_column(file, splitter.path, names, rows, asked, places)
+            splitter = replace(splitter, path=at)
+        elif not splitter.last and (words := _numbers_only(lines[start:])):
+            names = lines[start - 1].split() if start else []
+            if (
+                at := path_column(file, splitter.path, names, words, asked, places)
+            ) != splitter.path:
+                splitter = replace(splitter, path=at)
+                rows = [splitter.split(line) for line in lines[start:]]
+    except ValueError as error:
+        raise bad_line(file, head[start][0], error, lines[start]) from None
     if splitter == Delimited("\t", 0) and all(len(r) == 2 and r[1].isdigit() for r in rows):
         splitter = splitter if start else Spaced(0)  # later lines may have spaces instead
     first = head[start][0] if start < len(head) else head[-1][0] + 1
     return Shape(splitter, first if start else 0, lines[start - 1] if start else None, rows)
 
 
-def in_words(shape: Shape, head: list[Line]) -> Shape:
-    """The same, with what follows a path cut at spaces, if the rows agree on its columns."""
+def _numbers_only(lines: list[str]) -> Rows:
+    rows = [line.split() for line in lines]
+    return rows if all(len(r) == len(rows[0]) and all(map(is_number, r)) for r in rows) else []
+
+
+def in_words(shape: Shape, head: list[Line], numbered: bool) -> Shape:
+    """The same, with what follows a path cut at spaces, if the rows agree on its columns.
+
+    `numbered` is whether the user has picked a column, and so says that there are several.
+    """
     if not isinstance(shape.splitter, Spaced) or shape.splitter.last:
         return shape
     splitter = replace(shape.splitter, words=True)
@@ -75,9 +94,10 @@ def in_words(shape: Shape, head: list[Line]) -> Shape:
         return shape
     bare = not any(has_suffix(row[splitter.path]) for row in usual)
     names = (shape.header or "").split()
-    headed = len(names) == width and is_path_name(names[splitter.path]) and usual == rows
+    headed = len(names) == width and is_path_name(names[splitter.path])
+    told = (headed or numbered) and usual == rows
     # Without extensions or a header, only numbers show where a path ends.
-    if not headed and not (all if bare else any)(mostly(map(is_number, c)) for c in columns):
+    if not told and not (all if bare else any)(mostly(map(is_number, c)) for c in columns):
         return shape
     return replace(shape, splitter=splitter, rows=rows)
 
@@ -150,27 +170,3 @@ def _is_classic(lines: list[str], places: Places) -> bool:
         "\t" in path or path[-1] in ",;" or (name_end().search(path) and not has_suffix(path))
         for path in paths
     )
-
-
-def _path_column(best: int, names: list[str], rows: Rows, asked: list[Any], places: Places) -> int:
-    """Masks exist too, and so do labels where images are numbered. So a few missing images must
-    not decide which column has the paths."""
-    width = usual_width(rows)
-    names = [*names, *[""] * width] if len(names) >= width else [""] * width
-    taken = {str(label).casefold() for label in asked}
-    some = {at: set(spread(column(rows, at))) - {""} for at in {*range(min(width, 32)), best}}
-    free = [at for at in sorted(some) if not taken & {str(at), names[at].casefold()}]
-    found = {at: sum(map(places.has, some[at])) for at in free}
-    named = [at for at in free if mostly(map(has_suffix, some[at]))]
-    choices = [at for at in free if found[at]] or named
-    if not choices:
-        headed = (at for at in free if is_path_name(names[at]))
-        return best if best in free else next(headed, best)
-
-    def merit(at: int) -> tuple[bool, ...]:
-        whole = at in named or any(map(places.has_exactly, some[at]))
-        varied = whole or 2 * found[at] > max(found.values())
-        titled = is_path_name(names[at]) and names[at].casefold() != "id"
-        return whole, not LABEL_LIKE.search(names[at]), titled, varied
-
-    return max(choices, key=merit)

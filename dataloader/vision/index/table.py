@@ -91,7 +91,7 @@ class Table:
 
     def _cut(self, line: str) -> tuple[str, list[str]]:
         layout, splitter = self._layout, self._layout.splitter
-        if splitter.path and not layout.hashes and line.lstrip()[:1] == "#":
+        if splitter.path and not layout.hashes and line.lstrip()[:1] == "#" and line[1:2] != "\t":
             raise ValueError(
                 "this may be a comment or a row. Put a space after the #, or quote the field"
             )
@@ -110,7 +110,10 @@ class Table:
         if not path:
             raise ValueError("the path is missing")
         if layout.kind != "text" and not all(label):
-            raise ValueError("the label is missing. To read the paths alone, pass label=None")
+            raise ValueError(
+                "the label is missing. Fill it in (nan will do for label='float'), or pass "
+                "label=None to read the paths alone"
+            )
         if layout.kind == "none" and not has_suffix(path) and name_end().search(path):
             raise ValueError(
                 "other rows have a path and no more. To ignore labels, pass label=None"

@@ -8,7 +8,8 @@ from dataloader.vision.index.places import Places, has_suffix, name_end
 from dataloader.vision.index.survey import Rows, column, mostly, spread, usual_width
 from dataloader.vision.index.text import Line, bad_line
 
-LABEL_LIKE = re.compile(r"(?i)mask|label|target|class|seg|annot|(?<![a-z])gt")
+LABEL_LIKE = re.compile(r"(?i)mask|label|target|class|seg|annot|categor|(?<![a-z])gt")
+ROW_NAMES = re.compile(r"(?i)|#|id|idx|index|no\.?|row|unnamed: 0.*|序号")
 
 _PATH_NAMES = re.compile(
     r"(?i)((image|img|file|photo|picture)s?[ _-]?)?(id|path|name|file|filename|)|fname|文件名?|路径"
@@ -75,13 +76,13 @@ def _is_title(row: list[str], later: Rows, at: int, places: Places) -> bool | No
     if len(row) != width:
         return named or " " in path
     labels = [(row[c], column(later, c)) for c in range(width) if c != at]
+    if any(own in values for own, values in labels):
+        return False
     if numbers := [own for own, values in labels if mostly(map(is_numeric, values))]:
         if any(map(is_numeric, numbers)):
             return named and " " in path
         like_an_id = not named and any(map(str.isdigit, path))
         return None if like_an_id else True
-    if any(own in values for own, values in labels):
-        return False
     if named:
         return True
     return None if mostly(map(places.has, spread(others))) else False
