@@ -10,6 +10,7 @@ import numpy as np
 
 from dataloader.core import stateful
 from dataloader.core.collate import Uneven
+from dataloader.core.epochs import tell_epoch
 from dataloader.core.errors import DataLoaderError, add_note
 from dataloader.core.fill import Allocate, Filler, Sole
 from dataloader.core.generators import Realm, get_states, global_generators, seed_all
@@ -46,6 +47,7 @@ class Fetcher:
         self._filler: Filler | str | None = None
         self._holders = [job.dataset] if stateful.is_stateful(job.dataset) else []
         self._cpu: CpuClock | None = None  # made by the thread that it measures
+        self._heard: int | None = None
         self._reseed: Callable[[int], None] | None = None
         self._realm: AbstractContextManager[Any] = nullcontext()
 
@@ -65,6 +67,9 @@ class Fetcher:
     def fetch(
         self, task: Task, cancelled: Callable[[], bool], allocate: Allocate
     ) -> tuple[Any, Report]:
+        if task.news is not None and task.news != self._heard:
+            self._heard = task.news
+            tell_epoch([self.job.dataset], task.news)
         # Without workers, a changed transform counts from the next batch on, as with torch.
         if self._filler is None or (self.info is None and not isinstance(self._filler, str)):
             self.settle()

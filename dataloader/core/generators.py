@@ -7,6 +7,7 @@ import sys
 import types
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -51,6 +52,12 @@ def owned_by(owner: Any, depth: int) -> Iterator[tuple[str, Any]]:
 def _parts(value: Any) -> list[tuple[str, Any]]:
     if type(value) in (list, tuple):  # a long one holds samples, not transforms
         return [] if len(value) > 16 else [(str(at), item) for at, item in enumerate(value)]
+    if type(value) is dict:
+        return [] if len(value) > 16 else [(str(key), item) for key, item in value.items()]
+    if isinstance(value, partial):
+        return [*_parts((value.func, *value.args)), *_parts(value.keywords)]
+    if isinstance(value, types.MethodType | types.BuiltinMethodType):
+        return [("__self__", value.__self__)]
     if isinstance(value, type | types.ModuleType | types.FunctionType):
         return []
     try:

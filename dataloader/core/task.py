@@ -22,6 +22,7 @@ class Task(NamedTuple):
     lap: int = 0  # epochs since the run began; a new lap restarts a stream
     spares: Sequence[Any] = ()  # keys that can stand in for a batch that fails altogether
     resume: Any = None  # with a worker's first task after a checkpoint, its `Resume`
+    news: int | None = None  # the dataset's epoch, if a worker's copy may not have been told
 
     def __str__(self) -> str:
         if self.keys is None:

@@ -56,11 +56,13 @@ class Activity:
 
     def confirm(self, recipe: Recipe, start: Callable[[float], Run], run: Run) -> Run:
         """Before its first batch: the run, or another if the epoch has changed meanwhile."""
-        if run.closed or self.timeline.confirm(recipe, run.progress):
+        if run.closed:
             return run
-        run.close()
-        run = start(perf_counter())
-        self.timeline.pending = None
+        recipe.before_first()
+        if not self.timeline.confirm(recipe, run.progress):
+            run.close()
+            run = start(perf_counter())
+            self.timeline.confirm(recipe, run.progress)
         return run
 
 

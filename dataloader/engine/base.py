@@ -87,9 +87,9 @@ class BaseLoader:
         if state_dict != {}:
             self._loader_resume(Checkpoint.from_dict(state_dict))
 
-    def _loader_resume(self, state: Checkpoint, check: bool = True) -> None:
+    def _loader_resume(self, state: Checkpoint, driven: bool = False) -> None:
         recipe = self._loader_recipe(running=False)
-        self.__activity.timeline.load(recipe, _options(self, recipe), state, check)
+        self.__activity.timeline.load(recipe, _options(self, recipe), state, driven)
         self._loader_release()  # their copies of the dataset are out of date
 
     def _loader_release(self) -> None:

@@ -48,6 +48,9 @@ class Checkpoint:
     samplers: list[Any] | None = None
     workers: list[list[Any]] = field(default_factory=list)  # id, states, batches, ended
     turn: int = 0
+    # These may be absent.
+    dataset_epoch: int | None = None  # the last that the loader has told the dataset
+    spares: list[Any] = field(default_factory=list)  # if the sampler cannot give them again
 
     def to_dict(self) -> dict[str, Any]:
         return {"version": VERSION, **vars(self)}
@@ -58,6 +61,7 @@ class Checkpoint:
             raise Misfit("this is not the state_dict() of one of this library's loaders")
         if not 1 <= version <= VERSION:
             raise Misfit(f"the state has version {version}, and this release reads up to {VERSION}")
+        state = {"dataset_epoch": None, "spares": [], **state}
         if missing := [f.name for f in fields(cls) if f.name not in state]:
             raise Misfit(f"the state is damaged: it lacks {', '.join(missing)}")
         found = cls(**{f.name: state[f.name] for f in fields(cls)})
@@ -71,8 +75,9 @@ class Checkpoint:
 
     def mark(self) -> Mark:
         at_iter, at_first = map(generators.decode, self.origin)
-        begun = self.epoch, self.task_seed or 0, self.since, self.told, at_iter, at_first or None
-        origin = Origin(*begun, resized=[list(world) for world in self.resized])
+        drawn = at_first if at_first or self.batches or self.resized else None
+        begun = self.epoch, self.task_seed or 0, self.since, self.told, at_iter, drawn
+        origin = Origin(*begun, [list(world) for world in self.resized], list(self.spares))
         return Mark(origin, self.batches, self.samples, saved=stateful.pack(self.samplers))
 
     def resumes(self) -> dict[int, Resume]:
@@ -82,7 +87,9 @@ class Checkpoint:
         """Refuse a state from which the loader that `own` describes cannot go on."""
         resized = own.world != self.world and None not in (own.world, self.world)
         theirs = {**self.fit, "world": self.world, "seed": self.seed}
-        for name, value in {**own.fit, "world": own.world, "seed": own.seed}.items():
+        ours = {**own.fit, "world": own.world, "seed": own.seed}
+        for name in {**ours, **theirs}:
+            value = ours.get(name)
             may_differ = resized if name in ("world", "batch_size") else False
             may_differ |= (
                 name == "seed" and own.rank != self.rank and None not in (value, self.seed)
@@ -92,6 +99,11 @@ class Checkpoint:
                     f"the state does not fit this loader: its {_WORDS.get(name, name)} was "
                     f"{theirs.get(name)!r}, and is now {value!r}"
                 )
+        if resized and self.samplers is not None:
+            raise Misfit(
+                "the state does not fit this loader: the sampler has a state of its own, so the "
+                f"number of ranks must be {self.world} again. Or load none, and call set_epoch"
+            )
         counts = max(self.num_workers, 1), max(own.num_workers, 1)
         apart = recipe.job.stream or not (self.shared or counts[0] == 1)
         if self.workers and self.running and apart and counts[0] != counts[1]:
@@ -105,5 +117,6 @@ _WORDS = {
     "stream": "dataset's being iterable",
     "size": "dataset's length",
     "world": "sampler's number of ranks",
+    "sampler_seed": "sampler's seed",
     "shuffled": "shuffling",
 }

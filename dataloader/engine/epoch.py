@@ -35,6 +35,7 @@ class Origin:
     at_first: States | None = None  # the generators before the first key
     # For each earlier world size, the samples that each of its ranks took in this epoch.
     resized: list[list[int]] = field(default_factory=list)
+    spares: list[Any] = field(default_factory=list)  # its first keys, for on_error="replace"
     total: int | None = None  # batches, once that is known
 
     @cached_property
@@ -70,7 +71,8 @@ class Epoch:
         self._realm: AbstractContextManager[Any] = realm or nullcontext()
         self._order: Iterator[Any] = iter(())
         self._holders: list[Any] = []
-        self._spares: list[Any] = []
+        self._spares = origin.spares
+        self._eager: dict[int | None, int | None] = {}
         self._drawn = False
 
     def open(self) -> None:
@@ -79,7 +81,9 @@ class Epoch:
             return
         with self._realm:
             before = {} if recipe.stock else generators.get_states(recipe.generators())
+            told = recipe.told(None)
             self._use(iter(recipe.order))
+            self._eager = {recipe.told(None): told}  # a sampler may move its epoch on in `iter`
             if before:
                 after = generators.get_states(recipe.generators())
                 self._origin.at_iter = {
@@ -88,7 +92,7 @@ class Epoch:
                     if not generators.same(state, after.get(name))
                 }
 
-    def reopen(self, mark: Mark, check: int | None, ended: bool) -> None:
+    def reopen(self, mark: Mark, check: int | None, complete: bool) -> None:
         """Go to where `mark` was made, without loading a sample."""
         recipe, origin = self._recipe, self._origin
         self.mark = mark
@@ -96,7 +100,10 @@ class Epoch:
             return
         with self._realm:
             if (states := stateful.unpack(mark.saved)) is not None:
-                self._restore(states, ended)
+                # To make a short batch, stock batching has run the sampler to its end.
+                short = (size := recipe.rank_batch_size) and mark.samples % size
+                stock = recipe.job.front.orders.unbatch(recipe.order) is not None
+                self.restore(states, ended=bool(short) and (stock or complete))
             else:
                 last = self._replay(mark.batches)
                 self.mark = mark._replace(keys=last)
@@ -108,11 +115,33 @@ class Epoch:
                     )
         self._drawn = origin.at_first is not None and mark.batches > 0
 
-    def steps(self) -> Iterator[tuple[Task, Mark]]:
+    def restore(self, states: list[Any], ended: bool) -> None:
+        """Give the samplers their states. If the epoch has `ended`, ready them for the next."""
+        recipe = self._recipe
+        if len(states) != len(recipe.samplers) + 1:
+            raise DataLoaderError("cannot resume: the checkpoint is for other samplers")
+
+        def hand_over() -> None:
+            for sampler, state in zip(recipe.samplers, states, strict=False):
+                stateful.restore(sampler, state)
+
+        hand_over()
+        if recipe.order is None:
+            return
+        self._use(iter(recipe.order))
+        stateful.restore(self._order, states[-1])
+        if ended:  # some still have to see their end, and others have started over
+            started_over = next(self._order, _END) is not _END
+            self._use(iter(()))
+            if started_over:
+                hand_over()
+
+    def steps(self, news: int | None = None) -> Iterator[tuple[Task, Mark]]:
         origin, recipe = self._origin, self._recipe
         if recipe.order is None:
             for position in count(0, recipe.job.batch_size):
-                yield Task(None, origin.seed, origin.since, position, self._lap), self.mark
+                task = Task(None, origin.seed, origin.since, position, self._lap, news=news)
+                yield task, self.mark
         _, done, position, *_ = self.mark
         batches, first = iter(self._pull, _END), []
         if recipe.job.on_error == "replace" and not self._spares:
@@ -120,7 +149,9 @@ class Epoch:
                 first.append(step)
                 self._spares += list(step[0])[: _SPARES - len(self._spares)]
         for keys, saved in chain(first, batches):
-            task = Task(keys, origin.seed, origin.since, position, self._lap, self._spares)
+            task = Task(
+                keys, origin.seed, origin.since, position, self._lap, self._spares, None, news
+            )
             done, position = done + 1, position + len(keys)
             yield task, Mark(origin, done, position, keys, saved)
         origin.total = done
@@ -138,7 +169,8 @@ class Epoch:
             with self._realm:
                 if not self._drawn and self._origin.at_first is None:
                     self._origin.at_first = generators.get_states(recipe.generators())
-                    self._origin.told = recipe.told(self._origin.told)
+                    told = recipe.told(self._origin.told)
+                    self._origin.told = self._eager.get(told, told)
                 self._drawn = True
                 item = next(self._order, _END)
         return item if item is _END else (self._keys(item), stateful.save(self._holders))
@@ -150,16 +182,6 @@ class Epoch:
         if not isinstance(item, Sized):
             return list(item)  # type: ignore[unreachable, unused-ignore]
         return item.clone() if hasattr(item, "clone") else copy.copy(item)
-
-    def _restore(self, states: list[Any], ended: bool) -> None:
-        recipe = self._recipe
-        if len(states) != len(recipe.samplers) + 1:
-            raise DataLoaderError("cannot resume: the checkpoint is for other samplers")
-        for sampler, state in zip(recipe.samplers, states, strict=False):
-            stateful.restore(sampler, state)
-        if not ended:  # or it may have started over already
-            self._use(iter(recipe.order))
-            stateful.restore(self._order, states[-1])
 
     def _replay(self, batches: int) -> Any:
         """Leave the order after that many batches, and return the last of them."""

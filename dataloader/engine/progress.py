@@ -39,9 +39,9 @@ class Progress:
     def inherit(self, early: Iterable[int], workers: dict[int, Resume], turn: int) -> None:
         self._early, self.workers, self.turn = set(early), dict(workers), turn
 
-    def tasks(self, epoch: Epoch) -> Iterator[Task]:
+    def tasks(self, epoch: Epoch, news: int | None = None) -> Iterator[Task]:
         """The window numbers them in this order."""
-        for task, mark in epoch.steps():
+        for task, mark in epoch.steps(news):
             entry = _Entry(mark, self._seen in self._early)
             self._seen += 1
             if self._stream_batch is None:

@@ -1,12 +1,13 @@
 """What a front tells the engine about a loader."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
 from typing import Any
 
+from dataloader.core.epochs import hides_repeats, telling
 from dataloader.core.fill import is_library_code
 from dataloader.core.finish import Finish
 from dataloader.core.generators import Realm, global_generators, owned_by
@@ -28,6 +29,8 @@ class Recipe:
     draw_seed: Callable[[bool], int]  # without `seed`; is told whether there are workers
     false_start: bool = False  # whether new workers mean a second `iter(order)`, as in torch
     lenient: bool = False  # whether options for workers are ignored without any, as in Paddle
+    tells_dataset: bool = False  # whether each loop gives it its epoch, as with accelerate
+    before_first: Callable[[], None] = lambda: None  # is called at an iterator's first `next`
 
     @property
     def thread_safe(self) -> bool:
@@ -58,6 +61,9 @@ class Recipe:
             size = None if job.stream else len(job.dataset)
         drop_last = job.drop_last if job.stream else getattr(self.order, "drop_last", False)
         fit = {"stream": job.stream, "size": size, "batch_size": self.rank_batch_size}
+        sampler = self.placement.sampler if self.placement and self.stock else None
+        if isinstance(seed := getattr(sampler, "seed", None), Integral):
+            fit["sampler_seed"] = int(seed)  # other ranks have no keys to compare
         return {**fit, "drop_last": drop_last is True, "shuffled": self._shuffled()}
 
     @cached_property
@@ -71,7 +77,7 @@ class Recipe:
     @property
     def sample_rank(self) -> int:
         """accelerate's ranks each read a whole stream to keep a part, so they must draw alike."""
-        return 0 if self.job.stream and hasattr(self.job.dataset, "process_index") else self.rank
+        return 0 if self._shares_stream else self.rank
 
     @property
     def rank_batch_size(self) -> int | None:
@@ -98,9 +104,11 @@ class Recipe:
         return Realm.seeded(mix(self.seed, epoch, 0 if self.placement else self.rank), self.draws)
 
     def own_generators(self) -> dict[str, Any]:
+        # Lightning hides the user's sampler inside its DistributedSampler.
+        hidden = [getattr(getattr(s, "dataset", None), "_sampler", None) for s in self.samplers]
         return {
             f"{at}.{name}": generator
-            for at, sampler in enumerate(self.samplers)
+            for at, sampler in enumerate([*self.samplers, *hidden])
             for name, generator in owned_by(sampler, depth=1)
         }
 
@@ -121,11 +129,21 @@ class Recipe:
 
     def told(self, default: int | None) -> int | None:
         """The epoch that the samplers were last given, where that can be seen."""
-        for sampler in self.samplers:
-            epoch = getattr(sampler, "epoch", getattr(sampler, "_told_epoch", None))
-            if isinstance(epoch, Integral) and hasattr(sampler, "set_epoch"):
-                return int(epoch)
-        return default
+        # Beside a user's batch sampler, the loader has a stock one that only listens.
+        showing = [sampler for sampler in self.samplers if hasattr(sampler, "epoch")]
+        epochs = (telling(sampler).epoch for sampler in (*showing, *reversed(self.samplers)))
+        return next((epoch for epoch in epochs if epoch is not None), default)
+
+    @property
+    def repeats_unfinished(self) -> bool:
+        """Whether a loop that was left early must not count as an epoch: one rank alone may have
+        looked at a batch, or a `set_epoch` with the same number would not show."""
+        shared = self.placement.world > 1 if self.placement else self._shares_stream
+        return self.seed is not None and (shared or any(map(hides_repeats, self.samplers)))
+
+    @property
+    def _shares_stream(self) -> bool:
+        return self.job.stream and hasattr(self.job.dataset, "process_index")
 
     def _key_sampler(self) -> Any:
         return self.job.front.orders.unbatch(self.order) if self.job.batched else self.order
@@ -137,9 +155,3 @@ class Recipe:
 
 def _is_declared_safe(dataset: Any) -> bool:
     return getattr(dataset, "thread_safe", False) is True
-
-
-def tell_epoch(listeners: Iterable[Any], epoch: int) -> None:
-    for listener in listeners:
-        if callable(set_epoch := getattr(listener, "set_epoch", None)):
-            set_epoch(epoch)

@@ -4,19 +4,20 @@ import copy
 from collections.abc import Iterator
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
-from itertools import count
+from itertools import chain, count, repeat
 
 from dataloader.core import generators, stateful
+from dataloader.core.epochs import Telling, tell_epoch, telling
 from dataloader.core.errors import warn
 from dataloader.core.generators import Realm, States, get_states, global_generators
 from dataloader.core.options import Options
 from dataloader.core.stateful import Resume
 from dataloader.core.task import Task, mix
-from dataloader.engine.checkpoint import Checkpoint
+from dataloader.engine.checkpoint import Checkpoint, Misfit
 from dataloader.engine.crew import LastSeed
 from dataloader.engine.epoch import Epoch, Mark, Origin, digest
 from dataloader.engine.progress import Progress
-from dataloader.engine.recipe import Recipe, tell_epoch
+from dataloader.engine.recipe import Recipe
 from dataloader.engine.window import Window
 
 
@@ -43,7 +44,10 @@ class Timeline:
         self.pending: Checkpoint | None = None  # until an iterator's first `next`
         self.progress: Progress | None = None  # of the latest iterator
         self._chosen = False  # whether `set_epoch` has been called since an epoch began
-        self._seen: int | None = None  # the samplers' epoch, at the last look
+        self._seen: list[Telling] = []  # for each sampler, at the last look
+        self._dataset_epoch: int | None = None  # the last that it has been told from here
+        self._news: int | None = None  # the same, until persistent workers have been sent it
+        self._driven = False  # whether a trainer has loaded `pending`
         self._legacy: _Legacy | None = None
         self._at_load: States = {}
 
@@ -52,14 +56,18 @@ class Timeline:
         return {**vars(self), "progress": None, "_legacy": None}
 
     def set_epoch(self, recipe: Recipe, number: int) -> None:
-        tell_epoch([*recipe.samplers, recipe.job.dataset], number)
+        tell_epoch(recipe.samplers, number)
+        self._tell_dataset(recipe, number)
         self.next = self.given = number
-        self._chosen, self._seen = True, recipe.told(None)
+        self._chosen = True
+        self.look(recipe)
 
     def open(
         self, recipe: Recipe, options: Options, last: LastSeed | None, endless: bool
     ) -> tuple[Window, Progress]:
         number, state = self._number(recipe), self.pending
+        if recipe.tells_dataset and not self._chosen:
+            self._tell_dataset(recipe, number)
         if state is not None and state.running and number == state.epoch:
             epoch, state = self._resume(recipe, state)
         else:
@@ -75,11 +83,12 @@ class Timeline:
         first = recipe.own_epoch(self.given) if plain else number
         more = self._laps(recipe, options, last, progress, first) if endless else None
         self.progress, self.next, self._chosen = progress, number + 1, False
-        tasks, resumed = progress.tasks(epoch), state is not None and state.running
+        news = self._news if options.persistent and options.backend != "thread" else None
+        tasks, resumed = progress.tasks(epoch, news), state is not None and state.running
         return Window(tasks, more, options, progress.turn, resumes, resumed), progress
 
     def look(self, recipe: Recipe) -> None:
-        self._seen = recipe.told(None)
+        self._seen = [telling(sampler) for sampler in recipe.samplers]
 
     def confirm(self, recipe: Recipe, progress: Progress) -> bool:
         """At an iterator's first `next`: does it still have the right epoch?
@@ -87,12 +96,16 @@ class Timeline:
         On resuming, Lightning calls `iter` first, and tells the sampler its epoch afterwards.
         """
         if progress is not self.progress:
-            return True
-        origin, told = progress.mark.origin, recipe.told(None)
-        if told is not None and told not in (self._seen, origin.number) and not self._chosen:
+            return self.progress is not None or self.pending is None  # or one was loaded since
+        origin, heard = progress.mark.origin, self._heard(recipe)
+        if heard not in (None, origin.number) and not self._chosen:
+            assert heard is not None
             if recipe.seed is not None or self.pending is not None:
                 return False
-            origin.number, self.next = told, told + 1
+            origin.number, self.next = heard, heard + 1
+        if not self._chosen:
+            self._news = None
+            self.look(recipe)
         self.pending = None
         return True
 
@@ -122,15 +135,27 @@ class Timeline:
                 state.following = generators.encode(get_states(recipe.generators()))
         return state
 
-    def load(self, recipe: Recipe, options: Options, state: Checkpoint, check: bool) -> None:
-        if check:
+    def load(self, recipe: Recipe, options: Options, state: Checkpoint, driven: bool) -> None:
+        try:
             state.check(self._describe(recipe, options), recipe)
+        except Misfit:
+            if state.running or not driven:
+                raise
+            state = replace(state, samplers=None, workers=[])  # a trainer may reload its data
         if state.told is not None:
             tell_epoch(recipe.samplers, state.told)
+        if state.dataset_epoch is not None:
+            self._tell_dataset(recipe, state.dataset_epoch)
         self.pending, self.progress, self._legacy = copy.deepcopy(state), None, None
         self.next = self.given = state.epoch
-        self._chosen, self._seen = False, recipe.told(None)
+        self._chosen, self._driven = False, driven
+        self.look(recipe)
         self._at_load = get_states(global_generators()) if recipe.seed is None else {}
+
+    def _tell_dataset(self, recipe: Recipe, number: int) -> None:
+        if callable(getattr(recipe.job.dataset, "set_epoch", None)):
+            tell_epoch([recipe.job.dataset], number)
+            self._dataset_epoch = self._news = number
 
     def _describe(self, recipe: Recipe, options: Options) -> Checkpoint:
         legacy = self._legacy
@@ -146,13 +171,33 @@ class Timeline:
             if legacy
             else [options.num_workers > 0, options.persistent],
             epoch=self.next,
+            dataset_epoch=self._dataset_epoch,
         )
 
+    def _heard(self, recipe: Recipe) -> int | None:
+        """Whoever tells a sampler an epoch tells the loader too."""
+        pairs = zip(
+            map(telling, recipe.samplers), chain(self._seen, repeat(Telling())), strict=False
+        )
+        news = [now.epoch for now, before in pairs if now.epoch is not None and now != before]
+        return news[-1] if news else None
+
     def _number(self, recipe: Recipe) -> int:
-        """Whoever tells a sampler a new epoch tells the loader too."""
-        if (told := recipe.told(None)) is not None and told != self._seen:
-            return told
-        return self.next if self.pending is None or self._chosen else self.pending.epoch
+        if (heard := self._heard(recipe)) is not None:
+            return heard
+        if self._chosen:
+            return self.next
+        if self.pending is not None:
+            return self.pending.epoch
+        last = self.progress
+        if (
+            last
+            and not last.finished
+            and recipe.repeats_unfinished
+            and not _is_complete(recipe, last)
+        ):
+            return recipe.told(None) or last.mark.origin.number
+        return self.next
 
     def _begin(
         self, recipe: Recipe, options: Options, last: LastSeed | None, number: int, lap: int
@@ -204,7 +249,7 @@ class Timeline:
 
     def _resume(self, recipe: Recipe, state: Checkpoint) -> tuple[Epoch, Checkpoint]:
         world = recipe.placement and recipe.placement.world
-        if state.world is not None and world != state.world and state.samplers is None:
+        if state.world is not None and world != state.world:
             resized = [*state.resized, [state.world, state.samples]]
             state = replace(state, resized=resized, batches=0, samples=0)
         if (state.rank, state.world) != (recipe.rank, world):  # these were the other rank's
@@ -223,25 +268,26 @@ class Timeline:
             outside = get_states(global_generators(recipe.draws))
             realm = self._inherit(recipe, state, {**outside, **(origin.at_first or {})}, outside)
         epoch = Epoch(recipe, origin, 0, realm)
-        size = recipe.rank_batch_size
-        epoch.reopen(mark, state.digest, ended=bool(size and state.samples % size))
+        epoch.reopen(mark, state.digest, state.complete)
         return epoch, state
 
     def _move_on(self, recipe: Recipe, state: Checkpoint, number: int) -> Checkpoint | None:
         """Leave a saved epoch behind. Returns the states of datasets that outlive an epoch."""
-        if state.running and not state.complete and not recipe.job.stream:
+        if state.running and not (state.complete or self._driven or recipe.job.stream):
             warn(
                 f"epoch {number} was asked for, so the rest of the saved epoch {state.epoch} is "
                 "left out"
             )
+        if state.samplers is not None:
+            with Realm(get_states(global_generators())):
+                Epoch(recipe, Origin(state.epoch, 0, 0), 0, None).restore(
+                    state.samplers, ended=True
+                )
         following = generators.decode(state.following)
         if state.rank == recipe.rank or recipe.placement is not None:
             generators.set_states(recipe.own_generators(), following)
             if recipe.seed is None:
                 self._inherit(recipe, state, following, self._at_load)
-        if not state.running:
-            for sampler, own in zip(recipe.samplers, state.samplers or (), strict=False):
-                stateful.restore(sampler, own)
         over = not state.running or (state.complete and not recipe.job.stream)
         if not over or not (state.shared or state.persistent) or state.rank != recipe.rank:
             return None
@@ -267,10 +313,17 @@ def _locate(state: Checkpoint, recipe: Recipe, progress: Progress) -> None:
         state.origin, state.told = begun.encoded, recipe.told(origin.told)
     else:
         state.origin = list(origin.encoded)
+    if state.samplers is not None:
+        state.spares = [key.item() if hasattr(key, "item") else key for key in origin.spares]
+    state.complete = _is_complete(recipe, progress)
+
+
+def _is_complete(recipe: Recipe, progress: Progress) -> bool:
+    origin = progress.mark.origin
     if origin.total is None:
         with suppress(Exception):  # it need not have a length
             origin.total = recipe.length()
-    state.complete = mark.batches == origin.total and not state.early
+    return progress.mark.batches == origin.total and not progress.early
 
 
 def _shared(state: Checkpoint) -> dict[int, Resume]:

@@ -3,17 +3,20 @@
 import weakref
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
 import torch
 import torch.utils.data as base
 
+from dataloader.core.errors import warn
 from dataloader.core.lazy import require
 from dataloader.core.ranks import find_placement
 from dataloader.engine.base import BaseLoader
 from dataloader.engine.extras import Extras
 from dataloader.engine.iterator import LoaderIterator
+from dataloader.engine.recipe import Recipe
 from dataloader.torch.loader import DataLoader
 from dataloader.torch.samplers import draw_seed
 
@@ -34,15 +37,47 @@ class PreparedLoader(DataLoader[Any]):
     """What accelerate's gradient accumulation, metrics and checkpoints expect of a loader."""
 
     _is_accelerate_prepared = use_stateful_dataloader = True
-    end_of_dataloader, remainder = False, -1
+    end_of_dataloader = False
 
     gradient_state: Any
     total_batch_size: int | None
     drawn_seed = False  # whether the seed was drawn here, so that a state's may replace it
     _delivered: dict[str, Any] | None = None  # the state, while an iterator has read ahead
+    _lead: int | None = 0  # epochs by which it is ahead of a trainer's count; None if not yet known
 
     def __iter__(self) -> Any:
         return _Batches(self, super().__iter__())
+
+    @property
+    def hides_padding(self) -> bool:
+        """Whether there is no telling how many samples were repeated to fill the last step."""
+        whole = _sharded_stream(self.dataset)
+        if whole is None or self.dataset.drop_last:
+            return False
+        return self.num_workers > 1 or not hasattr(whole, "__len__")
+
+    @property
+    def remainder(self) -> int:
+        """The samples of the last step that `gather_for_metrics` keeps."""
+        if self.hides_padding:
+            warn(
+                "gather_for_metrics may count samples twice: it can drop an iterable dataset's "
+                "padding only if that has a __len__ and at most one worker"
+            )
+        if self.total_batch_size and not getattr(self.batch_sampler, "drop_last", False):
+            with suppress(TypeError):  # a stream need not have a length
+                whole = _sharded_stream(self.dataset)
+                return len(self.dataset if whole is None else whole) % self.total_batch_size
+        return -1
+
+    def set_epoch(self, epoch: int) -> None:
+        if self._lead is None:
+            state = self.state_dict()
+            self._lead = state["epoch"] + state["complete"] - epoch
+        super().set_epoch(epoch + self._lead)
+
+    def _loader_recipe(self, running: bool) -> Recipe:
+        return replace(super()._loader_recipe(running), tells_dataset=True)
 
     def state_dict(self) -> dict[str, Any]:
         return dict(self._delivered or super().state_dict())
@@ -63,12 +98,7 @@ class _Batches:
     def __init__(self, loader: PreparedLoader, batches: LoaderIterator) -> None:
         self._loader, self._batches = loader, batches
         self._ahead: list[Any] = []  # a batch and an error, one of which is None
-        loader.end_of_dataloader, loader.remainder, loader._delivered = False, -1, None
-        if loader.total_batch_size and not getattr(loader.batch_sampler, "drop_last", False):
-            with suppress(TypeError):  # a stream need not have a length
-                whole = getattr(loader.dataset, "dataset", None) if loader._dataset_kind else None
-                size = len(loader.dataset if whole is None else whole)
-                loader.remainder = size % loader.total_batch_size
+        loader.end_of_dataloader, loader._delivered = False, None
         loader.gradient_state._add_dataloader(loader)
         self._leave = weakref.finalize(self, _leave, loader.gradient_state, weakref.ref(loader))
 
@@ -113,6 +143,11 @@ class _Batches:
             return None, StopIteration()  # without a traceback, which would hold this iterator
         except Exception as error:
             return None, error
+
+
+def _sharded_stream(dataset: Any) -> Any:
+    shard = isinstance(dataset, base.IterableDataset) and hasattr(dataset, "process_index")
+    return getattr(dataset, "dataset", None) if shard else None
 
 
 def _leave(gradient_state: Any, reference: "weakref.ref[PreparedLoader]") -> None:

@@ -33,10 +33,10 @@ class TrainerMixin:
         return self.__loader
 
     def get_eval_dataloader(self, *args: Any, **kwargs: Any) -> Any:
-        return self.__convert(self.__base().get_eval_dataloader(*args, **kwargs), {})
+        return self.__for_metrics(self.__base().get_eval_dataloader(*args, **kwargs))
 
     def get_test_dataloader(self, *args: Any, **kwargs: Any) -> Any:
-        return self.__convert(self.__base().get_test_dataloader(*args, **kwargs), {})
+        return self.__for_metrics(self.__base().get_test_dataloader(*args, **kwargs))
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
         files = (_state_file(self.__checkpoint or "", r) for r in (self.args.process_index, 0))
@@ -45,6 +45,8 @@ class TrainerMixin:
             warnings.warn(message, stacklevel=2)
             return self.__base().get_resumed_dataloader(dataloader, num_batches)
         dataloader.load_state_dict(torch.load(file, weights_only=True))
+        if isinstance(dataloader.dataset, torch.utils.data.IterableDataset):
+            dataloader._lead = None  # without a length, the Trainer counts its passes from 0 again
         return dataloader
 
     def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
@@ -62,6 +64,10 @@ class TrainerMixin:
 
     def __base(self) -> Any:
         return super()
+
+    def __for_metrics(self, theirs: Any) -> Any:
+        ours = self.__convert(theirs, {})
+        return theirs if ours.hides_padding else ours
 
     def __convert(self, theirs: Any, options: Mapping[str, Any]) -> PreparedLoader:
         seed = self.args.seed if self.args.data_seed is None else self.args.data_seed

@@ -3,7 +3,6 @@
 import sys
 import warnings
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -13,11 +12,11 @@ import torch.utils.data as base
 from dataloader.core.job import Front
 from dataloader.core.options import check_context, check_order, check_stream
 from dataloader.engine.base import BaseLoader, check_loader, make_recipe
-from dataloader.engine.checkpoint import Checkpoint
 from dataloader.engine.extras import Extras
 from dataloader.engine.iterator import LoaderIterator
 from dataloader.engine.recipe import Recipe
 from dataloader.engine.stats import count_cores
+from dataloader.torch import lightning
 from dataloader.torch.collate import collate_into, default_collate, default_convert
 from dataloader.torch.datasets import WRAPPERS, find_filler
 from dataloader.torch.device import TorchFinish
@@ -141,16 +140,10 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Make the next loop go on from a saved place. An empty dict changes nothing."""
-        caller = sys._getframe(1).f_globals.get("__name__", "")
-        if not caller.startswith(("lightning.", "pytorch_lightning.")):
-            return super().load_state_dict(state_dict)
-        # After an epoch's last batch, a plain loop asks for the rest of that epoch. Lightning asks
-        # for the next, perhaps from a reloaded dataset, and would count the empty rest as it.
-        state = Checkpoint.from_dict(state_dict)
-        if state.complete:
-            state = replace(state, running=False, complete=False, epoch=state.epoch + 1)
-            state.samplers, state.workers = None, [] if state.fit["stream"] else state.workers
-        self._loader_resume(state, check=state.running)
+        if lightning.is_lightning(sys._getframe(1)):
+            lightning.resume(self, state_dict)
+        else:
+            super().load_state_dict(state_dict)
 
     def check_worker_number_rationality(self) -> None:
         """Warn if there are more workers than this process has cores."""
@@ -181,6 +174,7 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
             finish=TorchFinish(extras.batch_transform, extras.device, pinning is not None, running),
             draw_seed=partial(_draw_seed, self.generator),
             false_start=True,
+            before_first=lightning.catch_up,
         )
 
 

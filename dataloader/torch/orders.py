@@ -9,6 +9,7 @@ import numpy as np
 import torch.utils.data as base
 from numpy.typing import NDArray
 
+from dataloader.core.generators import get_states, global_generators, owned_by, set_states
 from dataloader.core.order import Orders
 from dataloader.torch import samplers
 
@@ -48,4 +49,18 @@ class TorchOrders(Orders):
         whole = copy.copy(sampler)
         whole.num_replicas, whole.rank = 1, 0
         whole.num_samples = whole.total_size = len(sampler.dataset)  # type: ignore[arg-type]
+        if not self.is_stock(sampler) and not _takes_turns(sampler, whole):
+            return np.asarray(super().remainder(sampler, world, taken))
         return np.fromiter(whole, np.int64)[world * taken :]
+
+
+def _takes_turns(sampler: Any, whole: Any) -> bool:
+    """Whether a subclass still deals one order out to the ranks, key by key."""
+    keys = []
+    for each in (sampler, whole):
+        generators = {**global_generators(), **dict(owned_by(each, depth=1))}
+        states = get_states(generators)
+        keys.append(np.fromiter(copy.copy(each), np.int64))
+        set_states(generators, states)
+    share = keys[1][sampler.rank :: sampler.num_replicas][: len(keys[0])]
+    return len(keys[0]) - len(share) <= 1 and np.array_equal(share, keys[0][: len(share)])

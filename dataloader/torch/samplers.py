@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import torch
 import torch.utils.data as base
 
+from dataloader.core.epochs import Listener
 from dataloader.core.options import check_count
 from dataloader.core.order import as_ints, count_batches, in_batches
 from dataloader.core.twin import Twin
@@ -22,14 +23,8 @@ class Sampler(Twin, base.Sampler[_T_co]):
     """An order of keys. Subclasses define `__iter__`, and `__len__` if they can."""
 
 
-class _Stock(Sampler[_T_co]):
+class _Stock(Listener, Sampler[_T_co]):
     """Lightning tells the epoch to a sampler and never to the loader, which reads it from here."""
-
-    _told_epoch: int | None = None
-
-    def set_epoch(self, epoch: int) -> None:
-        """With the loader's `seed`, this chooses its epoch. Otherwise the order stays random."""
-        self._told_epoch = epoch
 
     def __iter__(self) -> Iterator[Any]:
         return self._keys_from(0)
@@ -141,7 +136,7 @@ class WeightedRandomSampler(_Stock[int], base.WeightedRandomSampler):
         return self.num_samples
 
 
-class DistributedSampler(Sampler[_T_co], base.DistributedSampler[_T_co]):
+class DistributedSampler(Listener, Sampler[_T_co], base.DistributedSampler[_T_co]):
     """One rank's share of a dataset. Call `set_epoch` before each epoch to reshuffle.
 
     The shares are made equal by repeating samples, or with `drop_last` by leaving some out.
@@ -199,6 +194,7 @@ class DistributedSampler(Sampler[_T_co], base.DistributedSampler[_T_co]):
         return self.num_samples
 
     def set_epoch(self, epoch: int) -> None:
+        super().set_epoch(epoch)
         self.epoch = epoch
 
 

@@ -6,6 +6,7 @@ import random
 import signal
 import sys
 import threading
+import warnings
 from pathlib import Path
 
 import torch
@@ -23,6 +24,20 @@ class Noisy(torch.utils.data.Dataset):
         return {"x": torch.tensor([index, random.randrange(10**6)], dtype=torch.float32)}
 
 
+class Flow(torch.utils.data.IterableDataset):
+    """Has no length."""
+
+    epoch = 0
+
+    def set_epoch(self, epoch):
+        self.epoch = epoch
+
+    def __iter__(self):
+        return (
+            {"x": torch.tensor([index, self.epoch], dtype=torch.float32)} for index in range(11)
+        )
+
+
 def log(file, batch):
     with open(f"{file}.{os.environ.get('RANK', os.environ.get('LOCAL_RANK', 0))}", "a") as out:
         print(json.dumps(batch.int().tolist()), file=out)
@@ -34,7 +49,7 @@ def die():
     os.kill(os.getpid(), signal.SIGKILL)
 
 
-def lightning(folder, name, kill=None, resume=None, workers=0, ranks=1):
+def lightning(folder, name, kill=None, resume=None, workers=0, ranks=1, awkward=False):
     import lightning as pl
 
     class Model(pl.LightningModule):
@@ -49,13 +64,18 @@ def lightning(folder, name, kill=None, resume=None, workers=0, ranks=1):
             return self.layer(batch["x"]).mean() * 0
 
         def configure_optimizers(self):
+            if awkward:  # this starts the loader before Lightning has read its state
+                assert self.trainer.estimated_stepping_batches == 24 // ranks
             return torch.optim.SGD(self.parameters(), lr=0)
 
     save = pl.pytorch.callbacks.ModelCheckpoint
     steps = save(folder / f"{name}-steps", "{step}", every_n_train_steps=1, save_top_k=-1)
     epochs = save(folder / f"{name}-epochs", "{step}", save_top_k=-1)
+    own = torch.Generator().manual_seed(0)
+    weighted = dataloader.WeightedRandomSampler([1] * SIZE, SIZE, generator=own)
+    order = {"sampler": weighted} if awkward else {"shuffle": True}
     loader = dataloader.DataLoader(
-        Noisy(), BATCH, True, num_workers=workers, persistent_workers=workers > 0, seed=1
+        Noisy(), BATCH, **order, num_workers=workers, persistent_workers=workers > 0, seed=1
     )
     trainer = pl.Trainer(
         accelerator="cpu",
@@ -73,7 +93,7 @@ def lightning(folder, name, kill=None, resume=None, workers=0, ranks=1):
     assert not any("listener" in t.name for t in threading.enumerate())
 
 
-def hugging_face(folder, name, kill=None, resume=None, workers=0):
+def hugging_face(folder, name, kill=None, resume=None, workers=0, stream=False):
     import transformers
 
     from dataloader.integrations import TrainerMixin
@@ -94,6 +114,7 @@ def hugging_face(folder, name, kill=None, resume=None, workers=0):
         per_device_train_batch_size=BATCH,
         gradient_accumulation_steps=2,
         num_train_epochs=EPOCHS,
+        max_steps=5 if stream else -1,
         save_steps=1,
         dataloader_num_workers=workers,
         dataloader_pin_memory=False,
@@ -101,10 +122,11 @@ def hugging_face(folder, name, kill=None, resume=None, workers=0):
         report_to=[],
         disable_tqdm=True,
     )
-    trainer = Trainer(Model(2, 1), arguments, train_dataset=Noisy())
+    trainer = Trainer(Model(2, 1), arguments, train_dataset=Flow() if stream else Noisy())
     trainer.train(resume and str(folder / resume))
     assert isinstance(trainer.callback_handler.train_dataloader, dataloader.DataLoader)
     assert trainer.predict(Noisy()).predictions[1][:, 0].tolist() == list(range(SIZE))
+    assert trainer.predict(Flow()).predictions[1][:, 0].tolist() == list(range(11))
 
 
 def accelerate(folder, name, stop=None, resume=None, workers=0):
@@ -129,6 +151,13 @@ def accelerate(folder, name, stop=None, resume=None, workers=0):
                 accelerator.save_state(folder / f"{name}-state")
         assert accelerator.sync_gradients
     assert sorted(gathered) == list(range(SIZE))
+
+    flow = prepare(accelerator, dataloader.DataLoader(Flow(), BATCH))
+    assert [{batch["x"][0, 1].item() for batch in flow} for _ in range(2)] == [{0}, {1}]
+    with warnings.catch_warnings(record=True) as caught:
+        for batch in flow:
+            accelerator.gather_for_metrics(batch["x"])
+    assert any("twice" in str(w.message) for w in caught) == (accelerator.num_processes > 1)
 
 
 if __name__ == "__main__":

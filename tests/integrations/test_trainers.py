@@ -40,7 +40,8 @@ def seen(tmp_path):
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
-def test_lightning_killed_and_resumed(run, seen, ranks):
+@pytest.mark.parametrize("awkward", [False, True])
+def test_lightning_killed_and_resumed(run, seen, ranks, awkward):
     epoch = 8 // ranks
     starts = {
         "middle": ("steps", epoch + 2),
@@ -52,8 +53,8 @@ def test_lightning_killed_and_resumed(run, seen, ranks):
         for name, (kind, step) in starts.items()
     ]
     killed = {"name": "killed", "kill": epoch + 2, "workers": 2, "ranks": ranks}
-    run("lightning", {"name": "whole", "ranks": ranks}, killed, ranks=ranks)
-    run("lightning", *resumes, ranks=ranks)
+    for calls in ([{"name": "whole", "ranks": ranks}, killed], resumes):
+        run("lightning", *({**call, "awkward": awkward} for call in calls), ranks=ranks)
     for rank in range(ranks):
         whole = seen("whole", rank)
         assert len(whole) == 3 * epoch and whole[:epoch] != whole[epoch : 2 * epoch]
@@ -82,6 +83,14 @@ def test_the_hugging_face_trainer_killed_and_resumed(run, seen, ranks):
         row[0] for r in range(ranks) for batch in seen("whole", r)[: 2 * epoch] for row in batch
     ]
     assert set(first) == set(range(22))
+
+
+def test_the_hugging_face_trainer_resumes_a_later_pass_over_a_stream(run, seen):
+    resumes = [{"name": str(step), "resume": f"whole-steps/checkpoint-{step}"} for step in (2, 3)]
+    run("hugging_face", *({**call, "stream": True} for call in [{"name": "whole"}, *resumes]))
+    whole = seen("whole")
+    assert [batch[0][1] for batch in whole] == [0] * 4 + [1] * 4 + [2] * 2
+    assert (seen("2"), seen("3")) == (whole[4:], whole[6:])
 
 
 def test_accelerate_resumes_also_with_another_number_of_ranks(run, seen):
