@@ -4,6 +4,7 @@ import weakref
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -17,6 +18,7 @@ from dataloader.engine.base import BaseLoader
 from dataloader.engine.extras import Extras
 from dataloader.engine.iterator import LoaderIterator
 from dataloader.engine.recipe import Recipe
+from dataloader.integrations import files
 from dataloader.torch.loader import DataLoader
 from dataloader.torch.samplers import draw_seed
 
@@ -32,11 +34,13 @@ _KEPT = (
     "in_order",
 )
 
+_hooked: "weakref.WeakSet[Any]" = weakref.WeakSet()
+
 
 class PreparedLoader(DataLoader[Any]):
     """What accelerate's gradient accumulation, metrics and checkpoints expect of a loader."""
 
-    _is_accelerate_prepared = use_stateful_dataloader = True
+    _is_accelerate_prepared = True
     end_of_dataloader = False
 
     gradient_state: Any
@@ -66,8 +70,9 @@ class PreparedLoader(DataLoader[Any]):
             )
         if self.total_batch_size and not getattr(self.batch_sampler, "drop_last", False):
             with suppress(TypeError):  # a stream need not have a length
-                whole = _sharded_stream(self.dataset)
-                return len(self.dataset if whole is None else whole) % self.total_batch_size
+                keys = getattr(getattr(self.batch_sampler, "batch_sampler", None), "sampler", None)
+                wholes = keys, _sharded_stream(self.dataset), self.dataset
+                return len(next(w for w in wholes if w is not None)) % self.total_batch_size
         return -1
 
     def set_epoch(self, epoch: int) -> None:
@@ -166,7 +171,30 @@ def prepare(accelerator: Any, loader: Any) -> DataLoader[Any]:
         return loader
     prepared = convert(accelerator, loader, {})
     accelerator._dataloaders.append(prepared)
+    if accelerator not in _hooked:
+        # Left to accelerate, all ranks would write their states into one file at once.
+        _hooked.add(accelerator)
+        accelerator.register_save_state_pre_hook(partial(_save, weakref.proxy(accelerator)))
+        accelerator.register_load_state_pre_hook(partial(_load, weakref.proxy(accelerator)))
     return prepared
+
+
+def _named(accelerator: Any) -> list[tuple[str, PreparedLoader]]:
+    ours = (each for each in accelerator._dataloaders if isinstance(each, PreparedLoader))
+    return [(f"loader_{number}", loader) for number, loader in enumerate(ours)]
+
+
+def _save(accelerator: Any, models: Any, weights: Any, folder: str) -> None:
+    for name, loader in _named(accelerator):
+        files.save(loader, folder, name, accelerator.process_index)
+
+
+def _load(accelerator: Any, models: Any, folder: str) -> None:
+    for name, loader in _named(accelerator):
+        if (state := files.read(folder, name, accelerator.process_index)) is None:
+            warn(f"{folder} has no state for {name}, which therefore does not resume")
+        else:
+            loader.load_state_dict(state)
 
 
 def convert(accelerator: Any, loader: Any, options: dict[str, Any]) -> PreparedLoader:

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from dataloader.integrations import files
 from dataloader.integrations.accelerate import PreparedLoader, convert
 
 
@@ -39,12 +40,13 @@ class TrainerMixin:
         return self.__for_metrics(self.__base().get_test_dataloader(*args, **kwargs))
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
-        files = (_state_file(self.__checkpoint or "", r) for r in (self.args.process_index, 0))
-        if (file := next(filter(os.path.exists, files), None)) is None:
+        if (
+            state := files.read(self.__checkpoint or "", "loader", self.args.process_index)
+        ) is None:
             message = "the checkpoint has no loader state, so torch's loader finishes this epoch"
             warnings.warn(message, stacklevel=2)
             return self.__base().get_resumed_dataloader(dataloader, num_batches)
-        dataloader.load_state_dict(torch.load(file, weights_only=True))
+        dataloader.load_state_dict(state)
         if isinstance(dataloader.dataset, torch.utils.data.IterableDataset):
             dataloader._lead = None  # without a length, the Trainer counts its passes from 0 again
         return dataloader
@@ -58,8 +60,8 @@ class TrainerMixin:
         trainer: Any = self
         if self.__loader is not None:
             step = f"checkpoint-{trainer.state.global_step}"
-            os.makedirs(folder := os.path.join(trainer._get_output_dir(trial), step), exist_ok=True)
-            torch.save(self.__loader.state_dict(), _state_file(folder, self.args.process_index))
+            folder = os.path.join(trainer._get_output_dir(trial), step)
+            files.save(self.__loader, folder, "loader", self.args.process_index)
         self.__base()._save_checkpoint(model, trial)
 
     def __base(self) -> Any:
@@ -72,7 +74,3 @@ class TrainerMixin:
     def __convert(self, theirs: Any, options: Mapping[str, Any]) -> PreparedLoader:
         seed = self.args.seed if self.args.data_seed is None else self.args.data_seed
         return convert(self.accelerator, theirs, {"seed": seed, **options})
-
-
-def _state_file(folder: str, rank: int) -> str:
-    return os.path.join(folder, f"loader_state_{rank}.pt")

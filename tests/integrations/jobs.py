@@ -139,8 +139,7 @@ def accelerate(folder, name, stop=None, resume=None, workers=0):
     loader = prepare(accelerator, dataloader.DataLoader(Noisy(), BATCH, True, num_workers=workers))
     assert accelerator.prepare(loader) is loader
     if resume:
-        state = torch.load(folder / resume / "dl_state_dict.bin", weights_only=True)
-        accelerator.load_state(folder / resume) if workers else loader.load_state_dict(state)
+        accelerator.load_state(folder / resume)
     for epoch in range(2):
         gathered = []
         for step, batch in enumerate(loader, 1):
@@ -151,6 +150,9 @@ def accelerate(folder, name, stop=None, resume=None, workers=0):
                 accelerator.save_state(folder / f"{name}-state")
         assert accelerator.sync_gradients
     assert sorted(gathered) == list(range(SIZE))
+
+    some = prepare(accelerator, dataloader.DataLoader(range(12), 2, sampler=range(7)))
+    assert [i for batch in some for i in accelerator.gather_for_metrics(batch)] == list(range(7))
 
     flow = prepare(accelerator, dataloader.DataLoader(Flow(), BATCH))
     assert [{batch["x"][0, 1].item() for batch in flow} for _ in range(2)] == [{0}, {1}]
