@@ -21,6 +21,7 @@ class Progress:
 
     def __init__(self, mark: Mark, stream_batch: int | None) -> None:
         self.mark = mark  # everything up to here has been delivered
+        self.delivered = 0  # by this run
         self.finished = False  # the loop has been told so
         self.workers: dict[int, Resume] = {}
         self.turn = 0  # the worker after the one that delivered last
@@ -53,7 +54,7 @@ class Progress:
 
     def deliver(self, result: Result, worker: int) -> None:
         entry, report = self._numbered.pop(result.number), result.report
-        entry.delivered = True
+        entry.delivered, self.delivered = True, self.delivered + 1
         if self._stream_batch is not None:
             self._follow_stream(entry.mark, result, worker)
         elif report is not None and report.saved is not None:

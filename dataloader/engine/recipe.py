@@ -30,6 +30,7 @@ class Recipe:
     false_start: bool = False  # whether new workers mean a second `iter(order)`, as in torch
     lenient: bool = False  # whether options for workers are ignored without any, as in Paddle
     tells_dataset: bool = False  # whether each loop gives it its epoch, as with accelerate
+    ahead: int = 0  # batches that the front takes before the loop asks for them
     before_first: Callable[[], None] = lambda: None  # is called at an iterator's first `next`
 
     @property
@@ -135,9 +136,9 @@ class Recipe:
         return next((epoch for epoch in epochs if epoch is not None), default)
 
     @property
-    def repeats_unfinished(self) -> bool:
-        """Whether a loop that was left early must not count as an epoch: one rank alone may have
-        looked at a batch, or a `set_epoch` with the same number would not show."""
+    def forgives_peeks(self) -> bool:
+        """Whether a look at one batch must not count as an epoch: one rank alone may have taken
+        it, or a `set_epoch` with the same number would not show."""
         shared = self.placement.world > 1 if self.placement else self._shares_stream
         return self.seed is not None and (shared or any(map(hides_repeats, self.samplers)))
 

@@ -47,6 +47,7 @@ class Timeline:
         self._seen: list[Telling] = []  # for each sampler, at the last look
         self._dataset_epoch: int | None = None  # the last that it has been told from here
         self._news: int | None = None  # the same, until persistent workers have been sent it
+        self._peeked = False  # in the loop before the latest; a row of such loops wants new batches
         self._driven = False  # whether a trainer has loaded `pending`
         self._legacy: _Legacy | None = None
         self._at_load: States = {}
@@ -66,9 +67,11 @@ class Timeline:
         self, recipe: Recipe, options: Options, last: LastSeed | None, endless: bool
     ) -> tuple[Window, Progress]:
         number, state = self._number(recipe), self.pending
-        if recipe.tells_dataset and not self._chosen:
+        self._peeked = self._was_peek(recipe)
+        going_on = state is not None and state.running and number == state.epoch
+        if recipe.tells_dataset and not self._chosen and not going_on:
             self._tell_dataset(recipe, number)
-        if state is not None and state.running and number == state.epoch:
+        if state is not None and going_on:
             epoch, state = self._resume(recipe, state)
         else:
             state = state and self._move_on(recipe, state, number)
@@ -126,7 +129,8 @@ class Timeline:
             _locate(state, recipe, progress)
             state.failed = failed
         else:
-            state.epoch = self._number(recipe)
+            # Lightning tells a stream its epoch only after the first batch, which is no news.
+            state.epoch = self._number(recipe, repeats=False)
             state.told = recipe.told(None)
             if any(map(stateful.is_stateful, recipe.samplers)):
                 state.samplers = stateful.unpack(stateful.save([*recipe.samplers, None]))
@@ -174,30 +178,33 @@ class Timeline:
             dataset_epoch=self._dataset_epoch,
         )
 
-    def _heard(self, recipe: Recipe) -> int | None:
+    def _heard(self, recipe: Recipe, repeats: bool = True) -> int | None:
         """Whoever tells a sampler an epoch tells the loader too."""
-        pairs = zip(
-            map(telling, recipe.samplers), chain(self._seen, repeat(Telling())), strict=False
-        )
-        news = [now.epoch for now, before in pairs if now.epoch is not None and now != before]
-        return news[-1] if news else None
+        heard = None
+        for sampler, before in zip(
+            recipe.samplers, chain(self._seen, repeat(Telling())), strict=False
+        ):
+            now = telling(sampler)
+            if now.epoch is not None and (now != before if repeats else now.epoch != before.epoch):
+                heard = now.epoch
+        return heard
 
-    def _number(self, recipe: Recipe) -> int:
-        if (heard := self._heard(recipe)) is not None:
+    def _number(self, recipe: Recipe, repeats: bool = True) -> int:
+        if (heard := self._heard(recipe, repeats)) is not None:
             return heard
         if self._chosen:
             return self.next
         if self.pending is not None:
             return self.pending.epoch
-        last = self.progress
-        if (
-            last
-            and not last.finished
-            and recipe.repeats_unfinished
-            and not _is_complete(recipe, last)
-        ):
-            return recipe.told(None) or last.mark.origin.number
+        if self._was_peek(recipe) and not self._peeked and self.progress is not None:
+            return recipe.told(None) or self.progress.mark.origin.number
         return self.next
+
+    def _was_peek(self, recipe: Recipe) -> bool:
+        last = self.progress
+        if last is None or last.finished or last.delivered > 1 + recipe.ahead:
+            return False
+        return recipe.forgives_peeks and not _is_complete(recipe, last)
 
     def _begin(
         self, recipe: Recipe, options: Options, last: LastSeed | None, number: int, lap: int

@@ -82,7 +82,7 @@ class PreparedLoader(DataLoader[Any]):
         super().set_epoch(epoch + self._lead)
 
     def _loader_recipe(self, running: bool) -> Recipe:
-        return replace(super()._loader_recipe(running), tells_dataset=True)
+        return replace(super()._loader_recipe(running), tells_dataset=True, ahead=1)
 
     def state_dict(self) -> dict[str, Any]:
         return dict(self._delivered or super().state_dict())

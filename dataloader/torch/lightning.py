@@ -9,57 +9,81 @@ from dataloader.engine.base import BaseLoader
 from dataloader.engine.checkpoint import Checkpoint
 
 _PACKAGES = ("lightning.pytorch", "pytorch_lightning")
+_KEPT = "_loader_lightning_state"
 
 
 def is_lightning(frame: FrameType) -> bool:
     return _module(frame).startswith(_PACKAGES)
 
 
-def resume(loader: BaseLoader, state_dict: dict[str, Any], between: bool = False) -> None:
+def load(loader: BaseLoader, state_dict: dict[str, Any]) -> None:
+    """Whether Lightning is between epochs shows only at the first batch, so the state is kept."""
+    state = vars(loader)[_KEPT] = Checkpoint.from_dict(state_dict)
+    _resume(loader, state, between=state.complete)
+
+
+def catch_up() -> None:
+    """Before a first batch, put every training loader where its state says.
+
+    Lightning keeps the states back between epochs, and after `estimated_stepping_batches`. And it
+    tells each loader its own epoch, which a shorter one that it has cycled is ahead of.
+    """
+    if not any(name in sys.modules for name in _PACKAGES) or (found := _fetching()) is None:
+        return
+    trainer, between = found
+    loop = trainer.fit_loop
+    loaders = [each for each in loop._combined_loader.flattened if hasattr(each, "state_dict")]
+    withheld, loop._combined_loader_states_to_load = loop._combined_loader_states_to_load, []
+    for at, loader in enumerate(loaders):
+        if not isinstance(loader, BaseLoader):
+            continue
+        if (state := vars(loader).pop(_KEPT, None)) is not None:
+            ahead = not between and state.epoch != trainer.current_epoch
+            if ahead or (state.running and between != state.complete):
+                _resume(loader, state, between)
+        elif len(withheld) == len(loaders) and "version" in withheld[at]:
+            _resume(loader, Checkpoint.from_dict(withheld[at]), between)
+        # Again, after the state has. While Lightning reads ahead, its own count is not yet right.
+        if between and (state is not None or withheld) and loop._data_fetcher.length is not None:
+            inner: Any = getattr(loader.batch_sampler, "sampler", None)
+            for sampler in (loader.sampler, inner):
+                if hasattr(sampler, "set_epoch"):
+                    sampler.set_epoch(trainer.current_epoch)
+
+
+def _resume(loader: BaseLoader, state: Checkpoint, between: bool) -> None:
     """After an epoch's last batch, a plain loop asks for the rest of that epoch. Lightning asks
     for the next, and would count the empty rest as it."""
-    state = Checkpoint.from_dict(state_dict)
-    if state.running and (state.complete or between):
+    if state.running and between:
         workers = [] if state.fit["stream"] else state.workers
         state = replace(state, running=False, epoch=state.epoch + 1, workers=workers)
     loader._loader_resume(state, driven=True)
 
 
-def catch_up() -> None:
-    """Before a first batch, load the states that Lightning has read and not handed over.
-
-    It keeps them back between epochs, and after `estimated_stepping_batches`.
-    """
-    if not any(name in sys.modules for name in _PACKAGES) or (trainer := _fetching()) is None:
-        return
-    loop = trainer.fit_loop
-    states = getattr(loop, "_combined_loader_states_to_load", None)
-    if not states or loop._data_fetcher.length is None:  # without one, it has read ahead
-        return
-    loaders = [each for each in loop._combined_loader.flattened if hasattr(each, "state_dict")]
-    loop._combined_loader_states_to_load = []
-    if len(loaders) != len(states):
-        return
-    between = not loop.epoch_loop.batch_progress.current.ready
-    for loader, state in zip(loaders, states, strict=True):
-        if isinstance(loader, BaseLoader) and "version" in state:
-            resume(loader, state, between)
-            inner: Any = getattr(loader.batch_sampler, "sampler", None)
-            for sampler in (loader.sampler, inner):
-                if between and hasattr(sampler, "set_epoch"):  # again, after the state has
-                    sampler.set_epoch(trainer.current_epoch)
-
-
-def _fetching() -> Any:
-    """The trainer whose training loop is asking for a batch, if one is."""
+def _fetching() -> tuple[Any, bool] | None:
+    """The trainer whose training loop is asking for a batch, and whether an epoch begins."""
     frame: FrameType | None = sys._getframe()
-    while frame is not None:
-        module = _module(frame)
-        if is_lightning(frame) and ".loops." in module and not module.endswith(".fetchers"):
-            asks = module.endswith(".training_epoch_loop") and frame.f_code.co_name == "advance"
-            return frame.f_locals["self"].trainer if asks else None
+    while frame is not None and not _is_loop(frame):
         frame = frame.f_back
-    return None
+    if frame is None:
+        return None
+    place = _module(frame).rpartition(".")[2], frame.f_code.co_name
+    if place not in (("training_epoch_loop", "advance"), ("fit_loop", "setup_data")):
+        return None
+    trainer = frame.f_locals["self"].trainer
+    if not hasattr(loop := trainer.fit_loop, "_combined_loader_states_to_load"):
+        return None
+    if place[1] == "setup_data":  # it reads a loader without a length one batch ahead
+        withheld = loop._combined_loader_states_to_load and not loop.restarting
+        return (trainer, True) if withheld else None
+    if loop._data_fetcher.length is None:
+        return None
+    return trainer, not loop.epoch_loop.batch_progress.current.ready
+
+
+def _is_loop(frame: FrameType) -> bool:
+    module = _module(frame)
+    return is_lightning(frame) and ".loops." in module and not module.endswith(".fetchers")
 
 
 def _module(frame: FrameType) -> str:

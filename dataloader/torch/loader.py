@@ -141,7 +141,7 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Make the next loop go on from a saved place. An empty dict changes nothing."""
         if lightning.is_lightning(sys._getframe(1)):
-            lightning.resume(self, state_dict)
+            lightning.load(self, state_dict)
         else:
             super().load_state_dict(state_dict)
 

@@ -240,3 +240,10 @@ def test_a_hidden_generator_is_warned_of(hold):
     (dataset := Staged()).noise = hold(np.random.default_rng(0))
     with pytest.warns(UserWarning, match="copy of the generator Staged.noise"):
         list(Loader(dataset, num_workers=1, seed=0))
+
+
+@pytest.mark.parametrize(("batches", "epochs"), [(1, [0, 0, 1, 2]), (2, [0, 1, 2, 3])])
+def test_loops_that_are_left_early_get_new_batches(batches, epochs):
+    loader = DataLoader(range(12), 2, sampler=DistributedSampler(range(12), 2, 0), seed=0)
+    for epoch in epochs:
+        assert values(islice(loader, batches)) == share(DistributedSampler, epoch)[:batches]

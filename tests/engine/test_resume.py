@@ -92,7 +92,8 @@ def test_stop_anywhere_and_go_on_with_other_workers(data):
     with make(workers[0]) as loader:
         assert [values(loader) for _ in range(epoch)] == unbroken[:epoch]
         _, state = stop_after(loader, stop)
-    assert len(json.dumps(state)) < (2000 if seed and order != "generator" else 32_000)
+    # Without a seed, it may hold each loaded library's generator, Paddle's too, three times.
+    assert len(json.dumps(state)) < (2000 if seed and order != "generator" else 64_000)
     if stop > len(unbroken[epoch]):
         epoch, stop = epoch + 1, 0
 

@@ -7,14 +7,14 @@ from dataloader import Loader
 from dataloader.core import report
 from dataloader.core.fill import Obstacle
 from dataloader.core.options import Options
-from dataloader.engine import base, run, stats
+from dataloader.engine import activity, base, run, stats
 from dataloader.vision import ImageList, Preprocess
 from tests.helpers import Numbers
 
 
 def test_the_figures_follow_the_clock(monkeypatch):
     now = [100.0]
-    for module in (base, report, run.time, stats):
+    for module in (activity, base, report, run.time, stats):
         monkeypatch.setattr(module, "perf_counter", lambda: now[0])
 
     def spend(seconds):

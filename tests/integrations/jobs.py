@@ -7,6 +7,7 @@ import signal
 import sys
 import threading
 import warnings
+from itertools import islice
 from pathlib import Path
 
 import torch
@@ -60,6 +61,8 @@ def lightning(folder, name, kill=None, resume=None, workers=0, ranks=1, awkward=
         def training_step(self, batch):
             if self.global_step == kill:
                 die()
+            if awkward:  # with a shorter loader, which Lightning cycles
+                batch = {"x": torch.cat([part["x"] for part in batch])}
             log(folder / name, batch["x"])
             return self.layer(batch["x"]).mean() * 0
 
@@ -86,10 +89,14 @@ def lightning(folder, name, kill=None, resume=None, workers=0, ranks=1, awkward=
         logger=False,
         enable_progress_bar=False,
     )
-    trainer.fit(Model(), loader, ckpt_path=resume and folder / resume, weights_only=True)
-    assert type(trainer.train_dataloader) is dataloader.DataLoader
-    assert trainer.train_dataloader.seed == 1
-    del trainer
+    short = dataloader.DataLoader(
+        dataloader.Subset(Noisy(), range(6)), 1 if ranks > 1 else 2, True, seed=2
+    )
+    loaders = [loader, short] if awkward else loader
+    trainer.fit(Model(), loaders, ckpt_path=resume and folder / resume, weights_only=True)
+    used = trainer.train_dataloader[0] if awkward else trainer.train_dataloader
+    assert type(used) is dataloader.DataLoader and used.seed == 1
+    del trainer, used
     assert not any("listener" in t.name for t in threading.enumerate())
 
 
@@ -153,6 +160,14 @@ def accelerate(folder, name, stop=None, resume=None, workers=0):
 
     some = prepare(accelerator, dataloader.DataLoader(range(12), 2, sampler=range(7)))
     assert [i for batch in some for i in accelerator.gather_for_metrics(batch)] == list(range(7))
+
+    flow = prepare(accelerator, dataloader.DataLoader(Flow(), BATCH))
+    with flow.cycle() as batches, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        list(islice(batches, 5))
+        state, expected = flow.state_dict(), next(batches)["x"]
+        flow.load_state_dict(state)
+        assert torch.equal(next(flow.cycle())["x"], expected)
 
     flow = prepare(accelerator, dataloader.DataLoader(Flow(), BATCH))
     assert [{batch["x"][0, 1].item() for batch in flow} for _ in range(2)] == [{0}, {1}]

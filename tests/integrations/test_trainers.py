@@ -45,6 +45,7 @@ def test_lightning_killed_and_resumed(run, seen, ranks, awkward):
     epoch = 8 // ranks
     starts = {
         "middle": ("steps", epoch + 2),
+        "cycled": ("steps", 3),
         "last-batch": ("steps", epoch),
         "between": ("epochs", epoch),
     }

@@ -35,6 +35,7 @@ def settle_in(lifeline: socket.socket, stacks: socket.socket, linux: bool) -> No
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.set_wakeup_fd(-1)
     stacks.setblocking(False)  # a deep stack is cut short, or a crash would become a hang
+    faulthandler.disable()  # if the parent had it on, Paddle may have taken its signals since
     faulthandler.enable(stacks, all_threads=False)
     if STACK_SIGNAL is not None:
         faulthandler.register(STACK_SIGNAL, stacks, all_threads=False)
