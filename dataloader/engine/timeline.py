@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from itertools import chain, count, repeat
 
@@ -11,11 +11,11 @@ from dataloader.core.epochs import Telling, tell_epoch, telling
 from dataloader.core.errors import warn
 from dataloader.core.generators import Realm, States, get_states, global_generators
 from dataloader.core.options import Options
-from dataloader.core.stateful import Resume
 from dataloader.core.task import Task, mix
 from dataloader.engine.checkpoint import Checkpoint, Misfit
 from dataloader.engine.crew import LastSeed
-from dataloader.engine.epoch import Epoch, Mark, Origin, digest
+from dataloader.engine.epoch import Epoch, Origin
+from dataloader.engine.handover import hand_out, is_complete, latest_shared, locate
 from dataloader.engine.progress import Progress
 from dataloader.engine.recipe import Recipe
 from dataloader.engine.window import Window
@@ -78,10 +78,12 @@ class Timeline:
             epoch = self._begin(recipe, options, last, number, 0)
         job, workers = recipe.job, max(options.num_workers, 1)
         progress = Progress(epoch.mark, job.batch_size if job.stream else None)
-        resumes = {} if state is None else _hand_out(recipe, state, options)
+        resumes = {} if state is None else hand_out(recipe, state, options)
         if state is not None:
             turn = state.turn if job.stream or resumes else state.batches
-            progress.inherit(state.early, resumes or _shared(state), turn % workers * state.running)
+            progress.inherit(
+                state.early, resumes or latest_shared(state), turn % workers * state.running
+            )
         plain = recipe.seed is None and self._legacy is None
         first = recipe.own_epoch(self.given) if plain else number
         more = self._laps(recipe, options, last, progress, first) if endless else None
@@ -126,7 +128,7 @@ class Timeline:
             ]
             state.turn = progress.turn % max(options.num_workers, 1)
         if progress is not None and state.running:
-            _locate(state, recipe, progress)
+            locate(state, recipe, progress)
             state.failed = failed
         else:
             # Lightning tells a stream its epoch only after the first batch, which is no news.
@@ -204,7 +206,7 @@ class Timeline:
         last = self.progress
         if last is None or last.finished or last.delivered > 1 + recipe.ahead:
             return False
-        return recipe.forgives_peeks and not _is_complete(recipe, last)
+        return recipe.forgives_peeks and not is_complete(recipe, last)
 
     def _begin(
         self, recipe: Recipe, options: Options, last: LastSeed | None, number: int, lap: int
@@ -303,57 +305,3 @@ class Timeline:
         return replace(
             state, running=False, early=[], workers=[[id, s, 0, False] for id, s in kept]
         )
-
-
-def _locate(state: Checkpoint, recipe: Recipe, progress: Progress) -> None:
-    mark: Mark = progress.mark
-    origin = mark.origin
-    state.epoch, state.told, state.resized = (
-        origin.number,
-        origin.told,
-        copy.deepcopy(origin.resized),
-    )
-    state.batches, state.samples, state.early = mark.batches, mark.samples, progress.early
-    state.digest, state.samplers = digest(mark.keys), stateful.unpack(mark.saved)
-    if origin.at_first is None:  # no key has been drawn
-        begun = replace(origin, at_first=get_states(recipe.generators()))
-        state.origin, state.told = begun.encoded, recipe.told(origin.told)
-    else:
-        state.origin = list(origin.encoded)
-    if state.samplers is not None:
-        state.spares = [key.item() if hasattr(key, "item") else key for key in origin.spares]
-    state.complete = _is_complete(recipe, progress)
-
-
-def _is_complete(recipe: Recipe, progress: Progress) -> bool:
-    origin = progress.mark.origin
-    if origin.total is None:
-        with suppress(Exception):  # it need not have a length
-            origin.total = recipe.length()
-    return progress.mark.batches == origin.total and not progress.early
-
-
-def _shared(state: Checkpoint) -> dict[int, Resume]:
-    """The latest of the workers' states, for a dataset that they had between them."""
-    resumes = state.resumes()
-    latest = (state.turn - 1) % max(state.num_workers, 1)
-    return {0: resumes.get(latest) or resumes[max(resumes)]} if resumes else {}
-
-
-def _hand_out(recipe: Recipe, state: Checkpoint, options: Options) -> dict[int, Resume]:
-    """What each worker is told with its first task."""
-    resumes, dataset = state.resumes(), recipe.job.dataset
-    if recipe.job.stream:
-        if passed := sum(resume.batches for resume in resumes.values() if resume.saved is None):
-            warn(
-                f"resuming reads {passed} batches of {type(dataset).__name__} again and drops "
-                "them, as there is no state_dict of its own for this rank. The place is exact "
-                "only if it repeats its order"
-            )
-        return resumes
-    apart = not state.shared and state.num_workers > 1
-    if apart and options.backend not in ("inline", "thread"):
-        return resumes
-    for resume in _shared(state).values():
-        stateful.restore(dataset, *stateful.unpack(resume.saved) or [None])
-    return {}

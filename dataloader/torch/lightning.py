@@ -1,4 +1,4 @@
-"""Where Lightning's way of resuming differs from a plain loop's. It is never imported."""
+"""Where Lightning's way of resuming differs from a plain loop's. This imports none of it."""
 
 import sys
 from dataclasses import replace
