@@ -68,8 +68,11 @@ def test_a_lost_nodes_work_is_redone(cluster):
     (node,) = cluster.worker_nodes
     with iter(Loader(noisy(40), 2, seed=0, **RAY)) as batches:
         found = list(islice(batches, 2))
+        actors = [psutil.Process(int(batch[0, 2])) for batch in found]
         cluster.add_worker()
         cluster.remove_node(node, allow_graceful=False)
+        # They outlive their node for a moment, which would do for the whole epoch.
+        assert psutil.wait_procs(actors, PATIENCE)[1] == []
         found += batches
     assert without_pids(found) == without_pids(Loader(noisy(40), 2, seed=0))
     assert found[0][0, 2] != found[-2][0, 2]
