@@ -87,9 +87,8 @@ class Checkpoint:
         """Refuse a state from which the loader that `own` describes cannot go on."""
         resized = own.world != self.world and None not in (own.world, self.world)
         theirs = {**self.fit, "world": self.world, "seed": self.seed}
-        ours = {**own.fit, "world": own.world, "seed": own.seed}
-        for name in {**ours, **theirs}:
-            value = ours.get(name)
+        theirs.setdefault("sampler_seed", own.fit["sampler_seed"])  # a state need not record it
+        for name, value in {**own.fit, "world": own.world, "seed": own.seed}.items():
             may_differ = resized if name in ("world", "batch_size") else False
             may_differ |= (
                 name == "seed" and own.rank != self.rank and None not in (value, self.seed)

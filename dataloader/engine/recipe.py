@@ -63,8 +63,8 @@ class Recipe:
         drop_last = job.drop_last if job.stream else getattr(self.order, "drop_last", False)
         fit = {"stream": job.stream, "size": size, "batch_size": self.rank_batch_size}
         sampler = self.placement.sampler if self.placement and self.stock else None
-        if isinstance(seed := getattr(sampler, "seed", None), Integral):
-            fit["sampler_seed"] = int(seed)  # other ranks have no keys to compare
+        seed = getattr(sampler, "seed", None)  # other ranks have no keys to compare
+        fit["sampler_seed"] = int(seed) if isinstance(seed, Integral) else None
         return {**fit, "drop_last": drop_last is True, "shuffled": self._shuffled()}
 
     @cached_property

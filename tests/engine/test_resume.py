@@ -348,10 +348,11 @@ def version_1_loaders():
         "unseeded": DataLoader(Drawn(8), 2, True),
         "own sampler": Loader(Drawn(11), 2, sampler=Pools()),
         "stream": DataLoader(SavedCounter(), 2, num_workers=2, seed=7),
+        "ranks": DataLoader(Drawn(12), 2, sampler=DistributedSampler(range(12), 2, 1), seed=7),
     }
 
 
-@pytest.mark.parametrize("name", ["seeded", "unseeded", "own sampler", "stream"])
+@pytest.mark.parametrize("name", ["seeded", "unseeded", "own sampler", "stream", "ranks"])
 def test_a_stored_state_of_version_1_still_resumes(name):
     case = json.loads((Path(__file__).parent / "data/version-1.json").read_text())[name]
     loader = version_1_loaders()[name]
