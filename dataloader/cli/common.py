@@ -42,12 +42,11 @@ def index_options(arguments: argparse.Namespace) -> dict[str, Any]:
 
 def as_flags(message: str) -> str:
     """The library's advice, in the command's words."""
-    message, *quoted = message.partition(". The line is ")
+    message, lead, line = message.partition(". The line is ")  # the line stays as it is
     message = message.replace("header=True or False", "--header or --no-header")
     message = message.replace("label=None", "--label none").replace("exif=False", "--no-exif")
-    return re.sub(r"\b(label|encoding|root)=(?:'([^' ]*)'|(\d+))?", _flag, message) + "".join(
-        quoted
-    )
+    message = re.sub(r"\b(label|encoding|root)=(?:'([^' ]*)'|(\d+))?", _flag, message)
+    return message + lead + line
 
 
 def _flag(match: re.Match[str]) -> str:

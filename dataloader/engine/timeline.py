@@ -103,8 +103,7 @@ class Timeline:
         if progress is not self.progress:
             return self.progress is not None or self.pending is None  # or one was loaded since
         origin, heard = progress.mark.origin, self._heard(recipe)
-        if heard not in (None, origin.number) and not self._chosen:
-            assert heard is not None
+        if heard is not None and heard != origin.number and not self._chosen:
             if recipe.seed is not None or self.pending is not None:
                 return False
             origin.number, self.next = heard, heard + 1

@@ -19,12 +19,12 @@ class Draws(Protocol):
     def below(self, count: int) -> int: ...
 
 
-def _uniform(count: int, generator: torch.Generator | None, low: float, high: float) -> Any:
+def _uniform(count: int, generator: torch.Generator, low: float, high: float) -> Any:
     empty = torch.empty(count, dtype=torch.float32, device="cpu")
     return empty.uniform_(low, high, generator=generator)
 
 
-def _exp_uniform(count: int, generator: torch.Generator | None, low: float, high: float) -> Any:
+def _exp_uniform(count: int, generator: torch.Generator, low: float, high: float) -> Any:
     return _uniform(count, generator, low, high).exp()
 
 

@@ -12,7 +12,7 @@ from dataloader.vision.index.labels import INTEGER, KINDS, Collector, is_number,
 from dataloader.vision.index.naming import is_mxnet
 from dataloader.vision.index.places import Places, has_suffix
 from dataloader.vision.index.shape import Shape, find_shape, in_words
-from dataloader.vision.index.survey import mostly, usual_width
+from dataloader.vision.index.survey import counts_up, mostly, usual_width
 from dataloader.vision.index.text import Line, bad_line
 from dataloader.vision.index.titles import LABEL_LIKE, ROW_NAMES, commented_header
 
@@ -206,7 +206,7 @@ class _Table:
         if self.names:
             repeats = alone and self.names[column] and len(set(values)) < len(values)
             return ROW_NAMES.fullmatch(self.names[column]) is not None and not repeats
-        counts = any(values == [str(n + first) for n in range(len(values))] for first in (0, 1))
+        counts = counts_up(values)
         if alone and counts and len(values) >= 10:
             raise _Unclear(
                 f"column {column} may be the labels or row numbers. Pass label={column} or "

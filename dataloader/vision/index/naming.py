@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from dataloader.vision.index.places import Places, has_suffix
-from dataloader.vision.index.survey import Rows, column, mostly, spread, usual_width
+from dataloader.vision.index.survey import Rows, column, counts_up, mostly, spread, usual_width
 from dataloader.vision.index.titles import LABEL_LIKE, ROW_NAMES, is_path_name
 
 _IMAGE_LIKE = re.compile(r"(?i)ima?g|file|photo|pic")
@@ -53,7 +53,7 @@ def path_column(
     prefer(lambda at: names[at].casefold() == "id" or _IMAGE_LIKE.search(names[at]))
     prefer(lambda at: 2 * found[at] > max(found[other] for other in choices))
     prefer(lambda at: len(set(column(rows, at))) == len(rows))
-    counts = any(column(rows, 0) == [str(n + first) for n in range(len(rows))] for first in (0, 1))
+    counts = counts_up(column(rows, 0))
     if len(choices) > 1 and (headed or (width > 2 and counts and len(rows) > 2)):
         rivals = [names[at] or at for at in choices]
         raise ValueError(

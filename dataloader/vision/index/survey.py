@@ -12,6 +12,11 @@ def column(rows: Rows, at: int) -> list[str]:
     return [row[at] if at < len(row) else "" for row in rows]
 
 
+def counts_up(values: list[str]) -> bool:
+    """As row numbers do, from 0 or 1."""
+    return any(values == [str(n + first) for n in range(len(values))] for first in (0, 1))
+
+
 def spread(values: list[str]) -> list[str]:
     return values[:: -(-len(values) // _LOOKS) or 1]
 
