@@ -5,6 +5,7 @@ from dataclasses import replace
 from types import FrameType
 from typing import Any
 
+from dataloader.core.errors import warn
 from dataloader.engine.base import BaseLoader
 from dataloader.engine.checkpoint import Checkpoint
 
@@ -14,6 +15,18 @@ _KEPT = "_loader_lightning_state"
 
 def is_lightning(frame: FrameType) -> bool:
     return _module(frame).startswith(_PACKAGES)
+
+
+def warn_if_ahead() -> None:
+    """A batch that Lightning holds counts as delivered, though no step has used it."""
+    frame = _loop_frame()
+    fetcher = frame and getattr(frame.f_locals.get("self"), "_data_fetcher", None)
+    if getattr(fetcher, "batches", None):
+        warn(
+            "Lightning has read a batch ahead, because a training loader has no length. A run "
+            "resumed from this checkpoint will miss that batch, or start the data again if it "
+            "uses estimated_stepping_batches. Give the iterable dataset or the sampler a __len__"
+        )
 
 
 def load(loader: BaseLoader, state_dict: dict[str, Any]) -> None:
@@ -62,10 +75,7 @@ def _resume(loader: BaseLoader, state: Checkpoint, between: bool) -> None:
 
 def _fetching() -> tuple[Any, bool] | None:
     """The trainer whose training loop is asking for a batch, and whether an epoch begins."""
-    frame: FrameType | None = sys._getframe()
-    while frame is not None and not _is_loop(frame):
-        frame = frame.f_back
-    if frame is None:
+    if (frame := _loop_frame()) is None:
         return None
     place = _module(frame).rpartition(".")[2], frame.f_code.co_name
     if place not in (("training_epoch_loop", "advance"), ("fit_loop", "setup_data")):
@@ -79,6 +89,13 @@ def _fetching() -> tuple[Any, bool] | None:
     if loop._data_fetcher.length is None:
         return None
     return trainer, not loop.epoch_loop.batch_progress.current.ready
+
+
+def _loop_frame() -> FrameType | None:
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and not _is_loop(frame):
+        frame = frame.f_back
+    return frame
 
 
 def _is_loop(frame: FrameType) -> bool:

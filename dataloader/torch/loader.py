@@ -138,6 +138,12 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
         if value is None:
             self._loader_release()
 
+    def state_dict(self) -> dict[str, Any]:
+        """The place after the last batch that the latest iterator has delivered."""
+        if lightning.is_lightning(sys._getframe(1)):
+            lightning.warn_if_ahead()
+        return super().state_dict()
+
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Make the next loop go on from a saved place. An empty dict changes nothing."""
         if lightning.is_lightning(sys._getframe(1)):

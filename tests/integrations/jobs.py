@@ -100,6 +100,32 @@ def lightning(folder, name, kill=None, resume=None, workers=0, ranks=1, awkward=
     assert not any("listener" in t.name for t in threading.enumerate())
 
 
+def lightning_saves(folder, sized, mid_epoch, warns):
+    import lightning as pl
+
+    class Sized(Flow):
+        def __len__(self):
+            return 11
+
+    class Model(pl.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.layer = torch.nn.Linear(2, 1)
+
+        def training_step(self, batch):
+            return self.layer(batch["x"]).mean()
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), lr=0)
+
+    save = pl.pytorch.callbacks.ModelCheckpoint(folder, every_n_train_steps=mid_epoch or None)
+    trainer = pl.Trainer(accelerator="cpu", max_epochs=2, callbacks=[save], logger=False)
+    with warnings.catch_warnings(record=True) as caught:
+        trainer.fit(Model(), dataloader.DataLoader(Sized() if sized else Flow(), BATCH))
+    assert save.best_model_path
+    assert any("a batch ahead" in str(w.message) for w in caught) == warns, (sized, mid_epoch)
+
+
 def hugging_face(folder, name, kill=None, resume=None, workers=0, stream=False):
     import transformers
 

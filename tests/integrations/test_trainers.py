@@ -64,6 +64,15 @@ def test_lightning_killed_and_resumed(run, seen, ranks, awkward):
             assert seen(name, rank) == whole[step:], name
 
 
+def test_lightning_warns_only_of_a_checkpoint_that_would_miss_a_batch(run):
+    run(
+        "lightning_saves",
+        {"sized": False, "mid_epoch": 2, "warns": True},
+        {"sized": False, "mid_epoch": 0, "warns": False},
+        {"sized": True, "mid_epoch": 2, "warns": False},
+    )
+
+
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_the_hugging_face_trainer_killed_and_resumed(run, seen, ranks):
     epoch = 4 // ranks  # steps of two batches
