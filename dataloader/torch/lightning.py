@@ -1,6 +1,7 @@
 """Where Lightning's way of resuming differs from a plain loop's. This imports none of it."""
 
 import sys
+from collections.abc import Callable
 from dataclasses import replace
 from types import FrameType
 from typing import Any
@@ -17,16 +18,22 @@ def is_lightning(frame: FrameType) -> bool:
     return _module(frame).startswith(_PACKAGES)
 
 
-def warn_if_ahead() -> None:
-    """A batch that Lightning holds counts as delivered, though no step has used it."""
-    frame = _loop_frame()
-    fetcher = frame and getattr(frame.f_locals.get("self"), "_data_fetcher", None)
+def save(state_dict: dict[str, Any]) -> dict[str, Any]:
+    """If a loader has no length, Lightning reads all of them one batch ahead of the step."""
+    frame = _caller(_is_loop)
+    fetcher: Any = frame and getattr(frame.f_locals.get("self"), "_data_fetcher", None)
     if getattr(fetcher, "batches", None):
-        warn(
-            "Lightning has read a batch ahead, because a training loader has no length. A run "
-            "resumed from this checkpoint will miss that batch, or start the data again if it "
-            "uses estimated_stepping_batches. Give the iterable dataset or the sampler a __len__"
-        )
+        if not _saves_weights_only():
+            warn(
+                "Lightning has read a batch ahead, because a training loader has no length. A run "
+                "resumed from this checkpoint will miss that batch, or start the data again if it "
+                "uses estimated_stepping_batches. Give the iterable dataset or the sampler a "
+                "__len__"
+            )
+    elif getattr(fetcher, "done", False) and fetcher.length is None:
+        # It has found the epoch's end, and will drop the loaders that still have batches.
+        return _ended(Checkpoint.from_dict(state_dict)).to_dict()
+    return state_dict
 
 
 def load(loader: BaseLoader, state_dict: dict[str, Any]) -> None:
@@ -67,15 +74,19 @@ def catch_up() -> None:
 def _resume(loader: BaseLoader, state: Checkpoint, between: bool) -> None:
     """After an epoch's last batch, a plain loop asks for the rest of that epoch. Lightning asks
     for the next, and would count the empty rest as it."""
-    if state.running and between:
-        workers = [] if state.fit["stream"] else state.workers
-        state = replace(state, running=False, epoch=state.epoch + 1, workers=workers)
-    loader._loader_resume(state, driven=True)
+    loader._loader_resume(_ended(state) if between else state, driven=True)
+
+
+def _ended(state: Checkpoint) -> Checkpoint:
+    if not state.running:
+        return state
+    workers = [] if state.fit["stream"] else state.workers
+    return replace(state, running=False, epoch=state.epoch + 1, workers=workers)
 
 
 def _fetching() -> tuple[Any, bool] | None:
     """The trainer whose training loop is asking for a batch, and whether an epoch begins."""
-    if (frame := _loop_frame()) is None:
+    if (frame := _caller(_is_loop)) is None:
         return None
     place = _module(frame).rpartition(".")[2], frame.f_code.co_name
     if place not in (("training_epoch_loop", "advance"), ("fit_loop", "setup_data")):
@@ -91,9 +102,15 @@ def _fetching() -> tuple[Any, bool] | None:
     return trainer, not loop.epoch_loop.batch_progress.current.ready
 
 
-def _loop_frame() -> FrameType | None:
+def _saves_weights_only() -> bool:
+    """Lightning asks for the state even then, though no run can resume from the file."""
+    frame = _caller(lambda each: is_lightning(each) and each.f_code.co_name == "dump_checkpoint")
+    return frame is not None and bool(frame.f_locals.get("weights_only"))
+
+
+def _caller(wanted: Callable[[FrameType], bool]) -> FrameType | None:
     frame: FrameType | None = sys._getframe()
-    while frame is not None and not _is_loop(frame):
+    while frame is not None and not wanted(frame):
         frame = frame.f_back
     return frame
 

@@ -140,9 +140,8 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch that the latest iterator has delivered."""
-        if lightning.is_lightning(sys._getframe(1)):
-            lightning.warn_if_ahead()
-        return super().state_dict()
+        state = super().state_dict()
+        return lightning.save(state) if lightning.is_lightning(sys._getframe(1)) else state
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Make the next loop go on from a saved place. An empty dict changes nothing."""

@@ -100,12 +100,11 @@ def lightning(folder, name, kill=None, resume=None, workers=0, ranks=1, awkward=
     assert not any("listener" in t.name for t in threading.enumerate())
 
 
-def lightning_saves(folder, sized, mid_epoch, warns):
+def fit_briefly(folder, loaders, resume=None, **saving):
+    """Two epochs in this process. Returns the batches, and whether a save has warned."""
     import lightning as pl
 
-    class Sized(Flow):
-        def __len__(self):
-            return 11
+    batches = []
 
     class Model(pl.LightningModule):
         def __init__(self):
@@ -113,17 +112,38 @@ def lightning_saves(folder, sized, mid_epoch, warns):
             self.layer = torch.nn.Linear(2, 1)
 
         def training_step(self, batch):
-            return self.layer(batch["x"]).mean()
+            batches.append([part["x"].tolist() for part in batch])
+            return self.layer(batch[0]["x"]).mean()
 
         def configure_optimizers(self):
             return torch.optim.SGD(self.parameters(), lr=0)
 
-    save = pl.pytorch.callbacks.ModelCheckpoint(folder, every_n_train_steps=mid_epoch or None)
+    save = pl.pytorch.callbacks.ModelCheckpoint(folder, "{step}", save_top_k=-1, **saving)
     trainer = pl.Trainer(accelerator="cpu", max_epochs=2, callbacks=[save], logger=False)
     with warnings.catch_warnings(record=True) as caught:
-        trainer.fit(Model(), dataloader.DataLoader(Sized() if sized else Flow(), BATCH))
+        trainer.fit(Model(), loaders, ckpt_path=resume and folder / resume)
     assert save.best_model_path
-    assert any("a batch ahead" in str(w.message) for w in caught) == warns, (sized, mid_epoch)
+    return batches, any("a batch ahead" in str(w.message) for w in caught)
+
+
+def lightning_saves(folder, sized, warns, **saving):
+    class Sized(Flow):
+        def __len__(self):
+            return 11
+
+    loader = dataloader.DataLoader(Sized() if sized else Flow(), BATCH)
+    assert fit_briefly(folder, [loader], **saving)[1] == warns, (sized, saving)
+
+
+def lightning_last_step(folder, stream_first):
+    def loaders():
+        both = [dataloader.DataLoader(Noisy(), 6, True, seed=1), dataloader.DataLoader(Flow(), 3)]
+        return both[::-1] if stream_first else both
+
+    folder /= str(stream_first)
+    whole, warned = fit_briefly(folder, loaders(), every_n_train_steps=4)
+    assert len(whole) == 8 and not warned
+    assert fit_briefly(folder, loaders(), "step=4.ckpt")[0] == whole[4:]
 
 
 def hugging_face(folder, name, kill=None, resume=None, workers=0, stream=False):

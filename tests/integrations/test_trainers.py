@@ -67,10 +67,15 @@ def test_lightning_killed_and_resumed(run, seen, ranks, awkward):
 def test_lightning_warns_only_of_a_checkpoint_that_would_miss_a_batch(run):
     run(
         "lightning_saves",
-        {"sized": False, "mid_epoch": 2, "warns": True},
-        {"sized": False, "mid_epoch": 0, "warns": False},
-        {"sized": True, "mid_epoch": 2, "warns": False},
+        {"sized": False, "every_n_train_steps": 2, "warns": True},
+        {"sized": False, "every_n_train_steps": 2, "save_weights_only": True, "warns": False},
+        {"sized": False, "warns": False},
+        {"sized": True, "every_n_train_steps": 2, "warns": False},
     )
+
+
+def test_lightning_resumes_from_the_last_step_of_a_stream_and_another_loader(run):
+    run("lightning_last_step", {"stream_first": False}, {"stream_first": True})
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
