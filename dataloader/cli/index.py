@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from dataloader.cli import common
 from dataloader.cli.common import Result
-from dataloader.vision.index.places import has_suffix
+from dataloader.vision.index.files import has_suffix
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -14,9 +14,7 @@ from dataloader.vision.cache import Cache, make_cache
 from dataloader.vision.columns import Paths, row_number
 from dataloader.vision.decode import decode, grey_or_rgb
 from dataloader.vision.filler import image_filler
-from dataloader.vision.index import Index, PathLike, label_at, read_rows
-from dataloader.vision.index.classic import parse_line
-from dataloader.vision.index.layout import Label
+from dataloader.vision.index import Index, Label, PathLike, label_at, parse_line, read_rows
 from dataloader.vision.kernel import Kernel
 from dataloader.vision.plan import Pipeline
 from dataloader.vision.preprocess import Preprocess

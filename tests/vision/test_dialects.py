@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from dataloader import IndexFileError, read_index
 from dataloader.vision import ImageList
-from dataloader.vision.index import bulk, classic, text
+from dataloader.vision.index import bulk, parse_line, text
 from tests.helpers import noise, run_python
 
 FILES = [
@@ -263,7 +263,7 @@ def test_every_list_of_paths_and_integers_reads_as_parse_line_does(read, data):
     comment = st.sampled_from(["", "#", "#x.png", "# x.png 1", "#x.png 1 # no", "#x.png,1", "#a;b"])
     line = st.one_of(row.map(lambda row: "".join(map(str, row))), comment)
     lines = ["x.png 0", *data.draw(st.lists(line, max_size=6))]
-    assert read("\n".join(lines)) == [r for n in lines if n and (r := classic.parse_line(n))]
+    assert read("\n".join(lines)) == [r for n in lines if n and (r := parse_line(n))]
 
 
 def test_mistaken_options(read):

@@ -1,8 +1,11 @@
-"""Reading a text file that lists images and their labels."""
+"""This package reads a text file that lists images and their labels.
+
+`text` decodes the file. From its first lines, `dialect` works out how rows are split and `layout`
+where the labels are. `table` then reads every row, and `files` finds the images on the disk.
+"""
 
 import os
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, overload
@@ -12,19 +15,18 @@ import numpy as np
 from dataloader.core.errors import IndexFileError
 from dataloader.core.options import check_choice
 from dataloader.vision.columns import Labels, Lines, Paths, row_number
-from dataloader.vision.index.bulk import is_classic
-from dataloader.vision.index.comments import is_filler
+from dataloader.vision.index.dialect import names_a_file
+from dataloader.vision.index.fields import parse_line
+from dataloader.vision.index.files import ImageFinder
 from dataloader.vision.index.labels import check_classes
-from dataloader.vision.index.layout import Label, Layout, find_layout
-from dataloader.vision.index.places import Places, has_suffix
-from dataloader.vision.index.shape import names_a_file
+from dataloader.vision.index.layout import Label, find_layout
 from dataloader.vision.index.table import OnBad, Table
-from dataloader.vision.index.text import UNDECODED, Line, Text, bad_line
+from dataloader.vision.index.text import Text, is_garbled
+
+__all__ = ["Index", "Label", "PathLike", "label_at", "parse_line", "read_index", "read_rows"]
 
 PathLike = str | os.PathLike[str]
 ParseLine = Callable[[str], tuple[PathLike, Any] | None]
-
-_HEAD = 200  # lines from which the layout is worked out
 
 
 @dataclass(eq=False, repr=False)
@@ -33,10 +35,10 @@ class Index(Sequence[tuple[str, Any]]):
 
     file: str
     root: str
-    paths: Sequence[str]  # absolute
-    targets: Any  # an array with one entry for each row, a sequence of strings, or None
-    lines: Sequence[int]  # the line of the file that each row came from
-    classes: list[str] | None = None  # the name of each label, if they have names
+    paths: Sequence[str]  # The paths are absolute.
+    targets: Any  # This is an array with an entry for each row, a sequence of strings, or None.
+    lines: Sequence[int]  # Each row came from this line of the file.
+    classes: list[str] | None = None  # These are the labels' names, if they have any.
     encoding: str = "utf-8"
 
     def __len__(self) -> int:
@@ -52,9 +54,6 @@ class Index(Sequence[tuple[str, Any]]):
         row = row_number(row, len(self))
         return self.paths[row], label_at(self.targets, row)
 
-    def __iter__(self) -> Iterator[tuple[str, Any]]:
-        return (self[row] for row in range(len(self)))
-
     def __repr__(self) -> str:
         return f"<index of {len(self)} images from {self.file}>"
 
@@ -62,7 +61,7 @@ class Index(Sequence[tuple[str, Any]]):
 def label_at(targets: Any, row: int) -> Any:
     label = None if targets is None else targets[row]
     if isinstance(label, np.ndarray):
-        return label.copy()  # a transform may change it in place
+        return label.copy()  # A transform may change it in place.
     return label.item() if isinstance(label, np.generic) else label
 
 
@@ -85,7 +84,7 @@ def read_index(
             name or number, a list of those, or a column and a kind as in "caption:text".
         classes: The class names in their order, such as another split's `.classes`.
         header: Whether the rows follow a header, where that cannot be seen.
-        encoding: The file's, where that cannot be seen.
+        encoding: The file's encoding, where that cannot be seen.
     """
     return read_rows(index, root, label, classes, header, encoding)
 
@@ -114,74 +113,28 @@ def read_rows(
     if parse is not None and (label != "auto" or names is not None or header is not None):
         raise ValueError("parse_line reads the rows itself, so leave out label, classes and header")
     roots = (os.path.dirname(file), os.getcwd()) if root is None else (os.path.abspath(root),)
-    places = Places(*dict.fromkeys(roots))
+    images = ImageFinder(*dict.fromkeys(roots))
     with open(file, "rb") as raw:
-        text = Text(file, raw, encoding, partial(names_a_file, places))
+        text = Text(file, raw, encoding, partial(names_a_file, images))
         if parse is not None:
-            paths, targets, lines = _parse_each(text, parse)
-            paths.root = _find_root(places, paths)
-            return Index(file, paths.root, paths, targets, lines, None, text.encoding)
-        plan = partial(find_layout, file, *_head(text, places), places, label, names, header)
-        read = partial(_read_table, text, places, own_loading)
-        rows, late = read(plan(), on_bad, ())
-        for error in late:
-            on_bad(error)
-        if late:
-            rows, _ = read(plan(), lambda _: None, {error.line for error in late})
-    rows.classes = rows.classes or names
-    return rows
+            return _parse_each(text, images, parse)
+        new_layout = partial(find_layout, text, images, label, names, header)
+        table = Table(text, images, new_layout(), on_bad)
+        if errors := table.read(own_loading):
+            for error in errors:
+                on_bad(error)
+            # A row cannot be taken out of the columns, so the file is read again without these.
+            table = Table(text, images, new_layout(), lambda _: None, {e.line for e in errors})
+            table.read(own_loading)
+    paths, names = table.paths, table.layout.labels.classes or names
+    return Index(file, paths.root, paths, table.targets, table.lines, names, text.encoding)
 
 
-def _head(text: Text, places: Places) -> tuple[list[Line], str]:
-    """The first lines that may be rows, and the comment above them."""
-    head: list[Line] = []
-    above = ""
-    with closing(text.lines()) as lines:  # type: ignore[type-var]
-        for number, line in lines:
-            if not is_filler(line, places):
-                head.append((number, line))
-            elif not head and line.strip():
-                above = line
-            if len(head) == _HEAD:
-                break
-    _require_rows(text.file, head)
-    return head, above
-
-
-def _read_table(
-    text: Text,
-    places: Places,
-    own_loading: bool,
-    layout: Layout,
-    on_bad: OnBad,
-    without: Collection[int | None],
-) -> tuple[Index, list[IndexFileError]]:
-    """Also returns the faults that show only when all rows are known."""
-    file, table = text.file, Table(text, layout, places, on_bad, without)
-    table.read()
-    paths, lines = table.paths, table.lines
-    _require_rows(file, paths)
-    late = [bad_line(file, *odd)] if (odd := layout.collector.odd_one()) else []
-    targets, found = layout.collector.column(len(paths)), Places(_find_root(places, paths))
-    if not (own_loading and is_classic(layout)):
-        paths = _completed(file, paths, lines, found, late)
-    if isinstance(targets, Paths):
-        targets = _completed(file, targets, lines, found, late)
-    paths.root = found.roots[0]
-    rows = Index(file, paths.root, paths, targets, lines, layout.collector.classes, text.encoding)
-    return rows, late
-
-
-def _require_rows(file: str, rows: Sequence[Any]) -> None:
-    if not rows:
-        raise IndexFileError(f"{file} lists no images", index_file=file)
-
-
-def _parse_each(text: Text, parse: ParseLine) -> tuple[Paths, Any, Lines]:
+def _parse_each(text: Text, images: ImageFinder, parse: ParseLine) -> Index:
     paths, labels, lines = Paths(), Labels(), Lines()
     for number, line in text.lines():
-        if not line.isprintable() and UNDECODED.search(line):
-            raise bad_line(text.file, number, text.not_text)
+        if is_garbled(line):
+            raise text.error(number, text.wrong_encoding)
         try:
             if not line.strip() or (row := parse(line)) is None:
                 continue
@@ -191,50 +144,8 @@ def _parse_each(text: Text, parse: ParseLine) -> tuple[Paths, Any, Lines]:
             labels.append(row[1])
         except Exception as error:
             cause = error if isinstance(error, ValueError) else repr(error)
-            raise bad_line(text.file, number, cause, line) from error
+            raise text.error(number, cause, line) from error
         lines.append(number)
-    _require_rows(text.file, paths)
-    return paths, labels.column(len(paths)), lines
-
-
-def _sample(paths: Paths) -> list[str]:
-    return paths.as_listed(range(0, len(paths), -(-len(paths) // 64)))
-
-
-def _find_root(places: Places, paths: Paths) -> str:
-    """One root for all rows, judged on many, so that a missing image cannot change it."""
-    return max(places.roots, key=lambda root: sum(map(Places(root).has, _sample(paths))))
-
-
-def _completed(
-    file: str, paths: Paths, lines: Lines, places: Places, faults: list[IndexFileError]
-) -> Paths:
-    """With slashes for backslashes and the missing extensions, unless the files are so named."""
-    sample = _sample(paths)
-    if not any("\\" in path and places.has_exactly(path) for path in sample):
-        paths.turn_backslashes()
-    paths = _below_root(paths, places)
-    if any(not places.has_exactly(path) and places.has(path) for path in _sample(paths)):
-        listed, paths = paths, Paths()
-        for row in range(len(listed)):
-            (path,) = listed.as_listed([row])
-            endings = [] if has_suffix(path) else sorted(places.endings(path))
-            if len(endings) > 1 and endings[0]:
-                problem = f"{path} exists as {' and '.join(endings)}: list it with its extension"
-                faults.append(bad_line(file, lines[row], problem))
-            paths.append(path + "".join(endings[:1]))
-    paths.root = places.roots[0]
-    return paths
-
-
-def _below_root(paths: Paths, places: Places) -> Paths:
-    """Places365 and others write "/a/b.jpg" for a path that starts from the root."""
-    rooted = [path for path in _sample(paths) if path[:1] == "/"]
-    if not any(places.has(path.lstrip("/")) for path in rooted):
-        return paths
-    if any(places.has_exactly(path) or places.endings(path) for path in rooted):
-        return paths
-    relative = Paths()
-    for row in range(len(paths)):
-        relative.append(paths.as_listed([row])[0].lstrip("/"))
-    return relative
+    text.require_rows(paths)
+    paths.root, targets = images.best_root(paths), labels.column(len(paths))
+    return Index(text.file, paths.root, paths, targets, lines, None, text.encoding)

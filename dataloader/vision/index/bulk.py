@@ -1,55 +1,35 @@
-"""Reading thousands of ordinary rows at once. Whatever is unusual is left to the line reader."""
+"""This module reads thousands of ordinary rows at once, each a path and one integer."""
 
 import re
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dataloader.vision.index.fields import Delimited, Spaced
-from dataloader.vision.index.labels import Numbers
 from dataloader.vision.index.layout import Layout
 
 _UNUSUAL = re.compile(r"[^\S \t\n]|[\ufeff\ud800-\udfff]")
 _TAB, _FEED, _SPACE = b"\t\n "
 
 
-class Rows(NamedTuple):
-    text: NDArray[np.uint8]  # of the paths
-    lengths: NDArray[Any]
-    labels: NDArray[np.int64]
-
-
-def suits(layout: Layout) -> bool:
-    """Whether each row is a path and one integer."""
-    labels = layout.collector
-    if not isinstance(labels, Numbers) or labels.length or labels.classes or labels.kind == "float":
-        return False
-    return isinstance(layout.splitter, Delimited) or is_classic(layout)
-
-
-def is_classic(layout: Layout) -> bool:
-    single = layout.kind == "number" and layout.columns == (1,) and layout.most == 2
-    plain = isinstance(layout.collector, Numbers) and not layout.collector.length
-    return single and plain and layout.splitter in (Spaced(0), Spaced(0, last=True))
-
-
-def read(chunk: str, layout: Layout) -> Rows | None:
+def read(chunk: str, layout: Layout) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]] | None:
+    """Return the bytes of the paths, their lengths and the labels, or None for an unusual chunk."""
     if '"' in chunk or (not chunk.isascii() and _UNUSUAL.search(chunk)):
         return None
-    if layout.header is not None and f"{layout.header}\n" in chunk:  # as in joined files
+    if layout.header is not None and f"{layout.header}\n" in chunk:  # Joined files repeat it.
         return None
     data = np.frombuffer(chunk.encode(), np.uint8)
-    marks = np.flatnonzero(data <= _SPACE)
-    kinds = data[marks]
-    ends = marks[kinds == _FEED]
-    gaps = marks[(kinds == _SPACE) | (kinds == _TAB)]
-    if len(ends) + len(gaps) != len(marks):
+    blanks = np.flatnonzero(data <= _SPACE)
+    kinds = data[blanks]
+    ends = blanks[kinds == _FEED]
+    gaps = blanks[(kinds == _SPACE) | (kinds == _TAB)]
+    if len(ends) + len(gaps) != len(blanks):
         return None
     before = np.append(-1, ends[:-1])
-    if isinstance(splitter := layout.splitter, Delimited):
+    splitter, column = layout.splitter, layout.columns[0]
+    if splitter.delimiter:
         cuts = np.flatnonzero(data == ord(splitter.delimiter))
-        if len(cuts) != len(ends) * (layout.width - 1) or layout.columns[0] >= layout.width:
+        if len(cuts) != len(ends) * (layout.min_fields - 1) or column >= layout.min_fields:
             return None
         edges = np.column_stack([before, cuts.reshape(len(ends), -1), ends])
     elif len(gaps) >= len(ends):
@@ -60,18 +40,18 @@ def read(chunk: str, layout: Layout) -> Rows | None:
         edges = np.column_stack([before, last, ends])
     else:
         return None
+    # Each row of `edges` now holds the positions around one line's fields.
     if (edges[:, 1:] <= edges[:, :-1]).any():
         return None
     start, end = edges[:, splitter.path] + 1, edges[:, splitter.path + 1]
-    rims = np.concatenate([data[start], data[end - 1], data[before + 1]])
-    if (end <= start).any() or ((rims <= _SPACE) | (rims == ord("#"))).any():
+    outer = np.concatenate([data[start], data[end - 1], data[before + 1]])
+    if (end <= start).any() or ((outer <= _SPACE) | (outer == ord("#"))).any():
         return None
-    column = layout.columns[0]
     labels = _integers(data, edges[:, column] + 1, edges[:, column + 1])
     if labels is None:
         return None
     runs = np.diff(np.column_stack([start, end]).ravel(), prepend=0, append=len(data))
-    return Rows(data[np.repeat(np.arange(len(runs)) % 2 == 1, runs)], end - start, labels)
+    return data[np.repeat(np.arange(len(runs)) % 2 == 1, runs)], end - start, labels
 
 
 def _integers(data: NDArray[np.uint8], start: NDArray[Any], end: NDArray[Any]) -> Any:

@@ -1,4 +1,4 @@
-"""From the text of label fields to a column of labels."""
+"""This module turns the text of label fields into a column of labels."""
 
 import math
 import re
@@ -9,15 +9,11 @@ from typing import Any
 import numpy as np
 
 from dataloader.vision.columns import Labels, Strings
-from dataloader.vision.index.places import name_end
-
-KINDS = ("auto", "int", "float", "vector", "class", "text", "image", "none")
+from dataloader.vision.index.files import suffix_pattern
 
 INTEGER = re.compile(r"[+-]?[0-9]+")
+DECIMAL_COMMA = re.compile(r"[+-]?[0-9]+,[0-9]+")
 _NUMBER = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
-_DECIMAL_COMMA = re.compile(r"[+-]?[0-9]+,[0-9]+")
-GROUPED = re.compile(r"(?=.*,)[+-]?[1-9][0-9]{0,2}([,.][0-9]{3})+([,.][0-9]+)?")
-ADORNED = re.compile(r"[-\u2212(]?[$€£¥]?[0-9][0-9.,]* ?[%€]?\)?")
 _SEPARATOR = re.compile(r"\s*[,;]\s*|\s+")
 _OR_NAMES = "If the labels are names or text, pass label='class' or label='text'"
 
@@ -26,85 +22,86 @@ def is_number(text: str) -> bool:
     return _NUMBER.fullmatch(text) is not None
 
 
-def parts(text: str) -> list[str]:
-    """Of a vector such as "0,1,0" or "[0.5 2]". In a spreadsheet, "(2)" is negative."""
+def is_numeric(text: str) -> bool:
+    """Return whether the text is a number or a vector of numbers."""
+    return all(map(is_number, split_numbers([text])))
+
+
+def split_numbers(fields: list[str], decimal_comma: bool = False) -> list[str]:
+    """Return a label's values, from several fields or from one such as "0,1,0" or "[0.5 2]"."""
+    if decimal_comma:
+        fields = [f.replace(",", ".") if DECIMAL_COMMA.fullmatch(f) else f for f in fields]
+    if len(fields) > 1 or (text := fields[0]).isdigit():
+        return fields
     ends = text[:1] + text[-1:]
+    # In a spreadsheet, "(2)" is a negative number and not a vector.
     if ends == "[]" or (ends == "()" and not is_number(text[1:-1].strip())):
         text = text[1:-1].strip()
     return _SEPARATOR.split(text)
 
 
-def is_numeric(text: str) -> bool:
-    return all(map(is_number, parts(text)))
-
-
-def has_decimal_comma(text: str) -> bool:
-    return _DECIMAL_COMMA.fullmatch(text) is not None
-
-
 def _refuse_joined_rows(label: str) -> None:
-    """As `cat` makes them of a file that does not end in a line break."""
-    if (match := name_end().search(label)) and match.end() < len(label):
+    """`cat` joins two rows when a file does not end in a line break."""
+    if (match := suffix_pattern().search(label)) and match.end() < len(label):
         raise ValueError("this seems to be two rows: put a line break between them")
 
 
-class Collector:
-    """Keeps the labels of good rows. `add` raises ValueError for any other, and keeps nothing."""
+class Texts:
+    """This keeps labels as they are written. `strings` is None if the rows have no labels."""
 
-    classes: list[str] | None = None
+    classes = None
+
+    def __init__(self, strings: Strings | None) -> None:
+        self._strings = strings
 
     def add(self, fields: list[str], line: int) -> None:
-        pass
+        if self._strings is not None:
+            self._strings.append(fields[0])
 
     def column(self, rows: int) -> Any:
-        return None
-
-    def odd_one(self) -> tuple[int, str] | None:
-        """A line and its fault, if that shows only when all rows are known."""
-        return None
+        return self._strings
 
 
-class Numbers(Collector):
-    """`length` is None for single numbers. `kind` is what the user asked for."""
+class Numbers:
+    """This keeps vectors of `length` numbers, or single numbers if `length` is None."""
 
-    def __init__(self, kind: str, length: int | None, classes: list[str] | None) -> None:
+    def __init__(
+        self, kind: str, length: int | None, classes: list[str] | None, mxnet: bool = False
+    ) -> None:
         self.kind, self.length, self.classes = kind, length, classes
-        self.labels = Labels()
-        self.whole = False  # MXNet writes its integers as floats
-        self._fractions, self._fraction_line = 0, 0
+        self.values = Labels()
+        self._mxnet = mxnet  # MXNet writes its integers as floats.
+        self._decimals, self._decimal_line = 0, 0
 
     def add(self, fields: list[str], line: int) -> None:
-        if self.kind == "float":
-            fields = [f.replace(",", ".") if has_decimal_comma(f) else f for f in fields]
-        words = fields if len(fields) > 1 or fields[0].isdigit() else parts(fields[0])
+        """Keep the label, or raise ValueError and keep nothing."""
+        words = split_numbers(fields, self.kind == "float")
         if len(words) != (self.length or 1):
             _refuse_joined_rows(fields[0])
-            if self.length is None and is_numeric(fields[0]):
-                comma = ". For a decimal comma, pass label='float'" * has_decimal_comma(fields[0])
-                raise ValueError(f"expected one label after the path, but there are several{comma}")
             if self.length is not None:
                 raise ValueError(
                     f"the label has {len(words)} values, where other rows have {self.length}. "
                     "To keep each label as it is written, pass label='text'"
                 )
+            if is_numeric(fields[0]):
+                comma = DECIMAL_COMMA.fullmatch(fields[0])
+                cure = ". For a decimal comma, pass label='float'" if comma else ""
+                raise ValueError(f"expected one label after the path, but there are several{cure}")
             words = fields
         values = [self._number(word) for word in words]
         if self.classes is not None and values[0] not in range(len(self.classes)):
             raise ValueError(f"there is no class {values[0]} among the {len(self.classes)} classes")
-        self.labels.append(values[0] if self.length is None else values)
+        self.values.append(values[0] if self.length is None else values)
         if self.length is None and type(values[0]) is float:
-            self._fractions, self._fraction_line = self._fractions + 1, line
+            self._decimals, self._decimal_line = self._decimals + 1, line
 
     def column(self, rows: int) -> Any:
-        return self.labels.column(rows)
+        return self.values.column(rows)
 
-    def odd_one(self) -> tuple[int, str] | None:
-        if self.kind != "auto" or self._fractions != 1 or len(self.labels) < 5:
-            return None
-        return (
-            self._fraction_line,
-            "only this label is not an integer. If it is right, pass label='float'",
-        )
+    def lone_decimal(self) -> int | None:
+        """Return the line of the only decimal among many integers, which is probably a typo."""
+        lone = self.kind == "auto" and self._decimals == 1 and len(self.values) >= 5
+        return self._decimal_line if lone else None
 
     def _number(self, word: str) -> int | float:
         if self.kind != "float" and INTEGER.fullmatch(word):
@@ -117,15 +114,15 @@ class Numbers(Collector):
         if not is_number(word) or not math.isfinite(value := float(word)):
             cure = "To allow it, pass label='float'" if special else _OR_NAMES
             raise ValueError(f"the label {word!r} is not an integer or a decimal number. {cure}")
-        if (self.whole or self.kind == "int") and value.is_integer() and abs(value) < 2**53:
+        if (self._mxnet or self.kind == "int") and value.is_integer() and abs(value) < 2**53:
             return int(value)
         if self.kind == "int":
             raise ValueError(f"the label {word!r} is not an integer")
         return value
 
 
-class Classes(Collector):
-    """Names, numbered as `classes` lists them or else in sorted order."""
+class Classes:
+    """This numbers names in the order of `classes`, or else in sorted order."""
 
     def __init__(self, classes: list[str] | None) -> None:
         self.classes = classes
@@ -146,17 +143,6 @@ class Classes(Collector):
             return labels
         self.classes = sorted(self._numbers)
         return np.argsort([self._numbers[name] for name in self.classes]).astype(np.int64)[labels]
-
-
-class Texts(Collector):
-    def __init__(self, strings: Strings) -> None:
-        self._strings = strings
-
-    def add(self, fields: list[str], line: int) -> None:
-        self._strings.append(fields[0])
-
-    def column(self, rows: int) -> Any:
-        return self._strings
 
 
 def check_classes(classes: Any) -> list[str] | None:

@@ -1,111 +1,130 @@
-"""Reading every row of a file whose layout is known."""
+"""This module reads every row of a file whose layout is known."""
 
 from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from typing import Any
 
 from dataloader.core.errors import IndexFileError
 from dataloader.vision.columns import Lines, Paths
 from dataloader.vision.index import bulk
-from dataloader.vision.index.classic import refuse_more_labels
-from dataloader.vision.index.comments import is_filler
-from dataloader.vision.index.fields import Delimited, OpenQuote, unquote
+from dataloader.vision.index.fields import Delimited, OpenQuote, is_skipped, split_plain, unquote
+from dataloader.vision.index.files import ImageFinder, complete_paths, has_suffix, suffix_pattern
 from dataloader.vision.index.labels import Numbers
 from dataloader.vision.index.layout import Layout
-from dataloader.vision.index.places import Places, has_suffix, name_end
-from dataloader.vision.index.text import MAX_LINE, UNDECODED, Text, bad_line, split_lines
+from dataloader.vision.index.text import MAX_LINE, Line, Text, is_garbled, split_lines
 
 OnBad = Callable[[IndexFileError], None]
 
 
+@dataclass
 class Table:
-    def __init__(
-        self,
-        text: Text,
-        layout: Layout,
-        places: Places,
-        on_bad: OnBad,
-        without: Collection[int | None],
-    ) -> None:
-        """`without` are lines to pass over."""
-        self.paths, self.lines = Paths(), Lines()
-        self._text, self._layout, self._places, self._on_bad = text, layout, places, on_bad
-        self._classic = bulk.is_classic(layout)
-        self._without = without
-        self._delimiter = getattr(layout.splitter, "delimiter", "")
-        self._open: tuple[int, str] | None = None  # a row whose quoted field goes on
+    """`read` fills `paths`, `targets` and `lines`, and leaves out the line numbers in `skip`."""
 
-    def read(self) -> None:
-        layout, fast = self._layout, bulk.suits(self._layout) and not self._without
-        for first, chunk in self._text.chunks():
-            ordinary = fast and first >= layout.start and self._open is None
-            if ordinary and (rows := bulk.read(chunk, layout)):
-                assert isinstance(layout.collector, Numbers)
-                self.paths.extend(rows.text, rows.lengths)
-                layout.collector.labels.extend(rows.labels)
-                self.lines.append(first, len(rows.labels))
+    text: Text
+    images: ImageFinder
+    layout: Layout
+    on_bad: OnBad
+    skip: Collection[int | None] = ()
+    paths: Paths = field(default_factory=Paths)
+    targets: Any = None
+    lines: Lines = field(default_factory=Lines)
+    _unfinished: Line | None = None  # This row has a quoted field that goes on.
+
+    def read(self, own_loading: bool) -> list[IndexFileError]:
+        """Return the errors that show only when all rows are known. `on_bad` gets the others."""
+        self._read_rows()
+        self.text.require_rows(self.paths)
+        labels, errors = self.layout.labels, []
+        if isinstance(labels, Numbers) and (number := labels.lone_decimal()):
+            problem = "only this label is not an integer. If it is right, pass label='float'"
+            errors.append(self.text.error(number, problem))
+        root = self.images.best_root(self.paths)
+        images = ImageFinder(root)
+
+        def complete(listed: Paths) -> Paths:
+            paths, problems = complete_paths(listed, images)
+            errors.extend(self.text.error(self.lines[row], why) for row, why in problems.items())
+            return paths
+
+        if not (own_loading and self.layout.is_plain):
+            self.paths = complete(self.paths)
+        self.paths.root, self.targets = root, labels.column(len(self.paths))
+        if isinstance(self.targets, Paths):
+            self.targets = complete(self.targets)
+            self.targets.root = root
+        return errors
+
+    def _read_rows(self) -> None:
+        layout, labels = self.layout, self.layout.labels
+        for first, chunk in self.text.chunks():
+            ordinary = first >= layout.start and not self._unfinished and not self.skip
+            if ordinary and layout.suits_bulk and (rows := bulk.read(chunk, layout)):
+                assert isinstance(labels, Numbers)
+                path_bytes, lengths, integers = rows
+                self.paths.extend(path_bytes, lengths)
+                labels.values.extend(integers)
+                self.lines.append(first, len(integers))
                 continue
             for number, line in split_lines(first, chunk):
                 if number >= layout.start:
-                    self._take(number, line)
-        self._give_up_quote()
+                    self._read_line(number, line)
+        self._report_unfinished()
 
-    def _take(self, number: int, line: str) -> None:
-        if self._open is not None:
+    def _read_line(self, number: int, line: str) -> None:
+        if self._unfinished:
             # A stray quote must not swallow the rows after it.
-            if len(self._open[1]) < MAX_LINE and not self._looks_like_row(line):
-                (number, begun), self._open = self._open, None
+            if len(self._unfinished[1]) < MAX_LINE and not self._looks_like_row(line):
+                (number, begun), self._unfinished = self._unfinished, None
                 line = f"{begun}\n{line}"
-            self._give_up_quote()
-        if line == self._layout.header or self._is_filler(line):
+            self._report_unfinished()
+        if line == self.layout.header or self._is_skipped(line):
             return
         try:
-            if not line.isprintable() and UNDECODED.search(line):
-                raise ValueError(self._text.not_text)
-            path, label = self._cut(line)
-            if number in self._without:
+            if is_garbled(line):
+                raise ValueError(self.text.wrong_encoding)
+            path, label = self._parse(line)
+            if number in self.skip:
                 return
-            self._layout.collector.add(label, number)
+            self.layout.labels.add(label, number)
         except OpenQuote:
-            self._open = number, line
+            self._unfinished = number, line
         except ValueError as error:
-            self._on_bad(bad_line(self._text.file, number, error, line))
+            self.on_bad(self.text.error(number, error, line))
         else:
             self.paths.append(path)
             self.lines.append(number)
 
-    def _is_filler(self, line: str) -> bool:
-        if self._layout.hashes and self._delimiter and line[:1] == "#" and line[1:2].strip():
-            return self._delimiter not in line
-        return is_filler(line, self._places, self._delimiter)
+    def _is_skipped(self, line: str) -> bool:
+        delimiter = self.layout.splitter.delimiter
+        if self.layout.rows_start_with_hash and delimiter and line[:1] == "#" and line[1:2].strip():
+            return delimiter not in line
+        return is_skipped(line, self.images, delimiter)
 
     def _looks_like_row(self, line: str) -> bool:
-        splitter = self._layout.splitter
-        assert isinstance(splitter, Delimited)
+        splitter = self.layout.splitter
         fields = line.split(splitter.delimiter)
-        path = fields[splitter.path].strip(' "') if len(fields) >= self._layout.width else ""
-        return bool(path) and (has_suffix(path) or self._places.has(path))
+        path = fields[splitter.path].strip(' "') if len(fields) >= self.layout.min_fields else ""
+        return bool(path) and (has_suffix(path) or self.images.has(path))
 
-    def _give_up_quote(self) -> None:
-        if self._open is not None:
-            (number, line), self._open = self._open, None
-            self._on_bad(bad_line(self._text.file, number, "a quote is never closed", line))
+    def _report_unfinished(self) -> None:
+        if self._unfinished:
+            (number, line), self._unfinished = self._unfinished, None
+            self.on_bad(self.text.error(number, "a quote is never closed", line))
 
-    def _cut(self, line: str) -> tuple[str, list[str]]:
-        layout, splitter = self._layout, self._layout.splitter
-        if splitter.path and not layout.hashes and line.lstrip()[:1] == "#" and line[1:2] != "\t":
+    def _parse(self, line: str) -> tuple[str, list[str]]:
+        """Return the path and the label's fields."""
+        layout, splitter = self.layout, self.layout.splitter
+        hash_is_unusual = splitter.path and not layout.rows_start_with_hash
+        if hash_is_unusual and line.lstrip()[:1] == "#" and line[1:2] != "\t":
             raise ValueError(
                 "this may be a comment or a row. Put a space after the #, or quote the field"
             )
-        if self._classic and '"' not in line:
-            fields = line.strip().rsplit(None, 1)
-            if len(fields) == 2:
-                refuse_more_labels(fields[0])
-        else:
-            fields = splitter.split(line)
-        two_columns = layout.kind == "text" and layout.most == 2 and splitter.path == 0
-        if two_columns and isinstance(splitter, Delimited) and len(fields) > 2:
+        fields = split_plain(line) if layout.is_plain and '"' not in line else splitter.split(line)
+        path_and_text = layout.kind == "text" and layout.max_fields == 2 and splitter.path == 0
+        if path_and_text and splitter.delimiter and len(fields) > 2:
             fields = [fields[0], unquote(line.split(splitter.delimiter, 1)[1].strip())]
-        self._check_width(fields, line)
-        fields += [""] * (max(layout.columns, default=0) + 1 - len(fields))
+        self._check_count(len(fields), line)
+        fields += [""] * (max((splitter.path, *layout.columns)) + 1 - len(fields))
         path, label = fields[splitter.path], [fields[column] for column in layout.columns]
         if not path:
             raise ValueError("the path is missing")
@@ -114,26 +133,24 @@ class Table:
                 "the label is missing. Fill it in (nan will do for label='float'), or pass "
                 "label=None to read the paths alone"
             )
-        if layout.kind == "none" and not has_suffix(path) and name_end().search(path):
+        if not label and not has_suffix(path) and suffix_pattern().search(path):
             raise ValueError(
                 "other rows have a path and no more. To ignore labels, pass label=None"
             )
         return path, label
 
-    def _check_width(self, fields: list[str], line: str) -> None:
-        layout, count = self._layout, len(fields)
-        if isinstance(layout.splitter, Delimited) and count < layout.width:
-            count = min(len(layout.splitter.cut(line)), layout.width)  # empty fields are fields
-        if layout.width <= count <= layout.most:
-            fields += [""] * (count - len(fields))
-        elif count < layout.width:
-            more = "a label" if layout.width == 2 else f"{layout.width - 1} more fields"
+    def _check_count(self, count: int, line: str) -> None:
+        splitter, needed = self.layout.splitter, self.layout.min_fields
+        if isinstance(splitter, Delimited) and count < needed:
+            count = min(len(splitter.split_raw(line)), needed)  # Empty fields count too.
+        if count < needed:
+            more = "a label" if needed == 2 else f"{needed - 1} more fields"
             raise ValueError(
                 f"expected a path and {more}, separated as on the other lines. If this is no "
                 "row, put # before it; to read the paths alone, pass label=None"
             )
-        else:
+        if count > self.layout.max_fields:
             raise ValueError(
-                f"there are {count} fields, where other rows have {layout.width}. Quote a field "
+                f"there are {count} fields, where other rows have {needed}. Quote a field "
                 "that holds the delimiter; to read the paths alone, pass label=None"
             )

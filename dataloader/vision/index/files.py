@@ -1,0 +1,110 @@
+"""This module finds the image files that an index names."""
+
+import functools
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import TypeVar
+
+from PIL import Image
+
+from dataloader.vision.columns import Paths, for_system
+
+_T = TypeVar("_T")
+
+
+@functools.cache
+def _suffixes() -> frozenset[str]:
+    readable = (s for s, kind in Image.registered_extensions().items() if kind in Image.OPEN)
+    # Pillow does not read these four, but a plugin or an override of `load_image` may.
+    return frozenset({*readable, ".heic", ".jxl", ".dcm", ".npy"} - {".h5", ".hdf"})
+
+
+@functools.cache
+def suffix_pattern() -> re.Pattern[str]:
+    """Return a pattern for an image's extension at the end of a field."""
+    choices = "|".join(suffix[1:] for suffix in sorted(_suffixes()))
+    return re.compile(rf"(?<=\S)\.(?i:{choices})(?=[\s,;\"']|$)")
+
+
+def has_suffix(path: str) -> bool:
+    return path[path.rfind(".") :].lower() in _suffixes()
+
+
+class ImageFinder:
+    """This looks for images below `roots`. Only `_is_file` and `_list_files` touch the disk."""
+
+    def __init__(self, *roots: str) -> None:
+        self.roots = roots
+        self._listings: dict[str, dict[str, list[str]]] = {}
+
+    def _is_file(self, path: str) -> bool:
+        return os.path.isfile(path)
+
+    def _list_files(self, folder: str) -> Iterator[str]:
+        # If the folder cannot be listed, loading each image will say what is wrong.
+        with suppress(OSError, ValueError), os.scandir(folder) as entries:
+            yield from (e.name for e in entries if has_suffix(e.name) or not e.is_dir())
+
+    def has_exactly(self, path: str) -> bool:
+        return any(self._is_file(os.path.join(root, for_system(path))) for root in self.roots)
+
+    def has(self, path: str) -> bool:
+        """Also try slashes for backslashes, no leading slash, and an added extension."""
+        slashed = path.replace("\\", "/")
+        if slashed[:1] == "/" and self.has(slashed.lstrip("/")):
+            return True
+        if self.has_exactly(path) or (slashed != path and self.has_exactly(slashed)):
+            return True
+        return not has_suffix(path) and bool(self.suffixes(slashed))
+
+    def suffixes(self, path: str) -> list[str]:
+        """Return the extensions that complete a path. One is empty if the file exists as it is."""
+        for root in self.roots:
+            folder, wanted = os.path.split(os.path.join(root, for_system(path)))
+            if folder not in self._listings:
+                stems = self._listings[folder] = {}
+                for name in self._list_files(folder):
+                    stem = name.rpartition(".")[0] if has_suffix(name) else name
+                    stems.setdefault(stem, []).append(name[len(stem) :])
+            if found := self._listings[folder].get(wanted):
+                return found
+        return []
+
+    def best_root(self, paths: Paths) -> str:
+        """Judge by many rows, so that one missing image cannot change the root."""
+        listed = _sample_paths(paths)
+        return max(self.roots, key=lambda root: sum(map(ImageFinder(root).has, listed)))
+
+
+def sample(values: Sequence[_T], size: int = 24) -> Sequence[_T]:
+    """Return up to `size` evenly spaced values, because each look at the disk takes time."""
+    return values[:: -(-len(values) // size) or 1]
+
+
+def _sample_paths(paths: Paths) -> list[str]:
+    return paths.as_listed(sample(range(len(paths)), 64))
+
+
+def complete_paths(paths: Paths, images: ImageFinder) -> tuple[Paths, dict[int, str]]:
+    """Spell the paths as the disk does, and say what is wrong with rows that fit several files."""
+    if not any("\\" in path and images.has_exactly(path) for path in _sample_paths(paths)):
+        paths.turn_backslashes()
+    # Places365 and others write "/a/b.jpg" for a path that starts from the root.
+    absolute = [path for path in _sample_paths(paths) if path[:1] == "/"]
+    below_root = any(images.has(path.lstrip("/")) for path in absolute)
+    as_listed = below_root and any(images.has_exactly(p) or images.suffixes(p) for p in absolute)
+    strip = "/" if below_root and not as_listed else ""
+    stripped = (path.lstrip(strip) for path in _sample_paths(paths))
+    add_suffix = any(not images.has_exactly(path) and images.has(path) for path in stripped)
+    if not strip and not add_suffix:
+        return paths, {}
+    completed, problems = Paths(), {}
+    for row in range(len(paths)):
+        path = paths.as_listed([row])[0].lstrip(strip)
+        suffixes = sorted(images.suffixes(path)) if add_suffix and not has_suffix(path) else []
+        if len(suffixes) > 1 and suffixes[0]:
+            problems[row] = f"{path} exists as {' and '.join(suffixes)}: list it with its extension"
+        completed.append(path + "".join(suffixes[:1]))
+    return completed, problems
