@@ -11,7 +11,7 @@ from dataloader.engine.loader import Loader
 from dataloader.engine.stats import count_cores
 from dataloader.vision import ImageList, Preprocess
 
-_WORTH_IT = 1.05  # a costlier setting must be this much faster
+_WORTH_IT = 1.05  # A costlier setting must be this much faster.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,7 +36,8 @@ def run(arguments: argparse.Namespace) -> Result:
     counts = sorted({cores, 2 * cores, *(2**power for power in range(cores.bit_length()))})
     settings: list[dict[str, Any]] = [{"num_workers": 0}]
     settings += [{"num_workers": n, "backend": b} for n in counts for b in ("thread", "process")]
-    _rate(images, arguments, {"num_workers": cores})  # or the first would pay for cold files
+    # This run warms the file cache, so that the first setting does not pay for cold files.
+    _rate(images, arguments, {"num_workers": cores})
     trials = [
         {**setting, "images_per_second": _rate(images, arguments, setting)}
         for setting in common.progress(([s] for s in settings), len(settings), "timing")
@@ -51,7 +52,7 @@ def run(arguments: argparse.Namespace) -> Result:
 
 def _rate(images: ImageList, arguments: argparse.Namespace, setting: dict[str, Any]) -> float:
     loader = Loader(images, arguments.batch_size, shuffle=True, **setting)
-    turn = max(setting["num_workers"], 1)  # batches arrive in bursts of this many
+    turn = max(setting["num_workers"], 1)  # Batches arrive in bursts of this many.
 
     def take(count: int) -> int:
         for _ in range(count):

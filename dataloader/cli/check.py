@@ -18,7 +18,7 @@ from dataloader.engine.stats import count_cores
 from dataloader.vision.dataset import ImageList
 from dataloader.vision.index import Index, label_at, read_rows
 
-_SHOWN = 20  # entries of each list, unless they are errors
+_SHOWN = 20  # Each list shows this many entries, but all errors are shown.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -50,7 +50,7 @@ class _Findings:
     bad: list[dict[str, Any]]
     good: list[int] = field(default_factory=list)
     sizes: Counter[tuple[int, int]] = field(default_factory=Counter)
-    copies: dict[bytes, list[int]] = field(default_factory=dict)  # rows, by their pixels
+    copies: dict[bytes, list[int]] = field(default_factory=dict)  # Equal pixels share a key.
 
     def lines(self, digest: bytes) -> list[int]:
         return [self.index.lines[row] for row in self.copies[digest]]

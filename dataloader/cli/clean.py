@@ -13,7 +13,7 @@ from dataloader.vision.index.text import Text
 
 
 def write_clean(index: Index, good: list[int], bad_lines: set[int], output: str) -> None:
-    """Beside the original, its lines stay as they are. Elsewhere the paths have to change."""
+    """Copy the good lines if `output` is beside the original. Elsewhere, rewrite the paths."""
     if os.path.isfile(index.file) and os.path.samefile(
         os.path.dirname(os.path.abspath(output)), os.path.dirname(index.file)
     ):
@@ -24,7 +24,7 @@ def write_clean(index: Index, good: list[int], bad_lines: set[int], output: str)
 
 def _copy_lines(index: Index, good: set[int], bad: set[int], output: str) -> None:
     with open(index.file, "rb") as raw, open(output, "w", encoding="utf-8") as out:
-        quoted = False  # inside a bad row's field that has several lines
+        quoted = False  # This is true inside a bad row's field that has several lines.
         for number, line in Text(index.file, raw, index.encoding, bool).lines():
             if number in bad:
                 quoted = line.count('"') % 2 == 1

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 _T = TypeVar("_T")
 
-Result = dict[str, Any]  # what `--json` prints. "ok" decides the exit code
+Result = dict[str, Any]  # `--json` prints this, and its "ok" decides the exit code.
 
 
 def positive(text: str) -> int:
@@ -41,8 +41,8 @@ def index_options(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def as_flags(message: str) -> str:
-    """The library's advice, in the command's words."""
-    message, lead, line = message.partition(". The line is ")  # the line stays as it is
+    """Rewrite the library's advice so that it names the command's flags."""
+    message, lead, line = message.partition(". The line is ")  # The quoted line is not changed.
     message = message.replace("header=True or False", "--header or --no-header")
     message = message.replace("label=None", "--label none").replace("exif=False", "--no-exif")
     message = re.sub(r"\b(label|encoding|root)=(?:'([^' ]*)'|(\d+))?", _flag, message)
@@ -54,7 +54,7 @@ def _flag(match: re.Match[str]) -> str:
 
 
 def progress(batches: Iterable[list[_T]], total: int, title: str) -> Iterator[_T]:
-    """The batches' items, with a bar if standard error is a terminal."""
+    """Yield the batches' items, and show a bar if standard error is a terminal."""
     done, due, shown = 0, 0.0, sys.stderr.isatty()
     try:
         for batch in batches:
@@ -78,7 +78,7 @@ def refuse_to_overwrite(output: str, *inputs: str | None) -> None:
 
 
 def listed(path: str, file: str) -> str:
-    """A path as the index file `file` lists it."""
+    """Return the path as the index file `file` should list it."""
     relative = Path(os.path.relpath(path, os.path.realpath(os.path.dirname(file)))).as_posix()
     return f"./{relative}" if relative[0] in '#"' or relative[0].isspace() else relative
 

@@ -44,7 +44,7 @@ def run(arguments: argparse.Namespace) -> Result:
     os.makedirs(output, exist_ok=True)
     splits: dict[str, list[list[object]]] = {name: [] for name in ("train", *shares)}
     for label, (name, paths) in enumerate(classes.items()):
-        # For each class apart, so that a new class does not move the others' images.
+        # Each class is shuffled on its own, so that a new class does not move the others' images.
         random.Random(os.fsencode(f"{arguments.seed} {name}")).shuffle(paths)
         size = len(paths)
         for split in (*shares, "train"):
@@ -87,7 +87,7 @@ def _visible(folder: str) -> list[str]:
 
 
 def _images(folder: str, above: set[str], ignored: list[str]) -> Iterator[str]:
-    if (real := os.path.realpath(folder)) in above:  # a link in a circle
+    if (real := os.path.realpath(folder)) in above:  # A link leads back to a folder above.
         return
     for name in _visible(folder):
         if os.path.isdir(path := os.path.join(folder, name)):
