@@ -1,23 +1,30 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-READY := $(VENV)/.ready
+# Each of these files says that an extra is installed, and that the C code is up to date.
+EXAMPLES := $(VENV)/.examples
+DEV := $(VENV)/.dev
+# Tests that start Ray are in one group, so that two clusters never start at once.
+PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist loadgroup
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test test-all lint bench clean
 
-demo: $(READY)
+demo: $(EXAMPLES)
 	$(BIN)/python examples/train_image_list.py $(if $(INDEX),"$(INDEX)")
 
-test: $(READY)
-	$(BIN)/python -m pytest
+test: $(DEV)
+	QUICK_TESTS=1 $(PYTEST) -m "not slow"
 
-lint: $(READY)
+test-all: $(DEV)
+	$(PYTEST)
+
+lint: $(DEV)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(READY)
+bench: $(DEV)
 	$(if $(INDEX),,$(error Name an index file: make bench INDEX=path))
 	$(BIN)/python -m pip install --quiet --editable '.[bench]'
 	$(BIN)/python -m benchmarks.images "$(INDEX)" $(if $(WORKLOAD),--workload $(WORKLOAD))
@@ -25,7 +32,7 @@ bench: $(READY)
 clean:
 	rm -rf $(VENV) build dist *.egg-info dataloader/vision/*.so
 
-$(READY): setup.cfg setup.py $(wildcard dataloader/vision/csrc/*)
+$(EXAMPLES) $(DEV): $(VENV)/.%: setup.cfg setup.py $(wildcard dataloader/vision/csrc/*)
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --editable '.[dev]'
+	$(BIN)/python -m pip install --editable '.[$*]'
 	touch $@

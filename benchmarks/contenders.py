@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.workloads import BATCH, MEAN, SIZE, STD, WORKERS, digit_bytes, plain_digit
-from dataloader.vision.geometry import random_box
+from dataloader.vision.preprocess import random_box
 
 
 def our_loader(work, cache=None, **options):

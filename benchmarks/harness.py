@@ -12,7 +12,7 @@ from dataloader import read_index
 EPOCHS = 3
 
 
-def in_own_process(function, *arguments):
+def in_own_process(function, *arguments, cwd=None):
     """Call a benchmark module's function in a new interpreter. Values travel as JSON."""
     module = Path(function.__code__.co_filename).stem
     code = (
@@ -20,7 +20,7 @@ def in_own_process(function, *arguments):
         "print(json.dumps(f(*json.loads(sys.argv[1]))))"
     )
     command = [sys.executable, "-c", code, json.dumps(arguments)]
-    done = subprocess.run(command, capture_output=True, text=True)
+    done = subprocess.run(command, capture_output=True, text=True, cwd=cwd)
     if done.returncode:
         sys.exit(f"{function.__name__}{arguments} failed:\n{done.stderr}")
     return json.loads(done.stdout.splitlines()[-1])

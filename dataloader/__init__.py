@@ -1,8 +1,8 @@
 """A fast, leak-free data loader for training loops."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from dataloader.core import lazy as _lazy
+from dataloader import _imports, _moved  # noqa: F401
 from dataloader.core.errors import (
     DataLoaderError,
     ImageError,
@@ -12,9 +12,8 @@ from dataloader.core.errors import (
 )
 
 if TYPE_CHECKING:
-    from dataloader.core.info import get_worker_info
-    from dataloader.core.task import rng
-    from dataloader.engine.loader import Loader
+    from dataloader.generic.loader import Loader
+    from dataloader.sampling.context import get_worker_info, rng
     from dataloader.torch.collate import default_collate, default_convert
     from dataloader.torch.datasets import (
         ChainDataset,
@@ -76,40 +75,13 @@ __all__ = [
 ]
 
 _HOMES = {
-    "core.info": ["get_worker_info"],
-    "core.task": ["rng"],
-    "engine.loader": ["Loader"],
+    "generic.loader": ["Loader"],
+    "sampling.context": ["get_worker_info", "rng"],
     "torch.collate": ["default_collate", "default_convert"],
-    "torch.datasets": [
-        "ChainDataset",
-        "ConcatDataset",
-        "Dataset",
-        "ImageListDataset",
-        "IterableDataset",
-        "StackDataset",
-        "Subset",
-        "TensorDataset",
-        "random_split",
-    ],
+    "torch.datasets": [name for name in __all__ if name.endswith(("Dataset", "Subset", "split"))],
     "torch.loader": ["DataLoader"],
     "torch.padding": ["pad_collate"],
-    "torch.samplers": [
-        "BatchSampler",
-        "DistributedSampler",
-        "RandomSampler",
-        "Sampler",
-        "SequentialSampler",
-        "SubsetRandomSampler",
-        "WeightedRandomSampler",
-    ],
+    "torch.samplers": [name for name in __all__ if name.endswith("Sampler")],
     "vision": ["Preprocess", "read_index"],
 }
-
-if not TYPE_CHECKING:  # type checkers should still catch a misspelt name
-
-    def __getattr__(name: str) -> Any:
-        return _lazy.export(__name__, _HOMES, name)
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+_imports.export_lazily(__name__, _HOMES)

@@ -8,15 +8,18 @@ import textwrap
 import threading
 from contextlib import suppress
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import psutil
+import pytest
 from PIL import Image
 
 import dataloader
-from dataloader.core.report import Stopwatch
-from dataloader.vision.kernel import choose_kernel
-from dataloader.vision.readers import readers_for
+from dataloader.sampling.context import Stopwatch
+from dataloader.vision import batch
+from dataloader.vision.sources.folder import LOCAL_FILES
+from dataloader.vision.trials import choose_kernel, choose_readers
 
 PATIENCE = 30  # seconds; reached only when a test is failing
 REPO = Path(__file__).parent.parent
@@ -143,4 +146,24 @@ def write_images(folder, count=10):
 
 def read_ahead(paths, budget=1, upright=True):
     """What the C readers make of some files."""
-    return list(readers_for(choose_kernel()).read_ahead(paths, upright, budget, Stopwatch()))
+    readers = choose_readers(choose_kernel())
+    with mock.patch.object(batch, "_PIXELS_PER_CALL", budget):
+        return list(batch.read_ahead(LOCAL_FILES, paths, readers, upright, Stopwatch()))
+
+
+def apply_view(view, image):
+    """What one pass of the kernel must give."""
+    (left, top, width, height), (x, y) = view.box, view.corner
+    image = image.crop((left, top, left + width, top + height)).resize(view.scaled, view.filter)
+    image = image.crop((x, y, x + view.size[0], y + view.size[1]))
+    return image.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if view.flip else image
+
+
+def examples(count):
+    """For a property test that takes long: `make test` tries only the first of its examples."""
+    return count // 6 if os.environ.get("QUICK_TESTS") else count
+
+
+def slow(*values):
+    """A case that only `make test-all` runs."""
+    return pytest.param(*values, marks=pytest.mark.slow)

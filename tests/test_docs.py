@@ -14,15 +14,18 @@ from tests.helpers import REPO, noise
 
 PAGES = [REPO / "README.md", *sorted((REPO / "docs").glob("*.md"))]
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+STARTS_A_JOB = re.compile(r'"ray"|accelerate|transformers|dataloader bench|-m benchmarks')
+SLOW = [pytest.mark.slow, pytest.mark.xdist_group("ray")]
 
 
 def snippets(language):
-    return [
-        pytest.param(code, id=f"{page.name}-{number}")
-        for page in PAGES
-        for number, (kind, code) in enumerate(FENCED.findall(page.read_text("utf-8")))
-        if kind == language
-    ]
+    """A page's snippets are one case, since starting Python takes longer than most of them."""
+    for page in PAGES:
+        found = [code for kind, code in FENCED.findall(page.read_text("utf-8")) if kind == language]
+        if quick := [code for code in found if not STARTS_A_JOB.search(code)]:
+            yield pytest.param(quick, id=page.name)
+        if jobs := [code for code in found if code not in quick]:
+            yield pytest.param(jobs, id=f"{page.name}-jobs", marks=SLOW)
 
 
 @pytest.fixture
@@ -51,16 +54,20 @@ def run(tmp_path):
     return run
 
 
-@pytest.mark.parametrize("code", snippets("python"))
-def test_python(code, run, tmp_path):
-    (tmp_path / "snippet.py").write_text(code, "utf-8")
-    run(sys.executable, "snippet.py")
+@pytest.mark.parametrize("codes", list(snippets("python")))
+def test_python(codes, run, tmp_path):
+    """Each snippet is a script of its own, and sees no name of another."""
+    names = [f"snippet_{number}.py" for number in range(len(codes))]
+    for name, code in zip(names, codes, strict=True):
+        (tmp_path / name).write_text(code, "utf-8")
+    each = f"import runpy\nfor name in {names}: runpy.run_path(name, run_name='__main__')"
+    run(sys.executable, "-c", each)
 
 
-@pytest.mark.parametrize("code", snippets("sh"))
-def test_shell(code, run):
+@pytest.mark.parametrize("codes", list(snippets("sh")))
+def test_shell(codes, run):
     """What installs, tests or measures takes minutes, so only its arguments are checked."""
-    for line in code.splitlines():
+    for line in "".join(codes).splitlines():
         words = shlex.split(line, comments=True)
         if words[0] == "make":
             run(*words, "--dry-run", cwd=REPO)

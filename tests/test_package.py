@@ -9,7 +9,7 @@ import zipfile
 import pytest
 
 import dataloader
-from tests.helpers import REPO, run_python
+from tests.helpers import REPO, run_python, slow
 
 MAIN_JOB = """
     import numpy as np
@@ -76,12 +76,17 @@ def build(kind, source, monkeypatch):
     return next((source / "dist").iterdir())
 
 
-@pytest.mark.parametrize("compiler", [True, False])
-def test_a_wheel_built_from_the_sdist_runs_the_main_job(compiler, index, monkeypatch, needs):
+@pytest.mark.parametrize(
+    ("compiler", "zlib"), [(True, True), slow(True, False), slow(False, False)]
+)
+def test_a_wheel_built_from_the_sdist_runs_the_main_job(compiler, zlib, index, monkeypatch, needs):
     needs(not compiler or shutil.which("cc"), "a C compiler")
     if not compiler:
         monkeypatch.setenv("CC", "false")
     folder = index.parent
+    if not zlib:
+        (folder / "zlib.h").write_text("#error This header is missing.\n")
+        monkeypatch.setenv("CPATH", str(folder))
     skipped = shutil.ignore_patterns(".*", "build", "dist", "*.so", "*.egg-info", "*venv*")
     shutil.copytree(REPO, folder / "source", ignore=skipped)
     with tarfile.open(build("sdist", folder / "source", monkeypatch)) as sdist:
@@ -100,6 +105,7 @@ def test_a_wheel_built_from_the_sdist_runs_the_main_job(compiler, index, monkeyp
     assert done.returncode == 0, done.stderr
     assert str(folder / "site") in done.stdout
     assert ("tuned path (C kernel" in done.stdout) == compiler
+    assert ("built without zlib" in done.stdout) == (compiler and not zlib)
     assert ("the C extension is missing" in done.stdout) != compiler
     assert ("slower Pillow and NumPy path" in done.stderr) != compiler
 
@@ -109,10 +115,14 @@ def test_a_wheel_built_from_the_sdist_runs_the_main_job(compiler, index, monkeyp
     [
         ("train_image_list.py", r"[\d,]+ images per second"),
         ("own_dataset.py", r"slope 3\.0, intercept -1\.0"),
-        ("teacher_student.py", r"agrees with the teacher on (9\d|100)%"),
-        ("tag_sequences.py", r"identical batches with 0, 1 and 4 workers\n.*accuracy (9\d|100)%"),
-        ("influence.py", r"threads after each 2,000 draws: (\d+)(, \1){4}\n.*off by [0-4]\.\d%"),
-        ("reuse_iterator.py", r"after both: 1 thread"),
+        slow("teacher_student.py", r"agrees with the teacher on (9\d|100)%"),
+        slow(
+            "tag_sequences.py", r"identical batches with 0, 1 and 4 workers\n.*accuracy (9\d|100)%"
+        ),
+        slow(
+            "influence.py", r"threads after each 2,000 draws: (\d+)(, \1){4}\n.*off by [0-4]\.\d%"
+        ),
+        slow("reuse_iterator.py", r"after both: 1 thread"),
     ],
 )
 def test_examples_run(example, says, tmp_path):

@@ -7,8 +7,8 @@ from typing import Any
 
 from dataloader.cli import common
 from dataloader.cli.common import Result
-from dataloader.engine.loader import Loader
 from dataloader.engine.stats import count_cores
+from dataloader.generic.loader import Loader
 from dataloader.vision import ImageList, Preprocess
 
 _WORTH_IT = 1.05  # A costlier setting must be this much faster.

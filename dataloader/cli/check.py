@@ -13,10 +13,11 @@ from dataloader.cli import common
 from dataloader.cli.clean import write_clean
 from dataloader.cli.common import Result
 from dataloader.core.errors import ImageError, IndexFileError
-from dataloader.engine.loader import Loader
 from dataloader.engine.stats import count_cores
+from dataloader.generic.loader import Loader
+from dataloader.vision.columns import label_at
 from dataloader.vision.dataset import ImageList
-from dataloader.vision.index import Index, label_at, read_rows
+from dataloader.vision.index import Index, read_rows
 
 _SHOWN = 20  # Each list shows this many entries, but all errors are shown.
 

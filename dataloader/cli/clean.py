@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from dataloader.cli.common import listed, write_rows
-from dataloader.vision.columns import Paths
-from dataloader.vision.index import Index, label_at
+from dataloader.vision.columns import Paths, label_at
+from dataloader.vision.index import Index
 from dataloader.vision.index.text import Text
 
 

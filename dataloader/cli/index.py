@@ -48,11 +48,9 @@ def run(arguments: argparse.Namespace) -> Result:
         random.Random(os.fsencode(f"{arguments.seed} {name}")).shuffle(paths)
         size = len(paths)
         for split in (*shares, "train"):
-            count = (
-                size
-                if split == "train"
-                else min(max(round(size * shares[split]), 1), len(paths) - 1)
-            )
+            count = size
+            if split != "train":
+                count = min(max(round(size * shares[split]), 1), len(paths) - 1)
             splits[split] += [
                 [common.listed(p, files[split]), label] for p in sorted(paths[:count])
             ]

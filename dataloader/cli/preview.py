@@ -13,7 +13,7 @@ from dataloader.cli import common
 from dataloader.cli.common import Result
 from dataloader.core.errors import ImageError
 from dataloader.vision import ImageList, Preprocess
-from dataloader.vision.index import label_at
+from dataloader.vision.columns import label_at
 
 _GAP, _CAPTION = 6, 30
 

@@ -1,1 +1,1 @@
-"""Internal: plain values and functions that every layer shares."""
+"""Internal: the values and protocols that the other layers agree on."""

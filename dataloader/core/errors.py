@@ -2,6 +2,8 @@
 
 import sys
 import warnings
+from collections.abc import Sequence
+from typing import Any
 
 
 class DataLoaderError(RuntimeError):
@@ -41,15 +43,37 @@ class ImageError(OSError, DataLoaderError):
         self.path = path
 
 
+class UnevenBatchError(DataLoaderError):
+    """The samples at position 0 and at `position` of a batch do not stack."""
+
+    position = 0
+
+
+def require_same(what: str, found: Sequence[Any], field: str) -> None:
+    for position, value in enumerate(found):
+        if value != found[0]:
+            can_pad = what in ("shape", "length")
+            cure = "pad with collate_fn=pad_collate" if can_pad else "pass a collate_fn"
+            error = UnevenBatchError(
+                f"cannot collate {field}: its {what} is {found[0]} at position 0 of the batch "
+                f"and {value} at position {position}. Make them equal, or {cure}."
+            )
+            error.position = position
+            try:
+                raise error from None
+            finally:
+                del error  # Otherwise this frame and the traceback would keep each other alive.
+
+
 def add_note(error: BaseException, note: str) -> None:
-    """Like `error.add_note`, which Python 3.10 lacks. The same note is never added twice."""
+    """Do as `error.add_note`, which Python 3.10 lacks, but never add the same note twice."""
     notes = vars(error).setdefault("__notes__", [])
     if note not in notes:
         notes.append(note)
 
 
 def warn(message: str) -> None:
-    """At the nearest line of the user's."""
+    """Attribute the warning to the nearest calling line outside this package."""
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("dataloader."):
         frame, level = frame.f_back, level + 1

@@ -1,13 +1,107 @@
-"""Checks of the arguments that every loader takes."""
+"""A loader's options as one frozen value, and the checks of its arguments."""
 
 import multiprocessing
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from multiprocessing.context import BaseContext
 from numbers import Integral, Real
 from typing import Any
 
 BACKENDS = ("auto", "thread", "process", "ray")
-STAGED = 2  # batches that `batch_transform` and `device` may be ahead of the loop
+STAGED_BATCHES = 2  # `batch_transform` and `device` may be this far ahead of the loop.
+
+# The frameworks' own loaders do not have these options.
+_EXTRAS = ("batch_transform", "device", "on_error", "max_errors", "seed")
+
+
+@dataclass(frozen=True)
+class LoaderOptions:
+    """Two values are equal if their loops can use the same persistent workers.
+
+    A pool copies the numbers that it needs, because `batch_transform` may refer to the loader.
+    """
+
+    backend: str = "inline"  # It is "inline" exactly if there are no workers.
+    num_workers: int = 0
+    prefetch_factor: int | None = None
+    context: BaseContext | None = None
+    persistent: bool = False
+    staged: bool = False  # If so, batches pass another thread on their way to the loop.
+    timeout: float = field(default=0, compare=False)
+    in_order: bool = field(default=True, compare=False)
+    batch_transform: Callable[[Any], Any] | None = field(default=None, compare=False)
+    device: Any = field(default=None, compare=False)
+    on_error: str = field(default="raise", compare=False)
+    max_errors: int | None = field(default=100, compare=False)
+    seed: int | None = field(default=None, compare=False)
+
+    @classmethod
+    def of(cls, loader: Any) -> "LoaderOptions":
+        """Read and check a loader's attributes, which trainers change after construction."""
+        extras, asked = read_extras(loader), loader.num_workers
+        workers = check_count("num_workers", int(asked) if type(asked) is bool else asked, 0)
+        check_choice("backend", loader.backend, BACKENDS)
+        if not isinstance(loader.timeout, Real) or not float(loader.timeout) >= 0:
+            raise ValueError(f"timeout must be 0 or more seconds, not {loader.timeout!r}")
+        if not workers:
+            return cls(timeout=float(loader.timeout), **extras)
+        prefetch = loader.prefetch_factor
+        return cls(
+            backend=loader.backend,
+            num_workers=workers,
+            prefetch_factor=2 if prefetch is None else check_count("prefetch_factor", prefetch, 1),
+            context=check_context(loader.multiprocessing_context, workers),
+            persistent=bool(loader.persistent_workers),
+            timeout=float(loader.timeout),
+            in_order=bool(loader.in_order),
+            **extras,
+        )
+
+    @property
+    def shares_dataset(self) -> bool:
+        """Whether the workers use the loader's own dataset, and not a copy each."""
+        return self.backend in ("inline", "thread")
+
+    @property
+    def tasks_per_worker(self) -> int:
+        """How many batches each worker, or else the caller, loads before they are asked for."""
+        if not self.staged:
+            return self.prefetch_factor or 0
+        # Each worker still needs a batch to load while the stage holds its own.
+        least = 1 - (-STAGED_BATCHES // self.num_workers) if self.num_workers else STAGED_BATCHES
+        return max(self.prefetch_factor or 0, least)
+
+    @property
+    def tasks_ahead(self) -> int:
+        return max(self.num_workers, 1) * self.tasks_per_worker
+
+
+def set_extras(loader: Any, *values: Any) -> None:
+    """Make the extra options attributes, because Lightning rebuilds a loader from those.
+
+    A user's subclass may have an attribute such as `device` for its own purposes. So an option is
+    written only if it was passed, and from a subclass it is read only then.
+    """
+    passed = {}
+    for name, value in zip(_EXTRAS, values, strict=True):
+        default = getattr(LoaderOptions, name)
+        if type(value) is not type(default) or value != default:
+            passed[name] = value
+    vars(loader).update(passed, _loader_extras=tuple(passed))
+
+
+def read_extras(loader: Any) -> dict[str, Any]:
+    state, is_ours = vars(loader), type(loader).__module__.startswith("dataloader.")
+    extras = {name: getattr(LoaderOptions, name) for name in _EXTRAS}
+    readable = _EXTRAS if is_ours else state.get("_loader_extras", ())
+    extras.update({name: state[name] for name in readable if name in state})
+    if (transform := extras["batch_transform"]) is not None and not callable(transform):
+        raise TypeError(f"batch_transform must be callable, not {transform!r}")
+    check_choice("on_error", extras["on_error"], ("raise", "skip", "replace"))
+    for name in ("max_errors", "seed"):
+        if extras[name] is not None:
+            extras[name] = check_count(name, extras[name], 0)
+    return extras
 
 
 def check_count(name: str, value: Any, least: int) -> int:
@@ -59,52 +153,3 @@ def check_context(context: Any, num_workers: int) -> BaseContext | None:
     if not isinstance(context, BaseContext):
         raise TypeError(f"multiprocessing_context must be a context or its name, not {context!r}")
     return context
-
-
-@dataclass(frozen=True)
-class Options:
-    """How one iteration runs. Equal options can share their workers."""
-
-    backend: str  # "inline", "thread", "process" or "ray"
-    num_workers: int
-    prefetch_factor: int | None
-    context: BaseContext | None = None
-    persistent: bool = False
-    timeout: float = field(default=0, compare=False)
-    in_order: bool = field(default=True, compare=False)
-    staged: bool = False  # whether batches pass another thread on their way to the loop
-
-    @classmethod
-    def of(cls, loader: Any, auto: str, staged: bool) -> "Options":
-        """Read a loader's attributes, which frameworks change after construction."""
-        asked = loader.num_workers
-        workers = check_count("num_workers", int(asked) if type(asked) is bool else asked, 0)
-        check_choice("backend", loader.backend, BACKENDS)
-        if not isinstance(loader.timeout, Real) or not float(loader.timeout) >= 0:
-            raise ValueError(f"timeout must be 0 or more seconds, not {loader.timeout!r}")
-        if not workers:
-            return cls("inline", 0, None, timeout=float(loader.timeout), staged=staged)
-        prefetch = loader.prefetch_factor
-        return cls(
-            backend=auto if loader.backend == "auto" else loader.backend,
-            num_workers=workers,
-            prefetch_factor=2 if prefetch is None else check_count("prefetch_factor", prefetch, 1),
-            context=check_context(loader.multiprocessing_context, workers),
-            persistent=bool(loader.persistent_workers),
-            timeout=float(loader.timeout),
-            in_order=bool(loader.in_order),
-            staged=staged,
-        )
-
-    @property
-    def depth(self) -> int:
-        """How many batches each worker, or else the caller, loads before they are asked for."""
-        if not self.staged:
-            return self.prefetch_factor or 0
-        # Each worker still needs a batch to load while the stage holds its own.
-        least = 1 - (-STAGED // self.num_workers) if self.num_workers else STAGED
-        return max(self.prefetch_factor or 0, least)
-
-    @property
-    def ahead(self) -> int:
-        return max(self.num_workers, 1) * self.depth

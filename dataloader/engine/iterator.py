@@ -1,40 +1,56 @@
-"""The iterator that users hold."""
+"""The iterator that users hold, and the totals of what it has delivered."""
 
 import warnings
-from collections.abc import Callable
-from typing import Any, NoReturn
+from collections.abc import Callable, Iterator
+from time import perf_counter
+from typing import Any, NoReturn, TypeVar
 
-from dataloader.engine.run import Run
+from dataloader.core.dataset import BatchLoader, Unsupported
+from dataloader.core.options import LoaderOptions
+from dataloader.core.tasks import Report
+from dataloader.engine.prefetch import Prefetcher
+
+_I = TypeVar("_I", bound="ClosingIterator")
 
 
-class LoaderIterator:
+class ClosingIterator(Iterator[Any]):
+    """An iterator that closes itself at the end of a `with` block."""
+
+    def close(self) -> None:
+        raise NotImplementedError
+
+    def __enter__(self: _I) -> _I:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+
+class LoaderIterator(ClosingIterator):
     """A loader's batches. Its workers are joined when it ends, fails, is closed or is dropped."""
 
     def __init__(
         self,
-        run: Run,
+        prefetcher: Prefetcher,
+        confirm: Callable[[Prefetcher], Prefetcher],
         length: Callable[[], int] | None,
-        promised: int | None,
-        confirm: Callable[[Run], Run],
+        reported_length: int | None,
     ) -> None:
-        self._confirm: Callable[[Run], Run] | None = confirm  # may replace a run before it delivers
-        self._run = run
-        self._length = length
-        self._promised = promised  # the length that a stream has reported
+        self._prefetcher = prefetcher
+        # This is called before the first batch, and may replace the prefetcher.
+        self._confirm: Callable[[Prefetcher], Prefetcher] | None = confirm
+        self._length, self._reported_length = length, reported_length
         self._delivered = 0
-
-    def __iter__(self) -> "LoaderIterator":
-        return self
 
     def __next__(self) -> Any:
         if (confirm := self._confirm) is not None:
-            self._confirm, self._run = None, confirm(self._run)
-        batch = self._run.take()
+            self._confirm, self._prefetcher = None, confirm(self._prefetcher)
+        batch = self._prefetcher.take()
         self._delivered += 1
-        if self._delivered - 1 == self._promised:
+        if self._delivered - 1 == self._reported_length:
             warnings.warn(
-                f"The dataset reported a length of {self._promised}, but has given more. With "
-                "several workers, each must yield only its own share: see get_worker_info.",
+                f"The dataset reported a length of {self._reported_length}, but has given more. "
+                "With several workers, each must yield only its own share: see get_worker_info.",
                 stacklevel=2,
             )
         return batch
@@ -51,13 +67,34 @@ class LoaderIterator:
     def close(self) -> None:
         """Cancel what is queued and join the workers. Any thread may call this, at any time."""
         self._confirm = None
-        self._run.close()
-
-    def __enter__(self) -> "LoaderIterator":
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        self.close()
+        self._prefetcher.close()
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a loader's iterator cannot be pickled or copied, but the loader can")
+
+
+class StatsCollector:
+    """Adds up the reports of one iterator's batches. The loop writes, and any thread may read."""
+
+    def __init__(self, options: LoaderOptions, batch_loader: BatchLoader | Unsupported) -> None:
+        self.options, self.batch_loader = options, batch_loader
+        self.samples = self.cached_samples = 0
+        # These are seconds. `startup` ends with the first batch, and `span` runs from there on.
+        self.startup = self.span = self.waited = self.cpu = 0.0
+        self.stage_seconds: dict[str, float] = {}
+        self._first_batch_at: float | None = None
+
+    def add(self, report: Report, asked: float) -> None:
+        """Count a batch that the loop asked for at this `perf_counter` time."""
+        self.samples += report.samples
+        self.cached_samples += report.cached_samples
+        self.cpu += report.cpu_seconds
+        for stage, seconds in report.stage_seconds.items():
+            self.stage_seconds[stage] = self.stage_seconds.get(stage, 0.0) + seconds
+        now = perf_counter()
+        if self._first_batch_at is None:
+            self._first_batch_at = now
+            self.startup += now - asked
+        else:
+            self.waited += now - asked
+            self.span = now - self._first_batch_at

@@ -8,11 +8,14 @@ import weakref
 from collections.abc import Iterable
 from contextlib import suppress
 
-from dataloader.workers.protocol import Stoppable, role
-from dataloader.workers.thread import interrupt_stragglers
+from dataloader.core.options import LoaderOptions
+from dataloader.sampling.tracker import PersistentSeed
+from dataloader.workers import new_pool
+from dataloader.workers.protocol import Pool, Stoppable
+from dataloader.workers.thread import interrupt_stragglers, this_thread
 
-GRACE = 0.8  # seconds that a sample in progress may delay `break` or exit
-FAREWELL = 5.0  # seconds for workers to run their exit handlers after a whole epoch
+GRACE = 0.8  # A sample in progress may delay `break` or exit by this many seconds.
+FAREWELL = 5.0  # After a whole epoch, workers have this many seconds for their exit handlers.
 
 _open: set["Scope"] = set()
 
@@ -38,11 +41,32 @@ class Scope:
 
     def _forget(self, entries: list[tuple[int, Stoppable]]) -> None:
         for entry in entries:
-            with suppress(ValueError):  # another thread was closing too
+            with suppress(ValueError):  # Another thread was closing it too.
                 self._work.remove(entry)
         _open.discard(self)
         if self._work:
             _open.add(self)
+
+
+class PersistentPool:
+    """A loader's persistent workers. They end when it and its unfinished loops have let go."""
+
+    def __init__(self, options: LoaderOptions) -> None:
+        self.options = options
+        self.scope = Scope(self)
+        self.seed = PersistentSeed()
+        self._pool: Pool | None = None
+        self._pid = 0
+
+    def get(self) -> Pool:
+        """Return the workers, or new ones if they were stopped or belong to a parent process."""
+        pool = self._pool
+        if pool is None or pool.stopped or self._pid != os.getpid():
+            self.scope.close()
+            pool = new_pool(self.options)
+            self.scope.add(pool)
+            self._pool, self._pid = pool, os.getpid()
+        return pool
 
 
 def close_together(scopes: Iterable[Scope], grace: float | None = None) -> None:
@@ -53,10 +77,10 @@ def close_together(scopes: Iterable[Scope], grace: float | None = None) -> None:
     deadline = time.monotonic() + (grace or GRACE)
     for work in ending:
         work.signal(deadline)
-    # Only now, so that Ctrl-C cannot make a scope forget work that is still going.
+    # This comes after the signals, so that Ctrl-C cannot make a scope forget running work.
     for scope, entries in found.items():
         scope._forget(entries)
-    if not role.is_worker:
+    if not this_thread.is_ours:
         for work in ending:
             work.wait()
 

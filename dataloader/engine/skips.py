@@ -4,8 +4,9 @@ from collections import Counter
 from typing import Any, NamedTuple
 
 from dataloader.core.errors import DataLoaderError, warn
-from dataloader.core.report import Report
-from dataloader.core.task import Task
+from dataloader.core.options import LoaderOptions
+from dataloader.core.tasks import Report, Task
+from dataloader.sampling.checkpoint import Checkpoint, plain_key
 
 
 class Skipped(NamedTuple):
@@ -13,47 +14,52 @@ class Skipped(NamedTuple):
     error: BaseException
 
 
-class Tally:
-    """One run's failures, counted as their batches are delivered."""
+class ErrorBudget:
+    """Counts one iterator's failed samples as their batches are delivered."""
 
-    def __init__(self, record: dict[Any, Skipped], on_error: str, limit: int | None) -> None:
-        self._record, self._on_error, self._limit = record, on_error, limit
-        self.failed: Counter[int] = Counter()  # by lap
+    def __init__(self, record: dict[Any, Skipped], options: LoaderOptions) -> None:
+        self._record, self._on_error, self._limit = record, options.on_error, options.max_errors
+        # Out of order, the batches of two of `cycle`'s laps can arrive mixed.
+        self._failed_by_lap: Counter[int] = Counter()
         self._lap = 0
-        self.loaded = False  # whether any sample of the latest lap has
+        self._any_loaded = False
         self._last: Skipped | None = None
 
     @property
-    def count(self) -> int:
-        return self.failed[self._lap]
+    def failed_samples(self) -> int:
+        return self._failed_by_lap[self._lap]
+
+    def resume(self, state: Checkpoint) -> None:
+        self._failed_by_lap[0], self._any_loaded = state.failed_samples, state.batches > 0
 
     def add(self, task: Task, report: Report) -> None:
         if task.lap > self._lap:
-            self.close_lap()
-            self.failed.pop(self._lap - 1, None)
-            self._lap, self.loaded = task.lap, False
-        self.loaded |= report.samples > 0
-        keys, fresh = list(task.keys) if report.failures else [], []
+            self.end_epoch()
+            self._failed_by_lap.pop(self._lap - 1, None)
+            self._lap, self._any_loaded = task.lap, False
+        self._any_loaded |= report.samples > 0
+        if not report.failures:
+            return
+        keys, fresh = list(task.keys), []
         for at, error in report.failures:
-            key = keys[at].item() if getattr(keys[at], "ndim", None) == 0 else keys[at]
-            self._last = Skipped(key, _without_frames(error))
-            if (name := repr(key)) not in self._record:  # keys need not be hashable
+            self._last = Skipped(plain_key(keys[at]), _without_frames(error))
+            if (name := repr(self._last.index)) not in self._record:  # A key may be unhashable.
                 fresh.append(self._last)
             self._record[name] = self._last
-            self.failed[task.lap] += 1
-        if report.failures and self._limit is not None and self.failed[task.lap] > self._limit:
+            self._failed_by_lap[task.lap] += 1
+        if self._limit is not None and self._failed_by_lap[task.lap] > self._limit:
             self._refuse(f"more than max_errors={self._limit} samples have failed in this epoch")
         done = "skipped" if self._on_error == "skip" else "replaced"
         for key, error in fresh:
             warn(f"{done} sample {key!r}: {type(error).__name__}: {error}")
 
-    def close_lap(self) -> None:
-        if self.failed[self._lap] and not self.loaded:
-            self.loaded = True  # said once
-            self._refuse(f"all {self.failed[self._lap]} samples of this epoch failed")
+    def end_epoch(self) -> None:
+        if self.failed_samples and not self._any_loaded:
+            self._any_loaded = True  # This makes sure that the error comes only once.
+            self._refuse(f"all {self.failed_samples} samples of this epoch failed")
 
     def _refuse(self, problem: str) -> None:
-        if self._last is None:  # they failed before a resume
+        if self._last is None:  # They failed before the checkpoint was saved.
             raise DataLoaderError(problem)
         key, error = self._last
         raise DataLoaderError(
@@ -63,7 +69,7 @@ class Tally:
 
 
 def _without_frames(error: BaseException) -> BaseException:
-    """Frames would keep the samples, and without workers the iterator, alive."""
+    """Drop the tracebacks, which would keep the samples and perhaps the iterator alive."""
     todo, seen = [error], set()
     while todo:
         if id(link := todo.pop()) not in seen:

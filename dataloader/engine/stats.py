@@ -3,28 +3,27 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from time import perf_counter
 
-from dataloader.core.fill import Filler, Obstacle
-from dataloader.core.options import Options
-from dataloader.core.report import Report
+from dataloader.core.dataset import BatchLoader, Unsupported
+from dataloader.engine.iterator import StatsCollector
 
-_KEEPING_UP = 0.05  # the loop may wait this share of the time
+_KEEPING_UP = 0.05  # The loop may wait this share of the time.
 
 
 @dataclass(frozen=True)
 class Stats:
     """Describes a loader's latest iterator, or before the first, the path that it will take."""
 
-    backend: str  # "inline", "thread" or "process"
-    path: str  # "tuned" or "plain"
-    detail: str  # the tuned path's kernel, or why the plain path runs
+    backend: str  # It is "inline", "thread", "process" or "ray".
+    path: str  # It is "tuned" or "plain".
+    detail: str  # This names the tuned path's kernel, or says why the plain path runs.
     samples: int = field(default=0, compare=False)
     images_per_second: float = field(default=0.0, compare=False)
     wait_share: float = field(default=0.0, compare=False)
     first_batch_seconds: float = field(default=0.0, compare=False)
     cached_share: float = field(default=0.0, compare=False)
-    stages: Mapping[str, float] = field(default_factory=dict, compare=False)  # seconds per sample
+    # These are the seconds that each stage takes for one sample.
+    stages: Mapping[str, float] = field(default_factory=dict, compare=False)
     advice: str = field(default="", compare=False)
 
     def __str__(self) -> str:
@@ -42,91 +41,64 @@ class Stats:
         return "\n".join(lines)
 
 
-class Meter:
-    """Adds up one run. Its consumer writes, and any thread may read."""
+def summarize(totals: StatsCollector) -> Stats:
+    samples, route, elapsed = totals.samples, totals.batch_loader, totals.startup + totals.span
+    spent = dict(sorted(totals.stage_seconds.copy().items(), key=lambda item: -item[1]))
+    if "dataset" in spent and not isinstance(route, Unsupported):
+        route = Unsupported("the dataset was changed after the loop began")
+    return Stats(
+        backend=totals.options.backend,
+        path="plain" if isinstance(route, Unsupported) else "tuned",
+        detail=route.reason if isinstance(route, Unsupported) else route.description,
+        samples=samples,
+        images_per_second=samples / elapsed if elapsed else 0.0,
+        wait_share=totals.waited / totals.span if totals.span else 0.0,
+        first_batch_seconds=totals.startup,
+        cached_share=totals.cached_samples / samples if samples else 0.0,
+        stages={stage: seconds / samples for stage, seconds in spent.items() if samples},
+        advice=_advise(totals, spent.copy(), route),
+    )
 
-    def __init__(self, options: Options, filler: Filler | str) -> None:
-        self.options, self.filler = options, filler
-        self.samples = self.cached = 0
-        self.startup = 0.0  # seconds inside `iter` and the first `next`
-        self.span = 0.0  # seconds from the first batch to the latest
-        self.waited = self.cpu = 0.0
-        self.seconds: dict[str, float] = {}
-        self._first: float | None = None
 
-    def add(self, report: Report, asked: float) -> None:
-        """Count a batch that the loop asked for at this `perf_counter` time."""
-        self.samples += report.samples
-        self.cached += report.cached
-        self.cpu += report.cpu_seconds
-        for stage, seconds in report.seconds.items():
-            self.seconds[stage] = self.seconds.get(stage, 0.0) + seconds
-        now = perf_counter()
-        if self._first is None:
-            self._first = now
-            self.startup += now - asked
-        else:
-            self.waited += now - asked
-            self.span = now - self._first
-
-    def stats(self) -> Stats:
-        samples, filler, elapsed = self.samples, self.filler, self.startup + self.span
-        spent = dict(sorted(self.seconds.copy().items(), key=lambda item: -item[1]))
-        if "dataset" in spent and not isinstance(filler, str):
-            filler = "the dataset was changed after the loop began"
-        return Stats(
-            backend=self.options.backend,
-            path="plain" if isinstance(filler, str) else "tuned",
-            detail=str(filler) if isinstance(filler, str) else filler.description,
-            samples=samples,
-            images_per_second=samples / elapsed if elapsed else 0.0,
-            wait_share=self.waited / self.span if self.span else 0.0,
-            first_batch_seconds=self.startup,
-            cached_share=self.cached / samples if samples else 0.0,
-            stages={stage: seconds / samples for stage, seconds in spent.items() if samples},
-            advice=self._advise(spent.copy(), filler, count_cores()),
+def _advise(
+    totals: StatsCollector, spent: dict[str, float], route: BatchLoader | Unsupported
+) -> str:
+    """Say in one sentence what to change. `spent` has the slowest stage first."""
+    staged = spent.pop("batch_transform", 0.0)
+    options, span, cores = totals.options, totals.span, count_cores()
+    workers, elapsed, busy = options.num_workers, totals.startup + span, sum(spent.values())
+    if not span or not busy:
+        return "Take more batches, and then ask again."
+    idle = busy < workers * elapsed / 2
+    if idle and totals.startup > max(0.5, span / 4) and not options.persistent:
+        return "Starting the workers takes much of the time: set persistent_workers=True."
+    if totals.waited < _KEEPING_UP * span:
+        return "The loader keeps up with the loop, so change nothing."
+    if staged > 0.75 * span:
+        return "The loop waits for batch_transform and the copy to the device: speed those up."
+    if not workers:
+        return f"Set num_workers={min(cores, 8)}, so that batches load while the loop works."
+    if idle:
+        return (
+            "The workers are idle most of the time: use larger batches, a faster sampler, "
+            "or a higher prefetch_factor if some samples are much slower than others."
         )
-
-    def _advise(self, spent: dict[str, float], filler: Filler | str, cores: int) -> str:
-        """One sentence. `spent` has the slowest stage first."""
-        staged = spent.pop("batch_transform", 0.0)
-        workers, elapsed, busy = (
-            self.options.num_workers,
-            self.startup + self.span,
-            sum(spent.values()),
-        )
-        if not self.span or not busy:
-            return "Take more batches, and then ask again."
-        idle = busy < workers * elapsed / 2
-        if idle and self.startup > max(0.5, self.span / 4) and not self.options.persistent:
-            return "Starting the workers takes much of the time: set persistent_workers=True."
-        if self.waited < _KEEPING_UP * self.span:
-            return "The loader keeps up with the loop, so change nothing."
-        if staged > 0.75 * self.span:
-            return "The loop waits for batch_transform and the copy to the device: speed those up."
-        if not workers:
-            return f"Set num_workers={min(cores, 8)}, so that batches load while the loop works."
-        if idle:
-            return (
-                "The workers are idle most of the time: use larger batches, a faster sampler, "
-                "or a higher prefetch_factor if some samples are much slower than others."
-            )
-        if isinstance(filler, Obstacle):
-            return f"To take the tuned path, {filler.remedy}."
-        stage = next(iter(spent))
-        lead = f"The {stage} stage takes {spent[stage] / busy:.0%} of the workers' time"
-        remedy = None if isinstance(filler, str) else filler.remedies.get(stage)
-        if stage in ("collate", "send"):
-            return f"{lead}: return fewer and smaller arrays, or collate them more cheaply."
-        if self.cpu < min(busy, cores * elapsed) / 2:
-            if isinstance(filler, str) and self.options.backend == "thread":
-                remedy = "raise num_workers if that is for data, or set backend='process'"
-            return f"{lead}, and they mostly wait: {remedy or 'raise num_workers'}."
-        if workers < cores:
-            return f"Raise num_workers from {workers} towards this machine's {cores} cores."
-        if remedy:
-            return f"{lead}: {remedy}."
-        return f"{lead} and every core has a worker: make it cheaper, or use more cores."
+    if isinstance(route, Unsupported) and route.remedy is not None:
+        return f"To take the tuned path, {route.remedy}."
+    stage = next(iter(spent))
+    lead = f"The {stage} stage takes {spent[stage] / busy:.0%} of the workers' time"
+    remedy = None if isinstance(route, Unsupported) else route.remedies.get(stage)
+    if stage in ("collate", "send"):
+        return f"{lead}: return fewer and smaller arrays, or collate them more cheaply."
+    if totals.cpu < min(busy, cores * elapsed) / 2:
+        if isinstance(route, Unsupported) and options.backend == "thread":
+            remedy = "raise num_workers if that is for data, or set backend='process'"
+        return f"{lead}, and they mostly wait: {remedy or 'raise num_workers'}."
+    if workers < cores:
+        return f"Raise num_workers from {workers} towards this machine's {cores} cores."
+    if remedy:
+        return f"{lead}: {remedy}."
+    return f"{lead} and every core has a worker: make it cheaper, or use more cores."
 
 
 def count_cores() -> int:

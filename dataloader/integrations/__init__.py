@@ -1,6 +1,16 @@
-"""Keeping this library's loader under accelerate and the Hugging Face Trainer."""
+"""Keeping this library's loader under accelerate and the Hugging Face Trainer.
 
-from dataloader.integrations.accelerate import prepare
-from dataloader.integrations.trainer import TrainerMixin
+The other modules here are internal. They hold all that the fronts know about other libraries.
+"""
+
+from typing import TYPE_CHECKING
+
+from dataloader import _imports
+
+if TYPE_CHECKING:
+    from dataloader.integrations.accelerate import prepare
+    from dataloader.integrations.trainer import TrainerMixin
 
 __all__ = ["TrainerMixin", "prepare"]
+
+_imports.export_lazily(__name__, {"accelerate": ["prepare"], "trainer": ["TrainerMixin"]})

@@ -1,24 +1,24 @@
 """accelerate's own `prepare` rebuilds torch's loader. This does its work on ours."""
 
+import os
 import weakref
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
+from operator import itemgetter
 from typing import Any
 
 import torch
 import torch.utils.data as base
 
+from dataloader._imports import require
 from dataloader.core.errors import warn
-from dataloader.core.lazy import require
-from dataloader.core.ranks import find_placement
+from dataloader.core.options import read_extras
 from dataloader.engine.base import BaseLoader
-from dataloader.engine.extras import Extras
-from dataloader.engine.iterator import LoaderIterator
-from dataloader.engine.recipe import Recipe
-from dataloader.integrations import files
+from dataloader.engine.config import LoaderConfig
+from dataloader.engine.iterator import ClosingIterator, LoaderIterator
+from dataloader.integrations.samplers import TrainerSamplerRules, is_accelerate_shard
 from dataloader.torch.loader import DataLoader
 from dataloader.torch.samplers import draw_seed
 
@@ -45,9 +45,9 @@ class PreparedLoader(DataLoader[Any]):
 
     gradient_state: Any
     total_batch_size: int | None
-    drawn_seed = False  # whether the seed was drawn here, so that a state's may replace it
-    _delivered: dict[str, Any] | None = None  # the state, while an iterator has read ahead
-    _lead: int | None = 0  # epochs by which it is ahead of a trainer's count; None if not yet known
+    drawn_seed = False  # A seed that was drawn here gives way to that of a loaded state.
+    _delivered: dict[str, Any] | None = None  # This is the state from before reading ahead.
+    _epochs_ahead: int | None = 0  # A trainer's count lags by this, which may not be known yet.
 
     def __iter__(self) -> Any:
         return _Batches(self, super().__iter__())
@@ -69,20 +69,21 @@ class PreparedLoader(DataLoader[Any]):
                 "padding only if that has a __len__ and at most one worker"
             )
         if self.total_batch_size and not getattr(self.batch_sampler, "drop_last", False):
-            with suppress(TypeError):  # a stream need not have a length
+            with suppress(TypeError):  # An iterable dataset need not have a length.
                 keys = getattr(getattr(self.batch_sampler, "batch_sampler", None), "sampler", None)
                 wholes = keys, _sharded_stream(self.dataset), self.dataset
                 return len(next(w for w in wholes if w is not None)) % self.total_batch_size
         return -1
 
     def set_epoch(self, epoch: int) -> None:
-        if self._lead is None:
+        if self._epochs_ahead is None:
             state = self.state_dict()
-            self._lead = state["epoch"] + state["complete"] - epoch
-        super().set_epoch(epoch + self._lead)
+            self._epochs_ahead = state["epoch"] + state["complete"] - epoch
+        super().set_epoch(epoch + self._epochs_ahead)
 
-    def _loader_recipe(self, running: bool) -> Recipe:
-        return replace(super()._loader_recipe(running), tells_dataset=True, ahead=1)
+    def _loader_config(self, running: bool) -> LoaderConfig:
+        config = super()._loader_config(running)
+        return replace(config, order=replace(config.order, sets_dataset_epoch=True, read_ahead=1))
 
     def state_dict(self) -> dict[str, Any]:
         return dict(self._delivered or super().state_dict())
@@ -97,18 +98,15 @@ class PreparedLoader(DataLoader[Any]):
         return self.sampler
 
 
-class _Batches:
+class _Batches(ClosingIterator):
     """Reads one batch ahead, since accelerate must know the last batch when it gets it."""
 
     def __init__(self, loader: PreparedLoader, batches: LoaderIterator) -> None:
         self._loader, self._batches = loader, batches
-        self._ahead: list[Any] = []  # a batch and an error, one of which is None
+        self._ahead: list[Any] = []  # It holds at most one pair, with a batch or an error.
         loader.end_of_dataloader, loader._delivered = False, None
         loader.gradient_state._add_dataloader(loader)
         self._leave = weakref.finalize(self, _leave, loader.gradient_state, weakref.ref(loader))
-
-    def __iter__(self) -> Iterator[Any]:
-        return self
 
     def __next__(self) -> Any:
         loader = self._loader
@@ -120,7 +118,7 @@ class _Batches:
             try:
                 raise error
             finally:
-                del error  # or this frame and its traceback would keep each other alive
+                del error  # Otherwise this frame and the traceback would keep each other alive.
         loader._delivered = loader.state_dict()
         self._ahead.append(self._read())
         if isinstance(self._ahead[0][1], StopIteration):
@@ -135,29 +133,23 @@ class _Batches:
         self._batches.close()
         self._leave()
 
-    def __enter__(self) -> "_Batches":
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        self.close()
-
     def _read(self) -> tuple[Any, Exception | None]:
         try:
             return next(self._batches), None
         except StopIteration:
-            return None, StopIteration()  # without a traceback, which would hold this iterator
+            return None, StopIteration()  # The old one's traceback would hold this iterator.
         except Exception as error:
             return None, error
 
 
 def _sharded_stream(dataset: Any) -> Any:
-    shard = isinstance(dataset, base.IterableDataset) and hasattr(dataset, "process_index")
+    shard = isinstance(dataset, base.IterableDataset) and is_accelerate_shard(dataset)
     return getattr(dataset, "dataset", None) if shard else None
 
 
 def _leave(gradient_state: Any, reference: "weakref.ref[PreparedLoader]") -> None:
     if (loader := reference()) is not None:
-        with suppress(ValueError):  # accelerate has been reset
+        with suppress(ValueError):  # accelerate has been reset meanwhile.
             gradient_state._remove_dataloader(loader)
 
 
@@ -179,6 +171,20 @@ def prepare(accelerator: Any, loader: Any) -> DataLoader[Any]:
     return prepared
 
 
+def save_state(loader: Any, folder: str, name: str, rank: int) -> None:
+    os.makedirs(folder, exist_ok=True)
+    torch.save(loader.state_dict(), os.path.join(folder, f"{name}_state_{rank}.pt"))
+
+
+def read_state(folder: str, name: str, rank: int) -> dict[str, Any] | None:
+    """Rank 0's state stands in for one that is missing, or left over from an earlier save."""
+    files = (os.path.join(folder, f"{name}_state_{each}.pt") for each in (rank, 0))
+    states = [torch.load(file, weights_only=True) for file in files if os.path.exists(file)]
+    place = itemgetter("world", "epoch", "running", "batches")
+    fresh = (state for state in states if place(state) == place(states[-1]))
+    return next(fresh, None)
+
+
 def _named(accelerator: Any) -> list[tuple[str, PreparedLoader]]:
     ours = (each for each in accelerator._dataloaders if isinstance(each, PreparedLoader))
     return [(f"loader_{number}", loader) for number, loader in enumerate(ours)]
@@ -186,25 +192,25 @@ def _named(accelerator: Any) -> list[tuple[str, PreparedLoader]]:
 
 def _save(accelerator: Any, models: Any, weights: Any, folder: str) -> None:
     for name, loader in _named(accelerator):
-        files.save(loader, folder, name, accelerator.process_index)
+        save_state(loader, folder, name, accelerator.process_index)
 
 
 def _load(accelerator: Any, models: Any, folder: str) -> None:
     for name, loader in _named(accelerator):
-        if (state := files.read(folder, name, accelerator.process_index)) is None:
+        if (state := read_state(folder, name, accelerator.process_index)) is None:
             warn(f"{folder} has no state for {name}, which therefore does not resume")
         else:
             loader.load_state_dict(state)
 
 
 def convert(accelerator: Any, loader: Any, options: dict[str, Any]) -> PreparedLoader:
-    """From this library's loader, torch's, or one that accelerate has prepared."""
+    """Convert this library's loader, torch's, or one that accelerate has prepared."""
     require("accelerate", "accelerate", "dataloader.integrations")
     if not isinstance(loader, base.DataLoader):
         raise TypeError(f"expected a DataLoader, not {type(loader).__name__}")
     kept = {name: getattr(loader, name) for name in _KEPT}
     if isinstance(loader, BaseLoader):
-        kept |= {**Extras.of(loader)._asdict(), "backend": loader.backend}
+        kept |= {**read_extras(loader), "backend": loader.backend}
     kept |= options
     if kept.get("device") is None and accelerator.device_placement:
         kept["device"] = None if accelerator.device.type == "cpu" else accelerator.device
@@ -219,7 +225,7 @@ def convert(accelerator: Any, loader: Any, options: dict[str, Any]) -> PreparedL
 
 
 def _data_parallel(accelerator: Any) -> tuple[int, int]:
-    """This process's share, and their number. With tensor parallelism, some get the same one."""
+    """Find this process's share and the number of shares, which tensor parallelism lowers."""
     probe = base.DataLoader([0], accelerator.num_processes)  # type: ignore[arg-type, var-annotated]
     shard = accelerator.prepare_data_loader(probe).batch_sampler
     accelerator._dataloaders.pop()
@@ -228,7 +234,7 @@ def _data_parallel(accelerator: Any) -> tuple[int, int]:
 
 
 def _share_out(accelerator: Any, loader: Any) -> tuple[dict[str, Any], int | None]:
-    """The arguments that give this process its share, and the samples of all in one step."""
+    """Return the arguments that give this process its share, and the total batch size."""
     theirs, (rank, world) = import_module("accelerate.data_loader"), _data_parallel(accelerator)
     dataset, split, size = loader.dataset, accelerator.split_batches, loader.batch_size
     if isinstance(dataset, base.IterableDataset):
@@ -244,8 +250,9 @@ def _share_out(accelerator: Any, loader: Any) -> tuple[dict[str, Any], int | Non
     order = loader.batch_sampler if batched else loader.sampler
     inner = getattr(getattr(order, "batch_sampler", order), "sampler", None)
     if isinstance(getattr(inner, "generator", None), torch.Generator) and world > 1:
-        inner.generator = None  # type: ignore[union-attr]  # the shared seed takes its place
-    if find_placement([order, inner]) is None and (batched or world > 1):
+        # The seed that the processes share takes its place.
+        inner.generator = None  # type: ignore[union-attr]
+    if TrainerSamplerRules().find_shard([order, inner]) is None and (batched or world > 1):
         if not batched and not isinstance(order, base.BatchSampler):
             raise ValueError("to be sharded, the loader needs a batch_size or a batch sampler")
         even = accelerator.even_batches and world > 1

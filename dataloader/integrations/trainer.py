@@ -8,8 +8,7 @@ from typing import Any
 
 import torch
 
-from dataloader.integrations import files
-from dataloader.integrations.accelerate import PreparedLoader, convert
+from dataloader.integrations.accelerate import PreparedLoader, convert, read_state, save_state
 
 
 class TrainerMixin:
@@ -40,15 +39,15 @@ class TrainerMixin:
         return self.__for_metrics(self.__base().get_test_dataloader(*args, **kwargs))
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
-        if (
-            state := files.read(self.__checkpoint or "", "loader", self.args.process_index)
-        ) is None:
+        state = read_state(self.__checkpoint or "", "loader", self.args.process_index)
+        if state is None:
             message = "the checkpoint has no loader state, so torch's loader finishes this epoch"
             warnings.warn(message, stacklevel=2)
             return self.__base().get_resumed_dataloader(dataloader, num_batches)
         dataloader.load_state_dict(state)
         if isinstance(dataloader.dataset, torch.utils.data.IterableDataset):
-            dataloader._lead = None  # without a length, the Trainer counts its passes from 0 again
+            # Without a length, the Trainer counts its passes from 0 again.
+            dataloader._epochs_ahead = None
         return dataloader
 
     def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
@@ -56,12 +55,12 @@ class TrainerMixin:
         self.__base()._load_optimizer_and_scheduler(checkpoint)
 
     def _save_checkpoint(self, model: Any, trial: Any) -> None:
-        """First, so that a checkpoint which the Trainer has finished is never without it."""
+        """Save the loader first, so that no checkpoint that the Trainer finishes is without it."""
         trainer: Any = self
         if self.__loader is not None:
             step = f"checkpoint-{trainer.state.global_step}"
             folder = os.path.join(trainer._get_output_dir(trial), step)
-            files.save(self.__loader, folder, "loader", self.args.process_index)
+            save_state(self.__loader, folder, "loader", self.args.process_index)
         self.__base()._save_checkpoint(model, trial)
 
     def __base(self) -> Any:

@@ -1,11 +1,11 @@
 """A replacement for `paddle.io`. `batch` and `reader` work without Paddle."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from dataloader.core import lazy as _lazy
-from dataloader.core.info import get_worker_info
+from dataloader import _imports
 from dataloader.paddle import reader
 from dataloader.paddle.reader.serial import batch
+from dataloader.sampling.context import get_worker_info
 
 if TYPE_CHECKING:
     from dataloader.paddle.datasets import (
@@ -58,14 +58,4 @@ _HOMES = {
     "loader": ["DataLoader"],
     "samplers": [name for name in __all__ if name.endswith("Sampler")],
 }
-
-if not TYPE_CHECKING:  # type checkers should still catch a misspelt name
-
-    def __getattr__(name: str) -> Any:
-        if name in __all__:
-            _lazy.require("paddle", "paddle", f"{__name__}.{name}")
-        return _lazy.export(__name__, _HOMES, name)
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+_imports.export_lazily(__name__, _HOMES, needs="paddle")

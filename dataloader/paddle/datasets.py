@@ -1,20 +1,22 @@
-"""Datasets for the Paddle front. Where Paddle refuses with an AssertionError, so do they."""
+"""Datasets for the Paddle front. They inherit from their namesakes in Paddle, and add what differs.
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate, chain
+Where Paddle refuses an argument with an AssertionError, so do they.
+"""
+
+from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import Any, TypeVar
 
 import paddle
 import paddle.io as base
 
-from dataloader.core import parts
-from dataloader.core.twin import Twin
+from dataloader.generic.datasets import FrameworkSubclassMixin, Wrappers, locate, split
 from dataloader.vision.dataset import ImageList
 
 _T = TypeVar("_T")
 
 
-class Dataset(Twin, base.Dataset[_T]):
+class Dataset(FrameworkSubclassMixin, base.Dataset[_T]):
     """Samples by index. Subclasses define `__getitem__` and `__len__`.
 
     Set `thread_safe = True` to have threads load the samples instead of processes.
@@ -38,12 +40,6 @@ class TensorDataset(Dataset[Any], base.TensorDataset):
         _require_equal("the tensors", [tensor.shape[0] for tensor in tensors])
         self.tensors = tensors
 
-    def __getitem__(self, index: Any) -> tuple[Any, ...]:
-        return tuple([tensor[index] for tensor in self.tensors])
-
-    def __len__(self) -> int:
-        return int(self.tensors[0].shape[0])
-
     def _is_library_code(self) -> bool:
         """Threads also suit tensors on a GPU, which a forked worker could not read."""
         return type(self) is TensorDataset
@@ -60,9 +56,6 @@ class ComposeDataset(Dataset[Any], base.ComposeDataset):
         samples = [part[idx] for part in self.datasets]
         return tuple(chain(*(s if isinstance(s, list | tuple) else [s] for s in samples)))
 
-    def __len__(self) -> int:
-        return len(self.datasets[0])
-
 
 class ChainDataset(IterableDataset[Any], base.ChainDataset):
     """Iterable datasets, one after another."""
@@ -70,36 +63,21 @@ class ChainDataset(IterableDataset[Any], base.ChainDataset):
     def __init__(self, datasets: Iterable[Any]) -> None:
         self.datasets = _checked(self, datasets, streams=True)
 
-    def __iter__(self) -> Iterator[Any]:
-        return chain.from_iterable(self.datasets)
-
 
 class ConcatDataset(Dataset[_T], base.ConcatDataset[_T]):
     """Map-style datasets, one after another."""
 
     def __init__(self, datasets: Iterable[Any]) -> None:
         self.datasets = _checked(self, datasets, streams=False)
-        self.cumulative_sizes = list(accumulate(map(len, self.datasets)))
+        self.cumulative_sizes = self.cumsum(self.datasets)
 
     def __getitem__(self, idx: int) -> Any:
-        part, at = parts.locate(self.cumulative_sizes, idx)
+        part, at = locate(self.cumulative_sizes, idx)
         return self.datasets[part][at]
-
-    def __len__(self) -> int:
-        return self.cumulative_sizes[-1]
 
 
 class Subset(Dataset[_T], base.Subset[_T]):
     """The samples of a dataset at some indices."""
-
-    def __init__(self, dataset: Any, indices: Sequence[int]) -> None:
-        self.dataset, self.indices = dataset, indices
-
-    def __getitem__(self, idx: int) -> Any:
-        return self.dataset[self.indices[idx]]
-
-    def __len__(self) -> int:
-        return len(self.indices)
 
 
 def random_split(
@@ -109,7 +87,7 @@ def random_split(
 
     As in Paddle, `paddle.seed` decides the split and `generator` is not used.
     """
-    cuts = parts.split(len(dataset), lengths)
+    cuts = split(len(dataset), lengths)
     order = paddle.randperm(len(dataset)).tolist()
     return [Subset(dataset, order[cut]) for cut in cuts]
 
@@ -130,7 +108,7 @@ def _require_equal(what: str, lengths: list[int]) -> None:
         raise AssertionError(f"{what} must be equally long, but have lengths {lengths}")
 
 
-WRAPPERS = parts.Wrappers(
+WRAPPERS = Wrappers(
     (Subset, base.Subset),
     (ConcatDataset, ComposeDataset, ChainDataset, base.ConcatDataset, base.ComposeDataset),
 )

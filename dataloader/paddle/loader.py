@@ -10,20 +10,20 @@ import paddle
 import paddle.io as base
 from paddle.io.dataloader.collate import default_collate_fn
 
-from dataloader.core.job import Front
-from dataloader.core.options import check_stream
-from dataloader.core.task import QuietSeeds
-from dataloader.engine.base import BaseLoader, check_loader, make_recipe
-from dataloader.engine.extras import Extras
+from dataloader.core.options import LoaderOptions, check_stream, read_extras, set_extras
+from dataloader.core.spec import FrameworkAdapter
+from dataloader.engine.base import BaseLoader, check_loader
+from dataloader.engine.config import LoaderConfig, make_spec
 from dataloader.engine.iterator import LoaderIterator
-from dataloader.engine.loader import unchanged
-from dataloader.engine.recipe import Recipe
+from dataloader.generic.loader import unchanged
+from dataloader.integrations.datasets import forget_loaded_state
 from dataloader.paddle.datasets import WRAPPERS
-from dataloader.paddle.orders import PaddleOrders
-from dataloader.paddle.samplers import BatchSampler, SequenceSampler, require
-from dataloader.paddle.tensors import PaddleFinish, as_places, collate_into, for_executor
+from dataloader.paddle.samplers import BatchSampler, PaddleSamplerRules, SequenceSampler, require
+from dataloader.paddle.tensors import PaddlePostprocessor, as_places, collate_into, for_executor
+from dataloader.sampling.generators import DerivedSeeds
+from dataloader.sampling.order import SampleOrder
 
-FRONT = Front(collate_into, unchanged, WRAPPERS.unwrap, {}, orders=PaddleOrders())
+_ADAPTER = FrameworkAdapter(collate_into, unchanged, WRAPPERS.unwrap, forget_loaded_state)
 
 
 class _NoLength(ValueError, TypeError):
@@ -79,7 +79,7 @@ class DataLoader(BaseLoader, base.DataLoader):
             require(alone, "with a batch_sampler, leave out batch_size, shuffle and drop_last")
             batch_size = None
         elif batch_size is not None:
-            # A stream's only marks the loader as batched.
+            # With an iterable dataset, the batch sampler only marks the loader as batched.
             source = range(0) if stream else dataset
             batch_sampler = BatchSampler(source, None, shuffle, batch_size, drop_last)
 
@@ -102,14 +102,14 @@ class DataLoader(BaseLoader, base.DataLoader):
         self.multiprocessing_context = multiprocessing_context
         self.in_order = in_order
         self.backend = backend
-        Extras(batch_transform, device, on_error, max_errors, seed).attach(self)
+        set_extras(self, batch_transform, device, on_error, max_errors, seed)
 
         # Paddle's own code reads these.
         self.dataset_kind = int(stream)
         self.auto_collate_batch = batch_sampler is not None
         self.pin_memory = False
 
-        self.__quiet = QuietSeeds()
+        self.__derived_seeds = DerivedSeeds()
         check_loader(self)
 
     def __len__(self) -> int:
@@ -127,29 +127,33 @@ class DataLoader(BaseLoader, base.DataLoader):
         """An endless iterator: epoch after epoch, reshuffled, on the same workers."""
         return self.__for_mode(super().cycle())
 
-    def _loader_recipe(self, running: bool) -> Recipe:
-        extras, batched = Extras.of(self), self.batch_sampler is not None
-        default = self.collate_fn is None or (batched and self.collate_fn is default_collate_fn)
-        return make_recipe(
-            self,
-            FRONT,
-            stream=bool(self.dataset_kind),
-            sampler=None if batched or self.dataset_kind else SequenceSampler(self.dataset),
-            collate=None if default else self.collate_fn,
-            convert=unchanged,
-            sources=WRAPPERS.sources(self.dataset),
-            finish=PaddleFinish(
-                extras.batch_transform,
-                self.__places()[0],
-                ahead=self.use_buffer_reader or extras.device is not None,
-                borrowed=not (default and batched),
+    def _loader_config(self, running: bool) -> LoaderConfig:
+        options, batched = LoaderOptions.of(self), self.batch_sampler is not None
+        is_default = self.collate_fn is None or (batched and self.collate_fn is default_collate_fn)
+        default, iterable = None if batched else unchanged, bool(self.dataset_kind)
+        order = SampleOrder(
+            make_spec(
+                self, options, _ADAPTER, iterable, default if is_default else self.collate_fn
             ),
-            draw_seed=partial(_draw_seed, self.__quiet),
-            lenient=True,
+            PaddleSamplerRules(),
+            None if batched or iterable else SequenceSampler(self.dataset),
+            self.batch_sampler,
+            options.seed,
+            draw_seed=partial(_draw_seed, self.__derived_seeds),
+        )
+        postprocessor = PaddlePostprocessor(
+            options.batch_transform,
+            self.__places()[0],
+            ahead=self.use_buffer_reader or options.device is not None,
+            borrowed=not (is_default and batched),
+        )
+        datasets = WRAPPERS.inner_datasets(self.dataset)
+        return LoaderConfig(
+            options, order, datasets, is_default, postprocessor, ignores_unused_options=True
         )
 
     def __places(self) -> list[Any]:
-        device = Extras.of(self).device
+        device = read_extras(self)["device"]
         return as_places(self.places if device is None else device)
 
     def __for_mode(self, batches: LoaderIterator) -> Any:
@@ -159,8 +163,9 @@ class DataLoader(BaseLoader, base.DataLoader):
         return _Feeds(batches, self.__places(), names)
 
 
-def _draw_seed(quiet: QuietSeeds, workers: bool) -> int:
-    return int(np.random.randint(sys.maxsize, dtype=np.int64)) if workers else quiet()
+def _draw_seed(derive: DerivedSeeds, has_workers: bool) -> int:
+    """Paddle draws from NumPy's global generator only if it has workers."""
+    return int(np.random.randint(sys.maxsize, dtype=np.int64)) if has_workers else derive()
 
 
 class _Feeds(LoaderIterator):
@@ -178,7 +183,7 @@ class _Feeds(LoaderIterator):
                 try:
                     feeds.append(for_executor(batch, place, self._names))
                 except Exception:
-                    self.close()  # every batch would fail alike
+                    self.close()  # Every batch would fail alike.
                     raise
         except StopIteration:
             pass

@@ -10,33 +10,26 @@ import paddle.io as base
 from numpy.typing import NDArray
 
 from dataloader.core.options import check_count
-from dataloader.core.order import as_ints, count_batches, in_batches
-from dataloader.core.twin import Twin
+from dataloader.generic.datasets import FrameworkSubclassMixin
+from dataloader.integrations.samplers import TrainerSamplerRules
+from dataloader.sampling.epoch import count_batches, in_batches
+from dataloader.sampling.samplers import as_ints
 
 _T = TypeVar("_T")
 
 
 def require(condition: Any, problem: str) -> None:
-    """Where Paddle asserts, so that `except AssertionError` keeps working."""
+    """Raise as Paddle's assertions do, so that `except AssertionError` keeps working."""
     if not condition:
         raise AssertionError(problem)
 
 
-class Sampler(Twin, base.Sampler[_T]):
+class Sampler(FrameworkSubclassMixin, base.Sampler[_T]):
     """An order of indices. Subclasses define `__iter__`, and `__len__` if they can."""
 
 
 class SequenceSampler(Sampler[int], base.SequenceSampler):
     """Every index, in order."""
-
-    def __init__(self, data_source: Sized) -> None:
-        self.data_source = data_source
-
-    def __iter__(self) -> Iterator[int]:
-        return iter(range(len(self)))
-
-    def __len__(self) -> int:
-        return len(self.data_source)
 
 
 class RandomSampler(Sampler[int], base.RandomSampler):
@@ -60,10 +53,6 @@ class RandomSampler(Sampler[int], base.RandomSampler):
                 f"cannot draw {len(self)} of {len(data_source)} samples without replacement"
             )
 
-    @property
-    def num_samples(self) -> int:
-        return len(self.data_source) if self._num_samples is None else self._num_samples
-
     def __iter__(self) -> Iterator[int]:
         if self.generator:
             yield from islice(self.generator, self.num_samples)
@@ -71,10 +60,7 @@ class RandomSampler(Sampler[int], base.RandomSampler):
             yield from as_ints(self._draw())
 
     def _draw(self) -> NDArray[Any]:
-        return np.random.choice(len(self.data_source), self.num_samples, self.replacement)
-
-    def __len__(self) -> int:
-        return self.num_samples
+        return np.random.choice(len(self.data_source), len(self), self.replacement)
 
 
 class WeightedRandomSampler(Sampler[int], base.WeightedRandomSampler):
@@ -114,14 +100,11 @@ class SubsetRandomSampler(Sampler[int], base.SubsetRandomSampler):
     def __iter__(self) -> Iterator[int]:
         yield from (self.indices[at] for at in as_ints(paddle.randperm(len(self)).numpy()))
 
-    def __len__(self) -> int:
-        return len(self.indices)
-
 
 class BatchSampler(Sampler[Sequence[int]], base.BatchSampler):
     """Lists of `batch_size` indices, of a dataset or from another sampler."""
 
-    _acc_steps = 1  # Paddle's auto-parallel engine raises this to merge batches
+    _acc_steps = 1  # Paddle's auto-parallel engine raises this to merge batches.
 
     def __init__(
         self,
@@ -140,13 +123,6 @@ class BatchSampler(Sampler[Sequence[int]], base.BatchSampler):
             require(not shuffle, "a sampler decides the order itself, so leave out shuffle")
         self.sampler = sampler
         self._configure(batch_size, shuffle, drop_last)
-
-    def __iter__(self) -> Iterator[list[int]]:
-        return in_batches(self.sampler, self.batch_size * self._acc_steps, self.drop_last)
-
-    def __len__(self) -> int:
-        samples = len(self.sampler)  # type: ignore[arg-type]
-        return count_batches(samples, self.batch_size * self._acc_steps, self.drop_last)
 
     def _configure(self, batch_size: int, shuffle: bool, drop_last: bool) -> None:
         valid = isinstance(batch_size, int | np.integer) and batch_size > 0
@@ -188,17 +164,40 @@ class DistributedBatchSampler(BatchSampler, base.DistributedBatchSampler):
         share = np.append(turns, np.split(order[whole:], ranks)[self.local_rank])
         yield from in_batches(as_ints(share), self.batch_size * self._acc_steps, self.drop_last)
 
-    def __len__(self) -> int:
-        return count_batches(self.num_samples, self.batch_size * self._acc_steps, self.drop_last)
-
-    def set_epoch(self, epoch: int) -> None:
-        self.epoch = epoch
-
     def _shuffle(self, ranks: int) -> NDArray[Any]:
-        """The epoch's order for all ranks, padded from its start."""
+        """Return the epoch's order for all ranks, padded from its start."""
         size = len(self.dataset)
         order = np.arange(count_batches(size, ranks, drop_last=False) * ranks) % max(size, 1)
         if self.shuffle:
             np.random.RandomState(self.epoch).shuffle(order)
             self.epoch += 1
         return order
+
+
+def _is(value: Any, ours: type) -> bool:
+    """Whether the value has exactly this type, or that of its namesake in Paddle."""
+    return type(value) in (ours, getattr(base, ours.__name__))
+
+
+class PaddleSamplerRules(TrainerSamplerRules):
+    def unbatch(self, batch_sampler: Any) -> Any:
+        is_stock = _is(batch_sampler, BatchSampler) and batch_sampler._acc_steps == 1
+        return batch_sampler.sampler if is_stock else None
+
+    def is_stock(self, sampler: Any) -> bool:
+        drawn = _is(sampler, RandomSampler) and not sampler.generator
+        return drawn or _is(sampler, SequenceSampler)
+
+    def shuffles(self, sampler: Any) -> bool | None:
+        return _is(sampler, RandomSampler) if self.is_stock(sampler) else None
+
+    def seek(self, sampler: Any, start: int) -> Iterator[Any]:
+        if self.shuffles(sampler):
+            yield from as_ints(RandomSampler._draw(sampler)[start:])
+        else:
+            yield from range(start, len(sampler))
+
+    def remainder(self, sampler: Any, world_size: int, taken: int) -> NDArray[Any]:
+        if not _is(sampler, DistributedBatchSampler):
+            return np.asarray(super().remainder(sampler, world_size, taken))
+        return DistributedBatchSampler._shuffle(sampler, world_size)[world_size * taken :]

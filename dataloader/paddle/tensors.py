@@ -9,9 +9,10 @@ import numpy as np
 import paddle
 from paddle.base import core, framework
 
-from dataloader.core.collate import Uneven, collate, map_leaves, merge_numpy, require_same
-from dataloader.core.fill import Allocate
-from dataloader.core.finish import Finish
+from dataloader.core.dataset import Allocate
+from dataloader.core.errors import UnevenBatchError, require_same
+from dataloader.workers.collate import collate, map_leaves, merge_numpy
+from dataloader.workers.stage import BatchPostprocessor
 
 
 def _merge(allocate: Allocate, values: Sequence[Any], field: str) -> Any:
@@ -29,7 +30,7 @@ def _merge(allocate: Allocate, values: Sequence[Any], field: str) -> Any:
 def collate_into(samples: Sequence[Any], allocate: Allocate) -> Any:
     try:
         return collate(samples, partial(_merge, allocate))
-    except Uneven as error:  # `pad_collate` makes torch tensors
+    except UnevenBatchError as error:  # `pad_collate` is no cure here, as it makes torch tensors.
         error.args = (str(error).replace("collate_fn=pad_collate", "a collate_fn"),)
         raise
 
@@ -46,7 +47,7 @@ def _rebuilt(change: Callable[[Any], Any], batch: Any) -> Any:
 
 
 def as_places(places: Any) -> list[Any]:
-    """From None, a name such as "gpu:0", a place, or a list of those."""
+    """Convert None, a name such as "gpu:0", a place, or a list of those."""
     if places is None:
         places = framework._current_expected_place_()
     found = []
@@ -55,7 +56,7 @@ def as_places(places: Any) -> list[Any]:
         try:
             place = framework._get_paddle_place(given) if isinstance(given, str) else given
             found[-1].set_place(place)
-        except Exception as error:  # even an AttributeError, from Paddle's own message
+        except Exception as error:  # Paddle's own error message can raise AttributeError.
             problem = (
                 f"{given!r} is no place that this build of Paddle has, such as 'cpu' or 'gpu:0'"
             )
@@ -65,7 +66,7 @@ def as_places(places: Any) -> list[Any]:
     return found
 
 
-class PaddleFinish(Finish):
+class PaddlePostprocessor(BatchPostprocessor):
     """`ahead` is whether to copy to an accelerator before the loop asks. `borrowed` is whether
     a batch's arrays may still be the dataset's or the `collate_fn`'s own."""
 
@@ -73,29 +74,26 @@ class PaddleFinish(Finish):
         self, transform: Callable[[Any], Any] | None, place: Any, ahead: bool, borrowed: bool
     ) -> None:
         super().__init__(transform)
-        self._place, self._ahead, self._borrowed = place, ahead, borrowed
+        self._place, self._borrowed = place, borrowed
         self._dynamic = paddle.in_dynamic_mode()
         self._expected = framework._current_expected_place()
+        copies_ahead = ahead and self._dynamic and not place.is_cpu_place()
+        self.needs_thread = copies_ahead or transform is not None
 
-    @property
-    def staged(self) -> bool:
-        copying = self._ahead and self._dynamic and not self._place.is_cpu_place()
-        return copying or self.transform is not None
-
-    def _copied(self, value: Any) -> Any:
-        return value.clone() if isinstance(value, paddle.Tensor) else super()._copied(value)
+    def _copy_leaf(self, value: Any) -> Any:
+        return value.clone() if isinstance(value, paddle.Tensor) else super()._copy_leaf(value)
 
     def prepare(self, batch: Any) -> Any:
         if not self._dynamic:
             return super().prepare(batch)
-        framework._set_dygraph_tracer_expected_place(self._expected)  # each thread has its own
+        framework._set_dygraph_tracer_expected_place(self._expected)  # Each thread has its own.
         batch = _rebuilt(self._loaded, batch)
         if self.transform is None:
             return batch
         return map_leaves(partial(self._tensor, True), self.transform(batch), keep_tuples=True)
 
     def hand_over(self, batch: Any) -> Any:
-        if self.staged or not self._dynamic:
+        if self.needs_thread or not self._dynamic:
             return batch
         return _rebuilt(self._loaded, batch)
 
@@ -118,7 +116,7 @@ class PaddleFinish(Finish):
 
 
 def for_executor(batch: Any, place: Any, names: list[str] | None) -> Any:
-    """A batch as a static graph takes it: by position, or by the names of its inputs."""
+    """Give a batch to a static graph by position, or by the names of its inputs."""
 
     def dense(array: Any) -> Any:
         tensor = core.DenseTensor()

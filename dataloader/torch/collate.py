@@ -8,16 +8,17 @@ import numpy as np
 import torch
 from torch.utils.data._utils import collate as theirs
 
-from dataloader.core.collate import collate, map_leaves, require_same
-from dataloader.core.fill import Allocate
-from dataloader.torch.tensors import adopt, is_plain
+from dataloader.core.dataset import Allocate
+from dataloader.core.errors import require_same
+from dataloader.torch.tensors import is_plain
 from dataloader.transport.buffers import SMALL
+from dataloader.workers.collate import collate, map_leaves
 
 _BYTE = np.dtype(np.uint8)
 
 
 def merge(allocate: Allocate | None, values: Sequence[Any], field: str) -> Any:
-    """One field's values as one batch, or NotImplemented if they are containers."""
+    """Merge one field's values, or return NotImplemented if they are containers."""
     first = values[0]
     if (custom := _registered(first)) is not None:
         return custom(values, collate_fn_map=theirs.default_collate_fn_map)
@@ -35,7 +36,7 @@ def merge(allocate: Allocate | None, values: Sequence[Any], field: str) -> Any:
 
 
 def _registered(value: Any) -> Any:
-    """The function that a user has put into torch's table for this value, if any."""
+    """Find the function that a user has put into torch's table for this value, if any."""
     table = theirs.default_collate_fn_map
     found = table.get(type(value))
     if found is None:
@@ -50,7 +51,9 @@ def _stack(tensors: list[torch.Tensor], field: str, allocate: Allocate | None) -
         raise RuntimeError(f"cannot collate {field}: nested and sparse tensors need a collate_fn")
     size = first.nbytes * len(tensors)
     if allocate and size >= SMALL and all(_stacks_into(tensor, first) for tensor in tensors):
-        out = adopt(allocate((size,), _BYTE)).view(first.dtype).view(len(tensors), *first.shape)
+        out = (
+            from_array(allocate((size,), _BYTE)).view(first.dtype).view(len(tensors), *first.shape)
+        )
     try:
         return torch.stack(tensors) if out is None else torch.stack(tensors, out=out).detach()
     except RuntimeError:
@@ -62,6 +65,14 @@ def _stacks_into(tensor: Any, first: torch.Tensor) -> bool:
     if type(tensor) is not torch.Tensor or tensor.requires_grad:
         return False
     return is_plain(tensor) and tensor.dtype == first.dtype and tensor.shape == first.shape
+
+
+def from_array(array: Any) -> torch.Tensor:
+    """Wrap an array that the engine has allocated, without a copy."""
+    if isinstance(array, torch.Tensor):
+        return array
+    # torch tracks copies from pinned memory through the tensor that owns it.
+    return array.base if isinstance(array.base, torch.Tensor) else torch.from_numpy(array)
 
 
 def as_tensor(value: Any) -> torch.Tensor:
@@ -79,7 +90,9 @@ def default_collate(batch: Sequence[Any]) -> Any:
 
 
 def collate_into(batch: Sequence[Any], allocate: Allocate | None) -> Any:
-    return collate(batch, partial(merge, allocate))
+    # Labels and other bare values need no walk through containers.
+    merged = merge(allocate, batch, "sample") if len(batch) else NotImplemented
+    return collate(batch, partial(merge, allocate)) if merged is NotImplemented else merged
 
 
 def _convert(value: Any) -> Any:

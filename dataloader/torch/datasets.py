@@ -1,33 +1,32 @@
 """Datasets for the torch front."""
 
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import torch
 import torch.utils.data as base
 
-from dataloader.core.fill import Allocate, Column, Filler
-from dataloader.core.fill import find_filler as find_own_filler
-from dataloader.core.parts import Wrappers, locate, split
-from dataloader.core.task import Cursor
-from dataloader.core.twin import Twin
-from dataloader.torch.fusion import folder_filler, fuse
+from dataloader.core.dataset import Allocate, BatchLoader, Column, Unsupported, find_batch_loader
+from dataloader.generic.datasets import FrameworkSubclassMixin, Wrappers, locate, split
+from dataloader.integrations.torchvision.folder import folder_batch_loader
+from dataloader.integrations.torchvision.fuse import fuse
+from dataloader.sampling.context import SampleContext
 from dataloader.vision.dataset import ImageList
-from dataloader.vision.kernel import Kernel, choose_kernel
-from dataloader.vision.masks import together
-from dataloader.vision.plan import Pipeline
+from dataloader.vision.kernel import Kernel, Pipeline
+from dataloader.vision.masks import transform_with_mask
+from dataloader.vision.trials import choose_kernel
 
 _T = TypeVar("_T")
 _T_co = TypeVar("_T_co", covariant=True)
 
+# These classes inherit from their namesakes in torch, and add what differs.
 # Where torch refuses an argument with an AssertionError, so does this module.
 
 
-class Dataset(Twin, base.Dataset[_T_co]):
+class Dataset(FrameworkSubclassMixin, base.Dataset[_T_co]):
     """Samples by key. Subclasses define `__getitem__`, and `__len__` for the default samplers.
 
     Set `thread_safe = True` to have threads load the samples instead of processes.
@@ -47,9 +46,10 @@ class IterableDataset(Dataset[_T_co], base.IterableDataset[_T_co]):
 class ImageListDataset(ImageList, Dataset[tuple[Any, Any]]):
     """The images listed in a text file, as a torch dataset. See `ImageList` for the arguments."""
 
-    def _fuse(self, transform: Any, kernel: Kernel) -> Pipeline | str:
-        if self._overrides("load_image"):  # its images may have any mode
-            return f"{type(self).__name__} overrides load_image, and the transform is no Preprocess"
+    def _fuse(self, transform: Any, kernel: Kernel) -> Pipeline | Unsupported:
+        if self._overrides("load_image"):  # Its images may have any mode.
+            reason = "overrides load_image, and the transform is no Preprocess"
+            return Unsupported(f"{type(self).__name__} {reason}")
         return fuse(transform, kernel)
 
     def _transform_pair(self, image: Any, mask: Any) -> Any:
@@ -60,10 +60,10 @@ class ImageListDataset(ImageList, Dataset[tuple[Any, Any]]):
             image, ids = transform(image, sys.modules["torchvision"].tv_tensors.Mask(ids))
             return image, ids.as_subclass(torch.Tensor)
         kernel = choose_kernel()
-        fused = kernel if isinstance(kernel, str) else self._fuse(transform, kernel)
-        if isinstance(fused, str):
+        fused = kernel if isinstance(kernel, Unsupported) else self._fuse(transform, kernel)
+        if isinstance(fused, Unsupported):
             return super()._transform_pair(image, mask)
-        return tuple(map(torch.from_numpy, together(fused, image, mask)))
+        return tuple(map(torch.from_numpy, transform_with_mask(fused, image, mask)))
 
 
 class TensorDataset(Dataset[tuple[torch.Tensor, ...]], base.TensorDataset):
@@ -74,43 +74,32 @@ class TensorDataset(Dataset[tuple[torch.Tensor, ...]], base.TensorDataset):
             raise AssertionError(f"the tensors must have equally many rows, but have {rows}")
         self.tensors = tensors
 
-    def __getitem__(self, index: Any) -> tuple[torch.Tensor, ...]:
-        return tuple([tensor[index] for tensor in self.tensors])
-
-    def __len__(self) -> int:
-        return self.tensors[0].size(0)
-
     def _is_library_code(self) -> bool:
         plain = (type(t) is torch.Tensor and t.layout is torch.strided for t in self.tensors)
         return type(self) is TensorDataset and all(plain)
 
-    def _batch_filler(self) -> Filler | str:
-        return _Rows(self) if self._is_library_code() else "the tensors are read row by row"
+    def _batch_loader(self) -> BatchLoader | Unsupported:
+        if not self._is_library_code():
+            return Unsupported("the tensors are read row by row")
+        return _TensorRows(self)
 
 
 @dataclass(frozen=True)
-class _Rows:
+class _TensorRows:
     dataset: TensorDataset
     description = "one lookup for each tensor"
     library_only = True
+    remedies: ClassVar[dict[str, str]] = {}
 
-    @property
-    def remedies(self) -> dict[str, str]:
-        return {}
-
-    def fill(self, keys: Sequence[Any], cursor: Cursor, allocate: Allocate) -> Sequence[Column]:
+    def load(
+        self, keys: Sequence[Any], context: SampleContext, allocate: Allocate
+    ) -> Sequence[Column]:
         if type(keys) is list and keys and all(type(key) is int for key in keys):
             rows = torch.tensor(keys, device="cpu")
             columns = [tensor[rows].contiguous() for tensor in self.dataset.tensors]
-            cursor.watch.lap("lookup")
+            context.watch.lap("lookup")
             return columns
         return [list(column) for column in zip(*map(self.dataset.__getitem__, keys), strict=True)]
-
-
-def _load_many(dataset: Any, keys: list[Any]) -> Any:
-    if callable(load := getattr(dataset, "__getitems__", None)):
-        return load(keys)
-    return [dataset[key] for key in keys]
 
 
 class StackDataset(Dataset[Any], base.StackDataset[Any]):
@@ -120,32 +109,9 @@ class StackDataset(Dataset[Any], base.StackDataset[Any]):
         if bool(args) == bool(kwargs):
             raise ValueError("pass at least one dataset, and all by position or all by keyword")
         self.datasets = args or kwargs
-        if len(set(lengths := [len(part) for part in self._parts()])) > 1:
+        if len(set(lengths := [len(part) for part in args or kwargs.values()])) > 1:
             raise ValueError(f"the datasets must be equally long, but have lengths {lengths}")
         self._length = lengths[0]
-
-    def __getitem__(self, index: Any) -> Any:
-        return self._join([part[index] for part in self._parts()])
-
-    def __getitems__(self, indices: list[Any]) -> list[Any]:
-        columns = []
-        for part in self._parts():
-            columns.append(_load_many(part, indices))
-            if (found := len(columns[-1])) != len(indices):
-                raise ValueError(
-                    f"{type(part).__name__} gave {found} samples for {len(indices)} keys"
-                )
-        return [self._join(row) for row in zip(*columns, strict=True)]
-
-    def __len__(self) -> int:
-        return self._length
-
-    def _parts(self) -> Iterable[Any]:
-        return self.datasets.values() if isinstance(self.datasets, dict) else self.datasets
-
-    def _join(self, row: Sequence[Any]) -> Any:
-        named = isinstance(self.datasets, dict)
-        return dict(zip(self.datasets, row, strict=True)) if named else tuple(row)
 
 
 class ConcatDataset(Dataset[_T_co], base.ConcatDataset[_T_co]):
@@ -157,41 +123,16 @@ class ConcatDataset(Dataset[_T_co], base.ConcatDataset[_T_co]):
             raise AssertionError("ConcatDataset needs at least one dataset")
         if any(isinstance(part, base.IterableDataset) for part in self.datasets):
             raise AssertionError("ConcatDataset cannot index an iterable dataset; use ChainDataset")
-        self.cumulative_sizes = self.cumsum(self.datasets)
-
-    @staticmethod
-    def cumsum(sequence: Iterable[Any]) -> list[int]:
-        return list(accumulate(map(len, sequence)))
+        self.cumulative_sizes = self.cumsum(self.datasets)  # type: ignore[no-untyped-call]
 
     def __getitem__(self, idx: int) -> _T_co:
         part, at = locate(self.cumulative_sizes, idx)
         sample: _T_co = self.datasets[part][at]
         return sample
 
-    def __len__(self) -> int:
-        return self.cumulative_sizes[-1]
-
 
 class ChainDataset(IterableDataset[Any], base.ChainDataset):
     """Iterable datasets, one after another."""
-
-    def __init__(self, datasets: Iterable[base.Dataset[Any]]) -> None:
-        self.datasets = datasets
-
-    def __iter__(self) -> Iterator[Any]:
-        for part in self._parts():
-            yield from part
-
-    def __len__(self) -> int:
-        return sum(map(len, self._parts()))
-
-    def _parts(self) -> Iterator[Any]:
-        for part in self.datasets:
-            if not isinstance(part, base.IterableDataset):
-                raise AssertionError(
-                    f"ChainDataset takes iterable datasets, not {type(part).__name__}"
-                )
-            yield part
 
 
 class Subset(Dataset[_T_co], base.Subset[_T_co]):
@@ -201,20 +142,10 @@ class Subset(Dataset[_T_co], base.Subset[_T_co]):
         self.dataset = dataset
         self.indices = indices
 
-    def __getitem__(self, idx: Any) -> _T_co:
-        return self.dataset[self._translate(idx) if isinstance(idx, list) else self.indices[idx]]
-
     def __getitems__(self, indices: list[int]) -> list[_T_co]:
-        if type(self).__getitem__ is not Subset.__getitem__:  # an override must not be bypassed
+        if type(self).__getitem__ is not Subset.__getitem__:  # An override must not be bypassed.
             return [self[index] for index in indices]
-        samples: list[_T_co] = _load_many(self.dataset, self._translate(indices))
-        return samples
-
-    def __len__(self) -> int:
-        return len(self.indices)
-
-    def _translate(self, indices: list[int]) -> list[int]:
-        return [self.indices[index] for index in indices]
+        return super().__getitems__(indices)
 
 
 def random_split(
@@ -229,8 +160,8 @@ def random_split(
     return [Subset(dataset, order[cut]) for cut in cuts]
 
 
-def find_filler(dataset: Any) -> Filler | str:
-    return folder_filler(dataset) or find_own_filler(dataset)
+def find_torch_batch_loader(dataset: Any) -> BatchLoader | Unsupported:
+    return folder_batch_loader(dataset) or find_batch_loader(dataset)
 
 
 WRAPPERS = Wrappers(

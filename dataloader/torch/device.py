@@ -1,29 +1,23 @@
 """`device` and `batch_transform` for tensors, on a stream beside the training step's."""
 
-from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import torch
 
-from dataloader.core.collate import map_leaves
-from dataloader.core.finish import Finish
+from dataloader.core.options import LoaderOptions
+from dataloader.workers.collate import map_leaves
+from dataloader.workers.stage import BatchPostprocessor
 
 
-class TorchFinish(Finish):
-    def __init__(
-        self, transform: Callable[[Any], Any] | None, device: Any, pinned: bool, running: bool
-    ) -> None:
-        super().__init__(transform)
-        self._device = None if device is None else torch.device(device)
+class TorchPostprocessor(BatchPostprocessor):
+    def __init__(self, options: LoaderOptions, pinned: bool, running: bool) -> None:
+        super().__init__(options.batch_transform)
+        self._device = None if options.device is None else torch.device(options.device)
         self._pinned = pinned
         self._stream: Any = None
-        if running and self.staged:
+        if running:
             self._open_stream()
-
-    @property
-    def staged(self) -> bool:
-        return self.transform is not None or self._device is not None
 
     def prepare(self, batch: Any) -> Any:
         if self._stream is None:
@@ -40,19 +34,19 @@ class TorchFinish(Finish):
 
     def hand_over(self, batch: Any) -> Any:
         if self._stream is not None:
-            # Or the side stream would reuse a dropped batch's memory while the step still reads it.
+            # Otherwise the side stream could reuse a dropped batch while the step still reads it.
             for tensor in _on_gpu(batch, set()):
                 tensor.record_stream(torch.cuda.current_stream(tensor.device))
         return batch
 
-    def _copied(self, value: Any) -> Any:
+    def _copy_leaf(self, value: Any) -> Any:
         if not isinstance(value, torch.Tensor):
-            return super()._copied(value)
+            return super()._copy_leaf(value)
         # A pinned batch is a copy already.
         return value if self._pinned and value.device.type == "cpu" else value.clone()
 
     def _open_stream(self) -> None:
-        """On the loop's thread, whose current device is the one that "cuda" means."""
+        """Call this on the loop's thread, whose current device is the one that "cuda" means."""
         device = self._device
         if device is not None:
             try:
@@ -63,7 +57,7 @@ class TorchFinish(Finish):
         if on_cuda or torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
             self._loop_stream = torch.cuda.current_stream(device if on_cuda else None)
             self._stream = _side_stream(self._loop_stream.device)
-            self._stream.wait_stream(self._loop_stream)  # the weights may still be on their way
+            self._stream.wait_stream(self._loop_stream)  # The weights may still be on their way.
 
     def _transformed(self, batch: Any) -> Any:
         batch = self._moved(batch)
@@ -79,13 +73,14 @@ class TorchFinish(Finish):
         return value.to(self._device) if callable(getattr(value, "to", None)) else NotImplemented
 
 
-@cache  # the allocator keeps memory for each stream apart, so a new one for each epoch would hoard
+# The allocator keeps memory for each stream apart, so a new one for each epoch would hoard it.
+@cache
 def _side_stream(device: torch.device) -> Any:
     return torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
 
 
 def _on_gpu(batch: Any, seen: set[int]) -> list[torch.Tensor]:
-    """The dense CUDA tensors in containers, in objects' attributes and in COO tensors."""
+    """Find the dense CUDA tensors in containers, in objects' attributes and in COO tensors."""
     found: list[torch.Tensor] = []
 
     def visit(value: Any) -> Any:

@@ -3,38 +3,49 @@
 import sys
 import warnings
 from collections.abc import Callable, Iterable
-from functools import partial
 from typing import Any, TypeVar
 
 import torch
 import torch.utils.data as base
 
-from dataloader.core.job import Front
-from dataloader.core.options import check_context, check_order, check_stream
-from dataloader.engine.base import BaseLoader, check_loader, make_recipe
-from dataloader.engine.extras import Extras
+from dataloader.core.options import (
+    LoaderOptions,
+    check_context,
+    check_order,
+    check_stream,
+    set_extras,
+)
+from dataloader.core.spec import FrameworkAdapter
+from dataloader.engine.base import BaseLoader, check_loader
+from dataloader.engine.config import LoaderConfig, make_spec
 from dataloader.engine.iterator import LoaderIterator
-from dataloader.engine.recipe import Recipe
 from dataloader.engine.stats import count_cores
-from dataloader.torch import lightning
-from dataloader.torch.collate import collate_into, default_collate, default_convert
-from dataloader.torch.datasets import WRAPPERS, find_filler
-from dataloader.torch.device import TorchFinish
-from dataloader.torch.orders import TorchOrders
+from dataloader.integrations import lightning
+from dataloader.integrations.datasets import forget_loaded_state
+from dataloader.sampling.order import SampleOrder
+from dataloader.torch.collate import collate_into, default_collate, default_convert, from_array
+from dataloader.torch.datasets import WRAPPERS, find_torch_batch_loader
+from dataloader.torch.device import TorchPostprocessor
 from dataloader.torch.pinning import find_pinner
 from dataloader.torch.samplers import (
     BatchSampler,
     NoKeys,
     RandomSampler,
     SequentialSampler,
+    TorchSamplerRules,
     draw_seed,
 )
-from dataloader.torch.tensors import adopt, reduce_tensor
+from dataloader.torch.tensors import reduce_tensor
 
 _T_co = TypeVar("_T_co", covariant=True)
 
-FRONT = Front(
-    collate_into, adopt, WRAPPERS.unwrap, {torch.Tensor: reduce_tensor}, find_filler, TorchOrders()
+_ADAPTER = FrameworkAdapter(
+    collate=collate_into,
+    from_array=from_array,
+    unwrap=WRAPPERS.unwrap,
+    after_resume=forget_loaded_state,
+    reducers={torch.Tensor: reduce_tensor},
+    find_batch_loader=find_torch_batch_loader,
 )
 
 
@@ -74,7 +85,7 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
         check_order(batch_size, shuffle, sampler, batch_sampler, drop_last)
         if seed is not None and generator is not None:
             raise ValueError("pass either seed or generator: each would decide the order")
-        if isinstance(dataset, base.IterDataPipe):  # its sharding needs torch's own workers
+        if isinstance(dataset, base.IterDataPipe):  # Its sharding needs torch's own workers.
             raise TypeError("datapipes are not supported: use an IterableDataset")
         stream = isinstance(dataset, base.IterableDataset)
         if stream:
@@ -107,7 +118,7 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
         self.pin_memory_device = pin_memory_device
         self.in_order = in_order
         self.backend = backend
-        Extras(batch_transform, device, on_error, max_errors, seed).attach(self)
+        set_extras(self, batch_transform, device, on_error, max_errors, seed)
         self.multiprocessing_context = multiprocessing_context
 
         # Frameworks read these private attributes of torch's.
@@ -136,7 +147,7 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
         """Lightning sets this to None to end persistent workers."""
         vars(self)["_iterator"] = value
         if value is None:
-            self._loader_release()
+            self._loader_release_workers()
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch that the latest iterator has delivered."""
@@ -163,25 +174,24 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
         """Subclasses of torch's class call or override this."""
         return BaseLoader.__iter__(self)
 
-    def _loader_recipe(self, running: bool) -> Recipe:
-        extras, batched = Extras.of(self), self.batch_sampler is not None
+    def _loader_config(self, running: bool) -> LoaderConfig:
+        options, batched = LoaderOptions.of(self), self.batch_sampler is not None
         defaults = (default_collate, base.default_collate) if batched else (default_convert,)
+        is_default = any(self.collate_fn is default for default in defaults)
+        collate_fn = None if is_default and batched else self.collate_fn
+        iterable, generator = self._dataset_kind == base._DatasetKind.Iterable, self.generator
         pinning = find_pinner(self.pin_memory_device) if running and self.pin_memory else None
-        return make_recipe(
-            self,
-            FRONT,
-            stream=self._dataset_kind == base._DatasetKind.Iterable,
-            sampler=self.sampler,
-            collate=None if any(self.collate_fn is f for f in defaults) else self.collate_fn,
-            convert=default_convert,
-            pinning=pinning,
-            sources=WRAPPERS.sources(self.dataset),
-            finish=TorchFinish(extras.batch_transform, extras.device, pinning is not None, running),
-            draw_seed=partial(_draw_seed, self.generator),
-            false_start=True,
-            before_first=lightning.catch_up,
+        order = SampleOrder(
+            make_spec(self, options, _ADAPTER, iterable, collate_fn, pinning),
+            TorchSamplerRules(),
+            self.sampler,
+            self.batch_sampler,
+            options.seed,
+            draw_seed=lambda has_workers: draw_seed(generator),
+            iterates_twice=True,
         )
-
-
-def _draw_seed(generator: torch.Generator | None, workers: bool) -> int:
-    return draw_seed(generator)
+        postprocessor = None
+        if options.batch_transform is not None or options.device is not None:
+            postprocessor = TorchPostprocessor(options, pinning is not None, running)
+        datasets = WRAPPERS.inner_datasets(self.dataset)
+        return LoaderConfig(options, order, datasets, is_default, postprocessor, lightning.catch_up)

@@ -7,20 +7,20 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from dataloader.core.collate import collate, map_leaves, require_same
-from dataloader.core.errors import DataLoaderError
+from dataloader.core.errors import DataLoaderError, require_same
 from dataloader.torch.collate import as_tensor, merge
+from dataloader.workers.collate import collate, map_leaves
 
 
 class Padded(NamedTuple):
-    """Both have the structure of one sample."""
+    """A padded batch and its lengths. Both have the structure of one sample."""
 
     batch: Any
-    lengths: Any  # a tensor for each sequence, and None for each other field
+    lengths: Any  # It has a tensor for each sequence, and None for each other field.
 
 
 class _Field:
-    """A finished field. Not a container, so that `map_leaves` stops here."""
+    """A finished field. It is no container, so `map_leaves` stops here."""
 
     def __init__(self, value: Any, lengths: torch.Tensor | None) -> None:
         self.value, self.lengths = value, lengths

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from dataloader.core.collate import map_leaves
+from dataloader.workers.collate import map_leaves
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Pinner:
     device: int
 
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
-        """From torch's cache of pinned memory, which reuses none that a copy is still reading."""
+        """Use torch's cache of pinned memory, which reuses none that a copy is still reading."""
         self._select_device()
         kind = torch.from_numpy(np.empty(0, dtype)).dtype
         return torch.empty(shape, dtype=kind, device="cpu", pin_memory=True).numpy()
@@ -38,7 +38,7 @@ def _pin(value: Any) -> Any:
 
 
 def find_pinner(named_device: str) -> Pinner | None:
-    """A pinner for the caller's device, or None if pinning is of no use here."""
+    """Return a pinner for the caller's device, or None if pinning is of no use here."""
     if named_device:
         warnings.warn("pin_memory_device is ignored: the current accelerator is used", stacklevel=7)
     device = torch.accelerator.current_accelerator() if torch.accelerator.is_available() else None

@@ -1,16 +1,20 @@
 """Samplers that take the same draws from a generator as torch's, and so give the same order."""
 
+import copy
 from collections.abc import Iterable, Iterator, Sequence, Sized
-from itertools import repeat
+from itertools import chain, repeat
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 import torch.utils.data as base
 
-from dataloader.core.epochs import Listener
 from dataloader.core.options import check_count
-from dataloader.core.order import as_ints, count_batches, in_batches
-from dataloader.core.twin import Twin
+from dataloader.generic.datasets import FrameworkSubclassMixin
+from dataloader.integrations.samplers import TrainerSamplerRules
+from dataloader.sampling.epoch import count_batches, in_batches
+from dataloader.sampling.generators import get_states, global_generators, owned_by, set_states
+from dataloader.sampling.samplers import EpochListener, as_ints
 
 _T_co = TypeVar("_T_co", covariant=True)
 
@@ -19,31 +23,26 @@ def draw_seed(generator: torch.Generator | None) -> int:
     return int(torch.empty((), dtype=torch.int64, device="cpu").random_(generator=generator))
 
 
-class Sampler(Twin, base.Sampler[_T_co]):
+class Sampler(FrameworkSubclassMixin, base.Sampler[_T_co]):
     """An order of keys. Subclasses define `__iter__`, and `__len__` if they can."""
 
 
-class _Stock(Listener, Sampler[_T_co]):
+class _Stock(EpochListener, Sampler[_T_co]):
     """Lightning tells the epoch to a sampler and never to the loader, which reads it from here."""
 
     def __iter__(self) -> Iterator[Any]:
-        return self._keys_from(0)
+        return chain.from_iterable(self._runs_from(0))
 
-    def _keys_from(self, start: int) -> Iterator[Any]:
+    def _runs_from(self, start: int) -> Iterable[Iterable[Any]]:
+        """Give the keys from `start` on in long runs, so that no Python code runs for each key."""
         raise NotImplementedError
 
 
 class SequentialSampler(_Stock[int], base.SequentialSampler):
     """Every index, in order."""
 
-    def __init__(self, data_source: Sized) -> None:
-        self.data_source = data_source
-
-    def _keys_from(self, start: int) -> Iterator[int]:
-        return iter(range(start, len(self.data_source)))
-
-    def __len__(self) -> int:
-        return len(self.data_source)
+    def _runs_from(self, start: int) -> Iterable[Iterable[int]]:
+        return [range(start, len(self.data_source))]
 
 
 class RandomSampler(_Stock[int], base.RandomSampler):
@@ -66,11 +65,7 @@ class RandomSampler(_Stock[int], base.RandomSampler):
             raise ValueError("cannot shuffle an empty dataset")
         check_count("num_samples", self.num_samples, 1)
 
-    @property
-    def num_samples(self) -> int:
-        return len(self.data_source) if self._num_samples is None else self._num_samples
-
-    def _keys_from(self, start: int) -> Iterator[int]:
+    def _runs_from(self, start: int) -> Iterator[Iterable[int]]:
         generator = self.generator
         if generator is None:
             generator = torch.Generator().manual_seed(draw_seed(None))
@@ -84,26 +79,16 @@ class RandomSampler(_Stock[int], base.RandomSampler):
                 drawn = torch.randint(size, (min(left, step),), generator=generator, device=device)
             else:
                 drawn = torch.randperm(size, generator=generator, device=device)[:left]
-            yield from as_ints(drawn[start:])
+            yield as_ints(drawn[start:])
             start = max(start - len(drawn), 0)
-
-    def __len__(self) -> int:
-        return self.num_samples
 
 
 class SubsetRandomSampler(_Stock[int], base.SubsetRandomSampler):
     """The given indices, shuffled."""
 
-    def __init__(self, indices: Sequence[int], generator: torch.Generator | None = None) -> None:
-        self.indices = indices
-        self.generator = generator
-
-    def _keys_from(self, start: int) -> Iterator[int]:
+    def _runs_from(self, start: int) -> Iterator[Iterable[int]]:
         order = torch.randperm(len(self.indices), generator=self.generator)
-        yield from map(self.indices.__getitem__, as_ints(order[start:]))
-
-    def __len__(self) -> int:
-        return len(self.indices)
+        yield map(self.indices.__getitem__, as_ints(order[start:]))
 
 
 class WeightedRandomSampler(_Stock[int], base.WeightedRandomSampler):
@@ -127,16 +112,13 @@ class WeightedRandomSampler(_Stock[int], base.WeightedRandomSampler):
         self.replacement = replacement
         self.generator = generator
 
-    def _keys_from(self, start: int) -> Iterator[int]:
+    def _runs_from(self, start: int) -> Iterator[Iterable[int]]:
         count, generator = self.num_samples, self.generator
         drawn = self.weights.multinomial(count, self.replacement, generator=generator)
-        yield from as_ints(drawn[start:])
-
-    def __len__(self) -> int:
-        return self.num_samples
+        yield as_ints(drawn[start:])
 
 
-class DistributedSampler(Listener, Sampler[_T_co], base.DistributedSampler[_T_co]):
+class DistributedSampler(_Stock[_T_co], base.DistributedSampler[_T_co]):
     """One rank's share of a dataset. Call `set_epoch` before each epoch to reshuffle.
 
     The shares are made equal by repeating samples, or with `drop_last` by leaving some out.
@@ -176,22 +158,16 @@ class DistributedSampler(Listener, Sampler[_T_co], base.DistributedSampler[_T_co
             self.pad, self.total_size = False, len(dataset)
             self.num_samples = len(range(self.rank, len(dataset), self.num_replicas))
 
-    def __iter__(self) -> Iterator[Any]:
-        return self._keys_from(0)
-
-    def _keys_from(self, start: int) -> Iterator[Any]:
+    def _runs_from(self, start: int) -> Iterable[Iterable[Any]]:
         size = len(self.dataset)  # type: ignore[arg-type]
         if self.total_size < size - (self.num_replicas - 1) * self.drop_last:
             raise AssertionError("the dataset has grown since its DistributedSampler was made")
         places = torch.arange(self.num_samples, device="cpu") * self.num_replicas + self.rank
-        places %= max(size, 1)  # the padding starts the order again
+        places %= max(size, 1)  # The padding starts the order again.
         if self.shuffle:
             generator = torch.Generator().manual_seed(self.seed + self.epoch)
             places = torch.randperm(size, generator=generator, device="cpu")[places]
-        return as_ints(places[start:])
-
-    def __len__(self) -> int:
-        return self.num_samples
+        return [as_ints(places[start:])]
 
     def set_epoch(self, epoch: int) -> None:
         super().set_epoch(epoch)
@@ -218,6 +194,55 @@ class BatchSampler(Sampler[list[int]], base.BatchSampler):
     def __iter__(self) -> Iterator[list[int]]:
         return in_batches(self.sampler, self.batch_size, self.drop_last)
 
-    def __len__(self) -> int:
-        samples = len(self.sampler)  # type: ignore[arg-type]
-        return count_batches(samples, self.batch_size, self.drop_last)
+
+# torch's samplers have the same attributes and give the same keys, so ours can seek for them.
+_OURS = (SequentialSampler, RandomSampler, SubsetRandomSampler, WeightedRandomSampler)
+_STOCK: dict[type, Any] = {
+    kind: ours
+    for ours in (*_OURS, DistributedSampler)
+    for kind in (ours, getattr(base, ours.__name__))
+}
+
+
+class TorchSamplerRules(TrainerSamplerRules):
+    global_generator = "torch"
+
+    def unbatch(self, batch_sampler: Any) -> Any:
+        return (
+            batch_sampler.sampler
+            if type(batch_sampler) in (BatchSampler, base.BatchSampler)
+            else None
+        )
+
+    def is_stock(self, sampler: Any) -> bool:
+        return type(sampler) in _STOCK
+
+    def shuffles(self, sampler: Any) -> bool | None:
+        if not self.is_stock(sampler):
+            return None
+        return bool(getattr(sampler, "shuffle", not isinstance(sampler, base.SequentialSampler)))
+
+    def seek(self, sampler: Any, start: int) -> Iterator[Any]:
+        for keys in _STOCK[type(sampler)]._runs_from(sampler, start):
+            yield from keys
+
+    def remainder(self, sampler: Any, world_size: int, taken: int) -> Any:
+        if isinstance(sampler, base.DistributedSampler):
+            whole = copy.copy(sampler)
+            whole.num_replicas, whole.rank = 1, 0
+            whole.num_samples = whole.total_size = len(sampler.dataset)  # type: ignore[arg-type]
+            if self.is_stock(sampler) or _takes_turns(sampler, whole):
+                return np.fromiter(whole, np.int64)[world_size * taken :]
+        return super().remainder(sampler, world_size, taken)
+
+
+def _takes_turns(sampler: Any, whole: Any) -> bool:
+    """Whether a subclass still deals one order out to the ranks, key by key."""
+    keys = []
+    for each in (sampler, whole):
+        generators = {**global_generators(), **dict(owned_by(each, depth=1))}
+        states = get_states(generators)
+        keys.append(np.fromiter(copy.copy(each), np.int64))
+        set_states(generators, states)
+    share = keys[1][sampler.rank :: sampler.num_replicas][: len(keys[0])]
+    return len(keys[0]) - len(share) <= 1 and np.array_equal(share, keys[0][: len(share)])

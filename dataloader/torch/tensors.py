@@ -1,4 +1,4 @@
-"""Tensors over the engine's memory, and between processes."""
+"""Tensors on their way between processes."""
 
 from pickle import PickleBuffer
 from typing import Any
@@ -6,16 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
-# Stand-ins for the dtypes that NumPy lacks, such as bfloat16, by size.
+# By their size, these stand in for the dtypes that NumPy lacks, such as bfloat16.
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
-
-
-def adopt(array: Any) -> torch.Tensor:
-    """The tensor for an array that the engine allocated."""
-    if isinstance(array, torch.Tensor):
-        return array
-    # torch tracks copies from pinned memory through the tensor that owns it.
-    return array.base if isinstance(array.base, torch.Tensor) else torch.from_numpy(array)
 
 
 def is_plain(tensor: torch.Tensor) -> bool:
@@ -42,7 +34,7 @@ def reduce_tensor(tensor: torch.Tensor) -> Any:
         dtype = tensor.dtype
         array = tensor.detach().resolve_conj().resolve_neg().view(_BITS[dtype.itemsize]).numpy()
     axes = None
-    if not array.flags.c_contiguous:  # keep a layout such as channels_last
+    if not array.flags.c_contiguous:  # A layout such as channels_last is kept.
         order = np.argsort([-stride for stride in array.strides], kind="stable")
         array, axes = np.ascontiguousarray(array.transpose(order)), np.argsort(order).tolist()
     data = PickleBuffer(array.data) if array.size else bytearray()

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-SMALL = 128 * 1024  # below this, malloc reuses memory well enough
+SMALL = 128 * 1024  # Below this many bytes, malloc reuses memory well enough.
 
 
 class BufferPool:
-    """Lends memory until the last view of it is gone. Takes no lock, and never runs dry."""
+    """Lends memory until the last view of it is gone. It takes no lock, and never runs dry."""
 
     def __init__(self, spare: int) -> None:
         self._free: deque[mmap.mmap] = deque(maxlen=spare)
@@ -37,7 +37,7 @@ class BufferPool:
     def _take(self, size: int) -> mmap.mmap:
         with suppress(IndexError):
             while len(block := self._free.pop()) < size:
-                pass  # batches have grown, so let the small ones go
+                pass  # Batches have grown, so the small blocks are let go.
             return block
         return _new_block(size)
 
@@ -48,10 +48,10 @@ def _give_back(owner: "weakref.ref[BufferPool]", block: mmap.mmap) -> None:
 
 
 def _new_block(size: int) -> mmap.mmap:
-    """Anonymous pages: aligned, without a descriptor, and given back to the system when freed."""
+    """Map anonymous pages, which are aligned and go back to the system when they are freed."""
     if not hasattr(mmap, "MAP_PRIVATE"):
         return mmap.mmap(-1, size)
     block = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
-    with suppress(AttributeError, OSError):  # only Linux has huge pages, and not always
+    with suppress(AttributeError, OSError):  # Only Linux has huge pages, and not always.
         block.madvise(mmap.MADV_HUGEPAGE)
     return block

@@ -21,11 +21,11 @@ _ends: set[socket.socket] = set()
 _opening = threading.RLock()
 
 
-class _Heir(threading.local):
+class _ForChild(threading.local):
     ends: tuple[socket.socket, ...] = ()
 
 
-_heir = _Heir()
+_for_child = _ForChild()
 
 
 def socket_pair() -> tuple[socket.socket, socket.socket]:
@@ -34,7 +34,7 @@ def socket_pair() -> tuple[socket.socket, socket.socket]:
         pair = socket.socketpair()
         _ends.update(pair)
     for end in pair:
-        end.setblocking(True)  # whatever socket.setdefaulttimeout says
+        end.setblocking(True)  # This overrides socket.setdefaulttimeout.
     return pair
 
 
@@ -54,11 +54,11 @@ def close(end: socket.socket) -> None:
 @contextmanager
 def handing_over(*ends: socket.socket) -> Iterator[None]:
     """The process that this thread starts inside keeps `ends`, and this process closes them."""
-    _heir.ends = ends
+    _for_child.ends = ends
     try:
         yield
     finally:
-        _heir.ends = ()
+        _for_child.ends = ()
         for end in ends:
             close(end)
 
@@ -73,9 +73,9 @@ def _watch_forks() -> None:
 
 def _after_fork() -> None:
     _opening._at_fork_reinit()  # type: ignore[attr-defined]
-    for end in _ends - set(_heir.ends):
+    for end in _ends - set(_for_child.ends):
         close(end)
-    _heir.ends = ()
+    _for_child.ends = ()
 
 
 class Channel:
@@ -83,7 +83,8 @@ class Channel:
 
     def __init__(self, end: socket.socket, takes_descriptors: bool = False) -> None:
         self.socket = end
-        self.descriptors: deque[int | None] = deque()  # None: this process had none to spare
+        # None stands for one that was lost, because this process has too many open files.
+        self.descriptors: deque[int | None] = deque()
         self._takes_descriptors = takes_descriptors
         self._unsent: deque[memoryview] = deque()
         self._unread = bytearray()
@@ -98,7 +99,7 @@ class Channel:
         self.flush()
 
     def send_descriptor(self, message: Any, descriptor: int) -> None:
-        """Needs a blocking socket. If it raises, nothing was sent."""
+        """Send on a blocking socket. If this raises, nothing was sent."""
         frame = _frame(message)
         rights = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array("i", [descriptor]))]
         self.socket.sendall(frame[self.socket.sendmsg([frame], rights, _QUIET) :], _QUIET)
@@ -113,7 +114,7 @@ class Channel:
                 self._unsent.appendleft(rest)
 
     def receive(self) -> list[Any]:
-        """Read once, and return the messages that are now whole. Raises EOFError at the end."""
+        """Read once, and return the messages that are now whole, or raise EOFError at the end."""
         try:
             size = self._read()
         except BlockingIOError:
@@ -145,7 +146,7 @@ class Channel:
         size, rights, flags, _ = self.socket.recvmsg_into(
             [self._chunk], socket.CMSG_LEN(4), _CLOSE_ON_EXEC
         )
-        if flags & _TRUNCATED or rights:  # a read never passes a second descriptor
+        if flags & _TRUNCATED or rights:  # A read never passes a second descriptor.
             found = [fd for *_, data in rights for fd in array("i", data)]
             self.descriptors.append(found[0] if found else None)
         return size

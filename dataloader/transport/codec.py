@@ -6,15 +6,20 @@ import sys
 import traceback
 import weakref
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dataloader.core.errors import DataLoaderError
-from dataloader.core.job import Reducers
+from dataloader.core.spec import Reducers
 
-# For each class that reached the worker by value, the id of the original in the parent.
+# This maps each class that has reached the worker by value to the id of the parent's original.
 Origins = Mapping[type, int]
+
+
+class PickledError(NamedTuple):
+    data: bytes  # It is empty if the exception cannot be pickled.
+    traceback: str
 
 
 class Encoder:
@@ -22,7 +27,7 @@ class Encoder:
 
     def __init__(self, reducers: Reducers, origins: Origins | None) -> None:
         self._reducers = reducers
-        self._origins = origins  # None after a fork, where a class has the same id on both sides
+        self._origins = origins  # After a fork there are none, as both sides have the same ids.
 
     def batch(self, value: Any, lend: Callable[[pickle.PickleBuffer], bool] | None = None) -> bytes:
         file = io.BytesIO()
@@ -31,19 +36,19 @@ class Encoder:
         pickler.dump(value)
         return file.getvalue()
 
-    def error(self, error: BaseException) -> tuple[bytes, str]:
-        """The exception, with any part that cannot travel as its `repr`, and its traceback."""
+    def error(self, error: BaseException) -> PickledError:
+        """Pickle an exception. Any part of it that cannot travel goes as its `repr`."""
         text = "".join(traceback.format_exception(error))
         try:
-            return self.batch(self._portable(error)), text
+            return PickledError(self.batch(self._portable(error)), text)
         except Exception:
-            return b"", text
+            return PickledError(b"", text)
 
     def _portable(self, value: Any) -> Any:
         if isinstance(value, BaseException):
             return self._portable_error(value)
         if type(value) in (list, tuple) and any(isinstance(v, BaseException) for v in value):
-            return type(value)(map(self._portable, value))  # as in an ExceptionGroup
+            return type(value)(map(self._portable, value))  # An ExceptionGroup holds these.
         return value if self._travels(value) else repr(value)
 
     def _portable_error(self, error: BaseException) -> "_Call":
@@ -61,7 +66,7 @@ class Encoder:
         try:
             data = self.batch(value)
             if self._origins is None or _class_at.__name__.encode() not in data:
-                pickle.loads(data)  # here, the parent's ids mean something only after a fork
+                pickle.loads(data)  # Here, the parent's ids mean something only after a fork.
         except Exception:
             return False
         return True
@@ -70,7 +75,7 @@ class Encoder:
         if (reducer := self._reducers.get(type(value))) is not None:
             return reducer(value)
         if type(value) is np.ndarray and not value.flags.writeable:
-            return value.copy(order="K").__reduce_ex__(5)  # or it would arrive read-only
+            return value.copy(order="K").__reduce_ex__(5)  # Otherwise it would arrive read-only.
         if isinstance(value, type):
             if self._origins is not None:
                 address = self._origins.get(value)
@@ -143,7 +148,7 @@ def _rebuild(kind: type, builtin: Any, arguments: list[Any], attributes: dict[st
     error = builtin.__new__(kind, *arguments)
     builtin.__init__(error, *arguments)
     for name, value in attributes.items():
-        builtin.__setattr__(error, name, value)  # also for a frozen dataclass
+        builtin.__setattr__(error, name, value)  # This works for a frozen dataclass too.
     return error
 
 
@@ -157,7 +162,8 @@ class WorkerTraceback(Exception):
     """The cause of an exception from a worker process: its traceback there, as text."""
 
 
-def load_error(data: bytes, text: str, worker: int) -> BaseException:
+def load_error(pickled: PickledError, worker: int) -> BaseException:
+    data, text = pickled
     error: BaseException
     try:
         error = load(data)

@@ -1,4 +1,4 @@
-"""Pickling a job and its keys for a worker that was not forked."""
+"""Pickling a `WorkerSpec` and its keys for a worker that was not forked."""
 
 import ast
 import functools
@@ -15,18 +15,18 @@ from typing import Any
 import cloudpickle
 
 from dataloader.core.errors import DataLoaderError
-from dataloader.core.job import Reducers
+from dataloader.core.spec import Reducers
 from dataloader.transport.codec import Origins
 
-# How functions and classes travel. One way serves a whole job, because those that go by value
-# get a copy of their globals, apart from the module that the worker imports.
+# Functions and classes travel in one of these ways. One serves a whole spec, because those that go
+# by value get a copy of their globals, apart from the module that the worker imports.
 IMPORTABLE = "by name, if the worker is sure to find them"
 BY_VALUE = "by value"
-BY_NAME = "by name"  # last, for functions whose globals cannot be pickled
+BY_NAME = "by name"  # This is tried last, for functions whose globals cannot be pickled.
 
 
-def dump_job(job: Any) -> tuple[bytes, str]:
-    """The pickle, and the way that worked.
+def dump_spec(spec: Any) -> tuple[bytes, str]:
+    """Return the pickle, and the way that has worked.
 
     Call this while multiprocessing pickles a process, so that its locks and arrays can go.
     """
@@ -37,10 +37,7 @@ def dump_job(job: Any) -> tuple[bytes, str]:
     for way in (IMPORTABLE, BY_VALUE, BY_NAME):
         for reducers in (shared, copied):
             try:
-                pickler = _Pickler(way, reducers)
-                pickler.dump(job)
-                pickler.dump({kind: id(kind) for kind in pickler.copied})
-                return pickler.file.getvalue(), way
+                return _dump_with_origins(spec, way, reducers), way
             except Exception as error:
                 problem = f"{type(error).__name__}: {error}" if way == BY_VALUE else problem
     raise DataLoaderError(
@@ -50,28 +47,32 @@ def dump_job(job: Any) -> tuple[bytes, str]:
     )
 
 
-def dump_job_for_afar(job: Any) -> bytes:
-    """For another machine, which has neither the main script nor this one's descriptors."""
+def dump_spec_for_ray(spec: Any) -> bytes:
+    """Pickle for another machine, which has neither the main script nor this one's descriptors."""
     try:
-        pickler = _Pickler(BY_VALUE, {})
-        pickler.dump(job)
-        pickler.dump({kind: id(kind) for kind in pickler.copied})
+        return _dump_with_origins(spec, BY_VALUE, {})
     except Exception as error:
         raise DataLoaderError(
             "cannot pickle the dataset, collate_fn or worker_init_fn for a Ray actor: "
             f"{type(error).__name__}: {error}. Open files and connections in the worker, on first "
             "use or in worker_init_fn."
         ) from error
+
+
+def _dump_with_origins(spec: Any, way: str, reducers: Reducers) -> bytes:
+    pickler = _Pickler(way, reducers)
+    pickler.dump(spec)
+    pickler.dump({kind: id(kind) for kind in pickler.copied})
     return pickler.file.getvalue()
 
 
-def load_job(data: bytes) -> tuple[Any, Origins]:
+def load_spec(data: bytes) -> tuple[Any, Origins]:
     unpickler = pickle.Unpickler(io.BytesIO(data))
     return unpickler.load(), unpickler.load()
 
 
 def dump_keys(keys: Any, way: str, reducers: Reducers) -> bytes:
-    """The job's way if possible, so that a key's class is the one that the dataset knows."""
+    """Use the spec's way if possible, so that a key's class is the one that the dataset knows."""
     try:
         pickler = _Pickler(way, {}, reducers)
         pickler.dump(keys)
@@ -108,10 +109,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 @functools.cache
 def _importable_from_main() -> frozenset[str]:
-    """The names that the main script defines when a worker imports it. A notebook has none."""
+    """Find the names that the main script defines when a worker imports it. A notebook has none."""
     path = Path(getattr(sys.modules["__main__"], "__file__", None) or "__main__.py")
     try:
-        if path.stem != "__main__":  # multiprocessing does not import those
+        if path.stem != "__main__":  # multiprocessing does not import a file of this name.
             return frozenset(_defined(ast.parse(path.read_bytes())))
     except (OSError, SyntaxError, ValueError):
         pass

@@ -19,10 +19,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dataloader.core.dataset import Unsupported
 from dataloader.core.errors import DataLoaderError
 from dataloader.transport.buffers import SMALL
 
-Loan = tuple[int, int]  # a block's number, and how many of its bytes are in use
+Loan = tuple[int, int]  # This is a block's number, and how many of its bytes are in use.
 
 # Linux allows a process about 65,000 mappings. Past this many, kept batches are copies.
 MAX_MAPPINGS = 20_000
@@ -99,15 +100,15 @@ class _Block:
 
 
 class Lender:
-    """The worker's side. It forgets a block that has not been used for `patience` batches."""
+    """The worker's side of shared memory. It forgets blocks unused for `patience` batches."""
 
     def __init__(self, announce: Callable[[int, int, int], None] | None, patience: int) -> None:
-        self._announce = announce  # sends a new block's number, size and descriptor
+        self._announce = announce  # It sends a new block's number, size and descriptor.
         self._patience = patience
         self._blocks: dict[int, _Block] = {}
         self._numbers = count()
         self._batch = 0
-        self._taken: dict[int, _Block] = {}  # for this batch, by address
+        self._taken: dict[int, _Block] = {}  # These are the present batch's, by address.
         self._loans: list[Loan] = []
 
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -131,7 +132,7 @@ class Lender:
         return False
 
     def end_batch(self, sent: bool) -> tuple[list[Loan], list[int]]:
-        """The batch's loans, and the blocks that the other side should forget."""
+        """Return the batch's loans, and the blocks that the other side should forget."""
         loans, self._loans = self._loans if sent else [], []
         self._batch += 1
         if not self._blocks:
@@ -163,12 +164,13 @@ class Lender:
     def _new_block(self, size: int) -> _Block | None:
         if self._announce is None or len(self._blocks) >= MAX_MAPPINGS:
             return None
-        step = 1 << (size.bit_length() - 4)  # so that batches of similar sizes share blocks
+        step = 1 << (size.bit_length() - 4)  # Batches of similar sizes then share blocks.
         size = -(-size // step) * step
         try:
             descriptor = os.memfd_create("dataloader")
             try:
-                os.posix_fallocate(descriptor, 0, size)  # fails here, or it would be a bus error
+                # A lack of memory is an error here, where later it would be a bus error.
+                os.posix_fallocate(descriptor, 0, size)
                 block = _Block(next(self._numbers), _Mapping(descriptor, size))
                 self._announce(block.number, size, descriptor)
             finally:
@@ -180,26 +182,26 @@ class Lender:
 
 
 class Borrower:
-    """The training process's side."""
+    """The training process's side of shared memory."""
 
     def __init__(self) -> None:
-        self._blocks: dict[int, _Mapping | str] = {}  # or why it could not be mapped
+        self._blocks: dict[int, _Mapping | Unsupported] = {}
         self._returned: deque[int] = deque()
 
     def add(self, number: int, size: int, descriptor: int | None) -> None:
-        self._blocks[number] = "this process has too many open files"
+        self._blocks[number] = Unsupported("this process has too many open files")
         if descriptor is not None:
             try:
                 self._blocks[number] = _Mapping(descriptor, size)
             except OSError as error:
-                self._blocks[number] = str(error)
+                self._blocks[number] = Unsupported(str(error))
             finally:
                 os.close(descriptor)
 
     def borrow(self, loan: Loan) -> NDArray[np.uint8]:
         mapping = self._blocks[loan[0]]
-        if isinstance(mapping, str):
-            raise DataLoaderError(f"cannot map shared memory: {mapping}")
+        if isinstance(mapping, Unsupported):
+            raise DataLoaderError(f"cannot map shared memory: {mapping.reason}")
         array = np.asarray(_Lease(mapping, loan, self._returned))
         return array if len(_mapped) <= MAX_MAPPINGS else array.copy()
 
@@ -207,7 +209,7 @@ class Borrower:
         self._returned.extend(n for n, _ in loans if isinstance(self._blocks[n], _Mapping))
 
     def returned(self) -> list[int]:
-        """The blocks that have been let go since the last call."""
+        """Take the blocks that have been let go since the last call."""
         return [self._returned.popleft() for _ in range(len(self._returned))]
 
     def forget(self, numbers: Iterable[int]) -> None:

@@ -1,7 +1,8 @@
 """Columns of an index, held in a few arrays.
 
 A Python object for each row would cost several times the memory, and forked workers would
-each copy it by touching its reference count.
+each copy it by touching its reference count. Pickled datasets hold these classes and the names of
+their attributes.
 """
 
 import operator
@@ -10,15 +11,32 @@ import sys
 from array import array
 from bisect import bisect_right
 from collections.abc import Sequence
-from typing import Any, overload
+from typing import Any, TypeVar, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
-NARROW = 1 << 32  # bytes of text that 32-bit offsets reach
+NARROW = 1 << 32  # 32-bit offsets reach this many bytes of text.
+_T = TypeVar("_T")
 
 
-class Strings(Sequence[str]):
+class Rows(Sequence[_T]):
+    """A sequence that is indexed as a list is. A subclass defines `__len__` and `_row`."""
+
+    def _row(self, row: int) -> _T:
+        raise NotImplementedError
+
+    @overload
+    def __getitem__(self, row: int) -> _T: ...
+    @overload
+    def __getitem__(self, row: slice) -> list[_T]: ...
+    def __getitem__(self, row: int | slice) -> _T | list[_T]:
+        if isinstance(row, slice):
+            return [self._row(at) for at in range(len(self))[row]]
+        return self._row(row_number(row, len(self)))
+
+
+class Strings(Rows[str]):
     """A list of strings that can only grow."""
 
     def __init__(self) -> None:
@@ -43,20 +61,14 @@ class Strings(Sequence[str]):
     def __len__(self) -> int:
         return len(self._bounds) - 1
 
-    @overload
-    def __getitem__(self, row: int) -> str: ...
-    @overload
-    def __getitem__(self, row: slice) -> list[str]: ...
-    def __getitem__(self, row: int | slice) -> str | list[str]:
-        if isinstance(row, slice):
-            return self.take(range(len(self))[row])
-        return self.take([row_number(row, len(self))])[0]
+    def _row(self, row: int) -> str:
+        return self.take([row])[0]
 
     def __repr__(self) -> str:
         return f"<{len(self)} strings: {self[:3]}{' ...' if len(self) > 3 else ''}>"
 
     def take(self, rows: Sequence[int]) -> list[str]:
-        """Many at once, for rows that are known to be in range and not negative."""
+        """Return many at once. The rows must be in range, and not negative."""
         text, bounds = self._text, self._bounds
         return [text[bounds[r] : bounds[r + 1]].decode("utf-8", "surrogatepass") for r in rows]
 
@@ -88,11 +100,11 @@ class Paths(Strings):
         paths = [path if path.isascii() else for_system(path) for path in paths]
         if os.sep != "/":
             return [os.path.join(self.root, path) for path in paths]
-        start = os.path.join(self.root, "")  # joining each would take most of the time here
+        start = os.path.join(self.root, "")  # Joining each would take most of the time here.
         return [path if path[:1] == "/" else start + path for path in paths]
 
 
-class Lines(Sequence[int]):
+class Lines(Rows[int]):
     """Each row's line number, stored as the runs in which no line is skipped."""
 
     def __init__(self) -> None:
@@ -108,14 +120,7 @@ class Lines(Sequence[int]):
     def __len__(self) -> int:
         return self._count
 
-    @overload
-    def __getitem__(self, row: int) -> int: ...
-    @overload
-    def __getitem__(self, row: slice) -> list[int]: ...
-    def __getitem__(self, row: int | slice) -> int | list[int]:
-        if isinstance(row, slice):
-            return [self[at] for at in range(self._count)[row]]
-        row = row_number(row, self._count)
+    def _row(self, row: int) -> int:
         run = bisect_right(self._rows, row) - 1
         return self._lines[run] + row - self._rows[run]
 
@@ -130,6 +135,13 @@ def row_number(key: Any, rows: int) -> int:
     return row % rows
 
 
+def label_at(targets: Any, row: int) -> Any:
+    label = None if targets is None else targets[row]
+    if isinstance(label, np.ndarray):
+        return label.copy()  # A transform may change it in place.
+    return label.item() if isinstance(label, np.generic) else label
+
+
 class Labels:
     """Collects labels of one kind: numbers, equally long lists of numbers, or strings."""
 
@@ -142,7 +154,7 @@ class Labels:
         if type(label) is int:
             if label.bit_length() > 63:
                 raise ValueError(f"the label {label} is too large for 64 bits")
-            if self._shape == ():  # nearly every row
+            if self._shape == ():  # Nearly every row takes this short way.
                 self._numbers.append(label)
                 return
         elif type(label) is float and self._shape == () and self._numbers.typecode == "d":

@@ -2,22 +2,23 @@
 
 import os
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from PIL import Image, UnidentifiedImageError
 
+from dataloader.core.dataset import BatchLoader, Unsupported
 from dataloader.core.errors import ImageError, add_note
-from dataloader.core.fill import Filler, Obstacle
 from dataloader.vision import masks
-from dataloader.vision.cache import Cache, make_cache
-from dataloader.vision.columns import Paths, row_number
+from dataloader.vision.batch import ImageFiles, image_batch_loader
+from dataloader.vision.cache.session import Cache, make_cache
+from dataloader.vision.columns import Paths, label_at, row_number
 from dataloader.vision.decode import decode, grey_or_rgb
-from dataloader.vision.filler import image_filler
-from dataloader.vision.index import Index, Label, PathLike, label_at, parse_line, read_rows
-from dataloader.vision.kernel import Kernel
-from dataloader.vision.plan import Pipeline
+from dataloader.vision.index import Index, Label, PathLike, parse_line, read_rows
+from dataloader.vision.kernel import Kernel, Pipeline
 from dataloader.vision.preprocess import Preprocess
+from dataloader.vision.sources import Source
+from dataloader.vision.sources.folder import LOCAL_FILES
 
 
 class ImageList:
@@ -41,6 +42,7 @@ class ImageList:
     transform: Callable[[Any], Any] | None = None
     target_transform: Callable[[Any], Any] | None = None
     _image_cache: Cache | None = None
+    _byte_source: Source = LOCAL_FILES
 
     def __init__(
         self,
@@ -64,18 +66,19 @@ class ImageList:
         self.target_transform = target_transform
         parse = self.parse_line if self._overrides("parse_line") else None
         own = self._overrides("load_image") or self._makes_own_samples()
-        rows = read_rows(index, root, label, classes, header, encoding, parse, own_loading=own)
+        options = label, classes, header, encoding
+        rows = read_rows(index, root, *options, parse, own_loading=own, source=self._byte_source)
         self._use(rows, exif)
         if self.targets is None and target_transform is not None:
             raise ValueError(f"there is a target_transform, but {self._index.file} has no labels")
         self._image_cache = make_cache(cache, cache_size, self._index.file, len(self._index))
 
     def _use(self, index: Index, exif: bool) -> None:
-        # Now, and not on a worker thread: a fork during an import leaves the child a held lock.
+        # Pillow's plugins are imported now, as a fork during an import leaves a lock held.
         Image.init()
         self._index, self.targets, self.exif = index, index.targets, exif
 
-    @cached_property  # which a subclass may still assign to
+    @cached_property  # Unlike with a property, a subclass may still assign to it.
     def classes(self) -> list[str] | None:
         """The name of each label, if they have names."""
         return self._index.classes
@@ -111,7 +114,7 @@ class ImageList:
             return self._with_mask(row)
         path, transform = self.paths[row], self.transform
         if type(transform) is Preprocess:
-            image = self._read(row, path, lambda path: transform(self._source(path)))
+            image = self._read(row, path, lambda path: transform(self._image_for_preprocess(path)))
         else:
             image = self._read(row, path, self.load_image)
             if transform is not None:
@@ -129,7 +132,7 @@ class ImageList:
         image = self._read(row, self.paths[row], self.load_image)
 
         def load_mask(path: str) -> Image.Image:
-            mask = masks.decode_mask(path, self.exif)
+            mask = masks.decode_mask(self._byte_source, path, self.exif)
             if isinstance(image, Image.Image) and mask.size != image.size:
                 cure = ". If only one has an EXIF orientation, pass exif=False"
                 turned = mask.size == image.size[::-1]
@@ -144,7 +147,7 @@ class ImageList:
     def _transform_pair(self, image: Any, mask: Image.Image) -> Any:
         transform: Any = self.transform
         if type(transform) is Preprocess:
-            return masks.together(transform._pipeline, image, mask)
+            return masks.transform_with_mask(transform._pipeline, image, mask)
         if masks.takes_pair(transform):
             return transform(image, mask)
         if self.target_transform is None or masks.moves_at_random(transform):
@@ -159,19 +162,19 @@ class ImageList:
         try:
             return transform(*images)
         except Exception as error:
-            _Files(self).blame(row, error)
+            _blame(self, row, error)
             raise
 
     def _overrides(self, method: str) -> bool:
         return getattr(getattr(self, method), "__func__", None) is not getattr(ImageList, method)
 
-    def _source(self, path: str) -> Any:
-        """The image for `Preprocess`, which can take grey as it is."""
+    def _image_for_preprocess(self, path: str) -> Any:
+        """Leave a grey image as it is, which saves `Preprocess` two thirds of its work."""
         return self.load_image(path) if self._overrides("load_image") else self._decode(path)
 
     def _decode(self, path: str) -> Image.Image:
-        cache = self._image_cache
-        return decode(path, self.exif) if cache is None else cache.decode(path, self.exif)
+        load = decode if self._image_cache is None else self._image_cache.decode
+        return load(self._byte_source, path, self.exif)
 
     def _read(self, row: int, path: str, load: Callable[[str], Any]) -> Any:
         try:
@@ -192,8 +195,9 @@ class ImageList:
             if not path.startswith(os.path.join(self.root, "")):
                 return "no such file"
             return f"no such file. Paths start from {self.root}; pass root= to change that"
-        if isinstance(error, UnidentifiedImageError) and os.path.isfile(path):
-            return "Pillow cannot identify it" if os.path.getsize(path) else "the file is empty"
+        if isinstance(error, UnidentifiedImageError) and self._byte_source.is_file(path):
+            with self._byte_source.open(path) as file:
+                return "Pillow cannot identify it" if file.read(1) else "the file is empty"
         return f"{type(error).__name__}: {error}"
 
     def _place(self, row: int) -> str:
@@ -212,69 +216,49 @@ class ImageList:
         plain = self.transform is None or type(self.transform) is Preprocess
         return plain and self.target_transform is None
 
-    def _batch_filler(self) -> Filler | str:
+    def _batch_loader(self) -> BatchLoader | Unsupported:
         if self._makes_own_samples():
-            return f"{type(self).__name__} overrides how a sample is made"
+            return Unsupported(f"{type(self).__name__} overrides how a sample is made")
         if self._has_masks:
-            return "the labels are images"
-        return image_filler(_Files(self), self.transform, self._fuse)
+            return Unsupported("the labels are images")
+        return image_batch_loader(partial(_image_files, self), self.transform, self._fuse)
 
-    def _fuse(self, transform: Any, kernel: Kernel) -> Pipeline | str:
+    def _fuse(self, transform: Any, kernel: Kernel) -> Pipeline | Unsupported:
         """A framework's subclass knows that framework's transforms."""
-        return Obstacle("the transform is not a Preprocess", "make the transform a Preprocess")
+        return Unsupported("the transform is not a Preprocess", "make the transform a Preprocess")
 
 
-class _Files:
-    """An image list, as the tuned path sees it."""
+def _image_files(images: ImageList) -> ImageFiles:
+    """Describe an image list for the tuned path."""
+    row_of = partial(row_number, rows=len(images._index.paths))
+    own_loading = images._overrides("load_image")
 
-    how_to_cache = "pass cache='memory' or cache=FOLDER to the dataset"
+    def paths(keys: Sequence[Any]) -> list[str]:
+        listed, rows = images.paths, list(map(row_of, keys))
+        return listed.take(rows) if isinstance(listed, Paths) else [listed[row] for row in rows]
 
-    def __init__(self, images: ImageList) -> None:
-        self.images = images
-        self._rows = len(images._index)
+    def load(path: str) -> Image.Image:
+        if own_loading:
+            return grey_or_rgb(images.load_image(path))
+        return decode(images._byte_source, path, images.exif)
 
-    @property
-    def exif(self) -> bool:
-        return self.images.exif
+    return ImageFiles(
+        source=images._byte_source,
+        paths=paths,
+        label=None if images.targets is None else lambda key: images._label(row_of(key)),
+        decode=lambda key: images._read(row_of(key), images.paths[row_of(key)], load),
+        blame=lambda key, error: _blame(images, row_of(key), error),
+        how_to_cache="pass cache='memory' or cache=FOLDER to the dataset",
+        own_labels=images.target_transform is not None,
+        own_loading=own_loading,
+        exif=images.exif,
+        cache=images._image_cache,
+    )
 
-    @property
-    def cache(self) -> Cache | None:
-        return self.images._image_cache
 
-    @property
-    def own_loading(self) -> bool:
-        return self.images._overrides("load_image")
-
-    @property
-    def own_labels(self) -> bool:
-        return self.images.target_transform is not None
-
-    @property
-    def labelled(self) -> bool:
-        return self.images.targets is not None
-
-    def paths(self, keys: Sequence[Any]) -> list[str]:
-        paths, rows = self.images.paths, [row_number(key, self._rows) for key in keys]
-        return paths.take(rows) if isinstance(paths, Paths) else [paths[row] for row in rows]
-
-    def label(self, key: Any) -> Any:
-        return self.images._label(row_number(key, self._rows))
-
-    def decode(self, key: Any) -> Image.Image:
-        image: Image.Image = self.images._read(*self._locate(key), self._load)
-        return image
-
-    def blame(self, key: Any, error: Exception) -> None:
-        images, (row, path) = self.images, self._locate(key)
-        if type(images.transform) is Preprocess:
-            raise images._image_error(row, path, error) from error
-        add_note(error, f"The image is {path} ({images._place(row)}).")
-
-    def _locate(self, key: Any) -> tuple[int, str]:
-        row = row_number(key, self._rows)
-        return row, self.images.paths[row]
-
-    def _load(self, path: str) -> Image.Image:
-        if self.own_loading:
-            return grey_or_rgb(self.images.load_image(path))
-        return decode(path, self.exif)
+def _blame(images: ImageList, row: int, error: Exception) -> None:
+    """Name the image in a transform's error. The user's own errors keep their type."""
+    path = images.paths[row]
+    if type(images.transform) is Preprocess:
+        raise images._image_error(row, path, error) from error
+    add_note(error, f"The image is {path} ({images._place(row)}).")

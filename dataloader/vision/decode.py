@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import ExifTags, Image
 
-# Where Pillow looks for an orientation. Asking it costs more than looking here first.
+from dataloader.vision.sources import Source
+
+# Pillow looks for an orientation under these keys. Asking it costs more than looking first.
 _ORIENTATION_SOURCES = frozenset({"exif", "Raw profile type exif", "XML:com.adobe.xmp", "xmp"})
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -21,49 +23,49 @@ _TURNS = {
 class Pixels(NamedTuple):
     """An image that has not cost a Pillow object."""
 
-    # Bytes: one for each pixel in mode L, and RGBX in mode RGB. Or a capsule, from which the
-    # kernel gets just the pixels that it needs, unless the capsule then finds a flaw.
+    # This is bytes: one for each pixel in mode L, and RGBX in mode RGB. Or it is a capsule, which
+    # decodes just the pixels that the kernel asks for, and may find a flaw only then.
     data: Any
     size: tuple[int, int]
     mode: str
 
 
-Source = Image.Image | Pixels
+Decoded = Image.Image | Pixels
 
 
-def as_image(source: Source) -> Image.Image:
-    if isinstance(source, Image.Image):
-        return source
-    stored = "L" if source.mode == "L" else "RGBX"
-    return Image.frombytes(source.mode, source.size, source.data, "raw", stored)
+def as_image(image: Decoded) -> Image.Image:
+    if isinstance(image, Image.Image):
+        return image
+    stored = "L" if image.mode == "L" else "RGBX"
+    return Image.frombytes(image.mode, image.size, image.data, "raw", stored)
 
 
-def decode(path: str, exif: bool) -> Image.Image:
-    """The file's image, in mode L or RGB."""
-    with open(path, "rb") as file:
+def decode(source: Source, path: str, exif: bool) -> Image.Image:
+    """Decode the file with Pillow, into mode L or RGB."""
+    with source.open(path) as file:
         image = Image.open(file)
         image.load()
-        return turned(grey_or_rgb(image), image) if exif else grey_or_rgb(image)
+        return turned_upright(grey_or_rgb(image), image) if exif else grey_or_rgb(image)
 
 
-def turned(image: Image.Image, original: Image.Image) -> Image.Image:
-    """Upright, as the metadata of `original` says."""
+def turned_upright(image: Image.Image, original: Image.Image) -> Image.Image:
+    """Turn the image as the metadata of `original` says."""
     if _ORIENTATION_SOURCES.isdisjoint(original.info):
         return image
-    # Not ImageOps.exif_transpose, which writes all tags again and fails on any odd one.
+    # ImageOps.exif_transpose would write all tags again, and fail on any odd one.
     try:
         turn = _TURNS.get(original.getexif().get(ExifTags.Base.Orientation, 1))
-    except Exception:  # the pixels are sound, and viewers show them as stored
+    except Exception:  # The pixels are sound, and viewers show them as stored.
         turn = None
     if turn is not None:
         image = image.transpose(turn)
-        # Or a user's own correction would turn it again.
+        # With the orientation left in, a user's own correction would turn it again.
         image.info = {k: v for k, v in image.info.items() if k not in _ORIENTATION_SOURCES}
     return image
 
 
 def grey_or_rgb(image: Image.Image) -> Image.Image:
-    """The values of `image.convert("RGB")`, except that 16 bits are scaled and not clipped."""
+    """Give the values of `image.convert("RGB")`, except that 16 bits are scaled and not clipped."""
     if not isinstance(image, Image.Image):
         raise TypeError(f"expected a PIL image, not {type(image).__name__}")
     image.load()
@@ -76,5 +78,5 @@ def grey_or_rgb(image: Image.Image) -> Image.Image:
             ((np.asarray(image).astype(np.uint32) + 128) // 257).astype(np.uint8)
         )
     if mode == "P" and "transparency" in image.info:
-        image = image.convert("RGBA")  # the direct way gives the same colours, with a warning
+        image = image.convert("RGBA")  # The direct way gives the same colours, with a warning.
     return image.convert("L" if mode in ("1", "LA") else "RGB")

@@ -1,47 +1,122 @@
-"""Driving the C extension, and deciding whether it may be used."""
+"""The C backend. It folds an image's operations into few passes, and runs them without the GIL."""
 
-import functools
-import os
+import sys
 import threading
-import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 import numpy as np
 import PIL
 from numpy.typing import NDArray
 from PIL import Image
 
-from dataloader.core.options import check_choice
-from dataloader.vision.decode import Pixels, Source, as_image, grey_or_rgb
-from dataloader.vision.geometry import Size
-from dataloader.vision.output import Output
-from dataloader.vision.plan import Pipeline, Plan, View
+from dataloader._imports import optional
+from dataloader.vision.decode import Decoded, Pixels, as_image
+from dataloader.vision.ops import NATIVE, Operation, Size
+from dataloader.vision.ops.geometry import View
 
-Picture = tuple[Any, ...]  # an image and a view of it, as the extension reads them
-PassOrder = Callable[[Size, Size], bool]
+native = optional("dataloader.vision._native")
 
-# Rounding between the passes makes their order matter. These say, for the Pillow releases
-# known to differ, whether the vertical pass comes first.
-PASS_ORDERS: tuple[PassOrder, ...] = (
-    lambda old, new: old[1] > new[1] and old[1] - new[1] > 2 * (old[0] - new[0]),  # 13
-    lambda old, new: old[1] > new[1] and old[1] > 100 * old[0],  # late 12
+Picture = tuple[Any, ...]  # This is an image and a view of it, as the extension reads them.
+Pass = Callable[[Decoded], Decoded]
+
+# Rounding between the two passes of a resize makes their order matter. These say whether the
+# vertical pass comes first, in Pillow 13, in the late releases of 12, and before those.
+PASS_ORDERS = (
+    lambda old, new: old[1] > new[1] and old[1] - new[1] > 2 * (old[0] - new[0]),
+    lambda old, new: old[1] > new[1] and old[1] > 100 * old[0],
     lambda old, new: False,
 )
 
-# Shapes on both sides of each rule's border.
-_PROBES = (
-    ((25, 30), (20, 20)),
-    ((25, 31), (20, 20)),
-    ((9, 21), (33, 20)),
-    ((9, 19), (33, 20)),
-    ((3, 300), (9, 120)),
-    ((3, 301), (9, 120)),
-)
-
 _MAX_SIDE = 1 << 24
-_STREAM_FROM = 4 << 20  # a batch this large would only push everything else out of the cache
+_STREAM_FROM = 4 << 20  # A batch this large would only push everything else out of the CPU cache.
+# Pillow 11.2 can lend its pixels too, but never frees an image that it has lent.
+_CAN_LEND = tuple(map(int, PIL.__version__.split(".")[:2])) >= (11, 3)
+
+
+@dataclass(frozen=True)
+class Output:
+    """The array that an image's final pixels become. Pickles hold the names of its fields."""
+
+    table: bytes = field(repr=False)  # It holds each output channel's values of the 256 levels.
+    dtype: np.dtype[Any]
+    # Each channel has one. The kernel computes with them where that gives the table's values.
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    planar: bool = True
+    bgr: bool = False
+
+    def convert(self, image: Image.Image) -> NDArray[Any]:
+        """Define the result for an L or RGB image, which the C kernel must equal."""
+        pixels = np.atleast_3d(np.asarray(image))[..., :: -1 if self.bgr else 1]
+        table = np.frombuffer(self.table, self.dtype).reshape(-1, 256)
+        planes = [values.take(pixels[..., c % pixels.shape[2]]) for c, values in enumerate(table)]
+        return np.stack(planes, 0 if self.planar else 2)
+
+
+class Plan:
+    """The operations for one image, and the kernel's passes that give the same pixels.
+
+    Nearly always there is one pass, `view`, and nothing `earlier`.
+    """
+
+    __slots__ = ("earlier", "mode", "operations", "view")
+
+    def __init__(self, size: Size, mode: str) -> None:
+        if 0 in size:
+            raise ValueError("the image has no pixels")
+        self.mode = mode  # This is the mode of the decoded file.
+        self.operations: list[Operation] = []
+        self.earlier: list[View | Pass] = []
+        self.view = View.whole(size)
+
+    @property
+    def size(self) -> Size:
+        """The image's size after the operations so far."""
+        return self.view.size
+
+    def shape(self, output: Output) -> tuple[int, int, int]:
+        (width, height), depth = self.view.size, len(output.mean)
+        return (depth, height, width) if output.planar else (height, width, depth)
+
+    def add(self, operation: Operation) -> None:
+        self.operations.append(operation)
+        if (add_natively := NATIVE.get(type(operation))) is not None:
+            add_natively(operation, self)
+        else:
+            size = operation.output_size(self.size)
+            self.add_pass(lambda image: operation.apply(as_image(image)), size)
+
+    def begin_pass(self) -> None:
+        """Close the present view, for an operation that cannot be folded into it."""
+        self.earlier.append(self.view)
+        self.view = View.whole(self.size)
+
+    def add_pass(self, function: Pass, size: Size) -> None:
+        """Add a step that no view can hold. Its result has this size."""
+        self.earlier += [self.view, function]
+        self.view = View.whole(size)
+
+
+class Pipeline(Protocol):
+    """A transform that says what it will do to an image before any pixel is decoded."""
+
+    @property
+    def output(self) -> Output: ...
+
+    @property
+    def cache_key(self) -> str:
+        """This names what `apply_fixed` does. Disk caches rely on its exact words."""
+
+    @property
+    def is_random(self) -> bool: ...
+
+    def apply_fixed(self, plan: Plan) -> None:
+        """Add the operations before the first random step."""
+
+    def apply_random(self, plan: Plan) -> None:
+        """Make the random choices, and add the other operations."""
 
 
 class _Thread(threading.local):
@@ -53,47 +128,43 @@ _thread = _Thread()
 
 @dataclass(frozen=True)
 class Kernel:
+    """Its methods return None if a lazily decoded image turns out to be flawed."""
+
     avx2: bool
-    vertical_first: PassOrder
+    vertical_first: Callable[[Size, Size], bool]  # This orders the two passes of a resize.
 
-    @property
-    def name(self) -> str:
-        return "C kernel, AVX2" if self.avx2 else "C kernel, portable"
-
-    def check(self, source: Source, plan: Plan) -> None:
-        longest = max(source.size)
+    def check(self, image: Decoded, plan: Plan) -> None:
+        longest = max(image.size)
         for stage in (*plan.earlier, plan.view):
             if isinstance(stage, View):
                 longest = max(longest, *stage.scaled, *stage.size)
         if longest > _MAX_SIDE:
             raise ValueError(f"a side of the image, or of its resized form, is over {_MAX_SIDE}")
 
-    def picture(self, source: Source, view: View) -> Picture:
-        """Takes L or RGB. The image must not change until the picture is rendered."""
+    def picture(self, image: Decoded, view: View) -> Picture:
+        """Describe a pass over an L or RGB image, which must not change until it is rendered."""
         first = not view.coarse and self.vertical_first(view.box[2:], view.scaled)
-        return (_pixels(source), source.size, 1 if source.mode == "L" else 4, view, first)
+        return (_memory_of(image), image.size, 1 if image.mode == "L" else 4, view, first)
 
-    def last_pass(self, source: Source, plan: Plan) -> Picture | None:
-        """Carry out all but a plan's last view. Here and below, None means a flawed source."""
+    def last_pass(self, image: Decoded, plan: Plan) -> Picture | None:
+        """Run all but the plan's last pass, and describe that."""
         for stage in plan.earlier:
-            done = (
-                self.pixels(source, stage) if isinstance(stage, View) else stage(as_image(source))
-            )
+            done = self.pixels(image, stage) if isinstance(stage, View) else stage(image)
             if done is None:
                 return None
-            source = done
-        return self.picture(source, plan.view)
+            image = done
+        return self.picture(image, plan.view)
 
-    def pixels(self, source: Source, view: View) -> Pixels | None:
-        return self._pixels(self.picture(source, view))
+    def pixels(self, image: Decoded, view: View) -> Pixels | None:
+        return self._pixels(self.picture(image, view))
 
-    def carry_out(self, source: Source, plan: Plan) -> Pixels | None:
-        picture = self.last_pass(source, plan)
+    def run(self, image: Decoded, plan: Plan) -> Pixels | None:
+        picture = self.last_pass(image, plan)
         return None if picture is None else self._pixels(picture)
 
     def array(self, image: Image.Image, plan: Plan, output: Output) -> NDArray[Any]:
         self.check(image, plan)
-        out, picture = np.empty(output.shape(plan.size), output.dtype), self.last_pass(image, plan)
+        out, picture = np.empty(plan.shape(output), output.dtype), self.last_pass(image, plan)
         assert picture is not None
         self.render(output, [picture], out[None], 0)
         return out
@@ -101,41 +172,42 @@ class Kernel:
     def render(
         self, output: Output, pictures: Sequence[Picture], out: NDArray[Any], at: int
     ) -> tuple[int, float]:
-        """Write the pictures into the batch `out`, from slot `at` on, without the GIL.
+        """Write the pictures into the batch `out`, from slot `at` on.
 
-        Returns how many came before the first flawed one, and the seconds that sources took.
+        Return how many came before the first flawed one, and the seconds that decoding took.
         """
-        from dataloader.vision import _kernel
-
         slots, stream = out[at : at + len(pictures)], out.nbytes >= _STREAM_FROM
+        mean, std = (output.mean * 3)[:3], (output.std * 3)[:3]
+        format = (len(output.mean), output.bgr, output.planar, output.table, mean, std)
         size = pictures[0][3].size
-        return _kernel.render(
-            _workspace(), self.avx2, _spec(output), size, tuple(pictures), slots, stream
+        done: tuple[int, float] = native.render(
+            _workspace(), self.avx2, format, size, tuple(pictures), slots, stream
         )
+        return done
 
     def _pixels(self, picture: Picture) -> Pixels | None:
-        from dataloader.vision import _kernel
-
         _, _, bands, view, _ = picture
-        data = _kernel.pixels(_workspace(), self.avx2, view.size, picture)
+        data = native.pixels(_workspace(), self.avx2, view.size, picture)
         return None if data is None else Pixels(data, view.size, "L" if bands == 1 else "RGB")
 
 
-def _workspace() -> object:
-    from dataloader.vision import _kernel
+def open_files(
+    files: Sequence[bytes | None], max_pixels: int | None, budget: int, upright: bool, jpeg: bool
+) -> list[Pixels | None]:
+    """Open JPEG or else PNG files until `budget` pixels are reached. None leaves one to Pillow."""
+    limit = int(min(max_pixels or sys.maxsize, sys.maxsize))
+    found = native.decode(tuple(files), limit, budget, upright, jpeg)
+    return [image and Pixels(*image) for image in found]
 
+
+def _workspace() -> object:
     if _thread.workspace is None:
-        _thread.workspace = _kernel.workspace()
+        _thread.workspace = native.workspace()
     return _thread.workspace
 
 
-def _spec(output: Output) -> tuple[Any, ...]:
-    mean, std = (output.mean * 3)[:3], (output.std * 3)[:3]
-    return (len(output.mean), output.bgr, output.planar, output.table, mean, std)
-
-
-def _pixels(image: Source) -> object:
-    """The pixels as Pillow stores them, borrowed if it can lend them and copied if not."""
+def _memory_of(image: Decoded) -> object:
+    """Return the pixels as Pillow stores them, borrowed if it can lend them and copied if not."""
     if isinstance(image, Pixels):
         return image.data
     # A read-only image maps foreign memory, which Pillow's export cannot handle.
@@ -143,57 +215,5 @@ def _pixels(image: Source) -> object:
         try:
             return image.__arrow_c_array__()[1]
         except ValueError:
-            pass  # a large image lies in several blocks
+            pass  # A large image lies in several blocks.
     return image.tobytes("raw", "L" if image.mode == "L" else "RGBX")
-
-
-# 11.2 has the export too, but never frees an image that it has lent.
-_CAN_LEND = tuple(map(int, PIL.__version__.split(".")[:2])) >= (11, 3)
-
-
-def choose_kernel() -> Kernel | str:
-    """The kernel to use, or the reason why Pillow and NumPy do its work."""
-    return _choose(os.environ.get("DATALOADER_KERNEL") or "auto")
-
-
-@functools.cache
-def _choose(wish: str) -> Kernel | str:
-    check_choice("DATALOADER_KERNEL", wish, ("auto", "portable", "pillow"))
-    if wish == "pillow":
-        return "DATALOADER_KERNEL is set to pillow"
-    try:
-        from dataloader.vision import _kernel
-    except ImportError:
-        reason = "the C extension is missing; install a C compiler and reinstall dataloader"
-    else:
-        for order in PASS_ORDERS:
-            kernel = Kernel(wish == "auto" and _kernel.has_avx2(), order)
-            if _agrees_with_pillow(kernel):
-                return kernel
-        reason = f"Pillow {PIL.__version__} resizes differently from the C kernel"
-    warnings.warn(f"Images take the slower Pillow and NumPy path: {reason}.", stacklevel=1)
-    return reason
-
-
-def _agrees_with_pillow(kernel: Kernel) -> bool:
-    """A few small resizes, so that an unknown Pillow costs speed rather than wrong pixels."""
-    noise = np.random.default_rng(0)
-    for (width, height), scaled in _PROBES:
-        image = Image.frombytes("RGB", (width, height), noise.bytes(width * height * 3))
-        for filter in range(4):
-            view = View((0, 0, width, height), scaled, (0, 0), scaled, False, filter)
-            pixels = kernel.pixels(image, view)
-            if pixels is None or as_image(pixels).tobytes() != view.apply(image).tobytes():
-                return False
-    return True
-
-
-def render(pipeline: Pipeline, image: Image.Image) -> tuple[NDArray[Any], Plan]:
-    """One image outside the tuned path, and what was done to it."""
-    image, kernel = grey_or_rgb(image), choose_kernel()
-    plan = Plan(image.size, image.mode)
-    pipeline.prepare(plan)
-    pipeline.vary(plan)
-    if isinstance(kernel, str):
-        return pipeline.output.convert(plan.apply(image)), plan
-    return kernel.array(image, plan, pipeline.output), plan

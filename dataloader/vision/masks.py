@@ -1,26 +1,26 @@
 """Labels that are images, whose pixels are class ids."""
 
 import inspect
-import re
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from dataloader.vision.decode import turned
-from dataloader.vision.kernel import render
-from dataloader.vision.plan import Pipeline, View, to_grey
+from dataloader.vision.decode import turned_upright
+from dataloader.vision.kernel import Pipeline
+from dataloader.vision.ops import Kind
+from dataloader.vision.ops.foreign import random_kinds
+from dataloader.vision.preprocess import transform_image
+from dataloader.vision.sources import Source
 
-_RANDOM_MOVES = re.compile(r"Random(\w*Crop|\w*Flip|Rotation|Affine|Perspective)\(")
 
-
-def decode_mask(path: str, exif: bool) -> Image.Image:
-    """In mode L or I. A palette's indices are the ids, and nothing is scaled."""
-    with open(path, "rb") as file:
+def decode_mask(source: Source, path: str, exif: bool) -> Image.Image:
+    """Decode into mode L or I. A palette's indices are the ids, and nothing is scaled."""
+    with source.open(path) as file:
         image = Image.open(file)
         image.load()
-        ids = np.asarray(turned(image, image) if exif else image)
+        ids = np.asarray(turned_upright(image, image) if exif else image)
     if ids.ndim == 3:
         colours = ids[..., :3] if ids.shape[2] > 2 else ids[..., :1]
         if (colours != colours[..., :1]).any():
@@ -31,16 +31,13 @@ def decode_mask(path: str, exif: bool) -> Image.Image:
     return Image.fromarray(ids.astype(np.uint8 if ids.itemsize == 1 else np.int32))
 
 
-def together(
+def transform_with_mask(
     pipeline: Pipeline, image: Image.Image, mask: Image.Image
 ) -> tuple[NDArray[Any], NDArray[np.int64]]:
     """The mask takes its image's crops, resizes and flips, without any blending of ids."""
-    array, plan = render(pipeline, image)
-    for stage in (*plan.earlier, plan.view):
-        if isinstance(stage, View):
-            mask = stage._replace(filter=Image.Resampling.NEAREST).apply(mask)
-        elif stage is not to_grey:
-            raise ValueError("a mask cannot follow padding that is not black")
+    array, plan = transform_image(pipeline, image)
+    for operation in plan.operations:
+        mask = operation.apply_to_mask(mask)
     return array, np.array(mask, np.int64)
 
 
@@ -54,5 +51,5 @@ def takes_pair(transform: Any) -> bool:
 
 
 def moves_at_random(transform: Any) -> bool:
-    """As far as the names of its steps tell. No `target_transform` could draw the same."""
-    return _RANDOM_MOVES.search(repr(transform)) is not None
+    """Whether a declared step moves pixels in a way that no `target_transform` could repeat."""
+    return Kind.SPATIAL in random_kinds(transform)

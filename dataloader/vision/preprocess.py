@@ -1,5 +1,6 @@
 """The usual steps from an image to a network's input, as one transform."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,12 +9,15 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 from PIL import Image
 
+from dataloader.core.dataset import Unsupported
 from dataloader.core.options import check_choice, check_count
-from dataloader.core.task import rng as sample_rng
-from dataloader.vision import geometry
-from dataloader.vision.kernel import render
-from dataloader.vision.output import Output
-from dataloader.vision.plan import Plan, to_grey
+from dataloader.sampling.context import rng as sample_rng
+from dataloader.vision.decode import grey_or_rgb
+from dataloader.vision.kernel import Output, Pipeline, Plan
+from dataloader.vision.ops import Size
+from dataloader.vision.ops.colour import Grayscale
+from dataloader.vision.ops.geometry import Box, Crop, HorizontalFlip, Resize, centre_box
+from dataloader.vision.trials import choose_kernel
 
 
 class Preprocess:
@@ -72,7 +76,7 @@ class Preprocess:
         )
 
     def __call__(self, image: Image.Image) -> NDArray[Any]:
-        return render(self._pipeline, image)[0]
+        return transform_image(self._pipeline, image)[0]
 
     def __repr__(self) -> str:
         steps, out = self._pipeline, self._pipeline.output
@@ -87,7 +91,9 @@ class Preprocess:
 
 @dataclass(frozen=True)
 class _Steps:
-    size: geometry.Size
+    """The `Pipeline` of a `Preprocess`. Pickles hold this class and the names of its fields."""
+
+    size: Size
     resize: int | None
     crop: str | None
     flip: float
@@ -96,7 +102,7 @@ class _Steps:
     output: Output
 
     @property
-    def signature(self) -> str:
+    def cache_key(self) -> str:
         parts = ["gray"] if self.channels == "gray" else []
         if self.resize is not None:
             parts.append(f"shorter side {self.resize} {self.filter.name}")
@@ -105,31 +111,75 @@ class _Steps:
         return ";".join(parts)
 
     @property
-    def random(self) -> bool:
+    def is_random(self) -> bool:
         return self.crop in ("random", "random_resized") or 0 < self.flip < 1
 
-    def prepare(self, plan: Plan) -> None:
+    def apply_fixed(self, plan: Plan) -> None:
         if self.channels == "gray" and plan.mode != "L":
-            plan.edit(to_grey, plan.size)
+            plan.add(Grayscale())
         if self.resize is not None:
-            plan.resize(geometry.with_shorter_side(plan.size, self.resize), self.filter)
+            plan.add(Resize(_with_shorter_side(plan.size, self.resize), self.filter))
         if self.crop is None:
-            plan.resize(self.size, self.filter)
+            plan.add(Resize(self.size, self.filter))
         elif self.crop == "center":
-            plan.crop(*geometry.centre_corner(plan.size, self.size), *self.size)
+            plan.add(Crop(centre_box(plan.size, self.size)))
 
-    def vary(self, plan: Plan) -> None:
+    def apply_random(self, plan: Plan) -> None:
         flip = self.flip == 1
-        if self.random:
+        if self.is_random:
             rng = sample_rng()
             flip = rng.random() < self.flip
             if self.crop == "random":
-                plan.crop(*geometry.random_corner(plan.size, self.size, rng), *self.size)
+                plan.add(Crop(_place_at_random(plan.size, self.size, rng)))
             elif self.crop == "random_resized":
-                plan.crop(*geometry.random_box(plan.size, rng))
-                plan.resize(self.size, self.filter)
+                plan.add(Crop(random_box(plan.size, rng)))
+                plan.add(Resize(self.size, self.filter))
         if flip:
-            plan.flip()
+            plan.add(HorizontalFlip())
+
+
+def transform_image(pipeline: Pipeline, image: Image.Image) -> tuple[NDArray[Any], Plan]:
+    """Transform one image outside the tuned path, and also return what was done to it."""
+    image, kernel = grey_or_rgb(image), choose_kernel()
+    plan = Plan(image.size, image.mode)
+    pipeline.apply_fixed(plan)
+    pipeline.apply_random(plan)
+    if not isinstance(kernel, Unsupported):
+        return kernel.array(image, plan, pipeline.output), plan
+    for operation in plan.operations:
+        image = operation.apply(image)
+    return pipeline.output.convert(image), plan
+
+
+def _with_shorter_side(size: Size, side: int) -> Size:
+    width, height = size
+    if width <= height:
+        return side, int(side * height / width)
+    return int(side * width / height), side
+
+
+def _place_at_random(size: Size, window: Size, rng: np.random.Generator) -> Box:
+    if size[0] < window[0] or size[1] < window[1]:
+        raise ValueError(
+            f"an image {size[0]} wide and {size[1]} high is too small for a random crop "
+            f"{window[0]} wide and {window[1]} high; set resize={max(window)} or more"
+        )
+    left = int(rng.integers(size[0] - window[0] + 1))
+    return left, int(rng.integers(size[1] - window[1] + 1)), *window
+
+
+def random_box(size: Size, rng: np.random.Generator) -> Box:
+    """Draw the Inception crop: 8% to 100% of the area, between 3:4 and 4:3."""
+    width, height = size
+    for _ in range(10):
+        area = width * height * (0.08 + 0.92 * rng.random())
+        aspect = (4 / 3) ** (2 * rng.random() - 1)
+        window = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
+        if 0 < window[0] <= width and 0 < window[1] <= height:
+            return _place_at_random(size, window, rng)
+    # The image is very narrow, so this takes the largest central box that is less so.
+    window = min(width, round(height * 4 / 3)), min(height, round(width * 4 / 3))
+    return ((width - window[0]) // 2, (height - window[1]) // 2, *window)
 
 
 def _table(dtype: np.dtype[Any], mean: tuple[float, ...], std: tuple[float, ...]) -> bytes:
@@ -139,7 +189,7 @@ def _table(dtype: np.dtype[Any], mean: tuple[float, ...], std: tuple[float, ...]
     return levels.astype(dtype).tobytes()
 
 
-def _size(size: Any) -> geometry.Size:
+def _size(size: Any) -> Size:
     sides = list(size) if np.ndim(size) else [size, size]
     if len(sides) != 2:
         raise ValueError(f"size must be one number or (height, width), not {size!r}")

@@ -1,6 +1,6 @@
 """Internal: the places where a task can run."""
 
-from dataloader.core.options import Options
+from dataloader.core.options import LoaderOptions
 from dataloader.transport.buffers import BufferPool
 from dataloader.workers.inline import InlinePool
 from dataloader.workers.process.pool import ProcessPool
@@ -9,11 +9,11 @@ from dataloader.workers.ray.pool import RayPool
 from dataloader.workers.thread import ThreadPool
 
 
-def new_pool(options: Options) -> Pool:
+def new_pool(options: LoaderOptions) -> Pool:
     if options.backend == "process":
-        return ProcessPool(options)
+        return ProcessPool(options.num_workers, options.tasks_per_worker, options.context)
     # Beyond the prefetched batches, a loop holds the last one while it gets the next.
-    buffers = BufferPool(spare=options.ahead + 2)
+    buffers = BufferPool(spare=options.tasks_ahead + 2)
     if options.backend == "inline":
         return InlinePool(buffers)
     if options.backend == "ray":

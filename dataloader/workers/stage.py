@@ -3,44 +3,71 @@
 import threading
 import weakref
 from collections import deque
+from collections.abc import Callable
 from queue import SimpleQueue
 from time import perf_counter
+from typing import Any
+
+import numpy as np
 
 from dataloader.core.errors import DataLoaderError, add_note
-from dataloader.core.finish import Finish
-from dataloader.core.job import Job
-from dataloader.core.options import STAGED, Options
-from dataloader.core.task import Cursor, Task
-from dataloader.workers.protocol import Mailbox, Result, Session, Stopped, role, until
-from dataloader.workers.thread import WorkerThread, locate
+from dataloader.core.options import STAGED_BATCHES, LoaderOptions
+from dataloader.core.spec import WorkerSpec
+from dataloader.core.tasks import Result, Task
+from dataloader.sampling.context import SampleContext
+from dataloader.workers.collate import map_leaves
+from dataloader.workers.protocol import Session, Stopped
+from dataloader.workers.thread import (
+    MailboxSession,
+    SessionHandle,
+    WorkerThread,
+    format_stack,
+    until,
+)
 
 
-class _Stop:
-    """Holds none of the user's objects, and nor does the thread between two batches."""
+class BatchPostprocessor:
+    """Applies `batch_transform`. A front's subclass adds its devices and tensor types."""
+
+    needs_thread = True  # This says whether there is any work for `prepare`.
+
+    def __init__(self, transform: Callable[[Any], Any] | None) -> None:
+        self.transform = transform
+
+    def snapshot(self, batch: Any) -> Any:
+        """Copy what the user's code may refill while `prepare` still reads it."""
+        return map_leaves(self._copy_leaf, batch, keep_tuples=True)
+
+    def prepare(self, batch: Any) -> Any:
+        """Do the work that can run on another thread, ahead of the loop."""
+        return batch if self.transform is None else self.transform(batch)
+
+    def hand_over(self, batch: Any) -> Any:
+        """Do the work that must run on the loop's own thread."""
+        return batch
+
+    def _copy_leaf(self, value: Any) -> Any:
+        return value.copy(order="K") if isinstance(value, np.ndarray) else NotImplemented
+
+
+class _StageHandle(SessionHandle):
+    """This holds none of the user's objects, and nor does its thread between two batches."""
 
     def __init__(self, session: "StagedSession") -> None:
-        self.cancelled = False
+        super().__init__(None, session)
         self.tickets: SimpleQueue[int | None] = SimpleQueue()
         self.thread = WorkerThread(target=self._serve, name="dataloader-stage", daemon=True)
         self._session = weakref.ref(session)
-        self._mailbox = weakref.ref(session.mailbox)
-        self._deadline = 0.0
-
-    def is_over(self) -> bool:
-        return self.cancelled
 
     def signal(self, deadline: float) -> None:
-        self._deadline, self.cancelled = deadline, True
+        super().signal(deadline)
         self.tickets.put(None)
-        if (mailbox := self._mailbox()) is not None:
-            mailbox.queue.put(None)
 
     def wait(self) -> None:
         if self.thread.ident not in (None, threading.get_ident()):
-            self.thread.join(until(self._deadline))
+            self.thread.join(until(self.deadline))
 
     def _serve(self) -> None:
-        role.is_worker = True
         while (number := self.tickets.get()) is not None and self._pass_on(number):
             pass
 
@@ -49,22 +76,29 @@ class _Stop:
         return session is not None and not self.cancelled and session.pass_on(number)
 
 
-class StagedSession:
+class StagedSession(MailboxSession):
     """Another session's results, finished in the order of their delivery.
 
     The loop still draws the keys, and loads too if there are no workers. So no draw from a global
     generator moves to a moment that depends on timing.
     """
 
-    def __init__(self, inner: Session, job: Job, finish: Finish, options: Options) -> None:
-        self.mailbox = Mailbox()
-        self.stop = _Stop(self)
-        self._inner, self._finish, self._options = inner, finish, options
-        self._borrowed = job.collate is not None and not options.num_workers
+    def __init__(
+        self,
+        inner: Session,
+        spec: WorkerSpec,
+        postprocessor: BatchPostprocessor,
+        options: LoaderOptions,
+    ) -> None:
+        super().__init__(spec)
+        self.stop: _StageHandle = _StageHandle(self)
+        self._inner, self._postprocessor, self._options = inner, postprocessor, options
+        # Without workers, `collate_fn` may refill its arrays while the thread reads them.
+        self._borrowed = spec.collate_fn is not None and not options.num_workers
         self._tasks: dict[int, Task] = {}
         self._arrived: dict[int, Result] = {}
         self._queued: deque[int] = deque()
-        self._room = STAGED  # finished batches may take a device's memory
+        self._room = STAGED_BATCHES  # Finished batches may take a device's memory.
         self._busy = False
 
     def submit(self, worker: int, number: int, task: Task) -> None:
@@ -76,7 +110,7 @@ class StagedSession:
 
     def receive(self, timeout: float | None) -> Result | None:
         self._admit()
-        result = self.mailbox.receive(self.stop, timeout)
+        result = super().receive(timeout)
         try:
             if result is not None:
                 self._room += 1
@@ -84,30 +118,31 @@ class StagedSession:
                     self._admit()
             return result
         finally:
-            del result  # an inline error's traceback reaches this frame
+            del result  # An error's traceback reaches this frame, and would keep it.
 
     def describe(self, worker: int) -> str:
         if self._busy:
-            return f"The worker is done, but batch_transform is not. {locate(self.stop.thread)}"
+            stack = format_stack(self.stop.thread)
+            return f"The worker is done, but batch_transform is not. {stack}"
         return self._inner.describe(worker)
 
     def pass_on(self, number: int) -> bool:
-        """On the thread. An error ends it, as the run then lets its session go."""
+        """Finish one result on the thread. An error ends the thread, as it ends the session."""
         try:
             result = self._await(number)
-            if result.report is not None and not (result.empty or result.ended):
+            if result.report is not None and not (result.skipped or result.ended):
                 result = self._prepare(result)
         except Stopped:
-            self.mailbox.queue.put(None)
+            self.mailbox.put(None)
             return False
         except BaseException as error:
             result = Result(number, error=error, urgent=True)
         try:
             del self._tasks[result.number]
-            self.mailbox.queue.put(result)
+            self.mailbox.put(result)
             return result.error is None
         finally:
-            del result  # an error's traceback reaches this frame
+            del result  # An error's traceback reaches this frame, and would keep it.
 
     def _admit(self) -> None:
         while self._room and self._queued:
@@ -123,7 +158,7 @@ class StagedSession:
         assert result is not None
         try:
             if self._borrowed:
-                result = result._replace(batch=self._finish.snapshot(result.batch))
+                result = result._replace(batch=self._postprocessor.snapshot(result.batch))
             self._arrived[result.number] = result
             return result.number
         finally:
@@ -140,21 +175,21 @@ class StagedSession:
         assert result.report is not None
         task, start, self._busy = self._tasks[result.number], perf_counter(), True
         try:
-            with Cursor(task, self.stop.is_over) as cursor:
-                cursor.position = result.report.position
-                cursor.turn_to("batch_transform")
-                batch = self._finish.prepare(result.batch)
+            with SampleContext(task, self.stop.is_over) as context:
+                context.position = result.report.position
+                context.begin_batch_step("batch_transform")
+                batch = self._postprocessor.prepare(result.batch)
             if batch is None and result.batch is not None:
                 raise TypeError("batch_transform must return the batch, but it returned None")
-        except (StopIteration, SystemExit) as error:  # these would pass for a clean end
+        except (StopIteration, SystemExit) as error:  # These would pass for a clean end.
             problem = DataLoaderError(f"batch_transform raised {type(error).__name__} on {task}")
             problem.__cause__ = error
             return Result(result.number, error=problem)
         except Exception as error:
-            step = "batch_transform" if self._finish.transform else "the copy to the device"
+            step = "batch_transform" if self._postprocessor.transform else "the copy to the device"
             add_note(error, f"Raised in {step}, on {task}.")
             return Result(result.number, error=error)
         finally:
             self._busy = False
-        result.report.seconds["batch_transform"] = perf_counter() - start
+        result.report.stage_seconds["batch_transform"] = perf_counter() - start
         return result._replace(batch=batch)

@@ -1,23 +1,223 @@
-"""Workers that are threads of the training process. An idle one holds nothing of the user's."""
+"""Workers that are threads, and how any of the library's threads hands results to the loop.
+
+An idle thread holds none of the user's objects.
+"""
 
 import ctypes
+import itertools
 import sys
 import threading
+import time
 import traceback
 import weakref
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 
-from dataloader.core.fetch import Fetcher, set_up
-from dataloader.core.info import WorkerInfo
-from dataloader.core.job import Job
-from dataloader.core.task import Cancelled, Task
+from dataloader.core.spec import WorkerSpec
+from dataloader.core.tasks import Cancelled, Result, Task
+from dataloader.sampling.context import WorkerInfo
 from dataloader.transport.buffers import BufferPool
-from dataloader.workers.protocol import Link, Mailbox, Result, attempt, role, until
+from dataloader.workers.fetch import Fetcher, call_worker_init_fn
+from dataloader.workers.protocol import Pool, Stopped
+
+
+class _ThisThread(threading.local):
+    is_ours = False  # A finalizer must not wait on one of the library's own threads.
+
+
+this_thread = _ThisThread()
+
+
+def until(deadline: float) -> float:
+    return max(0.0, deadline - time.monotonic())
+
+
+class MailboxSession:
+    """A session whose results other threads leave in a queue. None there means that it stopped."""
+
+    stop: "SessionHandle"
+
+    def __init__(self, spec: WorkerSpec) -> None:
+        self.spec = spec  # Only the session keeps the dataset alive.
+        self.mailbox: SimpleQueue[Result | None] = SimpleQueue()
+
+    def receive(self, timeout: float | None) -> Result | None:
+        try:
+            if not self.stop.is_over() and (result := self.mailbox.get(timeout=timeout)):
+                return result
+        except Empty:
+            return None
+        raise Stopped
+
+
+class SessionHandle:
+    """The side of a session that other threads and finalizers hold.
+
+    It refers to the dataset and the results weakly. Otherwise a dataset or `collate_fn` that
+    refers to the loader would keep both alive for ever.
+    """
+
+    _ids = itertools.count()
+
+    def __init__(self, pool: Pool | None, session: MailboxSession) -> None:
+        self.id = next(self._ids)
+        self.cancelled = False
+        self.deadline = 0.0
+        self.spec = weakref.ref(session.spec)
+        self._pool = pool
+        self._mailbox = weakref.ref(session.mailbox)
+
+    def is_over(self) -> bool:
+        return self.cancelled or (self._pool is not None and self._pool.stopped)
+
+    def post(self, result: Result | None) -> None:
+        if (mailbox := self._mailbox()) is not None:
+            mailbox.put(result)
+
+    def signal(self, deadline: float) -> None:
+        self.deadline = deadline
+        self.cancelled = True
+        self.post(None)
+
+    def wait(self) -> None:
+        pass
+
+
+class ThreadPool:
+    def __init__(self, size: int, buffers: BufferPool) -> None:
+        self.stopped = False
+        self.workers = [_Worker(id, buffers) for id in range(size)]
+        self._buffers = buffers
+        self._deadline = 0.0
+
+    def open(self, spec: WorkerSpec, seed: int) -> "ThreadSession":
+        for worker in self.workers:
+            worker.make_ready()
+        return ThreadSession(self, spec, seed)
+
+    def signal(self, deadline: float) -> None:
+        self._deadline = deadline
+        self.stopped = True
+        self._buffers.close()
+        for worker in self.workers:
+            worker.inbox.put(None)
+
+    def wait(self) -> None:
+        for worker in self.workers:
+            thread, session = worker.thread, worker.serving
+            # A stuck sample is waited for once, not again by each owner that closes.
+            deadline = session.deadline if session and session.cancelled else self._deadline
+            if thread is not None and thread.ident != threading.get_ident():
+                thread.join(until(min(deadline, self._deadline)))
+
+
+class ThreadSession(MailboxSession):
+    def __init__(self, pool: ThreadPool, spec: WorkerSpec, seed: int) -> None:
+        super().__init__(spec)
+        self._pool, size = pool, len(pool.workers)
+        self.fetchers = [
+            Fetcher(spec, WorkerInfo(id, size, seed + id, spec.dataset)) for id in range(size)
+        ]
+        if spec.worker_init_fn is None:
+            # Later, each thread might find that the dataset has another transform.
+            batch_loader = spec.batch_loader()
+            for fetcher in self.fetchers:
+                fetcher.choose_route(batch_loader)
+        self.stop: _Handle = _Handle(pool, self)
+
+    def submit(self, worker: int, number: int, task: Task) -> None:
+        self._pool.workers[worker].inbox.put((self.stop, number, task))
+
+    def receive(self, timeout: float | None) -> Result | None:
+        for worker in self._pool.workers:
+            if (other := worker.serving) and other.cancelled and not self.stop.is_over():
+                worker.make_ready()  # Another iterator has left it behind in a sample.
+        return super().receive(timeout)
+
+    def describe(self, worker: int) -> str:
+        return format_stack(self._pool.workers[worker].thread)
+
+
+class _Handle(SessionHandle):
+    def __init__(self, pool: ThreadPool, session: ThreadSession) -> None:
+        super().__init__(pool, session)
+        self.fetchers = [weakref.ref(fetcher) for fetcher in session.fetchers]
+        self._workers = pool.workers
+        self._left: list[SimpleQueue[None]] = [SimpleQueue() for _ in pool.workers]
+
+    def leave(self, worker: int) -> None:
+        if self.cancelled:
+            self._left[worker].put(None)
+
+    def wait(self) -> None:
+        for worker, left in zip(self._workers, self._left, strict=True):
+            if worker.serving is self:
+                with suppress(Empty):  # The token is put back for any other waiter.
+                    left.put(left.get(timeout=until(self.deadline)))
+
+
+class _Worker:
+    """A queue of tasks, and the thread that serves it at present."""
+
+    def __init__(self, id: int, buffers: BufferPool) -> None:
+        self.inbox: SimpleQueue[tuple[_Handle, int, Task] | None] = SimpleQueue()
+        self.thread: threading.Thread | None = None
+        self.serving: _Handle | None = None
+        self._id = id
+        self._buffers = buffers
+        self._initialized = False
+        self._replacing = threading.Lock()
+
+    def make_ready(self) -> None:
+        """Start the thread, or replace one that is stuck in a cancelled sample."""
+        session = self.serving
+        stuck = session if session and session.cancelled else None
+        if stuck:
+            stuck.wait()
+        with self._replacing:
+            if self.thread is None or (stuck and self.serving is stuck):
+                # It is a daemon, or the program's exit would wait for a stuck sample.
+                thread = WorkerThread(
+                    target=self._serve, name=f"dataloader-worker-{self._id}", daemon=True
+                )
+                thread.start()
+                self.thread, self.serving, self._initialized = thread, None, False
+
+    def _serve(self) -> None:
+        while self._is_current() and (item := self.inbox.get()) is not None:
+            # This is set before `cancelled` is checked, so `wait` cannot miss a running sample.
+            session = self.serving = item[0]
+            session.post(self._run(*item))
+            del item  # Its keys may be the user's objects.
+            if self._is_current(done=True):
+                session.leave(self._id)
+
+    def _is_current(self, done: bool = False) -> bool:
+        """Say whether the calling thread has not been replaced."""
+        with self._replacing:
+            is_current = self.thread is threading.current_thread()
+            if is_current and done:
+                self.serving = None
+            return is_current
+
+    def _run(self, session: _Handle, number: int, task: Task) -> Result | None:
+        fetcher = session.fetchers[self._id]()
+        if fetcher is None or fetcher.info is None or session.is_over():
+            return None
+        try:
+            if not self._initialized:
+                call_worker_init_fn(fetcher.spec, fetcher.info)
+                self._initialized = True
+            return fetcher.run(number, task, session.is_over, self._buffers.allocate)
+        except BaseException as error:
+            return Result(number, error=error)
 
 
 class WorkerThread(threading.Thread):
+    """A thread that runs the user's code, and that `interrupt_stragglers` can end quietly."""
+
     def run(self) -> None:
+        this_thread.is_ours = True
         with suppress(Cancelled):
             super().run()
 
@@ -35,139 +235,8 @@ def interrupt_stragglers(deadline: float) -> None:
         thread.join(until(deadline))
 
 
-def locate(thread: threading.Thread | None) -> str:
+def format_stack(thread: threading.Thread | None) -> str:
     frame = sys._current_frames().get(thread.ident or 0) if thread else None
     if frame is None:
         return "It has ended."
     return "It is here:\n" + "".join(traceback.format_stack(frame)).rstrip()
-
-
-class ThreadPool:
-    def __init__(self, size: int, buffers: BufferPool) -> None:
-        self.stopped = False
-        self.workers = [_Worker(id, buffers) for id in range(size)]
-        self._buffers = buffers
-        self._deadline = 0.0
-
-    def open(self, job: Job, seed: int) -> "ThreadSession":
-        for worker in self.workers:
-            worker.make_ready()
-        return ThreadSession(self, job, seed)
-
-    def signal(self, deadline: float) -> None:
-        self._deadline = deadline
-        self.stopped = True
-        self._buffers.close()
-        for worker in self.workers:
-            worker.inbox.put(None)
-
-    def wait(self) -> None:
-        for worker in self.workers:
-            thread, link = worker.thread, worker.serving
-            # A stuck sample is waited for once, not again by each owner that closes.
-            deadline = link.deadline if link and link.cancelled else self._deadline
-            if thread is not None and thread.ident != threading.get_ident():
-                thread.join(until(min(deadline, self._deadline)))
-
-
-class ThreadSession:
-    def __init__(self, pool: ThreadPool, job: Job, seed: int) -> None:
-        size = len(pool.workers)
-        self._pool = pool
-        self._fetchers = [
-            Fetcher(job, WorkerInfo(id, size, seed + id, job.dataset)) for id in range(size)
-        ]
-        if job.worker_init_fn is None:  # here, or each thread might find another transform
-            filler = job.filler()
-            for fetcher in self._fetchers:
-                fetcher.settle(filler)
-        self._mailbox = Mailbox()
-        self.stop = _Link(pool, self._fetchers, self._mailbox)
-
-    def submit(self, worker: int, number: int, task: Task) -> None:
-        self._pool.workers[worker].inbox.put((self.stop, number, task))
-
-    def receive(self, timeout: float | None) -> Result | None:
-        for worker in self._pool.workers:
-            if (link := worker.serving) and link.cancelled and not self.stop.is_over():
-                worker.make_ready()  # another run has left it behind
-        return self._mailbox.receive(self.stop, timeout)
-
-    def describe(self, worker: int) -> str:
-        return locate(self._pool.workers[worker].thread)
-
-
-class _Link(Link):
-    def __init__(self, pool: ThreadPool, fetchers: list[Fetcher], mailbox: Mailbox) -> None:
-        super().__init__(pool, fetchers[0].job, mailbox)
-        self.fetchers = [weakref.ref(fetcher) for fetcher in fetchers]
-        self._workers = pool.workers
-        self._left: list[SimpleQueue[None]] = [SimpleQueue() for _ in pool.workers]
-
-    def leave(self, worker: int) -> None:
-        if self.cancelled:
-            self._left[worker].put(None)
-
-    def wait(self) -> None:
-        for worker, left in zip(self._workers, self._left, strict=True):
-            if worker.serving is self:
-                with suppress(Empty):
-                    left.put(left.get(timeout=until(self.deadline)))  # kept for other waiters
-
-
-class _Worker:
-    """A queue of tasks, and the thread that serves it at present."""
-
-    def __init__(self, id: int, buffers: BufferPool) -> None:
-        self.inbox: SimpleQueue[tuple[_Link, int, Task] | None] = SimpleQueue()
-        self.thread: threading.Thread | None = None
-        self.serving: _Link | None = None
-        self._id = id
-        self._buffers = buffers
-        self._set_up = False
-        self._handover = threading.Lock()
-
-    def make_ready(self) -> None:
-        """Start the thread, or replace one that is stuck in a cancelled sample."""
-        link = self.serving
-        stuck = link if link and link.cancelled else None
-        if stuck:
-            stuck.wait()
-        with self._handover:
-            if self.thread is None or (stuck and self.serving is stuck):
-                # A daemon, or exit would wait for a stuck sample.
-                thread = WorkerThread(
-                    target=self._serve, name=f"dataloader-worker-{self._id}", daemon=True
-                )
-                thread.start()
-                self.thread, self.serving, self._set_up = thread, None, False
-
-    def _serve(self) -> None:
-        role.is_worker = True
-        while self._still_mine() and (item := self.inbox.get()) is not None:
-            link = item[0]
-            # Set before the check of `cancelled`, so that `wait` cannot miss a running sample.
-            self.serving = link
-            link.post(self._run(*item))
-            del item  # its keys may be the user's objects
-            if self._still_mine(done=True):
-                link.leave(self._id)
-
-    def _still_mine(self, done: bool = False) -> bool:
-        with self._handover:
-            mine = self.thread is threading.current_thread()
-            if mine and done:
-                self.serving = None
-            return mine
-
-    def _run(self, link: _Link, number: int, task: Task) -> Result | None:
-        fetcher = link.fetchers[self._id]()
-        if fetcher is None or fetcher.info is None or link.is_over():
-            return None
-        try:
-            if not self._set_up:
-                set_up(fetcher.job, fetcher.info)
-                self._set_up = True
-            return attempt(fetcher, number, task, link.is_over, self._buffers.allocate)
-        except BaseException as error:
-            return Result(number, error=error)

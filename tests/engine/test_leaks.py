@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from tests.helpers import REPO, run_python
+from tests.helpers import REPO, run_python, slow
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -11,15 +11,17 @@ from tests.helpers import REPO, run_python
 @pytest.mark.parametrize(
     ("backend", "case", "breaks"),
     [
-        ("thread", "one loader", 10_000),
-        ("thread", "one persistent loader", 10_000),
-        ("thread", "new loaders", 1200),
-        ("thread", "new persistent loaders", 1200),
+        ("thread", "new loaders", 200),
+        ("process", "one persistent loader", 500),
+        slow("thread", "one loader", 10_000),
+        slow("thread", "one persistent loader", 10_000),
+        slow("thread", "new loaders", 1200),
+        slow("thread", "new persistent loaders", 1200),
         # Forks are slow, so where each break costs two, only the benchmark does the full count.
-        ("process", "one loader", 300),
-        ("process", "one persistent loader", 10_000),
-        ("process", "new loaders", 300),
-        ("process", "new persistent loaders", 300),
+        slow("process", "one loader", 300),
+        slow("process", "one persistent loader", 10_000),
+        slow("process", "new loaders", 300),
+        slow("process", "new persistent loaders", 300),
     ],
 )
 def test_breaks_leave_nothing_behind(backend, case, breaks, index):

@@ -81,7 +81,7 @@ def test_collecting_a_cycle_joins_even_if_it_runs_through_the_workers_job(make, 
             return samples
 
     trainer = Trainer()
-    run = trainer.batches._run
+    run = trainer.batches._prefetcher
     while len(run._ready) < 4:  # a busy worker rightly keeps the job alive
         assert run._receive(PATIENCE) is not None
     del trainer, run

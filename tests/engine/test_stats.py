@@ -4,17 +4,17 @@ from types import SimpleNamespace
 import pytest
 
 from dataloader import Loader
-from dataloader.core import report
-from dataloader.core.fill import Obstacle
-from dataloader.core.options import Options
-from dataloader.engine import activity, base, run, stats
+from dataloader.core.dataset import Unsupported
+from dataloader.core.options import LoaderOptions
+from dataloader.engine import base, iterator, prefetch, runs, stats
+from dataloader.sampling import context
 from dataloader.vision import ImageList, Preprocess
 from tests.helpers import Numbers
 
 
 def test_the_figures_follow_the_clock(monkeypatch):
     now = [100.0]
-    for module in (activity, base, report, run.time, stats):
+    for module in (base, context, iterator, prefetch.time, runs):
         monkeypatch.setattr(module, "perf_counter", lambda: now[0])
 
     def spend(seconds):
@@ -65,30 +65,32 @@ def test_the_path_is_the_one_that_ran(index):
     assert (loader.stats().path, loader.stats().backend) == ("plain", "process")
 
 
+PLAIN = Unsupported("")
 TUNED = SimpleNamespace(description="", remedies={"decode": "use a cache"})
 
 
 @pytest.mark.parametrize(
-    ("slowest", "workers", "filler", "changes", "words"),
+    ("slowest", "workers", "route", "changes", "words"),
     [
-        ("dataset", 2, "", {"span": 0}, "more batches"),
-        ("dataset", 0, "", {"waited": 0.1}, "change nothing"),
-        ("dataset", 0, "", {}, "num_workers=4"),
-        ("dataset", 4, Obstacle("a step", "drop it"), {}, "tuned path, drop it."),
-        ("dataset", 2, "", {}, "from 2 towards this machine's 4"),
-        ("dataset", 4, "", {}, "make it cheaper"),
-        ("dataset", 4, "", {"cpu": 1}, "mostly wait: raise num_workers"),
-        ("dataset", 4, "", {"span": 50}, "idle"),
-        ("dataset", 4, "", {"startup": 50}, "persistent_workers"),
-        ("collate", 4, "", {}, "smaller arrays"),
+        ("dataset", 2, PLAIN, {"span": 0}, "more batches"),
+        ("dataset", 0, PLAIN, {"waited": 0.1}, "change nothing"),
+        ("dataset", 0, PLAIN, {}, "num_workers=4"),
+        ("dataset", 4, Unsupported("a step", "drop it"), {}, "tuned path, drop it."),
+        ("dataset", 2, PLAIN, {}, "from 2 towards this machine's 4"),
+        ("dataset", 4, PLAIN, {}, "make it cheaper"),
+        ("dataset", 4, PLAIN, {"cpu": 1}, "mostly wait: raise num_workers"),
+        ("dataset", 4, PLAIN, {"span": 50}, "idle"),
+        ("dataset", 4, PLAIN, {"startup": 50}, "persistent_workers"),
+        ("collate", 4, PLAIN, {}, "smaller arrays"),
         ("decode", 4, TUNED, {}, "75% of the workers' time: use a cache."),
         ("transform", 4, TUNED, {}, "more cores"),
     ],
 )
-def test_advice(monkeypatch, slowest, workers, filler, changes, words):
+def test_advice(monkeypatch, slowest, workers, route, changes, words):
     monkeypatch.setattr(stats, "count_cores", lambda: 4)
-    meter = stats.Meter(Options("process", workers, 2), filler)
-    usual = {"samples": 9, "span": 10, "waited": 5, "cpu": 40, "seconds": {"x": 10, slowest: 30}}
-    vars(meter).update(usual | changes)
-    advice = meter.stats().advice
+    totals = iterator.StatsCollector(LoaderOptions("process", workers, 2), route)
+    usual = {"samples": 9, "span": 10, "waited": 5, "cpu": 40}
+    usual["stage_seconds"] = {"x": 10, slowest: 30}
+    vars(totals).update(usual | changes)
+    advice = stats.summarize(totals).advice
     assert words in advice and advice.count(".") == 1

@@ -87,6 +87,7 @@ def test_a_stream_that_is_longer_than_it_said_warns():
         assert len(loader) == 3 and len(list(loader)) == 6
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(300)
 def test_webdataset_and_hugging_face_streams_shard(tmp_path):
     for shard in range(4):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers import REPO
+from tests.helpers import REPO, slow
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -39,8 +39,9 @@ def seen(tmp_path):
     return seen
 
 
-@pytest.mark.parametrize("ranks", [1, 2])
-@pytest.mark.parametrize("awkward", [False, True])
+@pytest.mark.parametrize(
+    ("ranks", "awkward"), [slow(1, False), (1, True), slow(2, False), slow(2, True)]
+)
 def test_lightning_killed_and_resumed(run, seen, ranks, awkward):
     epoch = 8 // ranks
     starts = {
@@ -64,6 +65,7 @@ def test_lightning_killed_and_resumed(run, seen, ranks, awkward):
             assert seen(name, rank) == whole[step:], name
 
 
+@pytest.mark.slow
 def test_lightning_warns_only_of_a_checkpoint_that_would_miss_a_batch(run):
     run(
         "lightning_saves",
@@ -74,11 +76,12 @@ def test_lightning_warns_only_of_a_checkpoint_that_would_miss_a_batch(run):
     )
 
 
+@pytest.mark.slow
 def test_lightning_resumes_from_the_last_step_of_a_stream_and_another_loader(run):
     run("lightning_last_step", {"stream_first": False}, {"stream_first": True})
 
 
-@pytest.mark.parametrize("ranks", [1, 2])
+@pytest.mark.parametrize("ranks", [1, slow(2)])
 def test_the_hugging_face_trainer_killed_and_resumed(run, seen, ranks):
     epoch = 4 // ranks  # steps of two batches
     starts = {"middle": epoch + 1, "between": epoch}
@@ -100,6 +103,7 @@ def test_the_hugging_face_trainer_killed_and_resumed(run, seen, ranks):
     assert set(first) == set(range(22))
 
 
+@pytest.mark.slow
 def test_the_hugging_face_trainer_resumes_a_later_pass_over_a_stream(run, seen):
     resumes = [{"name": str(step), "resume": f"whole-steps/checkpoint-{step}"} for step in (2, 3)]
     run("hugging_face", *({**call, "stream": True} for call in [{"name": "whole"}, *resumes]))

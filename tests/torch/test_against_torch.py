@@ -14,6 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dataloader as ours
+from tests.helpers import examples
 
 Pair = namedtuple("Pair", "a b")
 
@@ -99,7 +100,7 @@ class Eager:
         return iter([[0] * n for n in (torch.randperm(3) + 1).tolist()])
 
 
-@settings(max_examples=200)
+@settings(max_examples=examples(200))
 @given(
     kind=st.sampled_from(["map", "shuffled", "shuffled", "stream", "stream", "eager"]),
     size=st.integers(1, 20),

@@ -12,9 +12,10 @@ from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 from dataloader import ConcatDataset, DataLoader, ImageError, ImageListDataset, Preprocess, Subset
-from dataloader.torch.fusion import draws, pipeline
-from dataloader.vision.kernel import choose_kernel
-from tests.helpers import noise, run_python
+from dataloader.integrations.torchvision import fuse as fusion
+from dataloader.integrations.torchvision.steps import DirectDraws, PagedDraws
+from dataloader.vision.trials import choose_kernel
+from tests.helpers import noise, run_python, slow
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 MODES = v1.InterpolationMode
@@ -96,7 +97,7 @@ def random_transform(rng):
     return pick(v1, v2).Compose(steps + late)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", [0, 1, *map(slow, range(2, 6))])
 def test_random_transforms(index, seed):
     rng = np.random.default_rng(seed)
     for round in range(30):
@@ -119,8 +120,8 @@ def test_workers_draw_what_torchs_workers_draw(index, t, persistent, backend):
 def test_pages_of_draws_equal_single_draws():
     rng = np.random.default_rng(0)
     paged, direct = (
-        draws.Paged(2**62 + 1, 64),
-        draws.Direct(torch.Generator().manual_seed(2**62 + 1)),
+        PagedDraws(2**62 + 1, 64),
+        DirectDraws(torch.Generator().manual_seed(2**62 + 1)),
     )
     for kind in rng.integers(4, size=20_000):
         name, *arguments = [
@@ -246,7 +247,7 @@ def test_an_override_of_load_image_keeps_its_mode(index):
 
 
 def test_an_unknown_torchvision_costs_speed_not_pixels(index, monkeypatch):
-    monkeypatch.setattr(pipeline, "_known", {})
+    monkeypatch.setattr(fusion, "_known", {})
     monkeypatch.setattr(v1.RandomResizedCrop, "get_params", staticmethod(lambda *_: (0, 0, 9, 9)))
     assert "trial images" in compare(ImageListDataset(index, transform=usual())).detail
 
@@ -298,7 +299,7 @@ def test_errors_keep_their_type_and_name_the_line(index):
 
 def test_version_1_caches_describe_transforms_in_these_words():
     steps = v1.Compose([v1.Resize(9), v1.CenterCrop((8, 6)), v1.RandomCrop(4), SMALL, TENSOR])
-    assert pipeline.fuse(steps, choose_kernel()).signature == (
+    assert fusion.fuse(steps, choose_kernel()).cache_key == (
         "Resize(size=9, longest=None, filter=2, coarse=False);CenterCrop(size=(6, 8))"
     )
 

@@ -1,6 +1,7 @@
 import pytest
 
-from dataloader.vision.kernel import choose_kernel
+from dataloader.core.dataset import Unsupported
+from dataloader.vision.trials import choose_kernel
 
 
 @pytest.fixture(params=["auto", "portable", "pillow"])
@@ -8,5 +9,5 @@ def kernel(request, monkeypatch, needs):
     """Runs a test on each of the three implementations."""
     monkeypatch.setenv("DATALOADER_KERNEL", request.param)
     if request.param != "pillow":
-        needs(not isinstance(choose_kernel(), str), "the C extension")
+        needs(not isinstance(choose_kernel(), Unsupported), "the C extension")
     return request.param

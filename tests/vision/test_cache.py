@@ -19,7 +19,8 @@ from PIL import Image, ImageFile
 
 from dataloader import ImageError, Loader
 from dataloader.vision import ImageList, Preprocess
-from dataloader.vision.cache import places, store, visit
+from dataloader.vision.cache import places, store
+from dataloader.vision.sources import folder as folder_source
 from tests.helpers import PATIENCE, join_workers, noise, run_python
 
 RANDOM = Preprocess(12, crop="random_resized", flip=0.5)
@@ -39,7 +40,7 @@ TRANSFORMS = [
 
 @pytest.fixture(autouse=True)
 def built(needs):
-    needs(store.records, "the cache's extension")
+    needs(store.native, "the cache's extension")
 
 
 @pytest.fixture(params=["memory", "folder"])
@@ -115,7 +116,7 @@ def test_a_changed_image_is_noticed_despite_equal_size_and_time(tmp_path, cache,
 def test_a_file_with_fresh_whole_second_times_is_left_out():
     now = int(time.time())
     old = (1, 1, 0, 0, now - 5, 0)
-    assert visit._settled([(1, 1, 0, 0, now, 0), old, None]) == [None, old, None]
+    assert folder_source._settled([(1, 1, 0, 0, now, 0), old, None]) == [None, old, None]
 
 
 def test_exif_is_part_of_the_key_and_no_image_has_metadata(tmp_path, cache):
@@ -144,7 +145,7 @@ def test_the_budget_holds(index, cache):
     images = ImageList(index, transform=RANDOM, cache=cache, cache_size=2e4)
     hits(images, num_workers=2)
     assert 0 < hits(images) < 1 and 15_000 < os.path.getsize(file_of(images)) <= 20_000
-    assert "raise cache_size" in images._batch_filler().remedies["decode"]
+    assert "raise cache_size" in images._batch_loader().remedies["decode"]
 
 
 @pytest.mark.parametrize("transform", [TRANSFORMS[1], TRANSFORMS[3], *TRANSFORMS[-2:]])
@@ -183,7 +184,7 @@ def test_a_stopped_writer_cannot_hold_up_a_job(index, cache, monkeypatch):
 def test_the_wait_for_the_lock_can_be_cancelled(index, cache, monkeypatch):
     monkeypatch.setattr(store, "LOCK_PATIENCE", 1000)
     images, refused = ImageList(index, transform=RANDOM, cache=cache), threading.Event()
-    monkeypatch.setattr(visit, "_settled", list)
+    monkeypatch.setattr(folder_source, "_settled", list)
     monkeypatch.setattr(store.time, "sleep", lambda _: refused.set())
     with open(file_of(images), "rb") as other_job:
         fcntl.flock(other_job, fcntl.LOCK_EX)
@@ -201,7 +202,7 @@ def test_a_deleted_folder_is_made_again_if_it_can_be(index, tmp_path):
     (tmp_path / "cache").touch()
     with pytest.warns(UserWarning, match="Cannot add to the cache"):
         assert hits(images) == 0
-    assert "writable" in images._batch_filler().remedies["decode"]
+    assert "writable" in images._batch_loader().remedies["decode"]
 
 
 def test_a_tolerated_truncation_does_not_reach_a_strict_job(index, cache, monkeypatch):

@@ -11,18 +11,19 @@ import pytest
 from dataloader import DataLoaderError
 from dataloader.vision import Preprocess
 from dataloader.vision.cache import store
-from dataloader.vision.cache.visit import describe, make_key
+from dataloader.vision.cache.session import make_key
 from dataloader.vision.decode import Pixels, as_image
-from dataloader.vision.kernel import choose_kernel
-from dataloader.vision.plan import View
+from dataloader.vision.ops.geometry import View
+from dataloader.vision.sources import folder
+from dataloader.vision.trials import choose_kernel
 
 VERSION_1 = Path(__file__).parent / "data" / "version-1.cache"
-STAMP = (7, 1234, 1_700_000_000, 5, 1_700_000_001, 6)
+STAMP = folder.STAMP.pack(7, 1234, 1_700_000_000, 5, 1_700_000_001, 6)
 
 
 @pytest.fixture(autouse=True)
 def built(needs):
-    needs(store.records, "the cache's extension")
+    needs(store.native, "the cache's extension")
 
 
 def content(count=80):
@@ -30,7 +31,7 @@ def content(count=80):
     for n in range(count):
         size, mode = (1 + n % 7, 1 + n % 3), "RGB" if n % 2 else "L"
         data = bytes((n + 3 * i) % 256 for i in range(size[0] * size[1] * (4 if n % 2 else 1)))
-        key = make_key(b"/images/%d.jpg" % n, STAMP, describe(True, ""), pillow="13.0.0")
+        key = make_key(f"/images/{n}.jpg", STAMP, True, "", pillow="13.0.0")
         yield key, Pixels(data, size, mode), n % 3 == 0
 
 
@@ -63,19 +64,19 @@ def test_version_1_is_what_is_written(tmp_path):
 
 
 def test_version_1_describes_transforms_in_these_words():
-    assert Preprocess((8, 6), channels="gray")._pipeline.signature == "gray;BILINEAR (6, 8)"
+    assert Preprocess((8, 6), channels="gray")._pipeline.cache_key == "gray;BILINEAR (6, 8)"
     centre = Preprocess(8, resize=9, crop="center", interpolation="lanczos")
-    assert centre._pipeline.signature == "shorter side 9 LANCZOS;center (8, 8)"
-    assert Preprocess(8, crop="random_resized", flip=0.5)._pipeline.signature == ""
+    assert centre._pipeline.cache_key == "shorter side 9 LANCZOS;center (8, 8)"
+    assert Preprocess(8, crop="random_resized", flip=0.5)._pipeline.cache_key == ""
 
 
 def test_the_checksum_is_crc_32c():
-    assert store.records.checksum(b"123456789") == 0xE3069283
+    assert store.native.checksum(b"123456789") == 0xE3069283
 
 
 def test_a_later_version_is_refused_and_left_alone(tmp_path):
     data = b"dataloader cache" + struct.pack("<II4x", 2, 64)
-    data += struct.pack("<I", store.records.checksum(data))
+    data += struct.pack("<I", store.native.checksum(data))
     (tmp_path / "a").write_bytes(data)
     with pytest.raises(DataLoaderError, match=r"version 2.*upgrade"):
         store.Store(str(tmp_path / "a"), 1, lambda: 10**6)

@@ -9,19 +9,24 @@ import pytest
 from PIL import Image
 
 from dataloader import ImageError, Loader
-from dataloader.vision import ImageList, Preprocess, readers
+from dataloader.vision import ImageList, Preprocess, trials
 from dataloader.vision.decode import Pixels, as_image, decode
-from dataloader.vision.kernel import choose_kernel
-from dataloader.vision.plan import View
-from tests.helpers import noise, read_ahead
+from dataloader.vision.kernel import native, open_files
+from dataloader.vision.ops.geometry import View
+from dataloader.vision.sources.folder import LOCAL_FILES
+from dataloader.vision.trials import choose_kernel
+from tests.helpers import apply_view, noise, read_ahead
 
 
 @pytest.fixture(autouse=True)
 def built(needs):
-    jpeg = readers.extension("_jpeg")
-    needs(jpeg, "the JPEG extension")
-    if not jpeg.can_decode():
+    needs(hasattr(native, "HAS_JPEG"), "the JPEG reader")
+    if not native.HAS_JPEG:
         pytest.skip("needs a CPU with AVX2")
+
+
+def parse(data):
+    return open_files([data], None, budget=1, upright=True, jpeg=True)[0]
 
 
 def encode(image, **options):
@@ -54,18 +59,18 @@ def random_view(size, rng):
 
 def compare(data, path, rng, views):
     """How many views the route has vouched for."""
-    found = readers.extension("_jpeg").parse(data)
+    found = parse(data)
     if found is None or found[1][0] * found[1][1] > 10**6:
         return 0
     path.write_bytes(data)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about corrupt EXIF data
-        expected = decode(str(path), exif=True)
+        expected = decode(LOCAL_FILES, str(path), exif=True)
     source, taken = Pixels(*found), 0
     assert (source.size, source.mode) == (expected.size, expected.mode)
     for view in [View.whole(source.size), *(random_view(source.size, rng) for _ in range(views))]:
         if pixels := choose_kernel().pixels(source, view):
-            assert as_image(pixels).tobytes() == view.apply(expected).tobytes(), view
+            assert as_image(pixels).tobytes() == apply_view(view, expected).tobytes(), view
             taken += 1
     return taken
 
@@ -82,7 +87,7 @@ def test_every_colour(tmp_path):
     cb, cr = np.indices((256, 256), np.uint8).repeat(8, 1).repeat(8, 2)
     planes = [Image.fromarray(plane) for plane in (cb * 7 + cr * 13, cb, cr)]
     data = encode(Image.merge("YCbCr", planes), quality=100, subsampling=0)
-    source = Pixels(*readers.extension("_jpeg").parse(data))
+    source = Pixels(*parse(data))
     found = as_image(choose_kernel().pixels(source, View.whole(source.size)))
     assert found.tobytes() == Image.open(io.BytesIO(data)).tobytes()
 
@@ -173,7 +178,7 @@ def listed(tmp_path, files):
 def test_a_flaw_that_shows_while_decoding_gives_pillows_pixels(tmp_path, options, cache):
     sound = encode(noise(64, 64))
     flawed = sound[:-900] + sound[-2:]  # libjpeg fills the rest with grey
-    source = Pixels(*readers.extension("_jpeg").parse(flawed))
+    source = Pixels(*parse(flawed))
     assert choose_kernel().pixels(source, View.whole(source.size)) is None
     index, transform = listed(tmp_path, [sound, flawed, flawed, sound]), Preprocess(24, **options)
     ((x, _),) = Loader(ImageList(index, transform=transform, cache=cache), 4)
@@ -187,7 +192,7 @@ def test_a_truncated_file_is_an_error_even_if_the_crop_is_whole(tmp_path):
 
 
 def test_another_libjpeg_costs_speed_not_pixels(monkeypatch):
-    assert readers.Readers(choose_kernel()).lacking == []
-    theirs = readers.JpegImageFile
-    monkeypatch.setattr(readers, "JpegImageFile", lambda f: theirs(f).point(lambda v: v | 1))
-    assert "own JPEG pixels" in readers.Readers(choose_kernel()).lacking[0]
+    assert trials.choose_readers(choose_kernel()) == (None, None)
+    theirs = trials.JpegImageFile
+    monkeypatch.setattr(trials, "JpegImageFile", lambda f: theirs(f).point(lambda v: v | 1))
+    assert "own JPEG pixels" in trials.choose_readers.__wrapped__(choose_kernel()).no_jpeg.reason

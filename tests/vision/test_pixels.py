@@ -6,17 +6,24 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from dataloader.vision import Preprocess
+from dataloader.vision import Preprocess, trials
 from dataloader.vision import kernel as driver
 from dataloader.vision.decode import Pixels, as_image
-from dataloader.vision.plan import Plan, View
-from tests.helpers import noise
+from dataloader.vision.kernel import Plan
+from dataloader.vision.ops.geometry import Crop, HorizontalFlip, Resize, View
+from tests.helpers import apply_view, noise
 
 FILTERS = ["nearest", "bilinear", "bicubic", "lanczos"]
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 sides = st.integers(1, 12) | st.integers(1, 90) | st.integers(1, 400)
 sizes = st.tuples(sides, sides)
+
+
+def by_reference(plan, image):
+    for operation in plan.operations:
+        image = operation.apply(image)
+    return image
 
 
 def plain(image, size, filter, resize, crop, flip, channels, normalize, dtype, layout):
@@ -80,7 +87,7 @@ def test_preprocess_equals_plain_code(kernel, source, mode, **case):
 @pytest.mark.parametrize("kernel", ["auto", "portable"], indirect=True)
 def test_any_view_equals_pillows(kernel):
     """Boxes and windows anywhere, from memory of the exact size for the sanitizer to guard."""
-    rng, chosen = np.random.default_rng(1), driver.choose_kernel()
+    rng, chosen = np.random.default_rng(1), trials.choose_kernel()
 
     def part(total):
         length = int(rng.integers(1, total + 1)) if rng.random() < 0.6 else total
@@ -98,29 +105,29 @@ def test_any_view_equals_pillows(kernel):
         view = View((left, top, w, h), tuple(scaled), (x, y), size, flip, filter)
         output = Preprocess(1)._pipeline.output
         data = image.tobytes("raw", "L" if image.mode == "L" else "RGBX")
-        out = np.empty((1, *output.shape(size)), output.dtype)
+        out = np.empty((1, 3, out_h, out_w), output.dtype)
         chosen.render(output, [chosen.picture(Pixels(data, image.size, image.mode), view)], out, 0)
-        assert np.array_equal(out[0], output.convert(view.apply(image))), (image, view)
+        assert np.array_equal(out[0], output.convert(apply_view(view, image))), (image, view)
 
 
 @pytest.mark.parametrize("kernel", ["auto"], indirect=True)
 def test_any_plan_equals_its_steps_one_by_one(kernel):
-    rng, chosen, folded = np.random.default_rng(2), driver.choose_kernel(), 0
+    rng, chosen, folded = np.random.default_rng(2), trials.choose_kernel(), 0
     for _ in range(1500):
         start = image = noise(*rng.integers(1, 40, 2), str(rng.choice(["L", "RGB"])))
         plan = Plan(image.size, image.mode)
         for step in rng.integers(4, size=4):
             x, y, *size = rng.integers([-3, -3, 1, 1], [8, 8, 30, 30]).tolist()
             if step == 0:
-                plan.flip()
+                plan.add(HorizontalFlip())
                 image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
             elif step == 1:
-                plan.resize(tuple(size), x % 4)
+                plan.add(Resize(tuple(size), x % 4))
                 image = image.resize(size, x % 4)
             else:
-                plan.crop(x, y, *size)
+                plan.add(Crop((x, y, *size)))
                 image = image.crop((x, y, x + size[0], y + size[1]))
-        assert as_image(chosen.carry_out(start, plan)) == plan.apply(start) == image
+        assert as_image(chosen.run(start, plan)) == by_reference(plan, start) == image
         folded += not plan.earlier
     assert folded > 100
 
@@ -160,16 +167,16 @@ def test_unusual_sources(kernel, make, filter):
 @pytest.mark.parametrize(("width", "shift"), [(224, 0), (224, 4), (221, 0)])
 def test_streamed_stores_at_any_alignment(kernel, mode, width, shift):
     transform, image = Preprocess((224, width), mean=MEAN, std=STD), noise(28, 28, mode)
-    output, chosen = transform._pipeline.output, driver.choose_kernel()
+    output, chosen = transform._pipeline.output, trials.choose_kernel()
     size = 8 * 3 * 224 * width * 4
     raw = np.empty(size + 64, np.uint8)
     start = -raw.ctypes.data % 32 + shift
     out = raw[start : start + size].view(np.float32).reshape(8, 3, 224, width)
     assert out.nbytes >= driver._STREAM_FROM
     plan = Plan(image.size, mode)
-    transform._pipeline.prepare(plan)
+    transform._pipeline.apply_fixed(plan)
     chosen.render(output, [chosen.picture(image, plan.view)] * 8, out, 0)
-    assert (out == output.convert(plan.apply(image))).all()
+    assert (out == output.convert(by_reference(plan, image))).all()
 
 
 @pytest.mark.parametrize("kernel", ["auto"], indirect=True)
@@ -186,7 +193,7 @@ def test_streamed_stores_at_any_alignment(kernel, mode, width, shift):
     ],
 )
 def test_the_extension_refuses_sizes_that_do_not_fit(kernel, data, view, slots):
-    chosen, output = driver.choose_kernel(), Preprocess(2)._pipeline.output
+    chosen, output = trials.choose_kernel(), Preprocess(2)._pipeline.output
     out = np.empty((slots, 3, 2, 2), output.dtype)
     with pytest.raises(ValueError, match=r"wrong size|outside the image"):
         chosen.render(output, [chosen.picture(Pixels(data, (4, 4), "L"), view)], out, 0)
@@ -197,4 +204,4 @@ def test_an_unknown_pillow_costs_speed_not_pixels(kernel, monkeypatch):
     resize = Image.Image.resize
     monkeypatch.setattr(Image.Image, "resize", lambda *args: resize(*args).point(lambda v: v | 1))
     with pytest.warns(UserWarning, match="resizes differently"):
-        assert "resizes differently" in driver._choose.__wrapped__("auto")
+        assert "resizes differently" in trials._choose.__wrapped__("auto").reason

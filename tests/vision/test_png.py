@@ -8,7 +8,8 @@ import pytest
 from PIL import Image, PngImagePlugin
 
 from dataloader.vision.decode import as_image, decode
-from dataloader.vision.readers import extension
+from dataloader.vision.kernel import native
+from dataloader.vision.sources.folder import LOCAL_FILES
 from tests.helpers import noise, read_ahead
 
 DEPTHS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
@@ -17,13 +18,13 @@ EXTRAS = b"gAMA cHRM sRGB pHYs tIME bKGD sBIT tRNS acTL PLTE IDAT IEND IHDR tEXt
 
 @pytest.fixture(autouse=True)
 def built(needs):
-    needs(extension("_png"), "the PNG extension")
+    needs(getattr(native, "HAS_PNG", False), "the PNG reader")
 
 
 def read(path):
     (pixels,) = read_ahead([str(path)], 1)
     if pixels is not None:
-        expected = decode(str(path), exif=True)
+        expected = decode(LOCAL_FILES, str(path), exif=True)
         assert (pixels.mode, pixels.size) == (expected.mode, expected.size)
         assert as_image(pixels).tobytes() == expected.tobytes()
     return pixels

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from dataloader.vision import Preprocess
-from dataloader.vision.geometry import random_box
+from dataloader.vision.preprocess import random_box
 from tests.helpers import noise
 
 RAW = {"dtype": "uint8", "layout": "hwc"}

@@ -7,9 +7,10 @@ import sys
 
 import pytest
 
-from tests.helpers import REPO
+from tests.helpers import REPO, slow
 
 FLAGS = "-g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-wrapv"
+QUICK = "any_plan or refuses_sizes or version_1 or left_to_pillow or truncated_file"
 
 
 def runtime():
@@ -20,12 +21,15 @@ def runtime():
 
 
 @pytest.mark.timeout(1200)
-def test_under_the_sanitizers(tmp_path, needs):
+@pytest.mark.parametrize("selection", [QUICK, slow("")], ids=["quick", "all"])
+def test_under_the_sanitizers(selection, tmp_path, needs):
     needs(runtime(), "gcc with the address sanitizer")
     for name in ("dataloader", "tests"):
         shutil.copytree(REPO / name, tmp_path / name, ignore=shutil.ignore_patterns("*.so"))
     for name in ("setup.py", "setup.cfg", "pyproject.toml", "README.md"):
         shutil.copy(REPO / name, tmp_path)
+    if selection:  # Most of the quick case's time would go to optimizing the sanitizers' checks.
+        (tmp_path / "setup.py").write_text((REPO / "setup.py").read_text().replace("-O3", "-O0"))
 
     def run(*arguments, **env):
         done = subprocess.run(
@@ -39,9 +43,9 @@ def test_under_the_sanitizers(tmp_path, needs):
 
     run("setup.py", "build_ext", "--inplace", CC="gcc", CFLAGS=FLAGS)
     built = list(tmp_path.glob("dataloader/vision/*.so"))
-    assert len(built) == 4 and all(b"__asan_report" in path.read_bytes() for path in built)
+    assert len(built) == 1 and all(b"__asan_report" in path.read_bytes() for path in built)
     run(
-        *("-m", "pytest", "-xs", "--timeout=600"),
+        *("-m", "pytest", "-xs", "--timeout=600", "-k", selection),
         *(f"tests/vision/test_{name}.py" for name in ("pixels", "png", "jpeg", "cache_file")),
         LD_PRELOAD=runtime(),
         ASAN_OPTIONS="detect_leaks=0",  # Python itself frees little at exit

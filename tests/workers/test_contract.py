@@ -7,13 +7,18 @@ import weakref
 import pytest
 
 from dataloader import Loader
-from dataloader.core.options import Options
-from dataloader.core.task import Task
+from dataloader.core.options import LoaderOptions
+from dataloader.core.tasks import Task
 from dataloader.workers import new_pool
 from dataloader.workers.protocol import Stopped
 from tests.helpers import PATIENCE, Numbers, raises
 
-BACKENDS = ["inline", "thread", "process", "ray"]
+BACKENDS = [
+    "inline",
+    "thread",
+    "process",
+    pytest.param("ray", marks=pytest.mark.xdist_group("ray")),
+]
 
 
 def stop(work):
@@ -25,13 +30,13 @@ def stop(work):
 def pool(request):
     if request.param == "ray":
         request.getfixturevalue("cluster")
-    pool = new_pool(Options(request.param, 2, 2))
+    pool = new_pool(LoaderOptions(request.param, 2, 2))
     yield pool
     stop(pool)
 
 
 def open_session(pool, dataset, batches):
-    session = pool.open(Loader(dataset, collate_fn=list)._loader_recipe(True).job, seed=0)
+    session = pool.open(Loader(dataset, collate_fn=list)._loader_config(True).spec, seed=0)
     for number, keys in enumerate(batches):
         session.submit(number % 2, number, Task(keys, 0, 0, 0))
     return session
@@ -61,7 +66,7 @@ def test_sessions_share_a_pool_but_not_results(pool):
 
 
 def test_a_stream_ends_and_starts_again_with_each_lap(pool):
-    session = pool.open(Loader({0, 1, 2}, 2, collate_fn=list)._loader_recipe(True).job, seed=0)
+    session = pool.open(Loader({0, 1, 2}, 2, collate_fn=list)._loader_config(True).spec, seed=0)
     for number, lap in enumerate([0, 0, 0, 0, 1]):
         session.submit(0, number, Task(None, 0, 0, 0, lap))
     found = [session.receive(PATIENCE) for _ in range(5)]

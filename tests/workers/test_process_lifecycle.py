@@ -27,6 +27,7 @@ from tests.helpers import (
     children,
     raises,
     run_python,
+    slow,
     values,
     workers,
 )
@@ -61,8 +62,8 @@ def test_every_way_out_joins(platform):
 def test_collecting_a_cycle_through_the_dataset_joins(persistent):
     dataset = Numbers(2)
     dataset.batches = load(dataset, persistent).cycle()
-    while len(dataset.batches._run._ready) < 4:
-        dataset.batches._run._receive(PATIENCE)
+    while len(dataset.batches._prefetcher._ready) < 4:
+        dataset.batches._prefetcher._receive(PATIENCE)
     del dataset
     gc.collect()
     assert children() == set()
@@ -219,7 +220,7 @@ def test_a_dataset_may_have_workers_of_its_own():
     assert values(load(Nested(2))) == [[3], [4]]
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [slow(m) if m == "forkserver" else m for m in METHODS])
 def test_a_notebooks_lambdas_and_classes_go_and_come_back(method):
     done = run_python(f"""
         import collections, multiprocessing, random, torch

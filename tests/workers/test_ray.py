@@ -11,7 +11,7 @@ import torch
 from dataloader import DataLoader, ImageListDataset, Loader, Preprocess, WorkerDiedError
 from tests.helpers import PATIENCE, REPO, Numbers, run_python, values, workers
 
-pytestmark = pytest.mark.usefixtures("cluster")
+pytestmark = [pytest.mark.usefixtures("cluster"), pytest.mark.xdist_group("ray")]
 RAY = {"num_workers": 2, "backend": "ray"}
 
 
@@ -64,6 +64,7 @@ def test_a_lost_actors_work_is_redone(tmp_path):
     assert found == without_pids(Loader(noisy(12), 2, seed=0)) and (tmp_path / "died").exists()
 
 
+@pytest.mark.slow
 def test_a_lost_nodes_work_is_redone(cluster):
     (node,) = cluster.worker_nodes
     with iter(Loader(noisy(40), 2, seed=0, **RAY)) as batches:
@@ -107,6 +108,7 @@ def test_a_stuck_actor_does_not_hold_up_the_next_loop(tmp_path):
         assert len(list(loader)) == 3
 
 
+@pytest.mark.slow
 def test_it_starts_a_cluster_if_there_is_none():
     done = run_python(
         """

@@ -7,17 +7,18 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from dataloader.core import cuda
-from dataloader.core.info import current
 from dataloader.core.options import BACKENDS, check_choice, check_context, check_count
-from dataloader.core.task import Cancelled, QuietSeeds
-from dataloader.engine.iterator import LoaderIterator
-from dataloader.engine.loader import Loader
-from dataloader.engine.recipe import Recipe
+from dataloader.core.tasks import Cancelled
+from dataloader.engine.config import LoaderConfig
+from dataloader.engine.iterator import ClosingIterator, LoaderIterator
+from dataloader.generic.loader import Loader
 from dataloader.paddle.reader.serial import Decorated, Reader, Samples, check_readers
+from dataloader.sampling.context import current
+from dataloader.sampling.generators import DerivedSeeds
+from dataloader.workers import cuda
 
-_UNLIMITED = 1000  # for a size of 0, which Paddle does not bound
-_PIPE = 16  # samples that each reader may be ahead in place of a pipe's buffer
+_UNLIMITED = 1000  # This stands in for a size of 0, which Paddle does not bound.
+_PIPE = 16  # In place of a pipe's buffer, each reader may be this many samples ahead.
 
 
 class _Nest:
@@ -29,20 +30,17 @@ class _Nest:
 
 
 class _Here(threading.local):
-    nest: _Nest | None = None  # on a reader's thread
+    nest: _Nest | None = None  # This is set on a reader's thread.
 
 
 _here = _Here()
 
 
-class _Reading:
+class _Reading(ClosingIterator):
     """A run's samples. Closing it also wakes its threads where they wait for an inner run."""
 
     def __init__(self, samples: LoaderIterator, nest: _Nest) -> None:
         self._samples, self._nest = samples, nest
-
-    def __iter__(self) -> "_Reading":
-        return self
 
     def __next__(self) -> Any:
         if (outer := _here.nest) is None:
@@ -52,7 +50,7 @@ class _Reading:
             if not outer.over:
                 return next(self._samples)
         except StopIteration:
-            if not outer.over:  # or `cache` would take a cut reader for a whole one
+            if not outer.over:  # `cache` must not take a reader that was cut short for a whole one.
                 raise
         finally:
             outer.awaited.remove(self)
@@ -64,12 +62,6 @@ class _Reading:
             inner.close()
         self._samples.close()
 
-    def __enter__(self) -> "_Reading":
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        self.close()
-
 
 class Readers:
     """Worker `i` iterates over reader `i`."""
@@ -79,35 +71,41 @@ class Readers:
     def __init__(self, readers: Sequence[Reader], nest: _Nest | None) -> None:
         """Only threads have a nest."""
         self._readers, self._nest = readers, nest
-        self._caller = current.info if nest else None
+        self._caller = current.worker if nest else None
 
     def __iter__(self) -> Iterator[Any]:
-        assert current.info is not None
-        return self._read(self._readers[current.info.id])
+        assert current.worker is not None
+        return self._read(self._readers[current.worker.id])
 
     def _read(self, reader: Reader) -> Iterator[Any]:
         _here.nest = self._nest
         # A reader inside a dataset shards by the loader's worker, not by this helper thread.
-        self._disguise()
+        self._pose_as_caller()
         for sample in reader():
             yield sample
-            self._disguise()
+            self._pose_as_caller()
 
-    def _disguise(self) -> None:
+    def _pose_as_caller(self) -> None:
         if self._nest:
-            current.info = self._caller
+            current.worker = self._caller
 
 
 class _Ahead(Loader):
-    seeds: QuietSeeds
+    seeds: DerivedSeeds
 
-    def _loader_recipe(self, running: bool) -> Recipe:
-        recipe = super()._loader_recipe(running)
-        return replace(recipe, draw_seed=self.seeds) if running else recipe
+    def _loader_config(self, running: bool) -> LoaderConfig:
+        config = super()._loader_config(running)
+        if not running:
+            return config
+        return replace(config, order=replace(config.order, draw_seed=self.seeds))
 
 
 def _start(
-    readers: Sequence[Reader], size: int, seeds: QuietSeeds, backend: str = "thread", **options: Any
+    readers: Sequence[Reader],
+    size: int,
+    seeds: DerivedSeeds,
+    backend: str = "thread",
+    **options: Any,
 ) -> _Reading:
     nest = _Nest()
     loader = _Ahead(
@@ -125,7 +123,7 @@ def _start(
 def buffered(reader: Reader, size: int) -> Decorated:
     """The same samples, read up to `size` ahead on a thread."""
     check_readers(reader)
-    seeds = QuietSeeds()
+    seeds = DerivedSeeds()
 
     def read() -> Samples:
         with _start([reader], int(size), seeds) as samples:
@@ -145,22 +143,22 @@ class _Dealer:
         self._lock = threading.Lock()
         self.failure: Exception | None = None
 
-    def mapped(self, mapper: Callable[[Any], Any], seat: int) -> Iterator[Any]:
-        hand = self._hands[seat]
-        while hand or self._deal(seat):
+    def mapped(self, mapper: Callable[[Any], Any], mapper_id: int) -> Iterator[Any]:
+        hand = self._hands[mapper_id]
+        while hand or self._deal(mapper_id):
             yield mapper(hand.popleft())
 
-    def _deal(self, seat: int) -> bool:
+    def _deal(self, mapper_id: int) -> bool:
         with self._lock:
             try:
-                while not self._hands[seat] and self.failure is None:
-                    self._hands[self._turn if self._order else seat].append(next(self._source))
+                while not self._hands[mapper_id] and self.failure is None:
+                    self._hands[self._turn if self._order else mapper_id].append(next(self._source))
                     self._turn = (self._turn + 1) % len(self._hands)
             except StopIteration:
                 pass
-            except Exception as error:  # its turn comes after the samples before it
+            except Exception as error:  # It is raised after the samples before it.
                 self.failure = error
-            return bool(self._hands[seat])
+            return bool(self._hands[mapper_id])
 
 
 def xmap_readers(
@@ -172,17 +170,14 @@ def xmap_readers(
 ) -> Decorated:
     """`mapper` of each sample, on `process_num` threads. `order` keeps the reader's order."""
     check_readers(reader)
-    threads, size, seeds = (
-        check_count("process_num", process_num, 1),
-        int(buffer_size),
-        QuietSeeds(),
-    )
+    threads, size = check_count("process_num", process_num, 1), int(buffer_size)
+    seeds = DerivedSeeds()
 
     def read() -> Samples:
         # The reader keeps to one thread, as a database connection needs.
         with _start([reader], size, seeds) as source:
             dealer = _Dealer(source, threads, order)
-            mappers = [partial(dealer.mapped, mapper, seat) for seat in range(threads)]
+            mappers = [partial(dealer.mapped, mapper, mapper_id) for mapper_id in range(threads)]
             with _start(mappers, size, seeds, in_order=order) as samples:
                 yield from samples
         if dealer.failure is not None:
@@ -208,7 +203,7 @@ def multiprocess_reader(
         raise AssertionError(f"readers must be a list or tuple with at least one, not {readers!r}")
     check_readers(*readers)
     check_choice("backend", backend, BACKENDS)
-    context, seeds = check_context(multiprocessing_context, len(readers)), QuietSeeds()
+    context, seeds = check_context(multiprocessing_context, len(readers)), DerivedSeeds()
 
     def read() -> Samples:
         with _start(

@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from itertools import islice, zip_longest
 from typing import Any
 
-from dataloader.core.order import in_batches
+from dataloader.sampling.epoch import in_batches
 
 Reader = Callable[[], Iterable[Any]]
 Samples = Generator[Any, None, None]
@@ -30,7 +30,7 @@ def check_readers(*readers: Any) -> None:
 
 @contextmanager
 def opened(*readers: Reader) -> Iterator[list[Iterable[Any]]]:
-    """Closes this package's generators at the end, or a stored traceback would keep their workers.
+    """Close this package's generators at the end, or a stored traceback would keep their workers.
 
     A user's generator stays open, because the reader may hand out the same one again.
     """

@@ -33,11 +33,8 @@ class Folder:
         self._folder = os.path.abspath(folder)
         self.path = self.title = os.path.join(self._folder, _name(index_file))
 
-    def make(self) -> None:
-        os.makedirs(self._folder, exist_ok=True)
-
     def default_budget(self) -> int:
-        """Half of the space that the disk would have without this cache."""
+        """Allow half of the space that the disk would have without this cache."""
         with suppress(OSError):
             return (shutil.disk_usage(self._folder).free + _size(self.path)) // 2
         return 0
@@ -47,11 +44,8 @@ class _InMemory:
     title = "in memory"
     path: str
 
-    def make(self) -> None:
-        pass
-
     def default_budget(self) -> int:
-        """A quarter of the memory that would be free without this cache, or of the container's."""
+        """Allow a quarter of the memory that would be free without it, or of the container's."""
         free = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
         with suppress(OSError, IndexError), open("/proc/meminfo") as file:
             free = int(file.read().split("MemAvailable:")[1].split()[0]) * 1024 + _size(self.path)
@@ -63,7 +57,7 @@ class _InMemory:
 
 @functools.cache
 def _memory_limits() -> list[str]:
-    """The files that may limit this process's control group, or a group around it."""
+    """Find the files that may limit this process's control group, or a group around it."""
     files = []
     with suppress(OSError), open("/proc/self/cgroup") as groups:
         for line in groups:
@@ -76,7 +70,7 @@ def _memory_limits() -> list[str]:
 
 
 class Memory(_InMemory):
-    """A memfd: the size of /dev/shm does not matter, and a killed job leaves nothing behind."""
+    """In a memfd, the size of /dev/shm does not matter, and a killed job leaves nothing behind."""
 
     def __init__(self, index_file: str, name: str | None = None) -> None:
         self._index_file, self._name = index_file, name or _name(index_file)
@@ -114,7 +108,7 @@ def _join(name: str) -> int | None:
 
 
 class Temporary(_InMemory):
-    """Stands in for a memfd. Workers share it, and ranks do not."""
+    """This stands in for a memfd. Workers share it, and ranks do not."""
 
     def __init__(self) -> None:
         folder = tempfile.mkdtemp(prefix="dataloader-")

@@ -10,35 +10,34 @@ import struct
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
 
 from dataloader.core.errors import DataLoaderError
-from dataloader.core.task import check_cancelled
+from dataloader.sampling.context import check_cancelled
 from dataloader.vision.decode import Pixels
-from dataloader.vision.geometry import Size
-from dataloader.vision.readers import extension
+from dataloader.vision.kernel import native
+from dataloader.vision.ops import Size
 
 VERSION = 1
 _MAGIC = b"dataloader cache"
-_FILE_HEADER = struct.Struct("<16sII4x")  # magic, version, number of chains; then a checksum
+# This is the magic, the version and the number of chains. A checksum follows.
+_FILE_HEADER = struct.Struct("<16sII4x")
 _TABLE_START = 32
-_OUTGROWN = 8  # rows for each chain, from where on it is better to start again
-_RECORD_HEADER = struct.Struct("<16sQIIB?xx")  # key, previous, width, height, depth, prepared
+_OUTGROWN = 8  # With more rows than this for each chain, it is better to start again.
+# This is the key, the previous record, width, height, depth, and whether the image is prepared.
+_RECORD_HEADER = struct.Struct("<16sQIIB?xx")
 _LINK = struct.Struct("<Q")
 _CHECKSUM = struct.Struct("<I")
 
-LOCK_PATIENCE = 2.0  # seconds
-
-records: Any = extension("_records")
+LOCK_PATIENCE = 2.0  # A writer waits this many seconds for its turn.
 
 
 @contextmanager
 def locked(fd: int, patience: float) -> Iterator[None]:
-    """Raises TimeoutError, since the holder may be a stopped job. A killed one lets go."""
+    """Lock the file or raise TimeoutError, since the holder may be a stopped job."""
     import fcntl
 
     deadline, pause = time.monotonic() + patience, 0.0001
-    while True:  # flock has no timeout of its own
+    while True:  # This polls, because flock has no timeout.
         with suppress(BlockingIOError):
             fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
             break
@@ -50,7 +49,7 @@ def locked(fd: int, patience: float) -> Iterator[None]:
     try:
         yield
     finally:
-        fcntl.flock(fd, fcntl.LOCK_UN)  # closing is not enough if a fork has copied it
+        fcntl.flock(fd, fcntl.LOCK_UN)  # Closing is not enough if a fork has copied it.
 
 
 def record_size(size: Size, mode: str) -> int:
@@ -59,7 +58,7 @@ def record_size(size: Size, mode: str) -> int:
 
 
 def _sealed(header: bytes) -> bytes:
-    return header + _CHECKSUM.pack(records.checksum(header))
+    return header + _CHECKSUM.pack(native.checksum(header))
 
 
 class Store:
@@ -80,16 +79,16 @@ class Store:
         except BaseException:
             self.close()
             raise
-        self._end = self._limit = 0  # as last seen
+        self._end = self._limit = 0  # Other writers may have moved these since they were read.
 
     def close(self) -> None:
         os.close(self._fd)
 
     def find(self, keys: list[bytes]) -> list[tuple[Pixels | None, bool]]:
-        """Each key's pixels, which can be read until `close`, and whether they are prepared."""
+        """Find each key's pixels, readable until `close`, and whether they are prepared."""
         if not self._chains:
             return [(None, False)] * len(keys)
-        found = records.find(self._fd, self._chains, b"".join(keys))
+        found = native.find_records(self._fd, self._chains, b"".join(keys))
         return [(image and Pixels(*image), prepared) for image, prepared in found]
 
     def has_room(self, size: int) -> bool:
@@ -98,9 +97,9 @@ class Store:
         return self.writable and self._end + size <= self._limit
 
     def add(self, key: bytes, pixels: Pixels, prepared: bool, replace: bool) -> None:
-        """Does nothing if there is no room, or if another worker was first."""
+        """Append a record, unless there is no room or another worker was first."""
         grey = pixels.mode == "L"
-        rows = records.rows(key, pixels.data, pixels.size, 1 if grey else 4)
+        rows = native.record_rows(key, pixels.data, pixels.size, 1 if grey else 4)
         with locked(self._fd, LOCK_PATIENCE):
             self._chains = self._read_header()
             if 0 < self._chains * _OUTGROWN < self._new_chains:
@@ -122,7 +121,7 @@ class Store:
                 self._write(head + rows, end)
                 self._write(_LINK.pack(end), link)
             except OSError:
-                os.ftruncate(self._fd, end)  # a full disk needs those bytes more
+                os.ftruncate(self._fd, end)  # A full disk has more need of those bytes.
                 raise
             self._end += len(head) + len(rows)
 
@@ -131,7 +130,7 @@ class Store:
         return max(os.fstat(self._fd).st_size, table_end)
 
     def _read_header(self) -> int:
-        """The number of chains, or 0 if the header is missing or damaged."""
+        """Return the number of chains, or 0 if the header is missing or damaged."""
         data = os.pread(self._fd, _TABLE_START, 0)
         if not data.startswith(_MAGIC) or data != _sealed(data[: _FILE_HEADER.size]):
             return 0

@@ -5,7 +5,7 @@
 #include <immintrin.h>
 #include <string.h>
 
-/* Per function, so that the rest of the module runs on any x86 CPU. */
+/* The target is set for each function, so that the rest of the module runs on any x86 CPU. */
 #define AVX2 __attribute__((target("avx2,fma")))
 #define INLINE AVX2 static inline __attribute__((always_inline))
 
@@ -13,7 +13,7 @@ AVX2 static inline __m128i load8(const uint8_t *from) {
     return _mm_loadl_epi64((const __m128i *)from);
 }
 
-/* A weighted sum, kept apart for the low and the high parts of the weights. */
+/* A weighted sum is kept apart for the low and the high parts of the weights. */
 typedef struct {
     __m256i low, high;
 } Sum;
@@ -34,7 +34,7 @@ AVX2 static inline __m256i sum_end(Sum sum) {
     return _mm256_srai_epi32(total, WEIGHT_BITS);
 }
 
-/* Eight outputs at a time. The last group overlaps the one before it. */
+/* This makes eight outputs at a time. The last group overlaps the one before it. */
 AVX2 static void grey_row(const Axis *axis, const uint8_t *in, uint8_t *out) {
     const int taps = axis->taps, count = axis->key.count;
     for (int next = 0; next < count; next += 8) {
@@ -58,9 +58,9 @@ AVX2 static void grey_row(const Axis *axis, const uint8_t *in, uint8_t *out) {
     }
 }
 
-/* One output pixel of two rows, a row in each half. */
+/* This makes one output pixel of two rows, with a row in each half. */
 INLINE __m256i colour_pixel(const uint8_t *in, size_t stride, const uint32_t *split, int pairs) {
-    /* Two neighbouring pixels as 16-bit R R G G B B. */
+    /* This spreads two neighbouring pixels as 16-bit R R G G B B. */
     const __m256i first = _mm256_broadcastsi128_si256(
         _mm_setr_epi8(0, -16, 4, -16, 1, -16, 5, -16, 2, -16, 6, -16, -16, -16, -16, -16));
     const __m256i second = _mm256_add_epi8(first, _mm256_set1_epi8(8));
@@ -78,7 +78,7 @@ INLINE __m256i colour_pixel(const uint8_t *in, size_t stride, const uint32_t *sp
     return sum_end(sum);
 }
 
-/* Four outputs of four rows at a time. */
+/* This makes four outputs of four rows at a time. */
 INLINE void colour_rows(const Axis *axis, int pairs, const uint8_t *in, size_t stride, uint8_t *out) {
     const size_t count = axis->key.count, pitch = count * 4;
     const int32_t *start = axis->start;
@@ -127,7 +127,7 @@ AVX2 static void horizontal(const Axis *axis, int bands, const uint8_t *in, size
     }
 }
 
-/* Half of 32 output bytes. `last` is the second row of the final pair, which repeats the first
+/* This makes half of 32 output bytes. `last` is the final pair's second row. It repeats the first
  * if the number of taps is odd. */
 INLINE __m256i column_words(const uint8_t *in, size_t stride, const uint8_t *last,
                             const uint32_t *split, int pairs, bool high) {
@@ -167,7 +167,7 @@ AVX2 static void vertical(const Axis *axis, int y, const uint8_t *in, size_t str
     WITH_PAIRS(all_pairs, COLUMNS)
 }
 
-/* (pixel * scale - mean) / std without a division, which would be the slowest step by far. */
+/* This computes (pixel * scale - mean) / std. A division would be the slowest step by far. */
 typedef struct {
     __m256 high, low, mean, std, inverse;
 } Formula;
@@ -240,7 +240,7 @@ AVX2 static void write_row(const Format *format, int bands, const uint8_t *row, 
         float *to = (float *)out + ((size_t)c * format->height + y) * width;
         const Formula f = formula(format, c);
         const int band = source_band(format, bands, c);
-        /* Constants, so that the usual cases get loops without branches. */
+        /* The arguments are constants, so that the usual cases get loops without branches. */
         if (stream && bands == 4)
             write_plane(f, true, true, 4, band, row, width, to);
         else if (stream && normalizes(format, c))

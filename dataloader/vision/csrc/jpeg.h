@@ -14,14 +14,14 @@
 #define JPEG_DECODER 0
 #endif
 
-/* Readable bytes after a file's end. The position is checked once for each unit, and a
+/* This many bytes after a file's end are readable. The position is checked once a unit, and a
  * unit has at most six blocks of 64 symbols of 27 bits. */
 #define JPEG_SLACK 2048
 
 typedef struct {
-    int across, down; /* blocks in one unit (an MCU) */
-    int dc, ac;       /* which Huffman tables */
-    const uint8_t *quantizer; /* in zigzag order */
+    int across, down; /* One unit (an MCU) has this many blocks. */
+    int dc, ac;       /* These choose the Huffman tables. */
+    const uint8_t *quantizer; /* It is in zigzag order. */
 } Component;
 
 /* Pointers lead into `file`. */
@@ -30,37 +30,37 @@ typedef struct {
     uint8_t *file;
     int count;
     Component components[3];
-    const uint8_t *huffman[2][2]; /* [is AC][number]: 16 counts, then the symbols */
-    int columns, rows;            /* of units */
-    int interval;                 /* units in a segment, which a restart marker ends */
-    const uint8_t *data;          /* the segments, without markers and stuffed bytes */
-    uint32_t *bounds;             /* where each segment starts in `data`, and the last ends */
+    const uint8_t *huffman[2][2]; /* Each [is AC][number] has 16 counts, then the symbols. */
+    int columns, rows;            /* These count units. */
+    int interval;                 /* A restart marker ends a segment after this many units. */
+    const uint8_t *data;          /* These are the segments, without markers and stuffing. */
+    uint32_t *bounds;             /* Segment i runs from bounds[i] to bounds[i + 1]. */
 } Jpeg;
 
-/* Fills in all but `source.read`. With `upright`, declines a photo that would need turning. */
+/* This fills in all but `source.read`. With `upright`, it declines a photo that needs turning. */
 bool jpeg_parse(Jpeg *jpeg, size_t size, size_t max_pixels, bool upright);
 
-/* Whether Pillow reads this APPn segment without an error, and without a change to the image. */
+/* This says whether Pillow reads the APPn segment without an error or a change to the image. */
 bool jpeg_is_harmless(int marker, const uint8_t *data, size_t size, bool upright);
 
 #define CODE_BITS 10
 #define RUN_BITS 11
 
-/* The bits of the largest values that 8-bit samples lead to. */
+/* The largest values that 8-bit samples lead to have this many bits. */
 #define DC_VALUE_BITS 11
 #define AC_VALUE_BITS 10
 
-typedef uint64_t Symbol; /* a Huffman code and the value after it */
+typedef uint64_t Symbol; /* This describes a Huffman code and the value after it. */
 
 typedef struct {
-    Symbol symbols[1 << CODE_BITS]; /* the one that these bits begin with; zeroed if longer */
-    uint32_t runs[2 << RUN_BITS];   /* AC only: all symbols that they begin with */
-    uint32_t limit[17];             /* for each length, the first 16 bits that are too large */
-    int offset[17];                 /* from a code of that length to its place in `listed` */
+    Symbol symbols[1 << CODE_BITS]; /* The next bits begin with this. It is zero if too long. */
+    uint32_t runs[2 << RUN_BITS];   /* For AC, this sums all symbols that they begin with. */
+    uint32_t limit[17];             /* From these 16 bits on, a code exceeds each length. */
+    int offset[17];                 /* This leads from such a code to its place in `listed`. */
     Symbol listed[256];
 } Huffman;
 
-/* A place in the entropy-coded data. */
+/* This is a place in the entropy-coded data. */
 typedef struct {
     const Jpeg *jpeg;
     const uint8_t *next;
@@ -72,10 +72,10 @@ typedef struct {
     Huffman tables[2][2];
 } Scan;
 
-/* The coefficients of two neighbouring blocks, with their rows side by side. */
+/* These are the coefficients of two neighbouring blocks, with their rows side by side. */
 typedef int16_t Pair[8][16];
 
-/* Zeroed room for one row of units: `[component][row of blocks]`. */
+/* This is zeroed room for one row of units, as `[component][row of blocks]`. */
 typedef Pair *Strip[3][2];
 
 void scan_start(Scan *scan, const Jpeg *jpeg, bool will_skip);
@@ -85,7 +85,7 @@ bool scan_decode(Scan *scan, int units, Strip strip);
 
 bool jpeg_read(const Source *source, Box box, uint8_t *out, size_t stride);
 
-/* Where each coefficient of the zigzag order lies in a `Pair`. Later places count as the last. */
+/* This maps the zigzag order to places in a `Pair`. Later places count as the last. */
 extern uint8_t jpeg_places[256];
 void jpeg_init(void);
 

@@ -7,7 +7,7 @@
 
 uint8_t jpeg_places[256];
 
-/* By a one followed by the value's bits. Those that start with a zero are negative. */
+/* The index is a one and then the value's bits. Those that start with a zero are negative. */
 static int16_t values[2 << DC_VALUE_BITS];
 
 void jpeg_init(void) {
@@ -27,7 +27,7 @@ void jpeg_init(void) {
 
 #define INLINE FAST static inline __attribute__((always_inline))
 
-/* A symbol's bytes, from the lowest: all its bits, the places that it advances, and the bits of
+/* From the lowest byte, a symbol holds all its bits, the places that it advances, and the bits of
  * its code. The upper half, added to the symbol's bits as a number, gives a place in `values`. */
 #define ADVANCE(symbol) ((symbol) >> 8 & 0xff)
 #define END_OF_BLOCK 64
@@ -82,14 +82,14 @@ FAST static void build(Huffman *table, const uint8_t *counts, bool is_ac, bool w
     if (is_ac && will_skip) build_runs(table, count);
 }
 
-/* A scan's hot state, which the compiler keeps in registers. The next bit is the highest. */
+/* The compiler keeps this hot part of a scan in registers. The next bit is the highest. */
 typedef struct {
     const uint8_t *next;
     uint64_t bits;
     uint32_t held;
 } Bits;
 
-/* To 56 bits or more, without a branch. */
+/* This refills to 56 bits or more, without a branch. */
 INLINE void refill(Bits *in) {
     uint64_t word;
     memcpy(&word, in->next, 8);
@@ -153,7 +153,7 @@ INLINE bool skip_ac(Scan *scan, const Huffman *table, Bits *in, size_t *k, bool 
     if (__builtin_expect(after < 63, 1) || after - (RUN_ENDS_BLOCK >> 8) < 63) {
         drop(in, run);
         *k = after;
-    } else { /* a full block has no end mark, so the run may reach into the next */
+    } else { /* A full block has no end mark, so the run may reach into the next. */
         const Symbol symbol = peek(scan, table, in, true);
         drop(in, symbol);
         *k += ADVANCE(symbol);
@@ -179,7 +179,7 @@ INLINE bool advance(Scan *scan, Bits in, int units, Pair *(*strip)[2]) {
         for (int i = 0; i < jpeg->count; i++) {
             const Component *c = &jpeg->components[i];
             const Huffman *table = &scan->tables[1][c->ac];
-            __asm__("" : "+r"(table)); /* or each lookup would add up the address anew */
+            __asm__("" : "+r"(table)); /* This saves adding up the address for each lookup. */
             for (int n = 0; n < c->across * c->down; n++) {
                 const int16_t dc = next_dc(scan, i, &in);
                 size_t k = 0;
@@ -216,7 +216,7 @@ FAST void scan_start(Scan *scan, const Jpeg *jpeg, bool will_skip) {
 
 FAST bool scan_skip(Scan *scan, int units) {
     Bits in = {scan->next, scan->bits, scan->held};
-    if (units > scan->units_left) { /* whole segments need no reading */
+    if (units > scan->units_left) { /* Whole segments need no reading. */
         units -= scan->units_left;
         const int whole = (units - 1) / scan->jpeg->interval;
         units -= whole * scan->jpeg->interval;

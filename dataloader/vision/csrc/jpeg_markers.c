@@ -9,10 +9,10 @@ enum {
     DQT = 0xdb, DRI = 0xdd, APP0 = 0xe0, APP1 = 0xe1, APP15 = 0xef, COM = 0xfe,
 };
 
-#define MAX_SIDE 65500 /* libjpeg's */
+#define MAX_SIDE 65500 /* This is libjpeg's limit. */
 
 typedef struct {
-    const uint8_t *frame; /* three bytes for each component: id, sampling, quantizer */
+    const uint8_t *frame; /* Each component has three bytes: id, sampling and quantizer. */
     const uint8_t *quantizers[4];
     int exifs;
 } Seen;
@@ -28,12 +28,12 @@ static bool read_frame(Jpeg *jpeg, Seen *seen, const uint8_t *data, size_t size)
     if (c[1] != 0x11 && c[1] != 0x21 && c[1] != 0x22) return false;
     for (int i = 0; i < count; i++) jpeg->components[i].across = jpeg->components[i].down = 1;
     Component *luma = jpeg->components;
-    if (count == 3) { /* alone, a component has one block in a unit whatever it says */
+    if (count == 3) { /* A lone component has one block in a unit, whatever it says. */
         bool distinct = c[0] != c[3] && c[0] != c[6] && c[3] != c[6];
         if (!distinct || c[0] == 'R' || c[4] != 0x11 || c[7] != 0x11) return false;
         luma->across = c[1] >> 4;
         luma->down = c[1] & 15;
-        if (luma->across == 2 && width <= 4) return false; /* libjpeg upsamples these otherwise */
+        if (luma->across == 2 && width <= 4) return false; /* libjpeg upsamples these differently. */
     }
     jpeg->source = (Source){.width = width, .height = height, .bands = count == 1 ? 1 : 4};
     jpeg->count = count;
@@ -85,7 +85,7 @@ static bool gather_segments(Jpeg *jpeg, uint8_t *from, const uint8_t *end) {
     const int units = jpeg->columns * jpeg->rows;
     if (!jpeg->interval) jpeg->interval = units;
     const int segments = (units - 1) / jpeg->interval + 1;
-    if (units / 4 > end - from) return false; /* a unit takes two bits at least */
+    if (units / 4 > end - from) return false; /* A unit takes at least two bits. */
     if (!(jpeg->bounds = calloc(segments + 1, sizeof *jpeg->bounds))) return false;
     jpeg->data = from;
     uint8_t *to = from, *mark;

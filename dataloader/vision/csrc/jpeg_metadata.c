@@ -66,7 +66,7 @@ bool jpeg_is_harmless(int marker, const uint8_t *data, size_t size, bool upright
         return STARTS("ICC_PROFILE\0") ? size >= 14 : !STARTS("MPF\0");
     case 13:
         return !STARTS("Photoshop 3.0\0") || photoshop_is_whole(data, size);
-    case 14: /* 1 means YCbCr */
+    case 14: /* In Adobe's segment, 1 means YCbCr. */
         return !STARTS("Adobe") || (size >= 12 && data[11] == 1);
     }
     return true;

@@ -11,7 +11,7 @@
 
 typedef __m256i Vector;
 
-/* a * x + b * y for each pair (x, y) of 16-bit lanes. */
+/* This computes a * x + b * y for each pair (x, y) of 16-bit lanes. */
 INLINE Vector dot(Vector pairs, int a, int b) {
     return _mm256_madd_epi16(pairs, _mm256_set1_epi32((int)((uint32_t)b << 16 | (uint16_t)a)));
 }
@@ -19,7 +19,7 @@ INLINE Vector dot(Vector pairs, int a, int b) {
 INLINE Vector add(Vector a, Vector b) { return _mm256_add_epi32(a, b); }
 INLINE Vector sub(Vector a, Vector b) { return _mm256_sub_epi32(a, b); }
 
-/* The 13-bit integer inverse DCT as a matrix. The inputs are interleaved as their names say. */
+/* This is the 13-bit integer inverse DCT as a matrix. Inputs are interleaved as their names say. */
 INLINE void half_pass(Vector x04, Vector x26, Vector x13, Vector x57, int shift, Vector *out) {
     const Vector half = _mm256_set1_epi32(1 << (shift - 1));
     const Vector a = add(dot(x04, 8192, 8192), half), b = add(dot(x04, 8192, -8192), half);
@@ -37,7 +37,7 @@ INLINE void half_pass(Vector x04, Vector x26, Vector x13, Vector x57, int shift,
     }
 }
 
-/* Transforms the columns of two blocks, and transposes each. */
+/* This transforms the columns of two blocks, and transposes each. */
 INLINE void pass(Vector *x, int shift) {
     Vector low[8], high[8];
     half_pass(_mm256_unpacklo_epi16(x[0], x[4]), _mm256_unpacklo_epi16(x[2], x[6]),
@@ -54,7 +54,7 @@ INLINE void pass(Vector *x, int shift) {
     }
 }
 
-/* Writes a row of blocks and zeroes their coefficients. False if a value is so large that
+/* This writes a row of blocks and zeroes their coefficients. It fails if a value is so large that
  * libjpeg's 16-bit sums would overflow, which only damage brings about. */
 FAST static bool inverse_dct(Pair *pairs, int count, Pair *quantizer, uint8_t *out, size_t pitch) {
     Vector large = _mm256_setzero_si256();
@@ -83,7 +83,7 @@ INLINE Vector widen(const uint8_t *from) {
     return _mm256_cvtepu8_epi16(_mm_loadu_si128((const __m128i *)from));
 }
 
-/* Sixteen samples from eight: 3/4 of the nearest and 1/4 of the next, in both directions. */
+/* Eight samples become sixteen, with 3/4 of the nearest and 1/4 of the next in both directions. */
 INLINE Vector upsample(const uint8_t *near, const uint8_t *far, Vector rounding) {
     const Vector pairs = _mm256_setr_epi8(1, 0, 1, 2, 2, 1, 2, 3, 3, 2, 3, 4, 4, 3, 4, 5, /**/
                                           5, 4, 5, 6, 6, 5, 6, 7, 7, 6, 7, 8, 8, 7, 8, 9);
@@ -95,7 +95,7 @@ INLINE Vector upsample(const uint8_t *near, const uint8_t *far, Vector rounding)
     return _mm256_srli_epi16(_mm256_add_epi16(sum, rounding), 4);
 }
 
-/* Sixteen RGBX pixels. Whole multiples are split off the factors, so that they fit 16 bits. */
+/* This writes 16 RGBX pixels. Whole multiples are split off the factors to fit 16 bits. */
 INLINE void write_colour(Vector y, Vector cb, Vector cr, uint8_t *out) {
     cb = _mm256_sub_epi16(cb, _mm256_set1_epi16(128));
     cr = _mm256_sub_epi16(cr, _mm256_set1_epi16(128));
@@ -116,16 +116,16 @@ INLINE void write_colour(Vector y, Vector cb, Vector cr, uint8_t *out) {
     _mm256_storeu2_m128i((__m128i *)(out + 48), (__m128i *)(out + 16), _mm256_unpackhi_epi16(rg, bx));
 }
 
-#define MARGIN 32 /* bytes on both sides of a plane's row, for vectors that reach past it */
+#define MARGIN 32 /* Vectors may reach this many bytes past either end of a plane's row. */
 
-/* One component's samples in the wanted columns, for the last two rows of units. */
+/* This holds one component's samples in the wanted columns, for the last two rows of units. */
 typedef struct {
     uint8_t *samples;
     size_t pitch;
-    int pairs;         /* in a row of blocks */
-    int rows;          /* that are held */
-    int left;          /* the first column that is held */
-    int width, height; /* of the whole component */
+    int pairs;         /* A row of blocks has this many pairs. */
+    int rows;          /* This many rows are held. */
+    int left;          /* This is the first column that is held. */
+    int width, height; /* This is the size of the whole component. */
     Pair quantizer;
 } Plane;
 
@@ -165,7 +165,7 @@ static void repeat_edges(const Plane *plane, int top) {
     }
 }
 
-/* The units that a box needs. Upsampling looks one chroma sample further. */
+/* This finds the units that a box needs. Upsampling looks one chroma sample further. */
 static Box units_under(const Jpeg *jpeg, Box box) {
     const int across = jpeg->components->across, down = jpeg->components->down;
     const int left = most(box.left - (across - 1), 0) / (8 * across);
@@ -175,7 +175,7 @@ static Box units_under(const Jpeg *jpeg, Box box) {
     return (Box){left, top, right - left, bottom - top};
 }
 
-/* Lays out the planes and the strip in one allocation, which it returns. */
+/* This lays out the planes and the strip in one allocation, which it returns. */
 static void *make_room(const Jpeg *jpeg, Box units, Plane *planes, Strip strip) {
     const Component *luma = jpeg->components;
     size_t size = 32;

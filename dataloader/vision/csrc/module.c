@@ -1,14 +1,10 @@
-/* The Python binding. Every size is checked here, so the loops need no checks. */
-#define PY_SSIZE_T_CLEAN
-#include <Python.h>
-
+/* The extension module and the kernel's binding. Sizes are checked here, so no loop has to. */
+#include "binding.h"
 #include "kernel.h"
 
 #define WORKSPACE "dataloader.workspace"
-/* Keeps every product of two sizes far from overflow. */
-#define MAX_SIDE (1 << 24)
 
-/* The Arrow C data interface, through which Pillow lends its pixels without a copy. */
+/* Pillow lends its pixels without a copy through the Arrow C data interface. */
 struct ArrowArray {
     int64_t length, null_count, offset, n_buffers, n_children;
     const void **buffers;
@@ -91,7 +87,7 @@ static const Loops *choose_loops(int avx2) {
     return loops;
 }
 
-/* Returns how many pictures came before the first that was declined, or -1 with an error. */
+/* This returns how many pictures came before the first that was declined, or -1 with an error. */
 static Py_ssize_t render_all(Workspace *space, const Loops *loops, Format *format, PyObject *items,
                              Py_buffer *out) {
     const Py_ssize_t count = PyTuple_GET_SIZE(items);
@@ -176,21 +172,26 @@ static PyObject *py_workspace(PyObject *module, PyObject *unused) {
     return capsule;
 }
 
-static PyObject *py_has_avx2(PyObject *module, PyObject *unused) {
-    return PyBool_FromLong(avx2_loops() != NULL);
-}
-
 static PyMethodDef methods[] = {
     {"render", py_render, METH_VARARGS,
      "Write pictures into consecutive slots of a buffer, until a source declines. "
      "Gives their number, and the seconds spent in sources."},
     {"pixels", py_pixels, METH_VARARGS, "One picture as grey or RGBX, or None if declined."},
     {"workspace", py_workspace, METH_NOARGS, "New scratch memory, for one thread."},
-    {"has_avx2", py_has_avx2, METH_NOARGS, "Whether the AVX2 loops can run here."},
     {NULL, NULL, 0, NULL},
 };
 
-static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_kernel",
-                                        .m_methods = methods};
+static int add_functions(PyObject *module) {
+#ifndef _WIN32
+    if (add_file_functions(module) < 0 || add_decode_functions(module) < 0 ||
+        add_record_functions(module) < 0)
+        return -1;
+#endif
+    return PyModule_AddIntConstant(module, "HAS_AVX2", avx2_loops() != NULL);
+}
 
-PyMODINIT_FUNC PyInit__kernel(void) { return PyModuleDef_Init(&definition); }
+static PyModuleDef_Slot slots[] = {{Py_mod_exec, add_functions}, {0, NULL}};
+static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_native",
+                                        .m_methods = methods, .m_slots = slots};
+
+PyMODINIT_FUNC PyInit__native(void) { return PyModuleDef_Init(&definition); }

@@ -1,13 +1,13 @@
-/* Reads ordinary 8-bit PNG files without the GIL, which Pillow holds for most of a small one.
+/* A decoder for ordinary 8-bit PNG files. It needs no GIL, which Pillow holds for most of a
+ * small file.
  *
  * It takes only files that are flawless and that Pillow is known to read the same way.
  * All others are declined, so Pillow alone decides what is an error. */
-#define PY_SSIZE_T_CLEAN
-#include <Python.h>
+#include "source.h"
 
+#include <stdlib.h>
+#include <string.h>
 #include <zlib.h>
-
-#include "files.h"
 
 #define MAX_FILE (4 << 20)
 #define MAX_PIXELS (1 << 20)
@@ -15,17 +15,12 @@
 enum { GREY = 0, RGB = 2, PALETTE = 3, GREY_ALPHA = 4, RGBA = 6 };
 
 typedef struct {
-    size_t width, height, depth; /* depth: bytes per stored pixel */
+    size_t width, height, depth; /* A stored pixel has `depth` bytes. */
     int colour;
     uint8_t palette[256][3];
     size_t colours;
-    size_t packed; /* bytes of image data, gathered at the start of the file's buffer */
+    size_t packed; /* This many bytes of image data are gathered at the buffer's start. */
 } Png;
-
-typedef struct {
-    uint8_t *pixels; /* NULL if declined */
-    int width, height, bands;
-} Decoded;
 
 static size_t big_endian(const uint8_t *p) {
     return (size_t)p[0] << 24 | p[1] << 16 | p[2] << 8 | p[3];
@@ -35,7 +30,7 @@ static bool starts(const uint8_t *data, size_t size, const char *text, size_t le
     return size >= length && memcmp(data, text, length) == 0;
 }
 
-/* Chunks that change neither pixels nor orientation. Text under another key might. */
+/* These chunks change neither pixels nor orientation. Text under another key might. */
 static bool is_harmless(const uint8_t *type, const uint8_t *data, size_t size) {
     static const struct {
         const char *type;
@@ -118,7 +113,7 @@ static bool unfilter(int filter, uint8_t *row, const uint8_t *up, size_t size, s
     return false;
 }
 
-/* To grey or RGBX. Alpha is dropped, as `convert("RGB")` drops it. */
+/* This unpacks to grey or RGBX. Alpha is dropped, as `convert("RGB")` drops it. */
 static bool unpack(const Png *png, const uint8_t *row, int bands, uint8_t *out) {
     const size_t width = png->width, depth = png->depth;
     if (bands == 1) {
@@ -134,9 +129,10 @@ static bool unpack(const Png *png, const uint8_t *row, int bands, uint8_t *out) 
     return true;
 }
 
-static Decoded decode(uint8_t *file, size_t size, size_t max_pixels) {
+Decoded png_decode(uint8_t *file, size_t size, size_t max_pixels) {
     Png png = {0};
-    if (!read_chunks(&png, file, size, max_pixels)) return (Decoded){0};
+    if (max_pixels > MAX_PIXELS) max_pixels = MAX_PIXELS;
+    if (size > MAX_FILE || !read_chunks(&png, file, size, max_pixels)) return (Decoded){0};
     const int bands = png.colour == GREY || png.colour == GREY_ALPHA ? 1 : 4;
     const size_t pitch = png.width * png.depth + 1;
     /* A row of zeros stands above the first. */
@@ -156,62 +152,3 @@ static Decoded decode(uint8_t *file, size_t size, size_t max_pixels) {
     free(pixels);
     return (Decoded){0};
 }
-
-static Decoded load(const char *path, size_t max_pixels, double *reading) {
-    size_t size = 0;
-    const double start = now();
-    uint8_t *file = read_file(path, MAX_FILE, 0, &size);
-    *reading += now() - start;
-    Decoded result = file ? decode(file, size, max_pixels) : (Decoded){0};
-    free(file);
-    return result;
-}
-
-static PyObject *as_python(Decoded image) {
-    if (!image.pixels) return Py_NewRef(Py_None);
-    return Py_BuildValue("y#(ii)s", image.pixels, (Py_ssize_t)image.width * image.height * image.bands,
-                         image.width, image.height, image.bands == 1 ? "L" : "RGB");
-}
-
-static PyObject *py_read(PyObject *module, PyObject *args) {
-    PyObject *paths;
-    Py_ssize_t max_pixels, budget, done = 0;
-    if (!PyArg_ParseTuple(args, "O!nn", &PyTuple_Type, &paths, &max_pixels, &budget) ||
-        !are_paths(paths))
-        return NULL;
-    max_pixels = Py_MAX(0, Py_MIN(max_pixels, MAX_PIXELS));
-    const Py_ssize_t count = PyTuple_GET_SIZE(paths);
-    Decoded *images = PyMem_New(Decoded, count);
-    if (!images) return PyErr_NoMemory();
-
-    double reading = 0;
-    Py_BEGIN_ALLOW_THREADS
-    const double deadline = now() + MAX_SECONDS;
-    while (done < count) {
-        Decoded image = load(bytes_at(paths, done), max_pixels, &reading);
-        images[done++] = image;
-        budget -= (Py_ssize_t)image.width * image.height;
-        if (budget <= 0 || now() > deadline) break;
-    }
-    Py_END_ALLOW_THREADS
-
-    PyObject *list = PyList_New(done);
-    for (Py_ssize_t i = 0; i < done; i++) {
-        put(&list, i, as_python(images[i]));
-        free(images[i].pixels);
-    }
-    PyMem_Free(images);
-    return list ? Py_BuildValue("Nd", list, reading) : NULL;
-}
-
-static PyMethodDef methods[] = {
-    {"read", py_read, METH_VARARGS,
-     "Decode the first paths, at least one, until `budget` pixels are reached. "
-     "Also gives the seconds spent on the disk."},
-    {NULL, NULL, 0, NULL},
-};
-
-static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_png",
-                                        .m_methods = methods};
-
-PyMODINIT_FUNC PyInit__png(void) { return PyModuleDef_Init(&definition); }

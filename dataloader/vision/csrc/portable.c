@@ -41,7 +41,7 @@ static void vertical(const Axis *axis, int y, const uint8_t *in, size_t stride, 
         for (size_t i = 0; i < n; i++) sum[i] = HALF;
         for (int t = 0; t < axis->taps; t++) {
             const uint8_t *row = in + t * stride + at;
-            /* 16-bit factors: a full 32-bit vector multiply is missing from baseline x86. */
+            /* Factors have 16 bits, as baseline x86 lacks a full 32-bit vector multiply. */
             int16_t low = weights[t] & ((1 << SPLIT_BITS) - 1), high = weights[t] >> SPLIT_BITS;
             for (size_t i = 0; i < n; i++)
                 sum[i] += (int16_t)row[i] * low + (int16_t)row[i] * high * (1 << SPLIT_BITS);

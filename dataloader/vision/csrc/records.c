@@ -1,10 +1,9 @@
 /* The records of a cache file, read without the GIL. docs/cache.md describes the format.
  *
  * Nothing in the file is trusted: every header and every row of pixels has a checksum. */
-#define PY_SSIZE_T_CLEAN
-#include <Python.h>
+#include "binding.h"
 
-#include "files.h"
+#include <unistd.h>
 
 #if defined(__x86_64__) && defined(__GNUC__)
 #include <immintrin.h>
@@ -14,8 +13,7 @@
 #define KEY 16
 #define HEADER 40
 #define TABLE_START 32
-#define MAX_SIDE (1 << 24)
-#define READ_AT_ONCE (64 << 10) /* stays in the CPU cache from the copy to the checksum */
+#define READ_AT_ONCE (64 << 10) /* This much stays in the CPU cache until it is checked. */
 
 static uint64_t little_endian(const uint8_t *p, int bytes) {
     uint64_t value = 0;
@@ -42,7 +40,7 @@ __attribute__((target("sse4.2"))) static uint32_t crc_x86(uint32_t crc, const ui
     return crc_portable((uint32_t)wide, data, size);
 }
 
-/* Four RGB pixels at a time, to RGBX. Returns how many it did. */
+/* This turns four RGB pixels at a time into RGBX, and returns how many it did. */
 __attribute__((target("sse4.2"))) static int spread_x86(const uint8_t *in, int count, uint8_t *out) {
     const __m128i order = _mm_setr_epi8(0, 1, 2, -1, 3, 4, 5, -1, 6, 7, 8, -1, 9, 10, 11, -1);
     int x = 0;
@@ -61,7 +59,7 @@ static uint32_t checksum(uint32_t from, const uint8_t *data, size_t size) {
     return ~crc_portable(~from, data, size);
 }
 
-/* May read four bytes past the pixels, where a row has its checksum. */
+/* This may read four bytes past the pixels, where a row has its checksum. */
 static void spread(const uint8_t *in, int count, uint8_t *out) {
     int x = 0;
 #ifdef X86
@@ -73,8 +71,8 @@ static void spread(const uint8_t *in, int count, uint8_t *out) {
 typedef struct {
     Source source;
     int fd;
-    uint64_t pixels; /* where they start in the file */
-    uint32_t seed;   /* ties each row to its key */
+    uint64_t pixels; /* They start at this offset in the file. */
+    uint32_t seed;   /* This ties each row to its key. */
     bool prepared;
 } Record;
 
@@ -104,7 +102,7 @@ static bool read_rows(const Source *source, Box box, uint8_t *out, size_t stride
     return ok;
 }
 
-/* Walks the key's chain, newest first. It ends, because each link must point backwards. */
+/* This walks the key's chain, newest first. It ends, because each link must point backwards. */
 static Source *find(int fd, uint32_t chains, const uint8_t *key) {
     uint8_t head[HEADER];
     if (!read_at(fd, head, 8, TABLE_START + little_endian(key, 8) % chains * 8)) return NULL;
@@ -184,55 +182,19 @@ static PyObject *py_checksum(PyObject *module, PyObject *args) {
     return PyLong_FromUnsignedLong(checksum(0, data, size));
 }
 
-#ifdef __APPLE__
-#define st_mtim st_mtimespec
-#define st_ctim st_ctimespec
-#endif
-
-static PyObject *py_stamps(PyObject *module, PyObject *args) {
-    PyObject *paths;
-    if (!PyArg_ParseTuple(args, "O!", &PyTuple_Type, &paths) || !are_paths(paths)) return NULL;
-    const Py_ssize_t count = PyTuple_GET_SIZE(paths);
-    struct stat *about = PyMem_New(struct stat, count);
-    if (!about) return PyErr_NoMemory();
-    Py_ssize_t done = 0;
-    Py_BEGIN_ALLOW_THREADS
-    const double deadline = now() + MAX_SECONDS;
-    for (; done < count && (!done || now() < deadline); done++)
-        if (stat(bytes_at(paths, done), &about[done])) about[done].st_mode = 0;
-    Py_END_ALLOW_THREADS
-    PyObject *list = PyList_New(done);
-    for (Py_ssize_t i = 0; i < done; i++) {
-        const struct stat *s = &about[i];
-        put(&list, i,
-            !S_ISREG(s->st_mode)
-                ? Py_NewRef(Py_None)
-                : Py_BuildValue("KLLlLl", (unsigned long long)s->st_ino, (long long)s->st_size,
-                                (long long)s->st_mtim.tv_sec, s->st_mtim.tv_nsec,
-                                (long long)s->st_ctim.tv_sec, s->st_ctim.tv_nsec));
-    }
-    PyMem_Free(about);
-    return list;
-}
-
 static PyMethodDef methods[] = {
-    {"find", py_find, METH_VARARGS,
+    {"find_records", py_find, METH_VARARGS,
      "For each key, its record or None, and whether it is prepared. Keep the file open."},
-    {"rows", py_rows, METH_VARARGS, "The rows of a record, from grey or RGBX pixels."},
+    {"record_rows", py_rows, METH_VARARGS, "The rows of a record, from grey or RGBX pixels."},
     {"checksum", py_checksum, METH_VARARGS, "The CRC-32C of some bytes."},
-    {"stamps", py_stamps, METH_VARARGS,
-     "Inode, size, and times of modification and change for the first paths, at least one."},
     {NULL, NULL, 0, NULL},
 };
 
-static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_records",
-                                        .m_methods = methods};
-
-PyMODINIT_FUNC PyInit__records(void) {
+int add_record_functions(PyObject *module) {
     for (uint32_t i = 0; i < 256; i++) {
         uint32_t crc = i;
         for (int bit = 0; bit < 8; bit++) crc = crc >> 1 ^ (crc & 1 ? 0x82f63b78 : 0);
         crc_table[i] = crc;
     }
-    return PyModuleDef_Init(&definition);
+    return PyModule_AddFunctions(module, methods);
 }

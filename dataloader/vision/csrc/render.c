@@ -28,7 +28,7 @@ static void emit(const Loops *loops, const Format *format, int bands, const uint
         memcpy(out + y * pitch, row, pitch);
 }
 
-/* The part of the window that is not black, in the scaled image. It may be empty. */
+/* This finds the part of the scaled image that the window shows. It may be empty. */
 static Box visible(const Format *format, const Picture *p) {
     const int left = most(p->x, 0), top = most(p->y, 0);
     const int width = least(p->x + format->width, p->scaled_width) - left;

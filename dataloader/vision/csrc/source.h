@@ -1,5 +1,5 @@
 /* An image whose size is known, and whose pixels are produced only where they are needed.
- * Extensions hand these to each other in capsules. */
+ * Python holds one in a capsule. */
 #ifndef DATALOADER_SOURCE_H
 #define DATALOADER_SOURCE_H
 
@@ -18,10 +18,19 @@ typedef struct {
 
 typedef struct Source {
     int width, height;
-    int bands; /* bytes per pixel: 1 for grey, 4 for RGBX */
-    /* `box.left` is even. False if the pixels cannot be vouched for. Needs no GIL. */
+    int bands; /* A pixel has 1 byte for grey, and 4 for RGBX. */
+    /* `box.left` is even. This needs no GIL, and fails if it cannot vouch for the pixels. */
     bool (*read)(const struct Source *source, Box box, uint8_t *out, size_t stride);
 } Source;
+
+/* This image has been decoded whole. */
+typedef struct {
+    uint8_t *pixels; /* They are NULL if the file was declined, and the caller frees them. */
+    int width, height, bands;
+} Decoded;
+
+/* This overwrites `file`. */
+Decoded png_decode(uint8_t *file, size_t size, size_t max_pixels);
 
 static inline int least(int a, int b) { return a < b ? a : b; }
 static inline int most(int a, int b) { return a > b ? a : b; }

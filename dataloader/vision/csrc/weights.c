@@ -15,12 +15,12 @@ static double response(int filter, double x) {
     if (filter == LANCZOS) return x >= -3.0 && x < 3.0 ? sinc(x) * sinc(x / 3) : 0.0;
     x = fabs(x);
     if (filter == BILINEAR) return x < 1.0 ? 1.0 - x : 0.0;
-    /* Keys' cubic with a = -1/2 */
+    /* This is Keys' cubic with a = -1/2. */
     if (x < 1.0) return (1.5 * x - 2.5) * x * x + 1;
     return x < 2.0 ? (((x - 5) * x + 8) * x - 4) * -0.5 : 0.0;
 }
 
-/* The weights of each output before padding: `length` of them, from pixel `first` on. */
+/* Before padding, an output has `length` weights, from pixel `first` on. */
 typedef struct {
     size_t pitch;
     int *first, *length;
@@ -28,7 +28,7 @@ typedef struct {
 } Windows;
 
 static void pick_nearest(AxisKey key, Windows *w) {
-    /* A running sum, not a product: the two round differently at pixel borders. */
+    /* This must be a running sum, as a product rounds differently at pixel borders. */
     double step = (double)key.source / key.scaled, at = step * 0.5;
     for (int i = -key.first; i < key.count; i++, at += step) {
         if (i < 0) continue;
@@ -43,7 +43,7 @@ static double reach_of(AxisKey key) {
     return key.source > key.scaled ? radius * ((double)key.source / key.scaled) : radius;
 }
 
-/* The weights of output `i`, which add up to one. Returns how many there are. */
+/* This finds the weights of output `i`, which add up to one, and returns their number. */
 static inline int shares_of(AxisKey key, int i, int *first, double *shares) {
     const double step = (double)key.source / key.scaled, reach = reach_of(key);
     const double shrink = 1.0 / (step > 1.0 ? step : 1.0), centre = (i + 0.5) * step;

@@ -1,20 +1,18 @@
-"""This package reads a text file that lists images and their labels.
+"""Reading a text file that lists images and their labels.
 
 `text` decodes the file. From its first lines, `dialect` works out how rows are split and `layout`
-where the labels are. `table` then reads every row, and `files` finds the images on the disk.
+where the labels are. `table` then reads every row, and `files` finds the images in their source.
 """
 
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, overload
-
-import numpy as np
+from typing import Any
 
 from dataloader.core.errors import IndexFileError
 from dataloader.core.options import check_choice
-from dataloader.vision.columns import Labels, Lines, Paths, row_number
+from dataloader.vision.columns import Labels, Lines, Paths, Rows, label_at
 from dataloader.vision.index.dialect import names_a_file
 from dataloader.vision.index.fields import parse_line
 from dataloader.vision.index.files import ImageFinder
@@ -22,15 +20,17 @@ from dataloader.vision.index.labels import check_classes
 from dataloader.vision.index.layout import Label, find_layout
 from dataloader.vision.index.table import OnBad, Table
 from dataloader.vision.index.text import Text, is_garbled
+from dataloader.vision.sources import Source
+from dataloader.vision.sources.folder import LOCAL_FILES
 
-__all__ = ["Index", "Label", "PathLike", "label_at", "parse_line", "read_index", "read_rows"]
+__all__ = ["Index", "Label", "PathLike", "parse_line", "read_index", "read_rows"]
 
 PathLike = str | os.PathLike[str]
 ParseLine = Callable[[str], tuple[PathLike, Any] | None]
 
 
 @dataclass(eq=False, repr=False)
-class Index(Sequence[tuple[str, Any]]):
+class Index(Rows[tuple[str, Any]]):
     """The rows of an index file. `index[i]` is `(path, label)`."""
 
     file: str
@@ -44,25 +44,11 @@ class Index(Sequence[tuple[str, Any]]):
     def __len__(self) -> int:
         return len(self.paths)
 
-    @overload
-    def __getitem__(self, row: int) -> tuple[str, Any]: ...
-    @overload
-    def __getitem__(self, row: slice) -> list[tuple[str, Any]]: ...
-    def __getitem__(self, row: int | slice) -> tuple[str, Any] | list[tuple[str, Any]]:
-        if isinstance(row, slice):
-            return [self[at] for at in range(len(self))[row]]
-        row = row_number(row, len(self))
+    def _row(self, row: int) -> tuple[str, Any]:
         return self.paths[row], label_at(self.targets, row)
 
     def __repr__(self) -> str:
         return f"<index of {len(self)} images from {self.file}>"
-
-
-def label_at(targets: Any, row: int) -> Any:
-    label = None if targets is None else targets[row]
-    if isinstance(label, np.ndarray):
-        return label.copy()  # A transform may change it in place.
-    return label.item() if isinstance(label, np.generic) else label
 
 
 def read_index(
@@ -103,6 +89,7 @@ def read_rows(
     parse: ParseLine | None = None,
     on_bad: OnBad = _raise,
     own_loading: bool = False,
+    source: Source = LOCAL_FILES,
 ) -> Index:
     """`parse` is the user's own way to read a line. If `on_bad` returns, its row is left out.
 
@@ -113,7 +100,7 @@ def read_rows(
     if parse is not None and (label != "auto" or names is not None or header is not None):
         raise ValueError("parse_line reads the rows itself, so leave out label, classes and header")
     roots = (os.path.dirname(file), os.getcwd()) if root is None else (os.path.abspath(root),)
-    images = ImageFinder(*dict.fromkeys(roots))
+    images = ImageFinder(source, *dict.fromkeys(roots))
     with open(file, "rb") as raw:
         text = Text(file, raw, encoding, partial(names_a_file, images))
         if parse is not None:

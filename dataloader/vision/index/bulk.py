@@ -1,4 +1,4 @@
-"""This module reads thousands of ordinary rows at once, each a path and one integer."""
+"""Reading thousands of ordinary rows at once, each a path and one integer."""
 
 import re
 from typing import Any

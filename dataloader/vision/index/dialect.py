@@ -1,4 +1,4 @@
-"""This module works out from a file's first lines how rows are split, and where they begin."""
+"""Working out from a file's first lines how rows are split, and where they begin."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator

@@ -1,4 +1,4 @@
-"""This module splits one line into fields, and tells rows from comments."""
+"""Splitting one line into fields, and telling rows from comments."""
 
 import csv
 import re

@@ -1,15 +1,15 @@
-"""This module finds the image files that an index names."""
+"""Finding the image files that an index names."""
 
 import functools
 import os
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from typing import TypeVar
 
 from PIL import Image
 
 from dataloader.vision.columns import Paths, for_system
+from dataloader.vision.sources import Source
 
 _T = TypeVar("_T")
 
@@ -33,22 +33,18 @@ def has_suffix(path: str) -> bool:
 
 
 class ImageFinder:
-    """This looks for images below `roots`. Only `_is_file` and `_list_files` touch the disk."""
+    """Looks for images below `roots`."""
 
-    def __init__(self, *roots: str) -> None:
-        self.roots = roots
+    def __init__(self, source: Source, *roots: str) -> None:
+        self.source, self.roots = source, roots
         self._listings: dict[str, dict[str, list[str]]] = {}
 
-    def _is_file(self, path: str) -> bool:
-        return os.path.isfile(path)
-
-    def _list_files(self, folder: str) -> Iterator[str]:
-        # If the folder cannot be listed, loading each image will say what is wrong.
-        with suppress(OSError, ValueError), os.scandir(folder) as entries:
-            yield from (e.name for e in entries if has_suffix(e.name) or not e.is_dir())
+    def below(self, root: str) -> "ImageFinder":
+        return ImageFinder(self.source, root)
 
     def has_exactly(self, path: str) -> bool:
-        return any(self._is_file(os.path.join(root, for_system(path))) for root in self.roots)
+        full_paths = (os.path.join(root, for_system(path)) for root in self.roots)
+        return any(map(self.source.is_file, full_paths))
 
     def has(self, path: str) -> bool:
         """Also try slashes for backslashes, no leading slash, and an added extension."""
@@ -65,7 +61,7 @@ class ImageFinder:
             folder, wanted = os.path.split(os.path.join(root, for_system(path)))
             if folder not in self._listings:
                 stems = self._listings[folder] = {}
-                for name in self._list_files(folder):
+                for name in self.source.list_files(folder):
                     stem = name.rpartition(".")[0] if has_suffix(name) else name
                     stems.setdefault(stem, []).append(name[len(stem) :])
             if found := self._listings[folder].get(wanted):
@@ -75,7 +71,7 @@ class ImageFinder:
     def best_root(self, paths: Paths) -> str:
         """Judge by many rows, so that one missing image cannot change the root."""
         listed = _sample_paths(paths)
-        return max(self.roots, key=lambda root: sum(map(ImageFinder(root).has, listed)))
+        return max(self.roots, key=lambda root: sum(map(self.below(root).has, listed)))
 
 
 def sample(values: Sequence[_T], size: int = 24) -> Sequence[_T]:

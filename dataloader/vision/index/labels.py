@@ -1,4 +1,4 @@
-"""This module turns the text of label fields into a column of labels."""
+"""Turning the text of label fields into a column of labels."""
 
 import math
 import re

@@ -1,4 +1,4 @@
-"""This module works out which columns hold the label, and of which kind it is."""
+"""Working out which columns hold the label, and of which kind it is."""
 
 import re
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""This module reads every row of a file whose layout is known."""
+"""Reading every row of a file whose layout is known."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
@@ -39,7 +39,7 @@ class Table:
             problem = "only this label is not an integer. If it is right, pass label='float'"
             errors.append(self.text.error(number, problem))
         root = self.images.best_root(self.paths)
-        images = ImageFinder(root)
+        images = self.images.below(root)
 
         def complete(listed: Paths) -> Paths:
             paths, problems = complete_paths(listed, images)

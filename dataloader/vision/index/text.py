@@ -1,4 +1,4 @@
-"""This module turns an index file's bytes into numbered lines."""
+"""Turning an index file's bytes into numbered lines."""
 
 import io
 import re

@@ -13,29 +13,31 @@ from typing import Any
 
 import numpy as np
 
-from dataloader.core.info import WorkerInfo, current, of_process
-from dataloader.workers.protocol import role
+from dataloader.core.spec import WorkerSpec
+from dataloader.sampling.context import WorkerInfo, current, process_worker
+from dataloader.workers.fetch import call_worker_init_fn
+from dataloader.workers.thread import this_thread
 
 if sys.platform == "linux":
     import fcntl
 
-# Makes a worker write its stack. Until it listens, this signal is harmless.
+# This makes a worker write its stack. Until the worker listens for it, it is harmless.
 STACK_SIGNAL = getattr(signal, "SIGURG", None)
-# Makes it unwind and leave. Schedulers and trainers have other uses for the usual signals.
+# This makes a worker unwind and leave. Schedulers and trainers use the usual signals themselves.
 DISMISS_SIGNAL = getattr(signal, "SIGVTALRM", None)
 
 
-def settle_in(lifeline: socket.socket, stacks: socket.socket, linux: bool) -> None:
+def prepare_process(lifeline: socket.socket, stacks: socket.socket, linux: bool) -> None:
     # Collecting the parent's garbage would copy its pages and run its destructors.
     gc.freeze()
-    role.is_worker, current.info = False, None
-    # Ctrl-C reaches the whole process group, and is the parent's to report. A handler, because
-    # programs that the dataset runs would inherit SIG_IGN.
+    this_thread.is_ours, current.worker = False, None
+    # Ctrl-C reaches the whole process group, and is the parent's to report. It gets a handler,
+    # because programs that the dataset runs would inherit SIG_IGN.
     signal.signal(signal.SIGINT, lambda *_: None)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.set_wakeup_fd(-1)
-    stacks.setblocking(False)  # a deep stack is cut short, or a crash would become a hang
-    faulthandler.disable()  # if the parent had it on, Paddle may have taken its signals since
+    stacks.setblocking(False)  # A deep stack is cut short, or a crash would become a hang.
+    faulthandler.disable()  # If the parent had it on, Paddle may have taken its signals since.
     faulthandler.enable(stacks, all_threads=False)
     if STACK_SIGNAL is not None:
         faulthandler.register(STACK_SIGNAL, stacks, all_threads=False)
@@ -47,12 +49,12 @@ def settle_in(lifeline: socket.socket, stacks: socket.socket, linux: bool) -> No
         fcntl.fcntl(lifeline, _F_SETSIG, signal.SIGKILL)
         fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
         with suppress(BlockingIOError):
-            _exit_with_parent(lifeline, socket.MSG_DONTWAIT)  # it may have gone already
+            _exit_with_parent(lifeline, socket.MSG_DONTWAIT)  # It may have gone already.
     else:
         threading.Thread(target=_exit_with_parent, args=(lifeline, 0), daemon=True).start()
 
 
-_F_SETSIG = 10  # the fcntl module has the name only in some builds
+_F_SETSIG = 10  # The fcntl module has this name only in some builds.
 
 
 def _exit_with_parent(lifeline: socket.socket, flags: int) -> None:
@@ -61,18 +63,18 @@ def _exit_with_parent(lifeline: socket.socket, flags: int) -> None:
     os._exit(1)
 
 
-def become(info: WorkerInfo) -> None:
+def become_worker(spec: WorkerSpec, id: int, num_workers: int, base: int) -> WorkerInfo:
     """Seed the global generators as torch and Paddle do, and let frameworks know who this is."""
-    of_process[:] = [info]
-    base = info.seed - info.id
+    info = WorkerInfo(id, num_workers, base + id, spec.dataset)
+    process_worker[:] = [info]
     random.seed(info.seed)
-    np.random.seed(
-        np.random.SeedSequence([info.id, base & 0xFFFFFFFF, base >> 32, 0]).generate_state(4)
-    )
+    np.random.seed(np.random.SeedSequence([id, base & 0xFFFFFFFF, base >> 32, 0]).generate_state(4))
     if (torch := sys.modules.get("torch")) is not None:
         _adapt_torch(torch, info)
     if (paddle := sys.modules.get("paddle")) is not None:
         _adapt_paddle(paddle, info)
+    call_worker_init_fn(spec, info)
+    return info
 
 
 def _adapt_paddle(paddle: Any, info: WorkerInfo) -> None:
@@ -83,7 +85,7 @@ def _adapt_paddle(paddle: Any, info: WorkerInfo) -> None:
 
 
 def _adapt_torch(torch: Any, info: WorkerInfo) -> None:
-    torch.set_num_threads(1)  # its thread pool does not survive a fork
+    torch.set_num_threads(1)  # Its thread pool does not survive a fork.
     torch.manual_seed(info.seed)
     utils = torch.utils.data._utils
     utils.worker._worker_info = utils.worker.WorkerInfo(**vars(info))

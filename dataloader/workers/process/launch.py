@@ -8,31 +8,33 @@ from contextlib import contextmanager
 from typing import Any
 
 from dataloader.core.errors import DataLoaderError
-from dataloader.core.job import Job
+from dataloader.core.spec import WorkerSpec
 from dataloader.transport.channel import handing_over
-from dataloader.transport.outbound import dump_job
+from dataloader.transport.outbound import dump_spec
 from dataloader.workers.process import child
 
 
 class Launch:
     """One start of a worker.
 
-    Pickling this pickles the job, at the one moment when multiprocessing can pass on locks and
+    Pickling this pickles the spec, at the one moment when multiprocessing can pass on locks and
     descriptors. The bytes stay here, to go over the worker's own socket. In multiprocessing's
-    pipe, a large job would block the parent for ever if the child died before reading it.
+    pipe, a large spec would block the parent for ever if the child died before reading it.
     """
 
     popen: Any = None
-    pickled_job: bytes | None = None
-    way: str | None = None  # how the job was pickled, unless the worker was forked
+    pickled_spec: bytes | None = None
+    way: str | None = None  # This says how the spec was pickled, unless the worker was forked.
 
     def __reduce__(self) -> tuple[Any, ...]:
-        self.pickled_job, self.way = dump_job(self._job)
-        return _nothing, ()
+        self.pickled_spec, self.way = dump_spec(self._spec)
+        return type(None), ()
 
-    def run(self, context: Any, seat: child.Seat, ends: child.Ends, job: Job) -> None:
+    def run(
+        self, context: Any, config: child.WorkerConfig, ends: child.Sockets, spec: WorkerSpec
+    ) -> None:
         with handing_over(*ends):
-            if child.unpickling:  # each worker would start another
+            if child.unpickling:  # Each worker would start another one.
                 raise DataLoaderError(
                     "a module starts workers while a worker imports it: keep that loop in a "
                     "function, or under `if __name__ == '__main__':`"
@@ -42,20 +44,16 @@ class Launch:
                 multiprocessing.get_start_method(allow_none=True)
                 or multiprocessing.get_all_start_methods()[0]
             )
-            method, self._job = context.get_start_method(), dataclasses.replace(job, pinning=None)
+            method, self._spec = context.get_start_method(), dataclasses.replace(spec, pinning=None)
             process = context.Process(
                 target=child.main,
-                args=(seat, ends, self._job if method == "fork" else self),
-                name=f"dataloader-worker-{seat.id}",
-                daemon=False,  # so that a dataset may start processes
+                args=(config, ends, self._spec if method == "fork" else self),
+                name=f"dataloader-worker-{config.id}",
+                daemon=False,  # A dataset may start processes of its own.
             )
-            # Not `start`: it refuses to work in a Pool, and makes exit wait for the child.
+            # `start` would refuse to work in a Pool, and would make exit wait for the child.
             with _holding_back_ctrl_c(method):
                 self.popen = process._Popen(process)
-
-
-def _nothing() -> None:
-    return None
 
 
 @contextmanager
@@ -68,7 +66,7 @@ def _holding_back_ctrl_c(method: str) -> Iterator[None]:
     if method == "spawn":
         from multiprocessing import resource_tracker
 
-        resource_tracker.ensure_running()  # starting it lifts the block
+        resource_tracker.ensure_running()  # Starting it later would lift the block.
     before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
     try:
         yield

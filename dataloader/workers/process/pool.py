@@ -11,53 +11,51 @@ import time
 import weakref
 from collections import deque
 from contextlib import suppress
+from multiprocessing.context import BaseContext
 
-from dataloader.core.errors import DataLoaderError
-from dataloader.core.job import Job
-from dataloader.core.options import Options
-from dataloader.core.task import Task
+from dataloader.core.spec import WorkerSpec
+from dataloader.core.tasks import Task
 from dataloader.transport import channel
-from dataloader.workers import parcel
-from dataloader.workers.process import messages
-from dataloader.workers.process.child import Seat, Selector
-from dataloader.workers.process.remote import Remote
-from dataloader.workers.protocol import Link, Mailbox, Result, role, until
+from dataloader.workers import wire
+from dataloader.workers.process.child import Selector, WorkerConfig
+from dataloader.workers.process.handle import WorkerHandle
+from dataloader.workers.thread import MailboxSession, SessionHandle, this_thread, until
 
-LINUX = sys.platform == "linux"  # False forces the portable path
+LINUX = sys.platform == "linux"  # Setting this to False forces the portable route.
 
-_UNWINDING = 0.08  # seconds between dismissing a stuck worker and killing it
-_REAPING = 0.09  # and for a killed process to disappear
+_UNWINDING = 0.08  # A stuck worker is killed this many seconds after it was dismissed.
+_REAPING = 0.09  # A killed process has this many seconds to disappear.
 
 
 class ProcessPool:
-    def __init__(self, options: Options) -> None:
+    def __init__(self, size: int, tasks_per_worker: int, context: BaseContext | None) -> None:
         self.stopped = False
-        self.workers: dict[int, Remote] = {}
+        self.workers: dict[int, WorkerHandle] = {}
         self.cancellations: deque[int] = deque()
-        self._options = options
+        self._size, self._tasks_per_worker, self._context = size, tasks_per_worker, context
         self._deadline = 0.0
-        self._newcomers: deque[Remote] = deque()
-        self._links: list[weakref.ref[Link]] = []
+        self._new_workers: deque[WorkerHandle] = deque()
+        self._sessions: list[weakref.ref[SessionHandle]] = []
         self._opening = threading.Lock()
-        self._alarm, self._bell = channel.socket_pair()
-        self._bell.setblocking(False)
+        self._wake_reader, self._wake_writer = channel.socket_pair()
+        self._wake_writer.setblocking(False)
         self._thread = threading.Thread(
             target=self._listen, name="dataloader-listener", daemon=True
         )
-        self._unattended = [True]  # whoever pops this looks after the processes
+        self._unattended = [True]  # Whoever pops this must reap the processes.
 
-    def open(self, job: Job, seed: int) -> "ProcessSession":
-        """A worker keeps the job that it was started with."""
+    def open(self, spec: WorkerSpec, seed: int) -> "ProcessSession":
+        """Begin a session. A worker that is running keeps the dataset that it was started with."""
         with self._opening:
-            links = [link for ref in self._links if (link := ref()) and not link.cancelled]
+            others = [each for ref in self._sessions if (each := ref()) and not each.cancelled]
             try:
-                for id in range(self._options.num_workers):
+                for id in range(self._size):
                     if not self.stopped:
-                        self._staff(id, job, seed, may_kill=not links)
+                        self._ensure_worker(id, spec, seed, may_kill=not others)
             finally:
-                self._attend()  # after the forks, which are safer with fewer threads
-            session = ProcessSession(self, job)
-            self._links = [weakref.ref(link) for link in (*links, session.stop)]
+                self._start_listening()  # Forks are safer before this thread exists.
+            session = ProcessSession(self, spec)
+            self._sessions = [weakref.ref(each) for each in (*others, session.stop)]
             return session
 
     def signal(self, deadline: float) -> None:
@@ -67,94 +65,93 @@ class ProcessPool:
             self.wake()
 
     def wait(self) -> None:
-        if self._claim():  # the thread has not got going
+        if self._claim():  # The listener has not started, so this thread does its last work.
             self._end([])
         if self._thread.ident not in (None, threading.get_ident()):
             self._thread.join(until(self._deadline + _UNWINDING + _REAPING))
-        if self._thread.is_alive():  # stuck in the user's unpickling or pinning
+        if self._thread.is_alive():  # It is stuck in the user's unpickling or pinning.
             for worker in list(self.workers.values()):
                 worker.kill()
 
     def wake(self) -> None:
-        with suppress(OSError):  # closed, or ringing already
-            self._bell.send(b"!")
+        with suppress(OSError):  # The socket is closed, or full of earlier calls.
+            self._wake_writer.send(b"!")
 
-    def _staff(self, id: int, job: Job, seed: int, may_kill: bool) -> None:
-        worker, options = self.workers.get(id), self._options
-        # Killing a worker would also take the work that other runs have queued there.
+    def _ensure_worker(self, id: int, spec: WorkerSpec, seed: int, may_kill: bool) -> None:
+        worker = self.workers.get(id)
+        # Killing a worker would also take the work that other iterators have queued there.
         if worker is not None and may_kill and worker.is_stuck():
             worker.written_off = True
             worker.dismiss()
             worker.kill(time.monotonic() + _UNWINDING)
         if worker is None or worker.written_off:
-            seat = Seat(id, options.num_workers, seed, options.depth, LINUX)
-            worker = Remote(seat)
+            worker = WorkerHandle(WorkerConfig(id, self._size, seed, self._tasks_per_worker, LINUX))
             try:
-                worker.start(options.context, job)
+                worker.start(self._context, spec)
                 self.workers[id] = worker
             finally:
-                self._newcomers.append(worker)
+                self._new_workers.append(worker)
 
     def _claim(self) -> bool:
         with suppress(IndexError):
             return self._unattended.pop()
         return False
 
-    def _attend(self) -> None:
-        if self.stopped:  # meanwhile, so the thread may have missed the newcomers
-            self._bury(self._arrivals())
+    def _start_listening(self) -> None:
+        if self.stopped:  # The listener may have ended without seeing the new workers.
+            self._reap(self._take_new_workers())
         elif self._thread.ident is None:
             try:
                 self._thread.start()
             except BaseException:
                 self.signal(time.monotonic())
                 raise
-        elif self._newcomers:
+        elif self._new_workers:
             self.wake()
 
-    def _arrivals(self) -> list[Remote]:
+    def _take_new_workers(self) -> list[WorkerHandle]:
         found = []
         with suppress(IndexError):
             while True:
-                found.append(self._newcomers.popleft())
+                found.append(self._new_workers.popleft())
         return found
 
     def _listen(self) -> None:
-        role.is_worker = True
+        this_thread.is_ours = True
         if not self._claim():
             return
-        living: dict[Remote, int] = {}  # with the events that are watched
+        living: dict[WorkerHandle, int] = {}  # Each maps to the events that are watched.
         try:
             with Selector() as selector:
-                selector.register(self._alarm, selectors.EVENT_READ)
+                selector.register(self._wake_reader, selectors.EVENT_READ)
                 while not self.stopped:
                     self._catch_up(selector, living)
                     for key, events in selector.select():
                         if key.data is None:
-                            self._alarm.recv(4096)
+                            self._wake_reader.recv(4096)
                         elif not self._serve(key.data, events):
                             selector.unregister(key.fileobj)
                             del living[key.data]
-                            key.data.bury(time.monotonic() + 1)
+                            key.data.reap(time.monotonic() + 1)
         finally:
             self.stopped = True
             self._end(list(living))
 
-    def _catch_up(self, selector: selectors.BaseSelector, living: dict[Remote, int]) -> None:
-        if self._newcomers:
-            for worker in self._arrivals():
+    def _catch_up(self, selector: selectors.BaseSelector, living: dict[WorkerHandle, int]) -> None:
+        if self._new_workers:
+            for worker in self._take_new_workers():
                 living[worker] = selectors.EVENT_READ
                 selector.register(worker.channel.socket, selectors.EVENT_READ, worker)
         while self.cancellations:
             session = self.cancellations.popleft()
             for worker in living:
-                worker.send((messages.CANCEL, session))
+                worker.send((wire.CANCEL, session))
         for worker, watched in living.items():
             events = selectors.EVENT_READ | selectors.EVENT_WRITE * worker.channel.backlog
             if events != watched:
                 living[worker] = selector.modify(worker.channel.socket, events, worker).events
 
-    def _serve(self, worker: Remote, events: int) -> bool:
+    def _serve(self, worker: WorkerHandle, events: int) -> bool:
         try:
             if events & selectors.EVENT_WRITE:
                 worker.send()
@@ -164,27 +161,27 @@ class ProcessPool:
             return False
         return True
 
-    def _end(self, living: list[Remote]) -> None:
-        for ref in self._links:
-            if (link := ref()) is not None:
-                link.post(None)
-        self._bury(living + self._arrivals())
-        channel.close(self._alarm)
-        channel.close(self._bell)
+    def _end(self, living: list[WorkerHandle]) -> None:
+        for ref in self._sessions:
+            if (session := ref()) is not None:
+                session.post(None)
+        self._reap(living + self._take_new_workers())
+        channel.close(self._wake_reader)
+        channel.close(self._wake_writer)
 
-    def _bury(self, workers: list[Remote]) -> None:
+    def _reap(self, workers: list[WorkerHandle]) -> None:
         for worker in workers:
             worker.hang_up()
         for worker in workers:
             if not worker.has_ended(self._deadline):
                 worker.dismiss()
         for worker in workers:
-            worker.bury(self._deadline + _UNWINDING)
+            worker.reap(self._deadline + _UNWINDING)
 
 
-class _Link(Link):
-    def __init__(self, pool: ProcessPool, job: Job, mailbox: Mailbox) -> None:
-        super().__init__(pool, job, mailbox)
+class _Handle(SessionHandle):
+    def __init__(self, pool: ProcessPool, session: MailboxSession) -> None:
+        super().__init__(pool, session)
         self._processes = pool
 
     def signal(self, deadline: float) -> None:
@@ -193,33 +190,25 @@ class _Link(Link):
         self._processes.wake()
 
 
-class ProcessSession:
-    def __init__(self, pool: ProcessPool, job: Job) -> None:
-        self._pool = pool
-        self._job = job  # the link's reference is weak
-        self._workers = dict(pool.workers)
-        self._mailbox = Mailbox()
-        self.stop = _Link(pool, job, self._mailbox)
+class ProcessSession(MailboxSession):
+    def __init__(self, pool: ProcessPool, spec: WorkerSpec) -> None:
+        super().__init__(spec)
+        self._pool, self._workers = pool, dict(pool.workers)
+        self.stop = _Handle(pool, self)
 
     def submit(self, worker: int, number: int, task: Task) -> None:
-        if self._pool.stopped:  # perhaps before all workers had started
+        if self._pool.stopped:  # Some workers may never have started.
             return
-        remote = self._workers[worker]
-        try:
-            order = parcel.make_order(task, remote.dump_keys)
-        except DataLoaderError as error:
-            self.stop.post(Result(number, error=error.with_traceback(None)))
+        handle = self._workers[worker]
+        if (request := wire.make_request(self.stop, number, task, handle.dump_keys)) is None:
             return
         try:
-            remote.submit(self.stop, number, task, order)
-        except BaseException:  # Ctrl-C may have cut the message in two
+            handle.submit(self.stop, number, task, request)
+        except BaseException:  # Ctrl-C may have cut the message in two.
             self._pool.signal(time.monotonic())
             raise
-        if remote.channel.backlog:
+        if handle.channel.backlog:
             self._pool.wake()
-
-    def receive(self, timeout: float | None) -> Result | None:
-        return self._mailbox.receive(self.stop, timeout)
 
     def describe(self, worker: int) -> str:
         return self._workers[worker].stack() or "It did not send its stack."

@@ -6,41 +6,38 @@ from typing import Any
 import numpy as np
 
 from dataloader.core.errors import add_note
-from dataloader.core.fetch import Fetcher, set_up
-from dataloader.core.info import WorkerInfo
 from dataloader.transport.buffers import BufferPool
-from dataloader.transport.codec import Encoder
-from dataloader.transport.outbound import load_job
-from dataloader.workers import parcel
-from dataloader.workers.process.environment import become
+from dataloader.transport.codec import Encoder, PickledError
+from dataloader.transport.outbound import load_spec
+from dataloader.workers import wire
+from dataloader.workers.fetch import Fetcher
+from dataloader.workers.process.environment import become_worker
 
 
 class DataLoaderWorker:
-    def __init__(self, pickled_job: bytes, id: int, num_workers: int, seed: int) -> None:
+    def __init__(self, pickled_spec: bytes, id: int, num_workers: int, seed: int) -> None:
         self._fetchers: dict[int, Fetcher] = {}
         self._buffers = BufferPool(spare=2)
         self._encoder = Encoder({}, {})
-        self._failure: tuple[bytes, str] | None = None
+        self._failure: PickledError | None = None
         try:
-            self._job, origins = load_job(pickled_job)
-            self._encoder = Encoder(self._job.front.reducers, origins)
-            self._info = WorkerInfo(id, num_workers, seed + id, self._job.dataset)
-            become(self._info)
-            set_up(self._job, self._info)
+            self._spec, origins = load_spec(pickled_spec)
+            self._encoder = Encoder(self._spec.adapter.reducers, origins)
+            self._info = become_worker(self._spec, id, num_workers, seed)
         except BaseException as error:
             add_note(error, f"Raised while starting worker {id}, a Ray actor.")
             if isinstance(error, ImportError):
                 add_note(error, "Install it on every node, or name it in Ray's runtime_env.")
             self._failure = self._encoder.error(error)
 
-    def do(self, session: int, order: parcel.Order, over: list[int]) -> tuple[Any, list[Any]]:
-        """The answer, and its arrays' memory apart, which Ray then copies only once."""
+    def do(self, session: int, request: wire.Request, over: list[int]) -> tuple[Any, list[Any]]:
+        """Return the response and, apart from it, its arrays, which Ray then copies only once."""
         if self._failure is not None:
-            return (parcel.ERROR, self._failure), []
+            return (wire.ERROR, self._failure), []
         for number in over:
             self._fetchers.pop(number, None)
         if session not in self._fetchers:
-            self._fetchers[session] = Fetcher(self._job, self._info)
+            self._fetchers[session] = Fetcher(self._spec, self._info)
         arrays: list[Any] = []
 
         def lend(buffer: pickle.PickleBuffer) -> bool:
@@ -48,4 +45,4 @@ class DataLoaderWorker:
             return False
 
         fetcher, allocate = self._fetchers[session], self._buffers.allocate
-        return parcel.answer(fetcher, order, lambda: False, allocate, lend, self._encoder), arrays
+        return wire.respond(fetcher, request, lambda: False, allocate, lend, self._encoder), arrays

@@ -1,6 +1,9 @@
 """A pool of Ray actors. Each has a thread here, so that a finalizer only has to wake it."""
 
 import dataclasses
+import os
+import signal
+import sys
 import threading
 from collections import deque
 from contextlib import suppress
@@ -10,69 +13,90 @@ from typing import Any
 
 import numpy as np
 
+from dataloader._imports import require
 from dataloader.core.errors import DataLoaderError, WorkerDiedError
-from dataloader.core.job import Job
-from dataloader.core.task import Task
+from dataloader.core.spec import WorkerSpec
+from dataloader.core.tasks import Result, Task
 from dataloader.transport import outbound
 from dataloader.transport.buffers import BufferPool
-from dataloader.workers import parcel
-from dataloader.workers.protocol import Link, Mailbox, Result, role, until
-from dataloader.workers.ray import cluster
+from dataloader.workers import wire
 from dataloader.workers.ray.actor import DataLoaderWorker
+from dataloader.workers.thread import MailboxSession, SessionHandle, this_thread, until
 
-_SENT = 2  # tasks that an actor has at once. The rest wait here, where they can be cancelled
+_SENT = 2  # An actor has this many tasks. The rest wait here, where they can be cancelled.
 _ATTEMPTS = 3
-_KILLING = 1.0  # seconds
+_CPU_SHARE = 0.01
+_KILLING = 1.0  # Ray has this many seconds to end the actors.
 
 
 @dataclass
 class _Pending:
-    link: Link
+    session: SessionHandle
     number: int
     task: Task
-    order: parcel.Order
+    request: wire.Request
     losses: int = 0
-    reply: Any = None  # the reference, without which Ray would drop the result
+    reply: Any = None  # Without this reference, Ray would drop the result.
     future: Any = None
+
+
+def _connect() -> Any:
+    """Return Ray, joined to the user's cluster or else to a new one on this machine."""
+    ray = require("ray", "ray", "backend='ray'")
+    if ray.is_initialized():
+        return ray
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    # Ray installs these, and it was not the user who asked for that.
+    handler, hook = signal.getsignal(signal.SIGTERM), sys.excepthook
+    try:
+        ray.init(include_dashboard=False)
+    finally:
+        sys.excepthook = hook
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)
+    return ray
 
 
 class RayPool:
     def __init__(self, size: int, buffers: BufferPool) -> None:
         self.stopped = False
         self.buffers = buffers
-        self.workers = [_Agent(self, id) for id in range(size)]
+        self.workers = [_ActorHandle(self, id) for id in range(size)]
         self.ray: Any = None
-        self._links: list[Link] = []
+        self._sessions: list[SessionHandle] = []
         self._deadline = 0.0
         self._opening = threading.Lock()
 
-    def open(self, job: Job, seed: int) -> "RaySession":
-        """An actor keeps the job that the pool was started with."""
+    def open(self, spec: WorkerSpec, seed: int) -> "RaySession":
+        """Begin a session. Every actor has the dataset that the pool was started with."""
         with self._opening:
             if self.ray is None:
-                data = outbound.dump_job_for_afar(dataclasses.replace(job, pinning=None))
-                ray = cluster.connect()
-                self._job, self._seed = ray.put(data), seed
+                data = outbound.dump_spec_for_ray(dataclasses.replace(spec, pinning=None))
+                ray = _connect()
+                self._spec, self._seed = ray.put(data), seed
                 self._kind = ray.remote(DataLoaderWorker)
                 self.ray = ray
                 for worker in self.workers:
                     worker.thread.start()
-            session = RaySession(self, job)
-            self._links = [*(link for link in self._links if not link.cancelled), session.stop]
+            session = RaySession(self, spec)
+            others = [each for each in self._sessions if not each.cancelled]
+            self._sessions = [*others, session.stop]
             return session
 
     def new_actor(self, id: int) -> Any:
         size = len(self.workers)
-        kind = self._kind.options(**cluster.placement(self.ray, size))
-        return kind.remote(self._job, id, size, self._seed)
+        # A sliver of a CPU keeps actors off nodes that offer none. A whole one could wait for ever.
+        free = self.ray.available_resources().get("CPU", 0) >= size * _CPU_SHARE
+        kind = self._kind.options(num_cpus=_CPU_SHARE if free else 0, scheduling_strategy="SPREAD")
+        return kind.remote(self._spec, id, size, self._seed)
 
     def signal(self, deadline: float) -> None:
         self._deadline, self.stopped = deadline, True
         self.buffers.close()
         for worker in self.workers:
             worker.inbox.put(None)
-        for link in self._links:
-            link.post(None)
+        for session in self._sessions:
+            session.post(None)
 
     def wait(self) -> None:
         for worker in self.workers:
@@ -80,44 +104,36 @@ class RayPool:
                 worker.thread.join(until(self._deadline + _KILLING))
 
 
-class RaySession:
-    def __init__(self, pool: RayPool, job: Job) -> None:
-        self._pool, self._job = pool, job  # the link's reference is weak
-        self._mailbox = Mailbox()
-        self.stop = Link(pool, job, self._mailbox)
+class RaySession(MailboxSession):
+    def __init__(self, pool: RayPool, spec: WorkerSpec) -> None:
+        super().__init__(spec)
+        self._pool, self.stop = pool, SessionHandle(pool, self)
 
     def submit(self, worker: int, number: int, task: Task) -> None:
-        try:
-            order = parcel.make_order(task, self._dump)
-        except DataLoaderError as error:
-            self.stop.post(Result(number, error=error.with_traceback(None)))
-        else:
-            self._pool.workers[worker].inbox.put(_Pending(self.stop, number, task, order))
-
-    def receive(self, timeout: float | None) -> Result | None:
-        return self._mailbox.receive(self.stop, timeout)
+        if request := wire.make_request(self.stop, number, task, self._dump):
+            self._pool.workers[worker].inbox.put(_Pending(self.stop, number, task, request))
 
     def describe(self, worker: int) -> str:
         return "It is a Ray actor, which may still be starting. `ray stack` shows where it is."
 
     def _dump(self, keys: Any) -> bytes:
-        return outbound.dump_keys(keys, outbound.BY_VALUE, self._job.front.reducers)
+        return outbound.dump_keys(keys, outbound.BY_VALUE, self.spec.adapter.reducers)
 
 
-class _Agent:
+class _ActorHandle:
     """Keeps one actor supplied, and replaces it when it is lost."""
 
     def __init__(self, pool: RayPool, id: int) -> None:
-        self.inbox: SimpleQueue[_Pending | None] = SimpleQueue()  # None only wakes the thread
+        self.inbox: SimpleQueue[_Pending | None] = SimpleQueue()  # None only wakes the thread.
         self.thread = threading.Thread(target=self._serve, name=f"dataloader-ray-{id}", daemon=True)
         self._pool, self._id = pool, id
         self._actor: Any = None
         self._waiting: deque[_Pending] = deque()
         self._sent: deque[_Pending] = deque()
-        self._served: set[Link] = set()
+        self._served: set[SessionHandle] = set()
 
     def _serve(self) -> None:
-        role.is_worker = True
+        this_thread.is_ours = True
         try:
             while not self._pool.stopped:
                 self._listen()
@@ -133,9 +149,9 @@ class _Agent:
             self._waiting.clear()
 
     def _listen(self) -> None:
-        """An actor cannot leave a cancelled batch, so one that holds up another run is replaced."""
-        first = self._sent[0].link if self._sent else None
-        held_up = any(not pending.link.cancelled for pending in (*self._sent, *self._waiting))
+        """An actor cannot leave a cancelled batch, so it is replaced if another loop waits."""
+        first = self._sent[0].session if self._sent else None
+        held_up = any(not pending.session.cancelled for pending in (*self._sent, *self._waiting))
         try:
             patience = until(first.deadline) if first and first.cancelled and held_up else None
             if (pending := self.inbox.get(timeout=patience)) is not None:
@@ -145,19 +161,19 @@ class _Agent:
 
     def _supply(self) -> None:
         while self._waiting and len(self._sent) < _SENT and not self._pool.stopped:
-            if (pending := self._waiting[0]).link.is_over():
+            if (pending := self._waiting[0]).session.is_over():
                 self._waiting.popleft()
                 continue
-            if not self._pool.ray.is_initialized():  # any call would start a new cluster
+            if not self._pool.ray.is_initialized():  # Any call would start a new cluster.
                 raise RuntimeError("Ray has been shut down")
             if self._actor is None:
-                if pending.task.keys is None and pending.link in self._served:
+                if pending.task.keys is None and pending.session in self._served:
                     raise RuntimeError("an iterable dataset cannot go on without its actor")
                 self._actor = self._pool.new_actor(self._id)
-            over = [link for link in self._served if link.cancelled]
-            self._served = {pending.link, *self._served.difference(over)}
+            over = [session for session in self._served if session.cancelled]
+            self._served = {pending.session, *self._served.difference(over)}
             pending.reply = self._actor.do.remote(
-                pending.link.id, pending.order, [link.id for link in over]
+                pending.session.id, pending.request, [session.id for session in over]
             )
             pending.future, inbox = pending.reply.future(), self.inbox
             pending.future.add_done_callback(lambda _, inbox=inbox: inbox.put(None))
@@ -166,7 +182,7 @@ class _Agent:
     def _collect(self) -> None:
         pending, errors = self._sent[0], self._pool.ray.exceptions
         try:
-            answer, arrays = pending.future.result()
+            response, arrays = pending.future.result()
         except (errors.RayActorError, errors.ObjectLostError, errors.OutOfMemoryError) as error:
             pending.losses += 1
             self._dismiss()
@@ -176,10 +192,10 @@ class _Agent:
                 self._fail(WorkerDiedError(f"{problem}: {error}"))
             return
         self._sent.popleft()
-        self._supply()  # first, so that the actor works during the copy
-        if not (link := pending.link).is_over():
-            buffers = map(self._copy, arrays)
-            link.post(parcel.unpack(link, pending.number, pending.task, self._id, answer, buffers))
+        self._supply()  # This comes first, so that the actor works during the copy.
+        if not (session := pending.session).is_over():
+            number, task, buffers = pending.number, pending.task, map(self._copy, arrays)
+            session.post(wire.to_result(session, number, task, self._id, response, buffers))
 
     def _copy(self, array: Any) -> Any:
         """Ray's memory is read-only, and a kept batch would fill its store."""
@@ -193,13 +209,13 @@ class _Agent:
         self._waiting.extendleft(reversed(self._sent))
         self._sent.clear()
         if actor is not None and self._pool.ray.is_initialized():
-            with suppress(Exception):  # it has gone with its node or its cluster
+            with suppress(Exception):  # It has gone with its node or its cluster.
                 self._pool.ray.kill(actor)
 
     def _fail(self, error: Exception) -> None:
-        """Each run hears of it once."""
+        """End the actor, and report the error once to each session."""
         self._dismiss()
-        owed = {pending.link: pending.number for pending in reversed(self._waiting)}
+        owed = {pending.session: pending.number for pending in reversed(self._waiting)}
         self._waiting.clear()
-        for link, number in owed.items():
-            link.post(Result(number, error=error, urgent=True))
+        for session, number in owed.items():
+            session.post(Result(number, error=error, urgent=True))

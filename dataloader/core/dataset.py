@@ -1,0 +1,68 @@
+"""What a dataset can offer beyond `__getitem__`: whole batches, and safety on threads."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from dataloader.sampling.context import SampleContext
+
+# This returns an uninitialized C-contiguous array, which may be reused memory.
+Allocate = Callable[[tuple[int, ...], np.dtype[Any]], NDArray[Any]]
+
+# One field of a batch is a finished array or tensor, or a list of values still to be collated.
+Column = Any
+
+
+class SingleColumn(list[Column]):
+    """The only column of samples that are bare values, not tuples."""
+
+
+@dataclass(frozen=True)
+class Unsupported:
+    """Why a faster route cannot be taken, and what the user can do about it, if anything."""
+
+    reason: str
+    remedy: str | None = None
+
+
+class BatchLoader(Protocol):
+    """Loads a whole batch, with the values that indexing and default collation would give."""
+
+    @property
+    def description(self) -> str: ...
+
+    @property
+    def library_only(self) -> bool:
+        """Whether `load` runs none of the user's code, so that threads can share it."""
+
+    @property
+    def remedies(self) -> Mapping[str, str]:
+        """What the user can do about each stage, should it be the slowest."""
+
+    def load(
+        self, keys: Sequence[Any], context: "SampleContext", allocate: Allocate
+    ) -> Sequence[Column]:
+        """Load a batch, visiting the keys through `context.walk`."""
+
+
+def find_batch_loader(dataset: Any) -> BatchLoader | Unsupported:
+    # The type is asked, because a wrapper that forwards attributes must not pass for its content.
+    offer = getattr(type(dataset), "_batch_loader", None)
+    if offer is None:
+        return Unsupported(f"{type(dataset).__name__} loads its own samples")
+    found: BatchLoader | Unsupported = offer(dataset)
+    return found
+
+
+def is_library_code(dataset: Any) -> bool:
+    """Whether this library alone loads the dataset's samples, so that threads can share it."""
+    ask = getattr(type(dataset), "_is_library_code", None)
+    return ask is not None and bool(ask(dataset))
+
+
+def is_declared_thread_safe(dataset: Any) -> bool:
+    return getattr(dataset, "thread_safe", False) is True

@@ -1,0 +1,63 @@
+"""What a front gives the engine: the user's code, and its framework's way with batches."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dataloader.core.dataset import Allocate, BatchLoader, Unsupported, find_batch_loader
+
+# These pickle instances of exactly their types, as `__reduce__` would.
+Reducers = Mapping[type, Callable[[Any], Any]]
+
+
+@dataclass(frozen=True)
+class FrameworkAdapter:
+    """What differs between NumPy, torch and Paddle in a worker. It is pickled by name."""
+
+    collate: Callable[[Sequence[Any], Allocate], Any]
+    from_array: Callable[[Any], Any]
+    # This looks through subsets. It gives the inner dataset and the lists that map keys to it.
+    unwrap: Callable[[Any], tuple[Any, list[Sequence[Any]]]]
+    # This is called once an iterable dataset has begun to yield from a loaded state.
+    after_resume: Callable[[Any], None]
+    reducers: Reducers = field(default_factory=dict)
+    find_batch_loader: Callable[[Any], BatchLoader | Unsupported] = find_batch_loader
+
+
+class Pinning(Protocol):
+    """Page-locked memory, which only the training process can make."""
+
+    def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]: ...
+
+    def pin(self, batch: Any) -> Any: ...
+
+
+@dataclass(frozen=True, eq=False)
+class WorkerSpec:
+    """The dataset, and all else that a worker needs to turn a task into a batch."""
+
+    adapter: FrameworkAdapter
+    dataset: Any
+    iterable: bool
+    batched: bool
+    batch_size: int  # Workers use this and `drop_last` only to batch an iterable dataset.
+    drop_last: bool
+    collate_fn: Callable[[Any], Any] | None  # None stands for the adapter's collation.
+    worker_init_fn: Callable[[int], object] | None
+    pinning: Pinning | None
+    on_error: str
+    seeded: bool  # If so, each sample seeds the global generators.
+    resuming: bool = False
+
+    def unwrapped(self) -> tuple[Any, list[Sequence[Any]]]:
+        return self.adapter.unwrap(self.dataset) if self.batched else (self.dataset, [])
+
+    def batch_loader(self) -> BatchLoader | Unsupported:
+        if not self.batched:
+            return Unsupported("batch_size is None")
+        if self.collate_fn is not None:
+            return Unsupported("the loader has its own collate_fn")
+        return self.adapter.find_batch_loader(self.unwrapped()[0])

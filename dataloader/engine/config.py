@@ -1,0 +1,84 @@
+"""A loader as it is at one moment, which is all that a front tells the engine."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from dataloader.core.dataset import Unsupported, is_declared_thread_safe, is_library_code
+from dataloader.core.options import LoaderOptions
+from dataloader.core.spec import FrameworkAdapter, Pinning, WorkerSpec
+from dataloader.sampling.order import SampleOrder
+from dataloader.workers.stage import BatchPostprocessor
+
+
+@dataclass(frozen=True)
+class LoaderConfig:
+    requested: LoaderOptions
+    order: SampleOrder
+    inner_datasets: list[Any]  # These are the datasets inside the framework's wrappers.
+    default_collate: bool
+    postprocessor: BatchPostprocessor | None
+    before_first_batch: Callable[[], None] | None = None
+    # Paddle ignores the options for workers if there are none, where torch refuses them.
+    ignores_unused_options: bool = False
+
+    @property
+    def spec(self) -> WorkerSpec:
+        return self.order.spec
+
+    @cached_property
+    def options(self) -> LoaderOptions:
+        """The requested options, with the backend chosen."""
+        options, backend = self.requested, self.requested.backend
+        thread_safe = all(map(is_declared_thread_safe, self.inner_datasets))
+        if backend == "auto":
+            backend = "thread" if thread_safe or self._runs_no_unsafe_code() else "process"
+        shared_by_threads = backend == "thread" and options.num_workers > 1
+        if shared_by_threads and self.spec.iterable and not thread_safe:
+            raise ValueError(
+                "several threads cannot share the iterable dataset "
+                f"{type(self.spec.dataset).__name__}: a framework's get_worker_info and the global "
+                "generators belong to the process, so samples would be repeated or lost. Use "
+                "backend='process', or set thread_safe = True if the dataset shards itself with "
+                "dataloader.get_worker_info()."
+            )
+        staged = self.postprocessor is not None and self.postprocessor.needs_thread
+        return replace(options, backend=backend, staged=staged)
+
+    def _runs_no_unsafe_code(self) -> bool:
+        if not self.default_collate or self.spec.worker_init_fn is not None:
+            return False
+        if all(is_library_code(d) or is_declared_thread_safe(d) for d in self.inner_datasets):
+            return True
+        batch_loader = self.spec.batch_loader()
+        return not isinstance(batch_loader, Unsupported) and batch_loader.library_only
+
+
+def make_spec(
+    loader: Any,
+    options: LoaderOptions,
+    adapter: FrameworkAdapter,
+    iterable: bool,
+    collate_fn: Callable[[Any], Any] | None,
+    pinning: Pinning | None = None,
+) -> WorkerSpec:
+    if iterable and options.on_error != "raise":
+        raise ValueError(
+            f"on_error={options.on_error!r} needs a map-style dataset, because an error ends a "
+            "generator: catch it inside __iter__"
+        )
+    return WorkerSpec(
+        adapter=adapter,
+        dataset=loader.dataset,
+        iterable=iterable,
+        batched=loader.batch_sampler is not None,
+        batch_size=loader.batch_size or 1,
+        drop_last=loader.drop_last,
+        collate_fn=collate_fn,
+        worker_init_fn=loader.worker_init_fn,
+        pinning=pinning,
+        on_error=options.on_error,
+        # The work of a lost Ray actor must come out the same on another.
+        seeded=options.seed is not None or options.backend == "ray",
+    )

@@ -1,0 +1,326 @@
+"""Keeping a fixed number of tasks with the workers, and taking their results in order."""
+
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+
+from dataloader.core.errors import DataLoaderError, WorkerTimeoutError
+from dataloader.core.options import LoaderOptions
+from dataloader.core.spec import WorkerSpec
+from dataloader.core.tasks import Report, Result, Task
+from dataloader.engine.config import LoaderConfig
+from dataloader.engine.lifecycle import FAREWELL, PersistentPool, Scope
+from dataloader.engine.skips import ErrorBudget
+from dataloader.sampling.context import mix_seed
+from dataloader.sampling.tracker import Schedule
+from dataloader.workers import new_pool
+from dataloader.workers.protocol import Session, Stopped
+from dataloader.workers.stage import StagedSession
+
+
+class Window:
+    """The tasks that are under way, and the worker that has each.
+
+    The worker whose batch is delivered gets the next task. In order, task `k` thus goes to worker
+    `k % num_workers`, and a worker's own state never depends on timing.
+    """
+
+    def __init__(self, schedule: Schedule, options: LoaderOptions) -> None:
+        self.tasks: dict[int, tuple[int, Task]] = {}  # They are numbered, and the oldest is first.
+        self.failure: BaseException | None = None  # This is raised after the last task.
+        self.has_failed = False
+        self._epoch: Iterator[Task] | None = schedule.tasks
+        self._later_epochs = schedule.later_epochs
+        self._worker_states = dict(schedule.worker_states)
+        self._slots = [*range(options.num_workers or 1)] * (options.tasks_per_worker or 1)
+        self._free = deque(self._slots)
+        self._free.rotate(-schedule.progress.next_worker)
+        self._issued = 0
+        self._epoch_has_batch = schedule.resumed
+
+    @property
+    def finished(self) -> bool:
+        return self._epoch is None and not self.tasks
+
+    def issue(self) -> int | None:
+        """Add a task if there is one and a free slot for it, and return its number."""
+        if not self._free or (task := self._next_task()) is None:
+            return None
+        self._epoch_has_batch |= task.keys is not None
+        if (worker := self._free.popleft()) in self._worker_states:
+            task = task._replace(resume=self._worker_states.pop(worker))
+        self.tasks[self._issued] = worker, task
+        self._issued += 1
+        return self._issued - 1
+
+    def settle(self, number: int, ended: bool) -> None:
+        """Take out a task. If the worker's stream has `ended`, it gets no other this epoch."""
+        worker, task = self.tasks.pop(number)
+        if not ended:
+            self._epoch_has_batch |= task.keys is None
+            self._free.append(worker)
+        elif not self.tasks and not self._free and self._epoch is not None:
+            self._epoch, self._free = iter(()), deque(self._slots)
+
+    def take_failure(self) -> BaseException | None:
+        failure, self.failure = self.failure, None
+        self.has_failed |= failure is not None
+        return failure
+
+    def abandon(self) -> None:
+        self.tasks.clear()
+        self._epoch = self._later_epochs = None
+
+    def _next_task(self) -> Task | None:
+        try:
+            while self._epoch is not None:
+                if (task := next(self._epoch, None)) is not None:
+                    return task
+                self._epoch = self._next_epoch()
+        except Exception as error:
+            self._epoch, self.failure = None, error
+        return None
+
+    def _next_epoch(self) -> Iterator[Task] | None:
+        if self._later_epochs is None:
+            return None
+        if not self._epoch_has_batch:
+            raise DataLoaderError(
+                "cannot cycle over an epoch without batches: the dataset is empty, it is smaller "
+                "than one batch with drop_last=True, or it or the sampler works only once"
+            )
+        self._epoch_has_batch = False
+        return next(self._later_epochs)
+
+
+class Prefetcher:
+    """Sends one iterator's tasks to workers and delivers their batches. It has no thread.
+
+    Any exception lets the workers go, since a stored traceback may keep the iterator alive.
+    The undelivered tasks stay in the window, and a later `take` starts them again.
+
+    Several methods delete a variable that holds an error. The error's traceback reaches their
+    frame, and the two would keep each other alive until the next garbage collection.
+    """
+
+    def __init__(
+        self,
+        config: LoaderConfig,
+        spec: WorkerSpec,
+        schedule: Schedule,
+        persistent_pool: PersistentPool | None,
+        error_budget: ErrorBudget,
+        record: Callable[[Report, float], None],
+    ) -> None:
+        self.scope = Scope(self)
+        self.progress = schedule.progress
+        self.closed = False
+        self._spec, self._options, self._postprocessor = spec, config.options, config.postprocessor
+        self._persistent_pool, self._error_budget = persistent_pool, error_budget
+        self._record = record
+        self._works_ahead = config.options.tasks_ahead > 0
+        self._window = Window(schedule, config.options)
+        self._ready: dict[int, Result] = {}
+        self._failed_task: tuple[int, int] | None = None  # This is its number and its worker.
+        self._session: Session | None = None
+        self._session_pid = 0
+        self._waiting = False
+        self._lock = threading.Lock()
+
+    def start(self) -> None:
+        try:
+            if self._works_ahead or self._spec.iterable:
+                self._top_up()
+            if self._window.tasks:
+                self._connect()
+        except BaseException:
+            self._release_workers()
+            raise
+
+    def take(self) -> object:
+        try:
+            with self._lock:
+                return self._deliver()
+        finally:
+            if self.closed:
+                self.close()
+
+    def interrupt(self) -> None:
+        """Deliver nothing more, because the loader is closing. An unfinished loop is told so."""
+        if not self.closed and not self._window.finished:
+            self._window.failure = DataLoaderError(
+                "the loader was closed before this iterator was finished"
+            )
+        self.closed = True
+
+    def close(self) -> None:
+        self.closed = True
+        self.scope.close()
+        # If a `take` is under way, it has just been woken and will come back here.
+        if self._lock.acquire(blocking=False):
+            try:
+                self._finish()
+            finally:
+                self._lock.release()
+
+    def _deliver(self) -> object:
+        asked = time.perf_counter()
+        try:
+            _, batch, error, _, _, report, _ = self._next_result()
+            if error is None and self._postprocessor is not None:
+                batch = self._postprocessor.hand_over(batch)
+        except BaseException:
+            if not self._waiting:  # A task or a batch may have been in hand, and is lost.
+                self._window.abandon()
+                self._window.failure = DataLoaderError(
+                    "this iterator was interrupted at a point where it cannot go on"
+                )
+            self._waiting = False
+            self._release_workers()
+            raise
+        if report is not None:
+            self._record(report, asked)
+        if error is None:
+            return batch
+        if self._works_ahead:
+            self._release_workers()
+        try:
+            raise error
+        finally:
+            del error
+
+    def _next_result(self) -> Result:
+        window, progress = self._window, self.progress
+        if self._failed_task is not None and not self.closed:
+            # The loop has caught that batch's error and goes on, so the batch now counts as done.
+            (failed, worker), self._failed_task = self._failed_task, None
+            progress.deliver(Result(failed), worker)
+        while True:
+            self._top_up()
+            self._waiting = True
+            number = self._wait()
+            self._waiting = False
+            if number is None:
+                progress.finished |= not (self.closed or window.failure or window.has_failed)
+                self._finish()
+                return Result(-1, error=window.take_failure() or self._check() or StopIteration())
+            result, (worker, task) = self._ready.pop(number), window.tasks[number]
+            try:
+                window.settle(number, result.ended)
+                if result.report is not None and (refusal := self._check(task, result.report)):
+                    result = Result(number, error=refusal)
+                    del refusal
+                if result.error is None:
+                    progress.deliver(result, worker)
+                else:
+                    self._failed_task = number, worker
+                if not result.ended and not result.skipped:
+                    if self._works_ahead:
+                        self._top_up()
+                    if window.finished:
+                        self._finish()
+                    return result
+            finally:
+                del result
+
+    def _check(self, task: Task | None = None, report: Report | None = None) -> Exception | None:
+        """Return the error if too many samples have failed, after a batch or at the end."""
+        if self._spec.on_error == "raise" or self.closed:
+            return None
+        try:
+            if task is None or report is None:
+                self._error_budget.end_epoch()
+            else:
+                self._error_budget.add(task, report)
+        except (DataLoaderError, Warning) as error:
+            return error.with_traceback(None)
+        return None
+
+    def _top_up(self) -> None:
+        while not self.closed and (number := self._window.issue()) is not None:
+            if self._session is not None and self._session_pid == os.getpid():
+                worker, task = self._window.tasks[number]
+                self._session.submit(worker, number, task)
+
+    def _wait(self) -> int | None:
+        """Wait for a result that is due and return its number, or None if there will be none."""
+        options, tasks = self._options, self._window.tasks
+        timeout = options.timeout if options.num_workers else 0
+        deadline = time.monotonic() + min(timeout, threading.TIMEOUT_MAX / 2)
+        while tasks and not self.closed:
+            first: int = next(iter(tasks))
+            if first in self._ready:
+                return first
+            if self._session is None or self._session_pid != os.getpid():
+                self._connect()
+                continue  # `close` may have come before the scope held the new workers.
+            try:
+                number = self._receive(max(0.0, deadline - time.monotonic()) if timeout else None)
+            except Stopped:
+                self._release_workers()
+                continue
+            if number is None:
+                worker, task = tasks[first]
+                raise WorkerTimeoutError(
+                    f"DataLoader timed out after {timeout:g} seconds, waiting for worker "
+                    f"{worker} to load {task}. {self._session.describe(worker)}"
+                )
+            if self._ready[number].urgent or not options.in_order:
+                return number
+        return None
+
+    def _receive(self, timeout: float | None) -> int | None:
+        assert self._session is not None
+        if (result := self._session.receive(timeout)) is None:
+            return None
+        try:
+            self._ready[result.number] = result
+            return result.number
+        finally:
+            del result
+
+    def _connect(self) -> None:
+        """Open a session on new or persistent workers, and send it the window's tasks."""
+        self._release_workers()
+        window = self._window
+        if self._spec.iterable and self._session_pid:
+            window.failure = DataLoaderError(
+                "an iterable dataset cannot go on after its workers were stopped by an error, "
+                "a timeout, an interrupt or a fork; start a new loop"
+            )
+            window.abandon()
+            return
+        if self._persistent_pool is not None:
+            pool = self._persistent_pool.get()
+        else:
+            pool = new_pool(self._options)
+            self.scope.add(pool)
+        session = pool.open(self._spec, self._worker_seed())
+        self.scope.add(session.stop)
+        if self._options.staged and self._postprocessor is not None:
+            session = StagedSession(session, self._spec, self._postprocessor, self._options)
+            self.scope.add(session.stop)
+        self._session, self._session_pid = session, os.getpid()
+        for number, (worker, task) in window.tasks.items():
+            session.submit(worker, number, task)
+
+    def _worker_seed(self) -> int:
+        """Workers that start later in a run must not repeat the first workers' numbers."""
+        _, task = next(iter(self._window.tasks.values()))
+        if not (task.position or task.seed_age or task.lap):
+            return task.seed
+        return mix_seed(task.seed, task.seed_age, task.position)
+
+    def _release_workers(self) -> None:
+        self.scope.close()
+        self._session = None
+        self._ready.clear()
+
+    def _finish(self) -> None:
+        if self._window.finished and not self.closed:
+            self.scope.close(FAREWELL)
+        self._release_workers()
+        self._window.abandon()
+        self._persistent_pool = None

@@ -1,0 +1,94 @@
+"""What a loader keeps from one loop to the next, and how it starts a loop."""
+
+import weakref
+from dataclasses import replace
+from time import perf_counter
+from typing import Any
+
+from dataloader.core.errors import warn
+from dataloader.engine.config import LoaderConfig
+from dataloader.engine.iterator import StatsCollector
+from dataloader.engine.lifecycle import PersistentPool, close_together
+from dataloader.engine.prefetch import Prefetcher
+from dataloader.engine.skips import ErrorBudget, Skipped
+from dataloader.sampling.generators import owned_by
+from dataloader.sampling.tracker import EpochTracker
+
+
+class LoaderRuns:
+    def __init__(self, epochs: EpochTracker | None = None) -> None:
+        self.epochs = epochs or EpochTracker()
+        self.persistent_pool: PersistentPool | None = None
+        self.reported_length: int | None = None  # An iterable dataset has given this to `len`.
+        self.skipped: dict[Any, Skipped] = {}
+        # These two belong to the latest loop.
+        self.collector: StatsCollector | None = None
+        self.error_budget: ErrorBudget | None = None
+        # A WeakSet cannot be read while another thread adds to it.
+        self._prefetchers: set[weakref.ref[Prefetcher]] = set()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickled loader keeps only its epochs. This key must never change."""
+        return {"timeline": self.epochs}
+
+    def __setstate__(self, stored: dict[str, Any]) -> None:
+        LoaderRuns.__init__(self, stored["timeline"])
+
+    def start(self, config: LoaderConfig, endless: bool, began: float) -> Prefetcher:
+        options, spec, pending = config.options, config.spec, self.epochs.state.pending
+        if self.collector is None:
+            _warn_of_copied_generators(config)
+        # Asking for the batch loader also chooses the kernel, so any warning comes only once.
+        collector = StatsCollector(options, spec.batch_loader())
+        pool = self.persistent_pool
+        if pool is None or pool.options != options:
+            pool = self.persistent_pool = PersistentPool(options) if options.persistent else None
+        budget = self.error_budget = ErrorBudget(self.skipped, options)
+        schedule = self.epochs.start(config.order, options, pool.seed if pool else None, endless)
+        if pending is not None:
+            spec = replace(spec, resuming=True)
+            if schedule.resumed:
+                budget.resume(pending.checkpoint)
+        prefetcher = Prefetcher(config, spec, schedule, pool, budget, collector.add)
+        self._prefetchers.add(weakref.ref(prefetcher, self._prefetchers.discard))
+        prefetcher.start()
+        self.epochs.note_samplers(config.order)  # A sampler may move its own epoch on as it draws.
+        self.collector, collector.startup = collector, perf_counter() - began
+        return prefetcher
+
+    def confirm(self, config: LoaderConfig, endless: bool, prefetcher: Prefetcher) -> Prefetcher:
+        """Before the first batch, start again if the epoch has been changed since `iter`."""
+        if prefetcher.closed:
+            return prefetcher
+        if config.before_first_batch is not None:
+            config.before_first_batch()
+        if not self.epochs.confirm(config.order, prefetcher.progress):
+            prefetcher.close()
+            prefetcher = self.start(config, endless, perf_counter())
+            self.epochs.confirm(config.order, prefetcher.progress)
+        return prefetcher
+
+    def close(self) -> None:
+        living = [each for ref in self._prefetchers.copy() if (each := ref()) is not None]
+        pool, self.persistent_pool = self.persistent_pool, None
+        for prefetcher in living:
+            prefetcher.interrupt()
+        close_together([each.scope for each in living] + ([pool.scope] if pool else []))
+        for prefetcher in living:
+            prefetcher.close()
+
+
+def _warn_of_copied_generators(config: LoaderConfig) -> None:
+    options, spec = config.options, config.spec
+    # The workers of an iterable dataset need equal generators to agree on their shards.
+    if options.shares_dataset or spec.iterable:
+        return
+    if options.seed is None and (options.num_workers < 2 or spec.worker_init_fn is not None):
+        return
+    for dataset in config.inner_datasets:
+        for name, _ in owned_by(dataset, depth=4):
+            warn(
+                f"every worker gets a copy of the generator {type(dataset).__name__}.{name}, and "
+                "so draws the same numbers. Draw from dataloader.rng() instead"
+            )
+            return

@@ -1,0 +1,1 @@
+"""Internal: the front for programs without a framework, and what the other fronts share with it."""

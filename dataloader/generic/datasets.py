@@ -1,0 +1,78 @@
+"""What the torch and Paddle fronts share for their datasets: joining, splitting and unwrapping."""
+
+import math
+import operator
+import warnings
+from abc import ABCMeta
+from bisect import bisect_right
+from collections.abc import Collection, Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+
+class FrameworkSubclassMixin(metaclass=ABCMeta):  # noqa: B024
+    """Makes instances of a framework's class count as instances of this package's namesake."""
+
+    @classmethod
+    def __subclasshook__(cls, other: type) -> Any:
+        if cls.__module__.startswith(("dataloader.torch.", "dataloader.paddle.")):
+            for base in other.__mro__:
+                if base.__name__ == cls.__name__ and base in cls.__bases__:
+                    return True
+        return NotImplemented
+
+
+def locate(ends: Sequence[int], index: Any) -> tuple[int, int]:
+    """Find the part that holds a sample, and the index in it. `ends` are the running lengths."""
+    at = operator.index(index)
+    at += ends[-1] if at < 0 else 0
+    if not 0 <= at < ends[-1]:
+        kind = ValueError if at < 0 else IndexError
+        raise kind(f"index {index} is out of range for {ends[-1]} samples")
+    part = bisect_right(ends, at)
+    return part, at - (ends[part - 1] if part else 0)
+
+
+def split(size: int, lengths: Sequence[int | float]) -> list[slice]:
+    """Cut `size` into these lengths, or fractions that add up to 1."""
+    total = sum(lengths)
+    counts: list[Any] = list(lengths)
+    if min(counts, default=0) < 0:
+        raise ValueError(f"lengths must not be negative, but are {counts}")
+    if total <= 1 and math.isclose(total, 1):
+        counts = [math.floor(size * fraction) for fraction in lengths]
+        rounds, rest = divmod(size - sum(counts), len(counts))
+        counts = [count + rounds + (part < rest) for part, count in enumerate(counts)]
+        if 0 in counts:
+            warnings.warn(f"part {counts.index(0)} of the split is empty", stacklevel=3)
+    if sum(counts) != size:
+        raise ValueError(f"lengths must add up to the dataset's {size} or to 1, not to {total}")
+    return [slice(end - n, end) for end, n in zip(accumulate(counts), counts, strict=True)]
+
+
+class Wrappers(NamedTuple):
+    """A framework's stock wrappers. Subclasses are the user's code, and are not looked through."""
+
+    subsets: tuple[type, ...] = ()
+    combiners: tuple[type, ...] = ()
+
+    def unwrap(self, dataset: Any) -> tuple[Any, list[Sequence[Any]]]:
+        """Look through subsets, so that a split of an image list keeps the tuned path."""
+        lookups = []
+        while type(dataset) in self.subsets:
+            lookups.append(dataset.indices)
+            dataset = dataset.dataset
+        return dataset, lookups
+
+    def inner_datasets(self, dataset: Any) -> list[Any]:
+        """List the datasets that a tree of wrappers takes its samples from."""
+        parts: Any = None
+        if type(dataset) in self.subsets:
+            parts = [dataset.dataset]
+        elif type(dataset) in self.combiners:
+            parts = dataset.datasets
+            parts = parts.values() if type(parts) is dict else parts
+        # A generator of parts must not be used up here.
+        if not isinstance(parts, Collection) or hasattr(dataset, "thread_safe"):
+            return [dataset]
+        return [inner for part in parts for inner in self.inner_datasets(part)]

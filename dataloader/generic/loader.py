@@ -1,0 +1,110 @@
+"""The loader for programs without a framework."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from dataloader.core.options import LoaderOptions, check_order, check_stream, set_extras
+from dataloader.core.spec import FrameworkAdapter
+from dataloader.engine.base import BaseLoader, check_loader
+from dataloader.engine.config import LoaderConfig, make_spec
+from dataloader.generic.datasets import Wrappers
+from dataloader.integrations.datasets import forget_loaded_state
+from dataloader.integrations.samplers import TrainerSamplerRules
+from dataloader.sampling.context import draw_numpy_seed
+from dataloader.sampling.order import SampleOrder
+from dataloader.sampling.samplers import IndexBatchSampler, IndexSampler
+from dataloader.workers.collate import numpy_collate
+from dataloader.workers.stage import BatchPostprocessor
+
+
+def unchanged(value: Any) -> Any:
+    return value
+
+
+_ADAPTER = FrameworkAdapter(numpy_collate, unchanged, Wrappers().unwrap, forget_loaded_state)
+
+
+def _is_iterable(dataset: Any) -> bool:
+    # The frameworks' iterable datasets inherit a `__getitem__` that only raises.
+    if any(kind.__name__ == "IterableDataset" for kind in type(dataset).__mro__):
+        return True
+    if not hasattr(dataset, "__getitem__") and not isinstance(dataset, Iterable):
+        raise TypeError(f"a dataset needs __getitem__ or __iter__, which {dataset!r} lacks")
+    return not hasattr(dataset, "__getitem__")
+
+
+class Loader(BaseLoader):
+    """Batches of NumPy arrays from anything with `__getitem__` and `__len__`, or `__iter__`.
+
+    The arguments mean what they mean for `DataLoader`. Shuffling, `Preprocess` and the workers
+    are seeded from NumPy's global generator.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int | None = 1,
+        shuffle: bool | None = None,
+        sampler: Iterable[Any] | None = None,
+        batch_sampler: Iterable[Iterable[Any]] | None = None,
+        num_workers: int = 0,
+        collate_fn: Callable[[Any], Any] | None = None,
+        *,
+        drop_last: bool = False,
+        timeout: float = 0,
+        worker_init_fn: Callable[[int], object] | None = None,
+        multiprocessing_context: Any = None,
+        prefetch_factor: int | None = None,
+        persistent_workers: bool = False,
+        in_order: bool = True,
+        backend: str = "auto",
+        batch_transform: Callable[[Any], Any] | None = None,
+        device: Any = None,
+        on_error: str = "raise",
+        max_errors: int | None = 100,
+        seed: int | None = None,
+    ) -> None:
+        check_order(batch_size, shuffle, sampler, batch_sampler, drop_last)
+        self.__stream = _is_iterable(dataset)
+        if self.__stream:
+            check_stream(shuffle, sampler, batch_sampler)
+        self.dataset = dataset
+        self.batch_size = batch_size if batch_sampler is None else None
+        self.drop_last = drop_last
+        self.sampler = IndexSampler(dataset, bool(shuffle)) if sampler is None else sampler
+        self.batch_sampler = batch_sampler
+        if self.batch_size is not None:
+            self.batch_sampler = IndexBatchSampler(self.sampler, self.batch_size, drop_last)
+        default = unchanged if self.batch_sampler is None else numpy_collate
+        self.collate_fn = default if collate_fn is None else collate_fn
+        self.num_workers = num_workers
+        self.timeout = timeout
+        self.worker_init_fn = worker_init_fn
+        self.multiprocessing_context = multiprocessing_context
+        self.prefetch_factor = prefetch_factor
+        self.persistent_workers = persistent_workers
+        self.in_order = in_order
+        self.backend = backend
+        set_extras(self, batch_transform, device, on_error, max_errors, seed)
+        check_loader(self)
+
+    def _loader_config(self, running: bool) -> LoaderConfig:
+        options, batched = LoaderOptions.of(self), self.batch_sampler is not None
+        if options.device is not None and str(options.device) != "cpu":
+            raise ValueError(
+                f"NumPy batches cannot be on device={options.device!r}: use a DataLoader, or copy "
+                "them in a batch_transform"
+            )
+        is_default = self.collate_fn is (numpy_collate if batched else unchanged)
+        collate_fn = None if is_default and batched else self.collate_fn
+        order = SampleOrder(
+            make_spec(self, options, _ADAPTER, self.__stream, collate_fn),
+            TrainerSamplerRules(),
+            self.sampler,
+            self.batch_sampler,
+            options.seed,
+            draw_seed=lambda has_workers: draw_numpy_seed(),
+        )
+        transform = options.batch_transform
+        postprocessor = None if transform is None else BatchPostprocessor(transform)
+        return LoaderConfig(options, order, [self.dataset], is_default, postprocessor)

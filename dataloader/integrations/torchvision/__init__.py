@@ -1,0 +1,1 @@
+"""Internal: torchvision's transforms on the tuned path. torchvision is never imported here."""

@@ -1,0 +1,65 @@
+"""torchvision's `ImageFolder` on the tuned path, with its own reading of files."""
+
+import os
+import sys
+from functools import partial
+from typing import Any
+
+from PIL import Image
+
+from dataloader.core.dataset import BatchLoader, Unsupported
+from dataloader.core.errors import add_note
+from dataloader.integrations.torchvision.fuse import fuse
+from dataloader.vision.batch import ImageFiles, image_batch_loader
+from dataloader.vision.sources.folder import LOCAL_FILES
+
+
+def _image_files(samples: Any, loader: Any, target_transform: Any) -> ImageFiles:
+    def label(key: Any) -> Any:
+        _, label = samples[key]
+        return label if target_transform is None else target_transform(label)
+
+    def blame(key: Any, error: Exception) -> None:
+        add_note(error, f"The image is {samples[key][0]}.")
+
+    def decode(key: Any) -> Image.Image:
+        try:
+            image: Image.Image = loader(samples[key][0])
+        except Exception as error:
+            blame(key, error)
+            raise
+        return image
+
+    return ImageFiles(
+        source=LOCAL_FILES,
+        paths=lambda keys: [os.fsdecode(samples[key][0]) for key in keys],
+        label=label,
+        decode=decode,
+        blame=blame,
+        how_to_cache="list the images in a text file, and use ImageListDataset with cache=",
+        own_labels=target_transform is not None,
+    )
+
+
+def folder_batch_loader(dataset: Any) -> BatchLoader | Unsupported | None:
+    """Return None if the dataset is no `ImageFolder`."""
+    home = sys.modules.get("torchvision.datasets.folder")
+    if home is None or not isinstance(dataset, home.ImageFolder):
+        return None
+
+    def is_stock(function: Any) -> bool:
+        """Judge by its globals, because a patch may have taken its place and its name."""
+        return getattr(function, "__globals__", None) is vars(home)
+
+    kind = type(dataset)
+    if kind is not home.ImageFolder or hasattr(dataset, "__getitems__"):
+        return Unsupported(f"{kind.__name__} is not a stock ImageFolder")
+    if not is_stock(kind.__getitem__):
+        return Unsupported("ImageFolder.__getitem__ has been replaced")
+    loader = dataset.loader
+    pillow = loader in (home.default_loader, home.pil_loader) and is_stock(loader)
+    backend = sys.modules["torchvision"].get_image_backend()
+    if not (pillow and is_stock(home.pil_loader)) or backend != "PIL":
+        return Unsupported("the ImageFolder has its own loader")
+    files = partial(_image_files, dataset.samples, loader, dataset.target_transform)
+    return image_batch_loader(files, dataset.transform, fuse)

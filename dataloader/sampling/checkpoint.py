@@ -1,0 +1,207 @@
+"""A loader's state as plain values. Every version of this format must stay loadable."""
+
+import copy
+import zlib
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
+
+from dataloader.core.errors import DataLoaderError
+from dataloader.core.tasks import WorkerState
+from dataloader.sampling import generators, stateful
+from dataloader.sampling.epoch import EpochStart, Position, Progress
+from dataloader.sampling.order import SampleOrder
+
+VERSION = 1
+
+# An attribute is stored under the key that it has here, or else under its own name.
+# Keys must never change, so an attribute that is renamed needs an entry.
+_STORED_AS = {
+    "signature": "fit",
+    "world_size": "world",
+    "shares_dataset": "shared",
+    "draws_as": "habits",
+    "out_of_order": "early",
+    "keys_digest": "digest",
+    "failed_samples": "failed",
+    "seed_age": "since",
+    "sampler_epoch": "told",
+    "start_generators": "origin",
+    "earlier_worlds": "resized",
+    "next_generators": "following",
+    "sampler_states": "samplers",
+    "next_worker": "turn",
+    "fallback_keys": "spares",
+}
+_SIGNATURE_WORDS = {
+    "stream": "dataset's being iterable",
+    "size": "dataset's length",
+    "world": "sampler's number of ranks",
+    "sampler_seed": "sampler's seed",
+    "shuffled": "shuffling",
+}
+
+
+class CheckpointError(DataLoaderError, ValueError):
+    """A state is damaged, or belongs to another loader."""
+
+
+@dataclass
+class Checkpoint:
+    # These describe the loader.
+    signature: dict[str, Any]
+    seed: int | None
+    rank: int
+    world_size: int | None
+    num_workers: int
+    shares_dataset: bool
+    persistent: bool
+    draws_as: list[bool]  # Seeds are drawn as if there were workers, and as if they persisted.
+    # These say where it is. Between epochs, `epoch` is the next one.
+    epoch: int
+    dataset_epoch: int | None = None
+    running: bool = False
+    complete: bool = False  # The epoch's last batch has been delivered, but its end has not.
+    batches: int = 0
+    samples: int = 0
+    out_of_order: list[int] = field(default_factory=list)
+    keys_digest: int | None = None
+    failed_samples: int = 0
+    # These hold the `EpochStart`, and the generators for the next epoch if this one is over.
+    task_seed: int | None = None
+    seed_age: int = 0
+    sampler_epoch: int | None = None
+    start_generators: list[str] = field(default_factory=lambda: ["", ""])
+    earlier_worlds: list[list[int]] = field(default_factory=list)
+    fallback_keys: list[Any] = field(default_factory=list)
+    next_generators: str = ""
+    # These come from the user's own `state_dict` methods. A worker is [id, states, batches, ended].
+    sampler_states: list[Any] | None = None
+    workers: list[list[Any]] = field(default_factory=list)
+    next_worker: int = 0
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"version": VERSION, **{key: getattr(self, name) for key, name in _KEYS.items()}}
+
+    __getstate__ = to_dict
+
+    def __setstate__(self, stored: Mapping[str, Any]) -> None:
+        vars(self).update({name: stored[key] for key, name in _KEYS.items()})
+
+    @classmethod
+    def from_dict(cls, stored: Any) -> "Checkpoint":
+        if not isinstance(stored, Mapping) or type(version := stored.get("version")) is not int:
+            raise CheckpointError("this is not the state_dict() of one of this library's loaders")
+        if not 1 <= version <= VERSION:
+            raise CheckpointError(
+                f"the state has version {version}, and this release reads up to {VERSION}"
+            )
+        stored = {"dataset_epoch": None, "spares": [], **stored}  # These two keys are optional.
+        if missing := [key for key in _KEYS if key not in stored]:
+            raise CheckpointError(f"the state is damaged: it lacks {', '.join(missing)}")
+        state = cls(**{name: stored[key] for key, name in _KEYS.items()})
+        try:
+            if min(state.epoch, state.batches, state.samples) < 0:
+                raise ValueError("it has a negative count")
+            # Everything is decoded once now, so that damage does not show only inside the loop.
+            state.position(), state.worker_states(), dict(state.signature)
+            generators.decode(state.next_generators)
+        except Exception as error:
+            raise CheckpointError(f"the state is damaged: {error}") from error
+        return state
+
+    def position(self) -> Position:
+        before_iter, before_first_key = map(generators.decode, self.start_generators)
+        has_drawn = before_first_key or self.batches or self.earlier_worlds
+        start = EpochStart(
+            self.epoch,
+            self.task_seed or 0,
+            self.seed_age,
+            self.sampler_epoch,
+            before_iter,
+            before_first_key if has_drawn else None,
+            [list(world) for world in self.earlier_worlds],
+            list(self.fallback_keys),
+        )
+        return Position(start, self.batches, self.samples, None, stateful.pack(self.sampler_states))
+
+    def worker_states(self) -> dict[int, WorkerState]:
+        return {id: WorkerState(stateful.pack(states), *rest) for id, states, *rest in self.workers}
+
+    def record_workers(self, progress: Progress) -> None:
+        start = progress.position.start
+        self.task_seed, self.seed_age = start.seed, start.seed_age
+        self.next_worker = progress.next_worker % max(self.num_workers, 1)
+        self.workers = [
+            [id, stateful.unpack(saved), batches, ended]
+            for id, (saved, batches, ended) in sorted(progress.workers.items())
+        ]
+
+    def record_position(self, order: SampleOrder, progress: Progress) -> None:
+        start, self.batches, self.samples, last_keys, sampler_states = progress.position
+        self.running, self.complete = True, is_complete(order, progress)
+        self.epoch, self.sampler_epoch = start.number, start.sampler_epoch
+        self.earlier_worlds = copy.deepcopy(start.earlier_worlds)
+        self.out_of_order, self.keys_digest = progress.out_of_order, digest(last_keys)
+        if start.before_first_key is None:  # No key has been drawn, so that moment is now.
+            start = replace(start, before_first_key=generators.get_states(order.generators()))
+            self.sampler_epoch = order.sampler_epoch(start.sampler_epoch)
+        self.start_generators = list(start.encoded_generators)
+        self.sampler_states = stateful.unpack(sampler_states)
+        if self.sampler_states is not None:  # Such a sampler will not give its first keys again.
+            self.fallback_keys = list(map(plain_key, start.fallback_keys))
+
+    def check_fits(self, own: "Checkpoint", dataset: Any) -> None:
+        """Refuse a state from which the loader that `own` describes cannot go on."""
+        ours = {**own.signature, "world": own.world_size, "seed": own.seed}
+        theirs = {**self.signature, "world": self.world_size, "seed": self.seed}
+        theirs.setdefault("sampler_seed", ours["sampler_seed"])  # This key is optional.
+        resized = ours["world"] != theirs["world"] and None not in (ours["world"], theirs["world"])
+        may_differ = {"world", "batch_size"} if resized else set()
+        if own.rank != self.rank and None not in (own.seed, self.seed):
+            may_differ.add("seed")
+        misfit = "the state does not fit this loader"
+        for key, value in ours.items():
+            if value != theirs.get(key) and key not in may_differ:
+                raise CheckpointError(
+                    f"{misfit}: its {_SIGNATURE_WORDS.get(key, key)} was {theirs.get(key)!r}, "
+                    f"and is now {value!r}"
+                )
+        if resized and self.sampler_states is not None:
+            raise CheckpointError(
+                f"{misfit}: the sampler has a state of its own, so the number of ranks must be "
+                f"{self.world_size} again. Or load none, and call set_epoch"
+            )
+        per_worker = own.signature["stream"] or (self.num_workers > 1 and not self.shares_dataset)
+        other_count = max(self.num_workers, 1) != max(own.num_workers, 1)
+        if self.workers and self.running and per_worker and other_count:
+            raise CheckpointError(
+                f"{misfit}: {type(dataset).__name__} has a place of its own in each worker, so "
+                f"num_workers must be {self.num_workers} again"
+            )
+
+
+_KEYS = {_STORED_AS.get(each.name, each.name): each.name for each in fields(Checkpoint)}
+
+
+def is_complete(order: SampleOrder, progress: Progress) -> bool:
+    start = progress.position.start
+    if start.total_batches is None:
+        with suppress(Exception):  # A sampler need not have a length.
+            start.total_batches = order.length()
+    return progress.position.batches == start.total_batches and not progress.out_of_order
+
+
+def plain_key(key: Any) -> Any:
+    """Turn a tensor or NumPy scalar into a Python number."""
+    return key.item() if getattr(key, "ndim", None) == 0 else key
+
+
+def digest(keys: Any) -> int | None:
+    """Hash keys that are numbers or strings. The `repr` of any other may hold its address."""
+    with suppress(Exception):
+        plain = [key.item() if hasattr(key, "item") else key for key in keys]
+        if all(type(key) in (int, str) for key in plain):
+            return zlib.crc32(repr(plain).encode())
+    return None

@@ -1,0 +1,171 @@
+"""What the code that loads a sample can ask about its place: its worker and its random stream."""
+
+import hashlib
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from dataloader.core.tasks import Cancelled, Task
+
+# Each of these steps takes a whole batch, and has a random stream of its own.
+_BATCH_STEPS = ("collate_fn", "batch_transform")
+
+
+@dataclass(frozen=True)
+class WorkerInfo:
+    id: int
+    num_workers: int
+    seed: int
+    dataset: Any  # A process has its own copy, and threads share one.
+
+
+class _Current(threading.local):
+    worker: WorkerInfo | None = None  # This is set only while a worker runs the user's code.
+    context: "SampleContext | None" = None
+
+
+current = _Current()
+# A worker process puts its info here, for the threads that its dataset may start.
+process_worker: list[WorkerInfo] = []
+
+
+class SampleContext:
+    """Steps through a task's samples. It stops when cancelled, and seeds and times each step."""
+
+    def __init__(self, task: Task, cancelled: Callable[[], bool], seeded: bool = False) -> None:
+        self.seeded = seeded  # If so, every draw must depend on the sample's position alone.
+        self.seed_globals: Callable[[int], None] | None = None
+        self.position = task.position
+        self.offset = 0  # This many samples of the batch are done.
+        self.key: Any = None
+        self.loading = False  # While this is set, an error belongs to the sample `key`.
+        self.watch = Stopwatch()
+        self._task, self._cancelled = task, cancelled
+        self._rng: np.random.Generator | None = None
+        self._batch_step: tuple[int, ...] = ()
+
+    def __enter__(self) -> "SampleContext":
+        # Contexts nest, because a dataset may iterate over another loader.
+        self._outer, current.context = current.context, self
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        current.context = self._outer
+
+    def walk(self, keys: Iterable[Any]) -> Iterator[Any]:
+        for key in keys:
+            self.begin_sample(key)
+            yield key
+            self.loading = False
+            self.offset += 1
+        self._rng = None
+        self.check_cancelled()
+
+    def begin_sample(self, key: Any) -> None:
+        self.check_cancelled()
+        self.key, self.loading = key, True
+        self.reseed()
+
+    def begin_batch_step(self, step: str) -> None:
+        self.offset, self._batch_step = 0, (_BATCH_STEPS.index(step),)
+        self.reseed()
+
+    def reseed(self) -> None:
+        self._rng = None
+        if self.seed_globals is not None:
+            self.seed_globals(self.seed())
+
+    def seed(self) -> int:
+        return mix_seed(self._task.seed, *self._place())
+
+    def rng(self) -> np.random.Generator:
+        if self._rng is None:
+            entropy = np.random.SeedSequence(self._task.seed, spawn_key=self._place())
+            self._rng = np.random.default_rng(entropy)
+        return self._rng
+
+    def for_this_sample(self) -> "SampleContext":
+        """Return a context for a batch that holds just the sample that is being loaded."""
+        single = SampleContext(self._task, self._cancelled, self.seeded)
+        single.position = self.position + self.offset
+        single.watch, single.seed_globals = self.watch, self.seed_globals
+        return single
+
+    def check_cancelled(self) -> None:
+        if self._cancelled():
+            raise Cancelled
+
+    def _place(self) -> tuple[int, ...]:
+        return self._task.seed_age, self.position + self.offset, *self._batch_step
+
+
+class Stopwatch:
+    """Gives every moment of a task to one stage, for `stats()`."""
+
+    def __init__(self) -> None:
+        self.cached_samples = 0
+        self.seconds: dict[str, float] = {}
+        self._last = perf_counter()
+
+    def lap(self, stage: str) -> None:
+        """Give the time since the last lap to this stage."""
+        before, self._last = self._last, perf_counter()
+        self.seconds[stage] = self.seconds.get(stage, 0.0) + self._last - before
+
+    def move(self, seconds: float, source: str, target: str) -> None:
+        """Give a part of the last lap, which C code has timed, to another stage."""
+        if seconds:
+            self.seconds[source] -= seconds
+            self.seconds[target] = self.seconds.get(target, 0.0) + seconds
+
+
+def get_worker_info() -> WorkerInfo | None:
+    """The calling worker's `id`, `num_workers`, `seed` and `dataset`, or None outside workers."""
+    if current.worker is not None:
+        return current.worker
+    if process_worker:
+        return process_worker[0]
+    # The dataset may be running in a framework's own loader.
+    for name in ("torch.utils.data", "paddle.io"):
+        ask = getattr(sys.modules.get(name), "get_worker_info", None)
+        info: WorkerInfo | None = ask and ask()
+        if info is not None:
+            return info
+    return None
+
+
+def is_thread(worker: WorkerInfo | None) -> bool:
+    """Whether the worker is a thread, which shares the global generators with other threads."""
+    return worker is not None and not (process_worker and worker is process_worker[0])
+
+
+def rng() -> np.random.Generator:
+    """The NumPy generator of the sample that is being loaded, on any backend.
+
+    `collate_fn` and `batch_transform` get one for each batch. Outside a loader, each call gives a
+    new one, seeded from NumPy's global generator.
+    """
+    context = current.context
+    return np.random.default_rng(draw_numpy_seed()) if context is None else context.rng()
+
+
+def mix_seed(*numbers: int) -> int:
+    """Hash numbers into a 63-bit seed. Checkpoints and seeded runs rely on these exact values."""
+    digest = hashlib.blake2b(repr(numbers).encode(), digest_size=8).digest()
+    return int.from_bytes(digest, "little") >> 1
+
+
+def draw_numpy_seed() -> int:
+    """Draw a seed from NumPy's global generator, so that `np.random.seed` repeats it."""
+    return int(np.random.randint(2**63, dtype=np.int64))
+
+
+def check_cancelled() -> None:
+    """Unwind if nobody waits for the task that this thread is doing."""
+    if current.context is not None:
+        current.context.check_cancelled()

@@ -1,0 +1,162 @@
+"""A loader's samplers and seed, and the questions that epochs and checkpoints ask of them."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Integral
+from typing import Any
+
+from dataloader.core.spec import WorkerSpec
+from dataloader.sampling.context import mix_seed
+from dataloader.sampling.epoch import count_batches, in_batches
+from dataloader.sampling.generators import IsolatedRNG, global_generators, owned_by
+from dataloader.sampling.samplers import (
+    SamplerEpoch,
+    SamplerRules,
+    Shard,
+    hides_repeated_epochs,
+    process_rank,
+)
+
+
+@dataclass(frozen=True)
+class SampleOrder:
+    spec: WorkerSpec
+    rules: SamplerRules
+    sampler: Any
+    batch_sampler: Any
+    seed: int | None
+    # Without `seed`, this draws one as the framework would. It is told whether there are workers.
+    draw_seed: Callable[[bool], int]
+    # torch calls `iter` on the sampler a second time when it starts workers, which may draw.
+    iterates_twice: bool = False
+    sets_dataset_epoch: bool = False  # If so, each loop calls the dataset's `set_epoch`.
+    read_ahead: int = 0  # The front takes this many batches before the loop asks for them.
+
+    @cached_property
+    def index_sampler(self) -> Any:
+        """This yields batches of keys, or else single keys. An iterable dataset has none."""
+        if self.spec.iterable:
+            return None
+        return self.batch_sampler if self.spec.batched else self.sampler
+
+    @cached_property
+    def samplers(self) -> list[Any]:
+        found = self.rules.all_samplers(self.batch_sampler, self.sampler)
+        return list({id(each): each for each in found if each is not None}.values())
+
+    def length(self) -> int:
+        spec = self.spec
+        if spec.iterable:
+            return count_batches(len(spec.dataset), spec.batch_size, spec.drop_last)
+        return len(self.index_sampler)
+
+    def signature(self) -> dict[str, Any]:
+        """Return what a checkpoint must have in common with the loader, under its stored keys."""
+        size, spec = None, self.spec
+        with suppress(Exception):  # With a sampler of its own, a dataset needs no length.
+            size = None if spec.iterable else len(spec.dataset)
+        drop_last = getattr(spec if spec.iterable else self.index_sampler, "drop_last", False)
+        # One rank's state cannot vouch for the keys of another, so the sampler's seed does.
+        seed = getattr(self.shard.sampler, "seed", None) if self.shard and self.is_stock else None
+        return {
+            "stream": spec.iterable,
+            "size": size,
+            "batch_size": self.rank_batch_size,
+            "sampler_seed": int(seed) if isinstance(seed, Integral) else None,
+            "drop_last": drop_last is True,
+            "shuffled": self.rules.shuffles(self._key_sampler),
+        }
+
+    @cached_property
+    def shard(self) -> Shard | None:
+        return self.rules.find_shard(self.samplers)
+
+    @property
+    def world_size(self) -> int | None:
+        return self.shard.world_size if self.shard else None
+
+    @property
+    def rank(self) -> int:
+        return self.shard.rank if self.shard else process_rank()
+
+    @property
+    def rank_batch_size(self) -> int | None:
+        if self.spec.iterable or not self.spec.batched:
+            return self.spec.batch_size
+        if not isinstance(size := getattr(self.index_sampler, "batch_size", None), Integral):
+            return None
+        if self.shard and self.rules.splits_batches(self.index_sampler):
+            return int(size) // self.shard.world_size
+        return int(size)
+
+    @cached_property
+    def is_stock(self) -> bool:
+        return self.index_sampler is None or self.rules.is_stock(self._key_sampler)
+
+    @property
+    def global_generator_names(self) -> list[str] | None:
+        """The global generators that the samplers may draw from. None stands for all."""
+        return [self.rules.global_generator] if self.is_stock else None
+
+    def task_seed(self) -> int:
+        """With `seed`, derive the tasks' seed. Ranks that read one stream must draw alike."""
+        assert self.seed is not None
+        return mix_seed(self.seed, 0 if self._is_shared_stream else self.rank)
+
+    def seeded_rng(self, epoch: int) -> IsolatedRNG:
+        """With `seed`, make the samplers' generators. Ranks that share an order draw alike."""
+        assert self.seed is not None
+        seed = mix_seed(self.seed, epoch, 0 if self.shard else self.rank)
+        return IsolatedRNG.seeded(seed, self.global_generator_names)
+
+    def own_generators(self) -> dict[str, Any]:
+        """Find the generators that the samplers hold. Checkpoints store them by these names."""
+        hidden = map(self.rules.hidden_sampler, self.samplers)
+        return {
+            f"{at}.{name}": generator
+            for at, sampler in enumerate([*self.samplers, *hidden])
+            for name, generator in owned_by(sampler, depth=1)
+        }
+
+    def generators(self) -> dict[str, Any]:
+        """Find all generators whose states decide the order. With `seed`, no global one does."""
+        shared = global_generators(self.global_generator_names) if self.seed is None else {}
+        return {**shared, **self.own_generators()}
+
+    def seek(self, batches: int) -> Iterator[Any]:
+        """Iterate over a stock order without its first batches."""
+        size = self.rank_batch_size or 1
+        keys = self.rules.seek(self._key_sampler, batches * size)
+        return in_batches(keys, size, self.index_sampler.drop_last) if self.spec.batched else keys
+
+    def epoch_attribute(self, default: int) -> int:
+        """Return the first `epoch` attribute among the samplers."""
+        epochs = (getattr(sampler, "epoch", None) for sampler in self.samplers)
+        return next((int(epoch) for epoch in epochs if isinstance(epoch, Integral)), default)
+
+    def sampler_epoch(self, default: int | None = None) -> int | None:
+        """Return the epoch that the samplers were last given, where that can be seen."""
+        # A sampler with an `epoch` comes first, because the loader may have an unused one too.
+        showing = [sampler for sampler in self.samplers if hasattr(sampler, "epoch")]
+        epochs = (SamplerEpoch.of(each).epoch for each in (*showing, *reversed(self.samplers)))
+        return next((epoch for epoch in epochs if epoch is not None), default)
+
+    @property
+    def forgives_peeks(self) -> bool:
+        """Whether a look at one batch must not count as an epoch.
+
+        One rank alone may have looked, or a `set_epoch` with the same number might not show.
+        """
+        several_ranks = self.shard.world_size > 1 if self.shard else self._is_shared_stream
+        at_risk = several_ranks or any(map(hides_repeated_epochs, self.samplers))
+        return self.seed is not None and at_risk
+
+    @property
+    def _is_shared_stream(self) -> bool:
+        return self.spec.iterable and self.rules.is_shared_stream(self.spec.dataset)
+
+    @property
+    def _key_sampler(self) -> Any:
+        return self.rules.unbatch(self.index_sampler) if self.spec.batched else self.index_sampler

@@ -1,0 +1,164 @@
+"""Bringing samplers and datasets to the place that a checkpoint records. No sample is loaded."""
+
+import reprlib
+from collections.abc import Iterator, Sized
+from dataclasses import replace
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+
+from dataloader.core.errors import DataLoaderError, warn
+from dataloader.core.options import LoaderOptions
+from dataloader.core.spec import WorkerSpec
+from dataloader.core.tasks import WorkerState
+from dataloader.sampling import stateful
+from dataloader.sampling.checkpoint import Checkpoint, digest
+from dataloader.sampling.epoch import END, Epoch, Progress, count_batches, in_batches
+from dataloader.sampling.generators import set_states
+from dataloader.sampling.order import SampleOrder
+from dataloader.sampling.samplers import as_ints
+
+
+def for_this_rank(state: Checkpoint, order: SampleOrder) -> Checkpoint:
+    """Adapt a state that another rank has saved, perhaps among another number of ranks."""
+    if (state.rank, state.world_size) == (order.rank, order.world_size):
+        return state
+    if state.world_size is not None and state.world_size != order.world_size:
+        worlds = [*state.earlier_worlds, [state.world_size, state.samples]]
+        state = replace(state, earlier_worlds=worlds, batches=0, samples=0)
+    # Of what the other rank's workers have done, only the number of batches holds here too.
+    counts = [[id, None, batches, False] for id, _, batches, _ in state.workers]
+    workers = counts if order.spec.iterable else []
+    return replace(state, keys_digest=None, out_of_order=[], workers=workers)
+
+
+def seek(epoch: Epoch, state: Checkpoint) -> None:
+    """Leave the epoch's sampler just after the last batch that was delivered."""
+    order, position = epoch.order, epoch.position
+    if order.index_sampler is None:
+        return
+    with epoch.rng:
+        if (states := stateful.unpack(position.sampler_states)) is not None:
+            # To make a short batch, a stock batch sampler has run its sampler to the end.
+            is_short = bool((size := order.rank_batch_size) and position.samples % size)
+            is_stock = order.rules.unbatch(order.index_sampler) is not None
+            restore_samplers(epoch, states, ended=is_short and (is_stock or state.complete))
+        else:
+            last_keys = _replay(epoch, position.batches)
+            epoch.position = position._replace(last_keys=last_keys)
+            if state.keys_digest is not None and digest(last_keys) != state.keys_digest:
+                raise DataLoaderError(
+                    f"cannot resume: batch {position.batches} is now {reprlib.repr(last_keys)}, "
+                    "which is not what it was. Build the sampler as before. One that draws in "
+                    "some other way than from its own or a global generator needs a state_dict"
+                )
+    epoch.has_drawn = epoch.start.before_first_key is not None and position.batches > 0
+
+
+def restore_samplers(epoch: Epoch, states: list[Any], ended: bool) -> None:
+    """Give the samplers their states. If the epoch has `ended`, ready them for the next."""
+    order = epoch.order
+    if len(states) != len(order.samplers) + 1:  # The last state is that of their iterator.
+        raise DataLoaderError("cannot resume: the checkpoint is for other samplers")
+
+    def load_states() -> None:
+        for sampler, state in zip(order.samplers, states, strict=False):
+            stateful.restore(sampler, state)
+
+    load_states()
+    if order.index_sampler is None:
+        return
+    epoch.use(iter(order.index_sampler))
+    stateful.restore(epoch.items, states[-1])
+    if ended:  # Some samplers still have to see their end, and others have started over.
+        started_over = next(epoch.items, END) is not END
+        epoch.use(iter(()))
+        if started_over:
+            load_states()
+
+
+def _replay(epoch: Epoch, batches: int) -> Any:
+    """Draw the epoch's first batches again, and return the keys of the last of them."""
+    order, start = epoch.order, epoch.start
+    generators, needs_fallback = order.generators(), order.spec.on_error == "replace"
+    set_states(generators, start.before_iter)
+    if start.earlier_worlds:
+        set_states(generators, start.before_first_key or {})
+        items = _share_of_remainder(epoch)
+    else:
+        if batches > 1 and order.is_stock and not needs_fallback:
+            items, batches = order.seek(batches - 1), 1
+        else:
+            items = iter(order.index_sampler)
+        set_states(generators, start.before_first_key or {})
+    epoch.use(items)
+    last = None
+    for item in islice(items, batches):
+        last = item if isinstance(item, Sized) or not order.spec.batched else list(item)
+        if needs_fallback and epoch.lacks_fallback_keys():
+            epoch.add_fallback_keys(epoch.keys_of(last))
+    drawn_early = []
+    while start.fallback_keys and epoch.lacks_fallback_keys():
+        if (item := next(items, END)) is END:
+            break
+        drawn_early.append(epoch.keys_of(item) if order.spec.batched else item)
+        epoch.add_fallback_keys(epoch.keys_of(drawn_early[-1]))
+    epoch.items = chain(drawn_early, items)
+    return None if last is None else epoch.keys_of(last)
+
+
+def _share_of_remainder(epoch: Epoch) -> Iterator[Any]:
+    """Iterate over this rank's share of what the earlier ranks have left of the epoch."""
+    order, (first_world, *later_worlds) = epoch.order, epoch.start.earlier_worlds
+    assert order.shard is not None
+    sampler, rank, world_size = order.shard
+    rest = order.rules.remainder(sampler, *first_world)
+    rest = rest[sum(ranks * taken for ranks, taken in later_worlds) :]
+    if getattr(sampler, "pad", True):
+        rest = np.resize(rest, count_batches(len(rest), world_size, False) * world_size)
+    share, size = rest[rank::world_size], order.rank_batch_size or 1
+    drop_last = getattr(order.index_sampler, "drop_last", False) and order.spec.batched
+    epoch.start.total_batches = count_batches(len(share), size, drop_last)
+    return in_batches(as_ints(share), size, drop_last) if order.spec.batched else as_ints(share)
+
+
+def restore_datasets(
+    spec: WorkerSpec, options: LoaderOptions, state: Checkpoint, progress: Progress
+) -> dict[int, WorkerState]:
+    """Restore the loader's own dataset, or return the states for the workers' copies of it."""
+    saved = state.worker_states()
+    latest = {}
+    if saved:
+        last_worker = (state.next_worker - 1) % max(state.num_workers, 1)
+        latest = {0: saved.get(last_worker) or saved[max(saved)]}
+    if spec.iterable:
+        if again := sum(worker.batches for worker in saved.values() if worker.saved is None):
+            warn(
+                f"resuming reads {again} batches of {type(spec.dataset).__name__} again and drops "
+                "them, as there is no state_dict of its own for this rank. The place is exact "
+                "only if it repeats its order"
+            )
+    elif state.shares_dataset or state.num_workers <= 1 or options.shares_dataset:
+        saved = {}
+        if latest:
+            stateful.restore_dataset(spec.dataset, latest[0].saved)
+    next_worker = state.next_worker if spec.iterable or saved else state.batches
+    next_worker = next_worker % max(options.num_workers, 1) if state.running else 0
+    progress.resume(state.out_of_order, saved or latest, next_worker)
+    return saved
+
+
+def lasting_states(state: Checkpoint, order: SampleOrder) -> Checkpoint | None:
+    """Keep only the states of datasets that outlive the saved epoch, if there are any."""
+    iterable = order.spec.iterable
+    is_over = not state.running or (state.complete and not iterable)
+    if not is_over or not (state.shares_dataset or state.persistent) or state.rank != order.rank:
+        return None
+    # An iterable dataset keeps its own state, but not the state of its iterator.
+    workers = [
+        [id, [states[0], None] if iterable else [states[0]], 0, False]
+        for id, states, *_ in state.workers
+        if states
+    ]
+    return replace(state, running=False, out_of_order=[], workers=workers)

@@ -1,0 +1,28 @@
+"""Internal: where the bytes of images come from. Each kind of storage has one file here."""
+
+from collections.abc import Sequence
+from typing import BinaryIO, Protocol
+
+
+class Source(Protocol):
+    """Files by their full paths. The index, the decoders and the cache use nothing else.
+
+    Threads and forked processes share a source, and a spawned worker gets a pickled copy.
+    """
+
+    def open(self, path: str) -> BinaryIO:
+        """Open one file, or raise the OSError that says what is wrong with it."""
+
+    def read_many(self, paths: Sequence[str]) -> Sequence[bytes | None]:
+        """Read the first files, at least one and as many as take a moment.
+
+        This never raises. None stands for a file that is left to `open`.
+        """
+
+    def fingerprints(self, paths: Sequence[str]) -> Sequence[bytes | None]:
+        """Return bytes for each file that change whenever it does, or None if there are none."""
+
+    def is_file(self, path: str) -> bool: ...
+
+    def list_files(self, folder: str) -> list[str]:
+        """Return the names of the files in a folder. A folder that cannot be read has none."""

@@ -1,0 +1,75 @@
+"""Files in this machine's file system."""
+
+import os
+import struct
+import sys
+import time
+from collections.abc import Sequence
+from typing import BinaryIO
+
+from dataloader._imports import optional
+from dataloader.sampling.context import check_cancelled
+
+native = optional("dataloader.vision._native")
+
+# This is a file's inode and size, and the seconds and nanoseconds of its last modification and
+# its last change. Disk caches hold keys that were made of these bytes.
+Stamp = tuple[int, int, int, int, int, int]
+STAMP = struct.Struct("<Q5q")
+
+# File times advance in ticks, so a second change within one tick would not show.
+_TICK = 0.02
+_COARSE_TICK = 2.0  # Some file systems keep only whole seconds.
+_ENCODING = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
+
+
+class FolderSource:
+    def open(self, path: str) -> BinaryIO:
+        return open(path, "rb")
+
+    def read_many(self, paths: Sequence[str]) -> Sequence[bytes | None]:
+        files: list[bytes | None] = native.read_files(tuple(map(_system_name, paths)))
+        return files
+
+    def fingerprints(self, paths: Sequence[str]) -> Sequence[bytes | None]:
+        names = tuple(map(_system_name, paths))
+        stamps: list[Stamp | None] = []
+        while len(stamps) < len(names):
+            check_cancelled()
+            stamps += native.stat_files(names[len(stamps) :])
+        return [STAMP.pack(*stamp) if stamp else None for stamp in _settled(stamps)]
+
+    def is_file(self, path: str) -> bool:
+        return os.path.isfile(path)
+
+    def list_files(self, folder: str) -> list[str]:
+        try:
+            with os.scandir(folder) as entries:
+                return [entry.name for entry in entries if not entry.is_dir()]
+        except (OSError, ValueError):  # Loading each image will say what is wrong.
+            return []
+
+
+LOCAL_FILES = FolderSource()
+
+
+def _system_name(path: str) -> bytes:
+    """Encode the path as the system takes it. One that cannot name a file becomes empty."""
+    try:
+        return b"" if "\0" in path else path.encode(*_ENCODING)
+    except UnicodeError:
+        return b""
+
+
+def _settled(stamps: list[Stamp | None]) -> list[Stamp | None]:
+    """Wait out the tick in which a file was changed. Where that is long, leave the file out."""
+    now, wait = time.time(), 0.0
+    for at, stamp in enumerate(stamps):
+        if stamp and abs(age := now - stamp[4] - stamp[5] * 1e-9) < _COARSE_TICK:
+            if stamp[5]:
+                wait = max(wait, min(_TICK - age, _TICK))
+            else:
+                stamps[at] = None
+    if wait:
+        time.sleep(wait)
+    return stamps

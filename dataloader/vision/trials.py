@@ -1,0 +1,100 @@
+"""Deciding which parts of the C code may be used, by comparing them with the installed Pillow.
+
+An unknown release of Pillow thus costs speed, and never gives wrong pixels.
+"""
+
+import functools
+import io
+import os
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+import PIL
+from PIL import Image
+from PIL.JpegImagePlugin import JpegImageFile
+
+from dataloader.core.dataset import Unsupported
+from dataloader.core.options import check_choice
+from dataloader.vision.decode import as_image
+from dataloader.vision.kernel import PASS_ORDERS, Kernel, native, open_files
+from dataloader.vision.ops.geometry import View
+
+# These resizes lie on both sides of the border of each of `PASS_ORDERS`.
+_TRIAL_SIZES = (
+    ((25, 30), (20, 20)),
+    ((25, 31), (20, 20)),
+    ((9, 21), (33, 20)),
+    ((9, 19), (33, 20)),
+    ((3, 300), (9, 120)),
+    ((3, 301), (9, 120)),
+)
+
+
+class Readers(NamedTuple):
+    """For each format that the C code could read, why Pillow reads it instead, or else None."""
+
+    no_png: Unsupported | None
+    no_jpeg: Unsupported | None
+
+
+def choose_kernel() -> Kernel | Unsupported:
+    return _choose(os.environ.get("DATALOADER_KERNEL") or "auto")
+
+
+@functools.cache
+def _choose(wish: str) -> Kernel | Unsupported:
+    check_choice("DATALOADER_KERNEL", wish, ("auto", "portable", "pillow"))
+    if wish == "pillow":
+        return Unsupported("DATALOADER_KERNEL is set to pillow")
+    reason = "the C extension is missing; install a C compiler and reinstall dataloader"
+    if native is not None:
+        for order in PASS_ORDERS:
+            kernel = Kernel(wish == "auto" and bool(native.HAS_AVX2), order)
+            if _resizes_as_pillow(kernel):
+                return kernel
+        reason = f"Pillow {PIL.__version__} resizes differently from the C kernel"
+    warnings.warn(f"Images take the slower Pillow and NumPy path: {reason}.", stacklevel=1)
+    return Unsupported(reason)
+
+
+@functools.cache
+def choose_readers(kernel: Kernel) -> Readers:
+    no_png = no_jpeg = None
+    if not getattr(native, "HAS_PNG", False):
+        no_png = Unsupported("built without zlib, so Pillow reads PNG files")
+    if not (kernel.avx2 and getattr(native, "HAS_JPEG", False)):
+        no_jpeg = Unsupported("Pillow reads JPEG files")
+    elif not _decodes_as_pillow(kernel):
+        no_jpeg = Unsupported(f"Pillow {PIL.__version__} has its own JPEG pixels and reads those")
+    return Readers(no_png, no_jpeg)
+
+
+def _resizes_as_pillow(kernel: Kernel) -> bool:
+    noise = np.random.default_rng(0)
+    for (width, height), scaled in _TRIAL_SIZES:
+        image = Image.frombytes("RGB", (width, height), noise.bytes(width * height * 3))
+        for filter in range(4):
+            view = View((0, 0, width, height), scaled, (0, 0), scaled, False, filter)
+            pixels, expected = kernel.pixels(image, view), image.resize(scaled, filter)
+            if pixels is None or as_image(pixels).tobytes() != expected.tobytes():
+                return False
+    return True
+
+
+def _decodes_as_pillow(kernel: Kernel) -> bool:
+    """Pillow may be built on another libjpeg, whose pixels differ."""
+    noise = Image.frombytes("RGB", (21, 19), np.random.default_rng(0).bytes(21 * 19 * 3))
+    for subsampling in range(3):
+        file = io.BytesIO()
+        try:
+            noise.save(file, "JPEG", subsampling=subsampling)
+        except (KeyError, OSError):
+            return False
+        # `Image.open` would apply the user's limit on pixels.
+        expected = JpegImageFile(io.BytesIO(file.getvalue())).tobytes()
+        (found,) = open_files([file.getvalue()], None, budget=1, upright=True, jpeg=True)
+        pixels = found and kernel.pixels(found, View.whole(noise.size))
+        if not pixels or as_image(pixels).tobytes() != expected:
+            return False
+    return True

@@ -1,0 +1,247 @@
+"""From a task to a batch: the work that a worker does, on any backend."""
+
+import copy
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from time import perf_counter, thread_time
+from typing import Any
+
+import numpy as np
+
+from dataloader.core.dataset import Allocate, BatchLoader, SingleColumn, Unsupported
+from dataloader.core.errors import DataLoaderError, UnevenBatchError, add_note
+from dataloader.core.spec import WorkerSpec
+from dataloader.core.tasks import Cancelled, Report, Result, SampleFailure, Saved, Task
+from dataloader.sampling import stateful
+from dataloader.sampling.context import SampleContext, WorkerInfo, current, is_thread
+from dataloader.sampling.generators import IsolatedRNG, get_states, global_generators, seed_all
+from dataloader.sampling.samplers import tell_epoch
+from dataloader.workers.recovery import load_with_recovery
+from dataloader.workers.stream import Stream, StreamEnd
+
+# This is the number of samples, their batch, and the samples that have failed.
+Loaded = tuple[int, Any, Sequence[SampleFailure]]
+Check = Callable[[], bool]
+
+
+def call_worker_init_fn(spec: WorkerSpec, info: WorkerInfo) -> None:
+    if spec.worker_init_fn is None:
+        return
+    outer, current.worker = current.worker, info
+    try:
+        spec.worker_init_fn(info.id)
+    except (StopIteration, SystemExit) as error:
+        raise DataLoaderError(f"{type(error).__name__} while starting worker {info.id}") from error
+    finally:
+        current.worker = outer
+
+
+def batch_result(number: int, batch: Any, report: Report) -> Result:
+    skipped = bool(report.failures) and not report.samples
+    return Result(number, batch, report=report, skipped=skipped)
+
+
+def end_result(number: int, saved: Saved) -> Result:
+    return Result(number, ended=True, report=Report(0, 0, {}, 0.0, saved=saved))
+
+
+class Fetcher:
+    """One worker's part in one session. `info` is None if the loop loads for itself."""
+
+    def __init__(self, spec: WorkerSpec, info: WorkerInfo | None) -> None:
+        self.spec, self.info = spec, info
+        self.stream = Stream(spec)
+        self._batch_loader: BatchLoader | Unsupported | None = None
+        self._is_stateful = stateful.is_stateful(spec.dataset)
+        self._cpu_clock: _CpuClock | None = None  # The thread that it measures has to make it.
+        self._dataset_epoch: int | None = None
+        self._seed_globals: Callable[[int], None] | None = None
+        self._rng: AbstractContextManager[Any] = nullcontext()
+
+    def choose_route(self, batch_loader: BatchLoader | Unsupported) -> None:
+        """Fix how samples are loaded.
+
+        By default that waits for the first task, because `worker_init_fn` may change the dataset.
+        """
+        self._batch_loader = batch_loader
+        self._dataset, self._subset_indices = self.spec.unwrapped()
+        may_draw = isinstance(batch_loader, Unsupported) or not batch_loader.library_only
+        if self.spec.seeded and may_draw and not is_thread(self.info) and not self._seed_globals:
+            generators = global_generators()
+            self._seed_globals = partial(seed_all, generators)
+            if self.info is None:  # The training loop draws from these generators too.
+                self._rng = IsolatedRNG(get_states(generators))
+
+    def run(self, number: int, task: Task, cancelled: Check, allocate: Allocate) -> Result | None:
+        """Do a task whose result stays in this process. Return None if it was cancelled."""
+        try:
+            return batch_result(number, *self.fetch(task, cancelled, allocate))
+        except Cancelled:
+            return None
+        except StreamEnd as end:
+            return end_result(number, end.saved)
+        except Exception as error:
+            return Result(number, error=error)
+
+    def fetch(self, task: Task, cancelled: Check, allocate: Allocate) -> tuple[Any, Report]:
+        if task.dataset_epoch is not None and task.dataset_epoch != self._dataset_epoch:
+            self._dataset_epoch = task.dataset_epoch
+            tell_epoch([self.spec.dataset], task.dataset_epoch)
+        # Without workers, a changed transform counts from the next batch on, as with torch.
+        may_be_stale = self.info is None and not isinstance(self._batch_loader, Unsupported)
+        if self._batch_loader is None or may_be_stale:
+            self.choose_route(self.spec.batch_loader())
+        outer, current.worker = current.worker, self.info or current.worker
+        try:
+            with self._rng:
+                if task.resume is not None and not self.spec.iterable:
+                    stateful.restore_dataset(self.spec.dataset, task.resume.saved)
+                elif task.resume is not None and task.resume.saved is None:
+                    batches, task = task.resume.batches, task._replace(resume=None)
+                    self._fast_forward(task, batches, cancelled)
+                return self._fetch(task, cancelled, allocate)
+        finally:
+            current.worker = outer
+
+    def _fast_forward(self, task: Task, batches: int, cancelled: Check) -> None:
+        """Make and drop whole batches, since `collate_fn` may draw from the generators too."""
+        for done in range(batches):
+            try:
+                self._fetch(task, cancelled, np.empty)
+            except StreamEnd:
+                raise DataLoaderError(
+                    f"cannot resume after {batches} batches of {type(self._dataset).__name__}: "
+                    f"it now ends after {done}"
+                ) from None
+
+    def _fetch(self, task: Task, cancelled: Check, allocate: Allocate) -> tuple[Any, Report]:
+        pinning = self.spec.pinning
+        clock = self._cpu_clock = self._cpu_clock or _CpuClock()
+        with SampleContext(task, cancelled, self.spec.seeded) as context:
+            try:
+                if pinning is not None:
+                    allocate = pinning.allocate
+                if task.keys is None:
+                    count, batch, failures = self._take_from_stream(task, context, allocate)
+                    saved = self.stream.save()
+                else:
+                    for indices in self._subset_indices:
+                        task = task._replace(
+                            keys=[indices[key] for key in task.keys],
+                            fallback_keys=[indices[key] for key in task.fallback_keys],
+                        )
+                    count, batch, failures = self._load(task, context, allocate)
+                    saved = stateful.save([self.spec.dataset]) if self._is_stateful else None
+                watch = context.watch
+                watch.lap("collate")
+                if pinning is not None:
+                    batch = pinning.pin(batch)
+                    watch.lap("pin")
+                spent = watch.cached_samples, watch.seconds, clock.used()
+                return batch, Report(count, *spent, failures, saved, context.position)
+            except (Exception, SystemExit) as error:
+                self._explain(error, task, context)
+                raise
+
+    def _take_from_stream(self, task: Task, context: SampleContext, allocate: Allocate) -> Loaded:
+        # Each worker has a range of positions, and so of random streams, to itself.
+        stream, first_position = self.stream, (self.info.id if self.info else 0) << 40
+        if task.lap != stream.lap:
+            context.position = first_position
+            if self._seed_globals is not None:
+                self._seed_globals(context.seed())
+            stream.begin(task.lap, task.resume)
+        context.position = first_position + stream.taken
+        # A stream without a state may keep its workers in step through a global generator.
+        if self._seed_globals is not None and stream.state_holders and stream.taken:
+            self._seed_globals(context.seed())
+        samples = stream.take(context)
+        return len(samples), self._collate(samples, context, allocate), ()
+
+    def _load(self, task: Task, context: SampleContext, allocate: Allocate) -> Loaded:
+        spec, keys, dataset = self.spec, task.keys, self._dataset
+        batch_loader = None if isinstance(self._batch_loader, Unsupported) else self._batch_loader
+        load_many = getattr(dataset, "__getitems__", None) if spec.batched else None
+        strict, samples = spec.on_error == "raise", None
+        context.seed_globals = self._seed_globals
+        try:
+            if batch_loader is not None:
+                columns, adapter = batch_loader.load(keys, context, allocate), spec.adapter
+                batch = [
+                    adapter.collate(tuple(column), allocate)
+                    if type(column) is list
+                    else adapter.from_array(column)
+                    for column in columns
+                ]
+                return len(keys), batch[0] if type(columns) is SingleColumn else batch, ()
+            if load_many:
+                context.reseed()
+                samples = load_many(copy.copy(keys))
+                context.check_cancelled()
+            elif strict:
+                samples = [dataset[key] for key in context.walk(keys)]
+        except Exception:
+            if strict:
+                raise
+        if strict or samples is not None:
+            return len(keys), self._collate(samples, context, allocate), ()
+
+        def load_one(key: Any) -> Any:
+            if batch_loader is not None:  # The dataset itself would draw other random numbers.
+                return _load_row(batch_loader, key, context)
+            return load_many([key])[0] if load_many else dataset[key]
+
+        context.offset = context.watch.cached_samples = 0
+        samples, failures = load_with_recovery(task, load_one, context, spec.on_error == "replace")
+        if not samples and failures:
+            return 0, None, failures
+        stage = "dataset" if batch_loader is None else "collate"
+        return len(samples), self._collate(samples, context, allocate, stage), failures
+
+    def _collate(
+        self, samples: Any, context: SampleContext, allocate: Allocate, after: str = "dataset"
+    ) -> Any:
+        context.watch.lap(after)
+        # Only the default gets reused memory: a user's function could keep it and write again.
+        if self.spec.collate_fn is None:
+            return self.spec.adapter.collate(samples, allocate)
+        context.begin_batch_step("collate_fn")
+        return self.spec.collate_fn(samples if self.spec.batched else samples[0])
+
+    def _explain(self, error: BaseException, task: Task, context: SampleContext) -> None:
+        what = f"sample {context.key!r}" if context.loading else str(task)
+        where = f"while loading {what} of {type(self._dataset).__name__}"
+        if task.keys is None and self.info is not None:
+            where += f" in worker {self.info.id}"
+        # These would pass for the end of the epoch, or for the end of a successful program.
+        if isinstance(error, StopIteration) or (isinstance(error, SystemExit) and self.info):
+            raise DataLoaderError(f"{type(error).__name__} was raised {where}") from error
+        keys = [] if task.keys is None else list(task.keys)
+        is_ours = self.spec.collate_fn is None and not context.loading
+        if isinstance(error, UnevenBatchError) and is_ours and error.position < len(keys):
+            pair = f"{keys[0]!r} and {keys[error.position]!r}"
+            error.args = (f"{error} These are samples {pair}.",)
+        add_note(error, f"Raised {where}.")
+
+
+def _load_row(batch_loader: BatchLoader, key: Any, context: SampleContext) -> Any:
+    with context.for_this_sample() as single:
+        columns = batch_loader.load([key], single, np.empty)
+    row = tuple(column[0] for column in columns)
+    return row[0] if type(columns) is SingleColumn else row
+
+
+class _CpuClock:
+    """One thread's CPU time. Reading it can cost the thread its turn, so that is done rarely."""
+
+    def __init__(self) -> None:
+        self._last = thread_time()
+        self._due = 0.0
+
+    def used(self) -> float:
+        if (now := perf_counter()) < self._due:
+            return 0.0
+        before, self._last, self._due = self._last, thread_time(), now + 0.02
+        # It can run backwards if a loader without workers is passed between threads.
+        return max(self._last - before, 0.0)

@@ -1,0 +1,65 @@
+"""One worker's way through an iterable dataset."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from dataloader.core.spec import WorkerSpec
+from dataloader.core.tasks import Saved, WorkerState
+from dataloader.sampling import stateful
+from dataloader.sampling.context import SampleContext
+
+
+class StreamEnd(BaseException):
+    """This worker's stream has no more batches in this lap."""
+
+    def __init__(self, saved: Saved = None) -> None:
+        self.saved = saved
+
+
+class Stream:
+    def __init__(self, spec: WorkerSpec) -> None:
+        self.lap = -1
+        self.taken = 0  # This counts samples, not batches.
+        self._spec = spec
+        self._samples: Iterator[Any] | None = None
+        self.state_holders: list[Any] = []
+        self._restored = False  # This is set until the first batch from a loaded state.
+
+    def begin(self, lap: int, resume: WorkerState | None = None) -> None:
+        dataset = self._spec.dataset
+        self._samples, self.lap, self.taken = None, lap, 0
+        states = (resume and stateful.unpack(resume.saved)) or [None, None]
+        stateful.restore(dataset, states[0])
+        if resume is not None and resume.saved is not None:
+            self._restored = True
+            self.taken = resume.batches * self._spec.batch_size
+        samples = None if resume and resume.ended else iter(dataset)
+        holders = [dataset, None if samples is dataset else samples]
+        if samples is not None:
+            stateful.restore(samples, states[1])
+        self._samples = samples
+        self.state_holders = holders if any(map(stateful.is_stateful, holders)) else []
+
+    def take(self, context: SampleContext) -> list[Any]:
+        samples, size = [], self._spec.batch_size
+        if self._samples is not None:
+            with suppress(StopIteration):
+                for _ in context.walk(range(self.taken, self.taken + size)):
+                    samples.append(next(self._samples))
+                    self.taken += 1
+        if self._restored:
+            self._restored = False
+            self._spec.adapter.after_resume(self._spec.dataset)
+            if not self.taken and self._samples is not None:
+                # The state was saved at the end of the last epoch, so this one starts afresh.
+                self.begin(self.lap)
+                return self.take(context)
+        if len(samples) < size:
+            self._samples, context.loading = None, False
+            if not samples or self._spec.drop_last:
+                raise StreamEnd(self.save())
+        return samples
+
+    def save(self) -> Saved:
+        return stateful.save(self.state_holders) if self.state_holders else None

@@ -1,0 +1,106 @@
+"""Tasks and their results on the way to and from another process."""
+
+import pickle
+from collections.abc import Callable, Iterable
+from time import perf_counter
+from typing import Any
+
+from dataloader.core.dataset import Allocate
+from dataloader.core.errors import DataLoaderError
+from dataloader.core.tasks import Cancelled, Report, Result, SampleFailure, Task
+from dataloader.transport.codec import Encoder, load, load_error
+from dataloader.workers.fetch import Fetcher, batch_result, end_result
+from dataloader.workers.stream import StreamEnd
+from dataloader.workers.thread import SessionHandle
+
+# Both are plain tuples, which pickle several times as fast as classes.
+Request = tuple[Any, ...]  # It holds a task's fields, with the keys already pickled.
+Response = tuple[str, Any]  # It holds one of the kinds below, and what belongs to that.
+BATCH, ERROR, END, CANCELLED = "batch", "error", "end", "cancelled"
+
+# A worker process gets messages that begin with one of these.
+SPEC = "spec"  # The pickled `WorkerSpec` comes first, unless the worker was forked.
+TASK = "task"  # It carries a session's id, a request, and the blocks that are free again.
+CANCEL = "cancel"  # It carries a session's id.
+
+# It sends these, and one response for each task, in order.
+READY = "ready"  # The worker has finished starting.
+BLOCK = "block"  # It carries the number, size and descriptor of new shared memory.
+
+
+def make_request(
+    session: SessionHandle, number: int, task: Task, dump_keys: Callable[[Any], bytes]
+) -> Request | None:
+    """If the keys cannot be pickled, end the task with that error and return None."""
+    try:
+        fallback_keys = dump_keys(task.fallback_keys) if task.fallback_keys else ()
+        return dump_keys(task.keys), *task._replace(fallback_keys=fallback_keys)[1:]
+    except Exception as error:
+        problem = f"cannot pickle the keys of {task} for a worker process: {error}"
+        session.post(Result(number, error=DataLoaderError(problem)))
+        return None
+
+
+def respond(
+    fetcher: Fetcher,
+    request: Request,
+    cancelled: Callable[[], bool],
+    allocate: Allocate,
+    lend: Callable[[pickle.PickleBuffer], bool],
+    encoder: Encoder,
+    explain: Callable[[BaseException], BaseException] = lambda error: error,
+) -> Response:
+    try:
+        task = Task(pickle.loads(request[0]), *request[1:])
+        if isinstance(task.fallback_keys, bytes):
+            task = task._replace(fallback_keys=pickle.loads(task.fallback_keys))
+        batch, report = fetcher.fetch(task, cancelled, allocate)
+        try:
+            fetched, data = perf_counter(), encoder.batch(batch, lend)
+        except Exception as error:
+            raise DataLoaderError(
+                f"cannot pickle {task} to send from a worker process: {type(error).__name__}: "
+                f"{error}. Return arrays, tensors and plain values, or use backend='thread'."
+            ) from error
+        report.stage_seconds["send"] = perf_counter() - fetched
+        if report.failures:
+            sent = [SampleFailure(at, encoder.error(explain(e))) for at, e in report.failures]
+            report = report._replace(failures=sent)
+        return BATCH, (data, *report)
+    except Cancelled:
+        return CANCELLED, None
+    except StreamEnd as end:
+        return END, end.saved
+    except BaseException as error:
+        return ERROR, encoder.error(explain(error))
+
+
+def to_result(
+    session: SessionHandle,
+    number: int,
+    task: Task,
+    worker: int,
+    response: Response,
+    buffers: Iterable[Any],
+) -> Result:
+    kind, payload = response
+    if kind == ERROR:
+        return Result(number, error=load_error(payload, worker))
+    if kind != BATCH:
+        return end_result(number, payload)
+    report = Report(*payload[1:])
+    try:
+        try:
+            batch = load(payload[0], list(buffers))
+        except Exception as error:
+            problem = f"cannot receive {task} from worker {worker}: {type(error).__name__}: {error}"
+            raise DataLoaderError(problem) from error
+        if report.failures:
+            errors = [SampleFailure(at, load_error(sent, worker)) for at, sent in report.failures]
+            report = report._replace(failures=errors)
+        if (spec := session.spec()) and spec.pinning:
+            start, batch = perf_counter(), spec.pinning.pin(batch)
+            report.stage_seconds["pin"] = perf_counter() - start
+        return batch_result(number, batch, report)
+    except BaseException as error:
+        return Result(number, error=error)

@@ -1,0 +1,188 @@
+"""A new operation or a new kind of storage needs nothing but its own definition."""
+
+import io
+import sys
+import threading
+import zipfile
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+import pytest
+import torch
+from PIL import ImageOps
+from torchvision import transforms as v1
+
+import dataloader
+from dataloader import DataLoader, ImageError, ImageListDataset, Loader, Preprocess
+from dataloader.vision import ImageList, ops
+from dataloader.vision.decode import as_image
+from dataloader.vision.kernel import Plan
+from dataloader.vision.ops.geometry import Crop, HorizontalFlip, Pad, Resize
+from dataloader.vision.trials import choose_kernel
+from tests.helpers import noise
+
+needs_kernel = pytest.mark.parametrize("kernel", ["auto"], indirect=True)
+
+
+@dataclass(frozen=True)
+class Invert(ops.Operation):
+    kind = ops.Kind.PER_LEVEL
+
+    def apply(self, image):
+        return ImageOps.invert(image)
+
+
+def run(image, *operations):
+    plan = Plan(image.size, image.mode)
+    for operation in operations:
+        plan.add(operation)
+    return as_image(choose_kernel().run(image, plan))
+
+
+@needs_kernel
+def test_an_operation_runs_as_defined_until_a_native_one_is_registered(kernel, monkeypatch):
+    image, calls = noise(20, 12), []
+    steps = Crop((1, 2, 9, 8)), Invert(), HorizontalFlip()
+    expected = ImageOps.mirror(ImageOps.invert(image.crop((1, 2, 10, 10))))
+    assert run(image, *steps) == expected
+
+    def invert(pixels):
+        calls.append(pixels.size)
+        return pixels._replace(data=bytes(255 - level for level in pixels.data))
+
+    monkeypatch.setitem(ops.NATIVE, Invert, None)  # This takes the registration back afterwards.
+    ops.native(Invert)(lambda operation, plan: plan.add_pass(invert, plan.size))
+    assert run(image, *steps) == expected and calls == [(9, 8)]
+
+
+@needs_kernel
+@pytest.mark.parametrize(
+    "operation",
+    [Crop((-2, 3, 9, 30)), Resize((7, 31), 3), HorizontalFlip(), Pad((1, 2, 3, 4), "edge", None)],
+)
+def test_an_operation_declares_its_size_and_the_kernel_agrees(kernel, operation):
+    expected = operation.apply(image := noise(20, 12))
+    assert expected.size == operation.output_size(image.size)
+    assert run(image, operation) == expected
+
+
+def test_a_mask_follows_by_kind():
+    class Rotate(Invert):
+        kind = ops.Kind.SPATIAL
+
+    mask = noise(4, 4, "L")
+    assert Invert().apply_to_mask(mask) is mask
+    with pytest.raises(ValueError, match="cannot follow Rotate"):
+        Rotate().apply_to_mask(mask)
+
+
+class QuietCrop(v1.RandomCrop):
+    def __repr__(self):
+        return "a step"
+
+
+class Noisy:
+    def __call__(self, image):
+        return image
+
+    def __repr__(self):
+        return "unlike RandomCrop(4)"
+
+
+@pytest.mark.parametrize(
+    ("step", "moves"),
+    [
+        (QuietCrop(4), True),
+        (v1.RandAugment(), True),
+        (v1.RandomApply([v1.RandomChoice([v1.RandomAffine(5)])]), True),
+        (torch.nn.Sequential(v1.RandomVerticalFlip()), True),
+        (partial(v1.RandomRotation(5).forward), True),
+        (Noisy(), False),
+        (v1.RandomApply([v1.ColorJitter(0.5)]), False),
+    ],
+)
+def test_a_foreign_step_is_judged_by_its_type_and_not_by_its_repr(tmp_path, step, moves):
+    noise(9, 9, "L").save(tmp_path / "a.png")
+    (tmp_path / "list.txt").write_text("a.png a.png")
+    images = ImageList(tmp_path / "list.txt", None, v1.Compose([step]), np.array, label="image")
+    if moves:
+        with pytest.raises(TypeError, match="cannot follow"):
+            images[0]
+    else:
+        assert np.array_equal(images[0][1], noise(9, 9, "L"))
+
+
+class ZipSource:
+    """The members of an archive, as if it were the folder /zip."""
+
+    def __init__(self, file):
+        with zipfile.ZipFile(file) as archive:
+            self.files = {f"/zip/{name}": archive.read(name) for name in archive.namelist()}
+
+    def open(self, path):
+        if path not in self.files:
+            raise FileNotFoundError(2, "No such member", path)
+        return io.BytesIO(self.files[path])
+
+    def read_many(self, paths):
+        return [self.files.get(path) for path in paths[:3]]
+
+    def fingerprints(self, paths):
+        return [self.files.get(path) for path in paths]
+
+    def is_file(self, path):
+        return path in self.files
+
+    def list_files(self, folder):
+        return [p.name for p in map(PurePosixPath, self.files) if str(p.parent) == folder]
+
+
+@needs_kernel
+@pytest.mark.parametrize("cache", [None, "memory"])
+def test_another_source_serves_the_index_the_tuned_path_and_the_cache(kernel, index, cache):
+    with zipfile.ZipFile(index.parent / "all.zip", "w") as archive:
+        for path in (index.parent / "img").iterdir():
+            archive.write(path, path.name)
+
+    class Zipped(ImageList):
+        _byte_source = ZipSource(index.parent / "all.zip")
+
+    (bare := index.parent / "bare.txt").write_text("".join(f"{n} {n}\n" for n in range(10)))
+    images = Zipped(bare, "/zip", Preprocess(8), cache=cache)
+    ((expected, _),) = Loader(ImageList(index, transform=Preprocess(8)), 10)
+    for _ in range(2):
+        ((found, _),) = loader = Loader(images, 10, num_workers=1)
+        assert np.array_equal(found, expected) and np.array_equal(images[2][0], expected[2])
+    assert (loader.stats().path, loader.stats().cached_share) == ("tuned", bool(cache))
+    Zipped._byte_source.files["/zip/4.jpg"] = b""
+    with pytest.raises(ImageError, match=r"line 5: .*/zip/4\.jpg: the file is empty"):
+        list(loader)
+
+
+@needs_kernel
+@pytest.mark.parametrize(
+    "transform",
+    [
+        Preprocess(128, crop="random_resized", flip=0.5),
+        v1.Compose([v1.RandomResizedCrop(128), v1.RandomHorizontalFlip(), v1.ToTensor()]),
+    ],
+)
+def test_one_batch_runs_code_from_at_most_15_files(kernel, index, transform):
+    noise(40, 30).save(index.parent / "a.png")
+    index.write_text("a.png 0\n" * 200)
+    home, files, watching = str(Path(dataloader.__file__).parent), set(), False
+
+    def record(frame, event, _):
+        if watching and event == "call" and frame.f_code.co_filename.startswith(home):
+            files.add(frame.f_code.co_filename.removeprefix(home))
+
+    loader = DataLoader(ImageListDataset(index, transform=transform), 2, True, num_workers=1)
+    threading.setprofile(record), sys.setprofile(record)
+    try:
+        for number, _ in enumerate(loader):
+            watching = 2 <= number < 10
+    finally:
+        threading.setprofile(None), sys.setprofile(None)
+    assert "/vision/kernel.py" in files and len(files) <= 15, sorted(files)
