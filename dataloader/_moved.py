@@ -4,8 +4,10 @@ Unpickling imports the package before it looks for a module, and then finds thes
 """
 
 import sys
+from functools import partial
+from importlib.machinery import ModuleSpec
+from importlib.util import module_from_spec
 from pkgutil import resolve_name
-from types import ModuleType
 from typing import Any
 
 _MOVED = {
@@ -29,11 +31,13 @@ _MOVED = {
 }
 
 
-class _FormerModule(ModuleType):
-    def __getattr__(self, name: str) -> Any:
-        if (home := _MOVED[self.__name__.removeprefix("dataloader.")].get(name)) is None:
-            raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
-        return resolve_name(f"dataloader.{home}")
+def _find(homes: dict[str, str], name: str) -> Any:
+    if name not in homes:
+        raise AttributeError(name)
+    return resolve_name(f"dataloader.{homes[name]}")
 
 
-sys.modules.update({f"dataloader.{name}": _FormerModule(f"dataloader.{name}") for name in _MOVED})
+for _name, _homes in _MOVED.items():
+    _module = module_from_spec(ModuleSpec(f"dataloader.{_name}", None))
+    vars(_module)["__getattr__"] = partial(_find, _homes)
+    sys.modules[_module.__name__] = _module

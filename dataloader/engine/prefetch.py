@@ -28,7 +28,7 @@ class Window:
     """
 
     def __init__(self, schedule: Schedule, options: LoaderOptions) -> None:
-        self.tasks: dict[int, tuple[int, Task]] = {}  # They are numbered, and the oldest is first.
+        self.tasks: dict[int, tuple[int, Task]] = {}  # A number maps to a worker and its task.
         self.failure: BaseException | None = None  # This is raised after the last task.
         self.has_failed = False
         self._epoch: Iterator[Task] | None = schedule.tasks
@@ -123,7 +123,7 @@ class Prefetcher:
         self._works_ahead = config.options.tasks_ahead > 0
         self._window = Window(schedule, config.options)
         self._ready: dict[int, Result] = {}
-        self._failed_task: tuple[int, int] | None = None  # This is its number and its worker.
+        self._failed_task: tuple[int, int] | None = None  # It is (task number, worker).
         self._session: Session | None = None
         self._session_pid = 0
         self._waiting = False

@@ -47,7 +47,7 @@ class PreparedLoader(DataLoader[Any]):
     total_batch_size: int | None
     drawn_seed = False  # A seed that was drawn here gives way to that of a loaded state.
     _delivered: dict[str, Any] | None = None  # This is the state from before reading ahead.
-    _epochs_ahead: int | None = 0  # A trainer's count lags by this, which may not be known yet.
+    _epochs_ahead: int | None = 0  # This is added to a trainer's epoch, and None until it is known.
 
     def __iter__(self) -> Any:
         return _Batches(self, super().__iter__())

@@ -31,7 +31,7 @@ class ImageListDataset(ImageList, Dataset[tuple[Any, Any]]):
     """The images listed in a text file, as a Paddle dataset. See `ImageList` for the arguments."""
 
 
-class TensorDataset(Dataset[Any], base.TensorDataset):
+class TensorDataset(base.TensorDataset, Dataset[Any]):
     """Sample `i` is row `i` of each tensor."""
 
     def __init__(self, tensors: Sequence[Any]) -> None:
@@ -45,7 +45,7 @@ class TensorDataset(Dataset[Any], base.TensorDataset):
         return type(self) is TensorDataset
 
 
-class ComposeDataset(Dataset[Any], base.ComposeDataset):
+class ComposeDataset(base.ComposeDataset, Dataset[Any]):
     """Datasets side by side: a sample is one flat tuple of all their fields."""
 
     def __init__(self, datasets: Iterable[Any]) -> None:
@@ -57,14 +57,14 @@ class ComposeDataset(Dataset[Any], base.ComposeDataset):
         return tuple(chain(*(s if isinstance(s, list | tuple) else [s] for s in samples)))
 
 
-class ChainDataset(IterableDataset[Any], base.ChainDataset):
+class ChainDataset(base.ChainDataset, IterableDataset[Any]):
     """Iterable datasets, one after another."""
 
     def __init__(self, datasets: Iterable[Any]) -> None:
         self.datasets = _checked(self, datasets, streams=True)
 
 
-class ConcatDataset(Dataset[_T], base.ConcatDataset[_T]):
+class ConcatDataset(base.ConcatDataset[_T], Dataset[_T]):
     """Map-style datasets, one after another."""
 
     def __init__(self, datasets: Iterable[Any]) -> None:
@@ -76,7 +76,7 @@ class ConcatDataset(Dataset[_T], base.ConcatDataset[_T]):
         return self.datasets[part][at]
 
 
-class Subset(Dataset[_T], base.Subset[_T]):
+class Subset(base.Subset[_T], Dataset[_T]):
     """The samples of a dataset at some indices."""
 
 

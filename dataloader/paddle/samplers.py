@@ -12,8 +12,7 @@ from numpy.typing import NDArray
 from dataloader.core.options import check_count
 from dataloader.generic.datasets import FrameworkSubclassMixin
 from dataloader.integrations.samplers import TrainerSamplerRules
-from dataloader.sampling.epoch import count_batches, in_batches
-from dataloader.sampling.samplers import as_ints
+from dataloader.sampling.epoch import as_ints, count_batches, in_batches
 
 _T = TypeVar("_T")
 
@@ -28,11 +27,11 @@ class Sampler(FrameworkSubclassMixin, base.Sampler[_T]):
     """An order of indices. Subclasses define `__iter__`, and `__len__` if they can."""
 
 
-class SequenceSampler(Sampler[int], base.SequenceSampler):
+class SequenceSampler(base.SequenceSampler, Sampler[int]):
     """Every index, in order."""
 
 
-class RandomSampler(Sampler[int], base.RandomSampler):
+class RandomSampler(base.RandomSampler, Sampler[int]):
     """`num_samples` random indices, or that many from the Python generator `generator`."""
 
     def __init__(
@@ -60,10 +59,10 @@ class RandomSampler(Sampler[int], base.RandomSampler):
             yield from as_ints(self._draw())
 
     def _draw(self) -> NDArray[Any]:
-        return np.random.choice(len(self.data_source), len(self), self.replacement)
+        return np.random.choice(len(self.data_source), int(self.num_samples), self.replacement)
 
 
-class WeightedRandomSampler(Sampler[int], base.WeightedRandomSampler):
+class WeightedRandomSampler(base.WeightedRandomSampler, Sampler[int]):
     """`num_samples` indices for each row of weights, each as likely as its weight says."""
 
     def __init__(self, weights: Any, num_samples: int, replacement: bool = True) -> None:
@@ -89,7 +88,7 @@ class WeightedRandomSampler(Sampler[int], base.WeightedRandomSampler):
         return rows
 
 
-class SubsetRandomSampler(Sampler[int], base.SubsetRandomSampler):
+class SubsetRandomSampler(base.SubsetRandomSampler, Sampler[int]):
     """The given indices, shuffled by Paddle's generator."""
 
     def __init__(self, indices: Sequence[int]) -> None:
@@ -101,7 +100,7 @@ class SubsetRandomSampler(Sampler[int], base.SubsetRandomSampler):
         yield from (self.indices[at] for at in as_ints(paddle.randperm(len(self)).numpy()))
 
 
-class BatchSampler(Sampler[Sequence[int]], base.BatchSampler):
+class BatchSampler(base.BatchSampler, Sampler[Sequence[int]]):
     """Lists of `batch_size` indices, of a dataset or from another sampler."""
 
     _acc_steps = 1  # Paddle's auto-parallel engine raises this to merge batches.

@@ -86,7 +86,7 @@ class PaddlePostprocessor(BatchPostprocessor):
     def prepare(self, batch: Any) -> Any:
         if not self._dynamic:
             return super().prepare(batch)
-        framework._set_dygraph_tracer_expected_place(self._expected)  # Each thread has its own.
+        framework._set_dygraph_tracer_expected_place(self._expected)  # Paddle keeps it per thread.
         batch = _rebuilt(self._loaded, batch)
         if self.transform is None:
             return batch

@@ -20,6 +20,18 @@ END: Any = object()
 _FALLBACK_KEYS = 64
 
 
+def as_ints(numbers: Any) -> Iterator[int]:
+    """Iterate over an array or tensor, without a Python object for all its items at once."""
+    for start in range(0, len(numbers), 4096):
+        yield from numbers[start : start + 4096].tolist()
+
+
+def flatten(runs: Iterable[Iterable[Any]]) -> Iterator[Any]:
+    """Unlike `itertools.chain`, this gives a generator, as torch's samplers do."""
+    for keys in runs:
+        yield from keys
+
+
 def in_batches(keys: Iterable[Any], size: int, drop_last: bool) -> Iterator[list[Any]]:
     rest = iter(keys)
     while len(batch := list(islice(rest, size))) == size:

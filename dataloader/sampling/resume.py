@@ -14,10 +14,9 @@ from dataloader.core.spec import WorkerSpec
 from dataloader.core.tasks import WorkerState
 from dataloader.sampling import stateful
 from dataloader.sampling.checkpoint import Checkpoint, digest
-from dataloader.sampling.epoch import END, Epoch, Progress, count_batches, in_batches
+from dataloader.sampling.epoch import END, Epoch, Progress, as_ints, count_batches, in_batches
 from dataloader.sampling.generators import set_states
 from dataloader.sampling.order import SampleOrder
-from dataloader.sampling.samplers import as_ints
 
 
 def for_this_rank(state: Checkpoint, order: SampleOrder) -> Checkpoint:

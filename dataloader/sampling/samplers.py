@@ -4,7 +4,6 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass
-from itertools import chain
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -12,13 +11,7 @@ import numpy as np
 
 from dataloader.core.errors import DataLoaderError
 from dataloader.sampling.context import draw_numpy_seed
-from dataloader.sampling.epoch import count_batches, in_batches
-
-
-def as_ints(numbers: Any) -> Iterator[int]:
-    """Iterate over an array or tensor, without a Python object for all its items at once."""
-    starts = range(0, len(numbers), 4096)
-    return chain.from_iterable(numbers[start : start + 4096].tolist() for start in starts)
+from dataloader.sampling.epoch import as_ints, count_batches, in_batches
 
 
 @dataclass(eq=False)

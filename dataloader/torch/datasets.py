@@ -22,7 +22,7 @@ from dataloader.vision.trials import choose_kernel
 _T = TypeVar("_T")
 _T_co = TypeVar("_T_co", covariant=True)
 
-# These classes inherit from their namesakes in torch, and add what differs.
+# Each class lists its namesake in torch first, so no second base of a user's hides its methods.
 # Where torch refuses an argument with an AssertionError, so does this module.
 
 
@@ -66,7 +66,7 @@ class ImageListDataset(ImageList, Dataset[tuple[Any, Any]]):
         return tuple(map(torch.from_numpy, transform_with_mask(fused, image, mask)))
 
 
-class TensorDataset(Dataset[tuple[torch.Tensor, ...]], base.TensorDataset):
+class TensorDataset(base.TensorDataset, Dataset[tuple[torch.Tensor, ...]]):
     """Sample `i` is row `i` of each tensor."""
 
     def __init__(self, *tensors: torch.Tensor) -> None:
@@ -102,7 +102,7 @@ class _TensorRows:
         return [list(column) for column in zip(*map(self.dataset.__getitem__, keys), strict=True)]
 
 
-class StackDataset(Dataset[Any], base.StackDataset[Any]):
+class StackDataset(base.StackDataset[Any], Dataset[Any]):
     """Datasets side by side: samples are tuples, or dicts if the datasets are given by keyword."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -114,7 +114,7 @@ class StackDataset(Dataset[Any], base.StackDataset[Any]):
         self._length = lengths[0]
 
 
-class ConcatDataset(Dataset[_T_co], base.ConcatDataset[_T_co]):
+class ConcatDataset(base.ConcatDataset[_T_co], Dataset[_T_co]):
     """Map-style datasets, one after another."""
 
     def __init__(self, datasets: Iterable[base.Dataset[Any]]) -> None:
@@ -131,11 +131,11 @@ class ConcatDataset(Dataset[_T_co], base.ConcatDataset[_T_co]):
         return sample
 
 
-class ChainDataset(IterableDataset[Any], base.ChainDataset):
+class ChainDataset(base.ChainDataset, IterableDataset[Any]):
     """Iterable datasets, one after another."""
 
 
-class Subset(Dataset[_T_co], base.Subset[_T_co]):
+class Subset(base.Subset[_T_co], Dataset[_T_co]):
     """The samples of a dataset at some indices."""
 
     def __init__(self, dataset: base.Dataset[_T_co], indices: Sequence[int]) -> None:

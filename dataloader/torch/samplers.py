@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Iterator, Sequence, Sized
-from itertools import chain, repeat
+from itertools import repeat
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,9 +12,9 @@ import torch.utils.data as base
 from dataloader.core.options import check_count
 from dataloader.generic.datasets import FrameworkSubclassMixin
 from dataloader.integrations.samplers import TrainerSamplerRules
-from dataloader.sampling.epoch import count_batches, in_batches
+from dataloader.sampling.epoch import as_ints, count_batches, flatten, in_batches
 from dataloader.sampling.generators import get_states, global_generators, owned_by, set_states
-from dataloader.sampling.samplers import EpochListener, as_ints
+from dataloader.sampling.samplers import EpochListener
 
 _T_co = TypeVar("_T_co", covariant=True)
 
@@ -27,25 +27,27 @@ class Sampler(FrameworkSubclassMixin, base.Sampler[_T_co]):
     """An order of keys. Subclasses define `__iter__`, and `__len__` if they can."""
 
 
-class _Stock(EpochListener, Sampler[_T_co]):
+class _Stock(EpochListener):
     """Lightning tells the epoch to a sampler and never to the loader, which reads it from here."""
 
     def __iter__(self) -> Iterator[Any]:
-        return chain.from_iterable(self._runs_from(0))
+        return flatten(self._runs_from(0))
 
     def _runs_from(self, start: int) -> Iterable[Iterable[Any]]:
-        """Give the keys from `start` on in long runs, so that no Python code runs for each key."""
+        """Give the keys from `start` on in runs, one for each draw from the generator."""
         raise NotImplementedError
 
 
-class SequentialSampler(_Stock[int], base.SequentialSampler):
+class SequentialSampler(_Stock, base.SequentialSampler, Sampler[int]):
     """Every index, in order."""
+
+    __iter__ = base.SequentialSampler.__iter__  # Unlike a generator, its result can be pickled.
 
     def _runs_from(self, start: int) -> Iterable[Iterable[int]]:
         return [range(start, len(self.data_source))]
 
 
-class RandomSampler(_Stock[int], base.RandomSampler):
+class RandomSampler(_Stock, base.RandomSampler, Sampler[int]):
     """`num_samples` random indices: shuffled passes, or independent draws with `replacement`."""
 
     def __init__(
@@ -83,7 +85,7 @@ class RandomSampler(_Stock[int], base.RandomSampler):
             start = max(start - len(drawn), 0)
 
 
-class SubsetRandomSampler(_Stock[int], base.SubsetRandomSampler):
+class SubsetRandomSampler(_Stock, base.SubsetRandomSampler, Sampler[int]):
     """The given indices, shuffled."""
 
     def _runs_from(self, start: int) -> Iterator[Iterable[int]]:
@@ -91,7 +93,7 @@ class SubsetRandomSampler(_Stock[int], base.SubsetRandomSampler):
         yield map(self.indices.__getitem__, as_ints(order[start:]))
 
 
-class WeightedRandomSampler(_Stock[int], base.WeightedRandomSampler):
+class WeightedRandomSampler(_Stock, base.WeightedRandomSampler, Sampler[int]):
     """`num_samples` indices, each as likely as its weight says."""
 
     def __init__(
@@ -118,7 +120,7 @@ class WeightedRandomSampler(_Stock[int], base.WeightedRandomSampler):
         yield as_ints(drawn[start:])
 
 
-class DistributedSampler(_Stock[_T_co], base.DistributedSampler[_T_co]):
+class DistributedSampler(_Stock, base.DistributedSampler[_T_co], Sampler[_T_co]):
     """One rank's share of a dataset. Call `set_epoch` before each epoch to reshuffle.
 
     The shares are made equal by repeating samples, or with `drop_last` by leaving some out.
@@ -174,14 +176,14 @@ class DistributedSampler(_Stock[_T_co], base.DistributedSampler[_T_co]):
         self.epoch = epoch
 
 
-class NoKeys(_Stock[None]):
+class NoKeys(_Stock, Sampler[None]):
     """The `sampler` attribute of a loader over an iterable dataset."""
 
     def __iter__(self) -> Iterator[None]:
         return repeat(None)
 
 
-class BatchSampler(Sampler[list[int]], base.BatchSampler):
+class BatchSampler(base.BatchSampler, Sampler[list[int]]):
     """Another sampler's keys, in lists of `batch_size`."""
 
     def __init__(self, sampler: Iterable[Any], batch_size: int, drop_last: bool) -> None:
@@ -196,12 +198,8 @@ class BatchSampler(Sampler[list[int]], base.BatchSampler):
 
 
 # torch's samplers have the same attributes and give the same keys, so ours can seek for them.
-_OURS = (SequentialSampler, RandomSampler, SubsetRandomSampler, WeightedRandomSampler)
-_STOCK: dict[type, Any] = {
-    kind: ours
-    for ours in (*_OURS, DistributedSampler)
-    for kind in (ours, getattr(base, ours.__name__))
-}
+_OURS = [kind for kind in _Stock.__subclasses__() if kind is not NoKeys]
+_STOCK = {kind: ours for ours in _OURS for kind in (ours, getattr(base, ours.__name__))}
 
 
 class TorchSamplerRules(TrainerSamplerRules):
@@ -223,8 +221,7 @@ class TorchSamplerRules(TrainerSamplerRules):
         return bool(getattr(sampler, "shuffle", not isinstance(sampler, base.SequentialSampler)))
 
     def seek(self, sampler: Any, start: int) -> Iterator[Any]:
-        for keys in _STOCK[type(sampler)]._runs_from(sampler, start):
-            yield from keys
+        yield from flatten(_STOCK[type(sampler)]._runs_from(sampler, start))
 
     def remainder(self, sampler: Any, world_size: int, taken: int) -> Any:
         if isinstance(sampler, base.DistributedSampler):

@@ -22,9 +22,10 @@ from dataloader.vision.trials import Readers, choose_kernel, choose_readers
 # Each call hands the GIL over twice, but cannot be cancelled. This many pixels take about 20 ms.
 _PIXELS_PER_CALL = 4_000_000
 _IMAGES_PER_CALL = 64
-# Decoded pixels count this often, as they should still be in the CPU cache for the kernel.
+# Decoded pixels use that budget up faster, so that the kernel finds them in the CPU cache.
 _DECODED_WEIGHT = 32
 _FORMATS = {".png": "PNG", ".jpg": "JPEG", "jpeg": "JPEG"}
+_MAX_BYTES = {"PNG": 4 << 20, "JPEG": 64 << 20}
 
 
 class ImageFiles(NamedTuple):
@@ -99,7 +100,7 @@ def read_ahead(
         unread, is_jpeg = list(group), format == "JPEG"
         while format and unread and not (readers.no_jpeg if is_jpeg else readers.no_png):
             watch.lap("transform")
-            files = source.read_many(unread[:_IMAGES_PER_CALL])
+            files = source.read_many(unread[:_IMAGES_PER_CALL], _MAX_BYTES[format])
             watch.lap("read")
             del unread[: len(files)]
             while files:

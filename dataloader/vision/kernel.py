@@ -41,7 +41,7 @@ class Output:
 
     table: bytes = field(repr=False)  # It holds each output channel's values of the 256 levels.
     dtype: np.dtype[Any]
-    # Each channel has one. The kernel computes with them where that gives the table's values.
+    # The kernel computes with these in place of the table, if that gives the table's values.
     mean: tuple[float, ...]
     std: tuple[float, ...]
     planar: bool = True
@@ -120,7 +120,8 @@ class Pipeline(Protocol):
 
 
 class _Thread(threading.local):
-    workspace: object = None
+    def __init__(self) -> None:
+        self.workspace = native and native.workspace()
 
 
 _thread = _Thread()
@@ -181,13 +182,13 @@ class Kernel:
         format = (len(output.mean), output.bgr, output.planar, output.table, mean, std)
         size = pictures[0][3].size
         done: tuple[int, float] = native.render(
-            _workspace(), self.avx2, format, size, tuple(pictures), slots, stream
+            _thread.workspace, self.avx2, format, size, tuple(pictures), slots, stream
         )
         return done
 
     def _pixels(self, picture: Picture) -> Pixels | None:
         _, _, bands, view, _ = picture
-        data = native.pixels(_workspace(), self.avx2, view.size, picture)
+        data = native.pixels(_thread.workspace, self.avx2, view.size, picture)
         return None if data is None else Pixels(data, view.size, "L" if bands == 1 else "RGB")
 
 
@@ -198,12 +199,6 @@ def open_files(
     limit = int(min(max_pixels or sys.maxsize, sys.maxsize))
     found = native.decode(tuple(files), limit, budget, upright, jpeg)
     return [image and Pixels(*image) for image in found]
-
-
-def _workspace() -> object:
-    if _thread.workspace is None:
-        _thread.workspace = native.workspace()
-    return _thread.workspace
 
 
 def _memory_of(image: Decoded) -> object:

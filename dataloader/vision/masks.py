@@ -52,4 +52,4 @@ def takes_pair(transform: Any) -> bool:
 
 def moves_at_random(transform: Any) -> bool:
     """Whether a declared step moves pixels in a way that no `target_transform` could repeat."""
-    return Kind.SPATIAL in random_kinds(transform)
+    return Kind.SPATIAL in random_kinds(transform, set())

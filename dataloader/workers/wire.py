@@ -23,7 +23,7 @@ SPEC = "spec"  # The pickled `WorkerSpec` comes first, unless the worker was for
 TASK = "task"  # It carries a session's id, a request, and the blocks that are free again.
 CANCEL = "cancel"  # It carries a session's id.
 
-# It sends these, and one response for each task, in order.
+# A worker process sends these, and one response for each task, in order.
 READY = "ready"  # The worker has finished starting.
 BLOCK = "block"  # It carries the number, size and descriptor of new shared memory.
 

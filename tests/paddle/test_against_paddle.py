@@ -239,3 +239,18 @@ def test_an_executor_takes_the_feeds(static):
     assert [executor.run(feed=feed, fetch_list=[total])[0] for feed in loader()] == [15, 40]
     with pytest.raises(ValueError, match=r"\['x', 'y'\], but a batch has 1"):
         next(ours.DataLoader(Made(), static, return_list=False)())
+
+
+def test_a_second_base_class_hides_no_method():
+    def contents(library):
+        other = type("Other", (library.Dataset,), dict.fromkeys(["__len__", "__getitem__"]))
+        subset = type("Both", (library.Subset, other), {})(range(9), [3, 4])
+        return len(subset), subset[1]
+
+    assert contents(ours) == contents(theirs) == (2, 4)
+
+
+def test_a_random_sampler_draws_num_samples_whatever_its_length():
+    for library in (ours, theirs):
+        short = type("Short", (library.RandomSampler,), {"__len__": lambda self: 3})
+        assert sorted(short(range(6))) == list(range(6))

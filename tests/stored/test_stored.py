@@ -56,7 +56,8 @@ def test_pickled_values(tmp_path):
 
 def test_a_pickle_may_be_the_first_to_import_the_package():
     done = run_python("""
-        import pickle
+        import importlib.util, pickle
         print(pickle.loads(b"cdataloader.engine.loader\\nLoader\\n.").__name__)
+        assert importlib.util.find_spec("dataloader.engine.loader")
     """)
     assert done.stdout == "Loader\n", done.stderr

@@ -362,3 +362,34 @@ def test_attributes(options):
             assert getattr(mine, name) == value
     with pytest.raises(ValueError, match="batch_size"):
         mine.batch_size = 3
+
+
+@pytest.mark.parametrize(
+    ("name", "root", "make"),
+    [
+        ("Subset", "Dataset", lambda library: (range(9), [3, 4])),
+        ("TensorDataset", "Dataset", lambda library: (torch.arange(3),)),
+        ("StackDataset", "Dataset", lambda library: (range(3), range(3))),
+        ("ConcatDataset", "Dataset", lambda library: ([range(2), range(3)],)),
+        ("ChainDataset", "IterableDataset", lambda library: ([library.ChainDataset([])],)),
+        ("SequentialSampler", "Sampler", lambda library: (range(3),)),
+        ("SubsetRandomSampler", "Sampler", lambda library: ([7],)),
+        ("RandomSampler", "Sampler", lambda library: (range(1),)),
+        ("BatchSampler", "Sampler", lambda library: (range(3), 2, False)),
+    ],
+)
+def test_a_second_base_class_hides_no_method(name, root, make):
+    def contents(library):
+        hiding = dict.fromkeys(["__len__", "__getitem__"])
+        other = type("Other", (getattr(library, root),), hiding)
+        value = type("Both", (getattr(library, name), other), {})(*make(library))
+        return len(value), repr(list(value))
+
+    assert contents(ours) == contents(theirs)
+
+
+def test_a_samplers_iterator_is_of_torchs_kind():
+    assert type(iter(ours.SequentialSampler("ab"))) is type(iter(theirs.SequentialSampler("ab")))
+    keys = iter(ours.RandomSampler(range(9)))
+    keys.close()
+    assert list(keys) == []

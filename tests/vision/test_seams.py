@@ -20,6 +20,7 @@ from dataloader.vision import ImageList, ops
 from dataloader.vision.decode import as_image
 from dataloader.vision.kernel import Plan
 from dataloader.vision.ops.geometry import Crop, HorizontalFlip, Pad, Resize
+from dataloader.vision.sources.folder import LOCAL_FILES
 from dataloader.vision.trials import choose_kernel
 from tests.helpers import noise
 
@@ -91,6 +92,11 @@ class Noisy:
         return "unlike RandomCrop(4)"
 
 
+class Holder(Noisy):
+    def __init__(self, parts):
+        self.parts, self.itself = parts, self
+
+
 @pytest.mark.parametrize(
     ("step", "moves"),
     [
@@ -99,6 +105,11 @@ class Noisy:
         (v1.RandomApply([v1.RandomChoice([v1.RandomAffine(5)])]), True),
         (torch.nn.Sequential(v1.RandomVerticalFlip()), True),
         (partial(v1.RandomRotation(5).forward), True),
+        (partial(print, [v1.RandomCrop(4)]), True),
+        (Holder({"steps": [v1.RandomHorizontalFlip()]}), True),
+        (v1.Lambda(v1.RandomHorizontalFlip()), True),
+        (type("MyRandomSquareCrop", (Noisy,), {})(), True),
+        (Holder([v1.ColorJitter(0.5), range(10**9), [0] * 10**6]), False),
         (Noisy(), False),
         (v1.RandomApply([v1.ColorJitter(0.5)]), False),
     ],
@@ -126,7 +137,7 @@ class ZipSource:
             raise FileNotFoundError(2, "No such member", path)
         return io.BytesIO(self.files[path])
 
-    def read_many(self, paths):
+    def read_many(self, paths, max_bytes):
         return [self.files.get(path) for path in paths[:3]]
 
     def fingerprints(self, paths):
@@ -159,6 +170,14 @@ def test_another_source_serves_the_index_the_tuned_path_and_the_cache(kernel, in
     Zipped._byte_source.files["/zip/4.jpg"] = b""
     with pytest.raises(ImageError, match=r"line 5: .*/zip/4\.jpg: the file is empty"):
         list(loader)
+
+
+@needs_kernel
+def test_a_folder_reads_no_file_that_is_too_large(kernel, tmp_path):
+    (tmp_path / "a").write_bytes(b"12345")
+    paths = [str(tmp_path / name) for name in ("a", "missing", "")]
+    assert [LOCAL_FILES.read_many([path], 5)[0] for path in paths] == [b"12345", None, None]
+    assert LOCAL_FILES.read_many(paths[:1], 4) == [None]
 
 
 @needs_kernel

@@ -62,7 +62,7 @@ def _agrees(fused: FusedPipeline, transform: Any, kernel: Kernel) -> bool:
         try:
             with mode:
                 theirs = transform(image).numpy()
-        except Exception:  # The two then agree only if ours fails too.
+        except Exception:  # The fused transform must then fail on this image too.
             pass
         try:
             plan = Plan(size, "RGB")

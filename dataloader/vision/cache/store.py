@@ -121,7 +121,9 @@ class Store:
                 self._write(head + rows, end)
                 self._write(_LINK.pack(end), link)
             except OSError:
-                os.ftruncate(self._fd, end)  # A full disk has more need of those bytes.
+                os.ftruncate(
+                    self._fd, end
+                )  # The disk is probably full, so the torn record is removed.
                 raise
             self._end += len(head) + len(rows)
 

@@ -5,7 +5,7 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
-#include "source.h"
+#include "image.h"
 
 /* This keeps every product of two sizes far from overflow. */
 #define MAX_SIDE (1 << 24)
@@ -28,10 +28,10 @@ static inline void put(PyObject **list, Py_ssize_t i, PyObject *item) {
 }
 
 /* This returns `(capsule, size, mode)`, or None for NULL. If it fails, it drops the source. */
-static inline PyObject *wrap_source(Source *source, void (*drop)(Source *),
+static inline PyObject *wrap_lazy(LazyImage *source, void (*drop)(LazyImage *),
                                     PyCapsule_Destructor destructor) {
     if (!source) return Py_NewRef(Py_None);
-    PyObject *capsule = PyCapsule_New(source, SOURCE_CAPSULE, destructor);
+    PyObject *capsule = PyCapsule_New(source, LAZY_CAPSULE, destructor);
     if (!capsule) {
         drop(source);
         return NULL;

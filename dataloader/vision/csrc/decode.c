@@ -3,12 +3,12 @@
 #include "jpeg.h"
 
 #define MAX_FILE (64 << 20)
-/* A PNG file is decoded now and a JPEG file later. A budget counts decoded pixels this often,
- * because they should still be in the CPU cache when the kernel gets them. */
+/* A PNG file is decoded now and a JPEG file later. Decoded pixels use up the budget this many
+ * times as fast, because they should still be in the CPU cache when the kernel gets them. */
 #define DECODED_WEIGHT 32
 
 typedef struct {
-    Source *jpeg;
+    LazyImage *jpeg;
     Decoded png;
 } Image;
 
@@ -20,14 +20,14 @@ static bool has_jpeg(void) {
 #endif
 }
 
-static void drop(Source *source) {
+static void drop(LazyImage *source) {
     Jpeg *jpeg = (Jpeg *)source;
     free(jpeg->bounds);
     free(jpeg->file);
     free(jpeg);
 }
 
-static void drop_capsule(PyObject *capsule) { drop(PyCapsule_GetPointer(capsule, SOURCE_CAPSULE)); }
+static void drop_capsule(PyObject *capsule) { drop(PyCapsule_GetPointer(capsule, LAZY_CAPSULE)); }
 
 /* Both decoders work in place, so they get a copy of the file. */
 static Image decode(PyObject *bytes, size_t max_pixels, bool upright, bool is_jpeg) {
@@ -58,7 +58,7 @@ static Image decode(PyObject *bytes, size_t max_pixels, bool upright, bool is_jp
 
 static PyObject *as_python(Image image) {
     const Decoded png = image.png;
-    if (!png.pixels) return wrap_source(image.jpeg, drop, drop_capsule);
+    if (!png.pixels) return wrap_lazy(image.jpeg, drop, drop_capsule);
     return Py_BuildValue("y#(ii)s", png.pixels, (Py_ssize_t)png.width * png.height * png.bands,
                          png.width, png.height, png.bands == 1 ? "L" : "RGB");
 }

@@ -10,19 +10,19 @@
 #define st_ctim st_ctimespec
 #endif
 
-#define MAX_FILE (64 << 20)
 #define BYTES_PER_CALL (2 << 20)
 
 typedef struct {
     struct stat about; /* Its mode is zero if the file cannot be used. */
     char *content;
+    Py_ssize_t max_size;
 } File;
 
 static void read_file(const char *path, File *file) {
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (fd < 0) return;
     struct stat about;
-    if (!fstat(fd, &about) && S_ISREG(about.st_mode) && about.st_size <= MAX_FILE &&
+    if (!fstat(fd, &about) && S_ISREG(about.st_mode) && about.st_size <= file->max_size &&
         (file->content = malloc(about.st_size + 1)) &&
         read(fd, file->content, about.st_size) == about.st_size)
         file->about = about;
@@ -46,7 +46,8 @@ static PyObject *as_python(const File *file) {
 static PyObject *visit_files(PyObject *args, void (*visit)(const char *, File *)) {
     PyObject *paths;
     char *path;
-    if (!PyArg_ParseTuple(args, "O!", &PyTuple_Type, &paths)) return NULL;
+    Py_ssize_t max_size = 0;
+    if (!PyArg_ParseTuple(args, "O!|n", &PyTuple_Type, &paths, &max_size)) return NULL;
     const Py_ssize_t count = PyTuple_GET_SIZE(paths);
     for (Py_ssize_t i = 0; i < count; i++)
         if (PyBytes_AsStringAndSize(PyTuple_GET_ITEM(paths, i), &path, NULL) < 0) return NULL;
@@ -57,6 +58,7 @@ static PyObject *visit_files(PyObject *args, void (*visit)(const char *, File *)
     Py_BEGIN_ALLOW_THREADS
     const double deadline = now() + MAX_SECONDS;
     for (; done < count && (!done || (bytes < BYTES_PER_CALL && now() < deadline)); done++) {
+        files[done].max_size = max_size;
         visit(PyBytes_AS_STRING(PyTuple_GET_ITEM(paths, done)), &files[done]);
         if (files[done].content) bytes += files[done].about.st_size;
     }

@@ -5,7 +5,7 @@
 #ifndef DATALOADER_JPEG_H
 #define DATALOADER_JPEG_H
 
-#include "source.h"
+#include "image.h"
 
 #if defined(__x86_64__) && defined(__GNUC__)
 #define JPEG_DECODER 1
@@ -26,7 +26,7 @@ typedef struct {
 
 /* Pointers lead into `file`. */
 typedef struct {
-    Source source;
+    LazyImage source;
     uint8_t *file;
     int count;
     Component components[3];
@@ -83,7 +83,7 @@ void scan_start(Scan *scan, const Jpeg *jpeg, bool will_skip);
 bool scan_skip(Scan *scan, int units);
 bool scan_decode(Scan *scan, int units, Strip strip);
 
-bool jpeg_read(const Source *source, Box box, uint8_t *out, size_t stride);
+bool jpeg_read(const LazyImage *source, Box box, uint8_t *out, size_t stride);
 
 /* This maps the zigzag order to places in a `Pair`. Later places count as the last. */
 extern uint8_t jpeg_places[256];

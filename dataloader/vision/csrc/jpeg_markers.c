@@ -35,7 +35,7 @@ static bool read_frame(Jpeg *jpeg, Seen *seen, const uint8_t *data, size_t size)
         luma->down = c[1] & 15;
         if (luma->across == 2 && width <= 4) return false; /* libjpeg upsamples these differently. */
     }
-    jpeg->source = (Source){.width = width, .height = height, .bands = count == 1 ? 1 : 4};
+    jpeg->source = (LazyImage){.width = width, .height = height, .bands = count == 1 ? 1 : 4};
     jpeg->count = count;
     jpeg->columns = (width - 1) / (8 * luma->across) + 1;
     jpeg->rows = (height - 1) / (8 * luma->down) + 1;

@@ -204,7 +204,7 @@ static void *make_room(const Jpeg *jpeg, Box units, Plane *planes, Strip strip) 
     return room;
 }
 
-bool jpeg_read(const Source *source, Box box, uint8_t *out, size_t stride) {
+bool jpeg_read(const LazyImage *source, Box box, uint8_t *out, size_t stride) {
     const Jpeg *jpeg = (const Jpeg *)source;
     const Component *luma = jpeg->components;
     const Box units = units_under(jpeg, box);

@@ -3,7 +3,7 @@
 #ifndef DATALOADER_KERNEL_H
 #define DATALOADER_KERNEL_H
 
-#include "source.h"
+#include "image.h"
 
 #define WEIGHT_BITS 22
 #define HALF (1 << (WEIGHT_BITS - 1))
@@ -48,7 +48,7 @@ typedef struct {
  * Where the window reaches outside, it is black. */
 typedef struct {
     const uint8_t *pixels; /* If this is NULL, they come from `source`. */
-    const Source *source;
+    const LazyImage *source;
     int width, height;
     int bands; /* A pixel has 1 byte for grey, and 4 for RGBX. */
     Box box;
@@ -73,13 +73,13 @@ typedef struct {
     Axis x, y;
     uint8_t *scratch;
     size_t scratch_size;
-    double reading; /* This many seconds were spent in sources. */
+    double reading; /* This many seconds were spent on decoding. */
 } Workspace;
 
 extern const Loops portable_loops;
 const Loops *avx2_loops(void); /* This is NULL if the CPU or the compiler has no AVX2. */
 
-typedef enum { RENDERED, NO_MEMORY, DECLINED } Outcome; /* Only a source declines. */
+typedef enum { RENDERED, NO_MEMORY, DECLINED } Outcome; /* Only a lazy image declines. */
 
 Outcome render(Workspace *space, const Loops *loops, const Format *format, const Picture *picture,
                uint8_t *out);

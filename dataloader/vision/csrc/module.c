@@ -27,8 +27,8 @@ static bool read_pixels(PyObject *source, Picture *p) {
     if (PyBytes_Check(source)) {
         p->pixels = (const uint8_t *)PyBytes_AS_STRING(source);
         size = PyBytes_GET_SIZE(source);
-    } else if (PyCapsule_IsValid(source, SOURCE_CAPSULE)) {
-        const Source *s = p->source = PyCapsule_GetPointer(source, SOURCE_CAPSULE);
+    } else if (PyCapsule_IsValid(source, LAZY_CAPSULE)) {
+        const LazyImage *s = p->source = PyCapsule_GetPointer(source, LAZY_CAPSULE);
         return (s->width == p->width && s->height == p->height && s->bands == p->bands) ||
                fail("a source of the wrong size");
     } else {
@@ -174,8 +174,8 @@ static PyObject *py_workspace(PyObject *module, PyObject *unused) {
 
 static PyMethodDef methods[] = {
     {"render", py_render, METH_VARARGS,
-     "Write pictures into consecutive slots of a buffer, until a source declines. "
-     "Gives their number, and the seconds spent in sources."},
+     "Write pictures into consecutive slots of a buffer, until one proves flawed. "
+     "Gives their number, and the seconds spent on decoding."},
     {"pixels", py_pixels, METH_VARARGS, "One picture as grey or RGBX, or None if declined."},
     {"workspace", py_workspace, METH_NOARGS, "New scratch memory, for one thread."},
     {NULL, NULL, 0, NULL},

@@ -3,13 +3,12 @@
  *
  * It takes only files that are flawless and that Pillow is known to read the same way.
  * All others are declined, so Pillow alone decides what is an error. */
-#include "source.h"
+#include "image.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <zlib.h>
 
-#define MAX_FILE (4 << 20)
 #define MAX_PIXELS (1 << 20)
 
 enum { GREY = 0, RGB = 2, PALETTE = 3, GREY_ALPHA = 4, RGBA = 6 };
@@ -132,7 +131,7 @@ static bool unpack(const Png *png, const uint8_t *row, int bands, uint8_t *out) 
 Decoded png_decode(uint8_t *file, size_t size, size_t max_pixels) {
     Png png = {0};
     if (max_pixels > MAX_PIXELS) max_pixels = MAX_PIXELS;
-    if (size > MAX_FILE || !read_chunks(&png, file, size, max_pixels)) return (Decoded){0};
+    if (!read_chunks(&png, file, size, max_pixels)) return (Decoded){0};
     const int bands = png.colour == GREY || png.colour == GREY_ALPHA ? 1 : 4;
     const size_t pitch = png.width * png.depth + 1;
     /* A row of zeros stands above the first. */

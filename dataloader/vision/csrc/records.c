@@ -69,7 +69,7 @@ static void spread(const uint8_t *in, int count, uint8_t *out) {
 }
 
 typedef struct {
-    Source source;
+    LazyImage source;
     int fd;
     uint64_t pixels; /* They start at this offset in the file. */
     uint32_t seed;   /* This ties each row to its key. */
@@ -80,7 +80,7 @@ static bool read_at(int fd, void *to, size_t size, uint64_t at) {
     return at <= INT64_MAX && pread(fd, to, size, (off_t)at) == (ssize_t)size;
 }
 
-static bool read_rows(const Source *source, Box box, uint8_t *out, size_t stride) {
+static bool read_rows(const LazyImage *source, Box box, uint8_t *out, size_t stride) {
     const Record *record = (const Record *)source;
     const size_t depth = source->bands == 1 ? 1 : 3, size = source->width * depth, pitch = size + 4;
     const int at_once = least((int)(READ_AT_ONCE / pitch) + 1, box.height);
@@ -103,7 +103,7 @@ static bool read_rows(const Source *source, Box box, uint8_t *out, size_t stride
 }
 
 /* This walks the key's chain, newest first. It ends, because each link must point backwards. */
-static Source *find(int fd, uint32_t chains, const uint8_t *key) {
+static LazyImage *find(int fd, uint32_t chains, const uint8_t *key) {
     uint8_t head[HEADER];
     if (!read_at(fd, head, 8, TABLE_START + little_endian(key, 8) % chains * 8)) return NULL;
     for (uint64_t at = little_endian(head, 8), last = UINT64_MAX; at && at < last;
@@ -116,15 +116,15 @@ static Source *find(int fd, uint32_t chains, const uint8_t *key) {
         if (!width || !height || width > MAX_SIDE || height > MAX_SIDE) return NULL;
         Record *record = malloc(sizeof *record);
         if (!record) return NULL;
-        const Source source = {(int)width, (int)height, head[32] == 1 ? 1 : 4, read_rows};
+        const LazyImage source = {(int)width, (int)height, head[32] == 1 ? 1 : 4, read_rows};
         *record = (Record){source, fd, at + HEADER, checksum(0, key, KEY), head[33]};
         return &record->source;
     }
     return NULL;
 }
 
-static void drop(Source *source) { free(source); }
-static void drop_capsule(PyObject *capsule) { free(PyCapsule_GetPointer(capsule, SOURCE_CAPSULE)); }
+static void drop(LazyImage *source) { free(source); }
+static void drop_capsule(PyObject *capsule) { free(PyCapsule_GetPointer(capsule, LAZY_CAPSULE)); }
 
 static PyObject *py_find(PyObject *module, PyObject *args) {
     int fd;
@@ -134,7 +134,7 @@ static PyObject *py_find(PyObject *module, PyObject *args) {
     if (!PyArg_ParseTuple(args, "iIy#", &fd, &chains, &keys, &size)) return NULL;
     if (!chains || size % KEY) return PyErr_Format(PyExc_ValueError, "bad keys or table size");
     const Py_ssize_t count = size / KEY;
-    Source **found = PyMem_New(Source *, count);
+    LazyImage **found = PyMem_New(LazyImage *, count);
     if (!found) return PyErr_NoMemory();
     Py_BEGIN_ALLOW_THREADS
     for (Py_ssize_t i = 0; i < count; i++) found[i] = find(fd, chains, keys + i * KEY);
@@ -142,7 +142,7 @@ static PyObject *py_find(PyObject *module, PyObject *args) {
     PyObject *list = PyList_New(count);
     for (Py_ssize_t i = 0; i < count; i++) {
         PyObject *prepared = found[i] && ((Record *)found[i])->prepared ? Py_True : Py_False;
-        put(&list, i, Py_BuildValue("NO", wrap_source(found[i], drop, drop_capsule), prepared));
+        put(&list, i, Py_BuildValue("NO", wrap_lazy(found[i], drop, drop_capsule), prepared));
     }
     PyMem_Free(found);
     return list;

@@ -58,7 +58,7 @@ Outcome render(Workspace *space, const Loops *loops, const Format *format, const
     const size_t line_size = (size_t)format->width * bands, pitch = (size_t)seen.width * bands;
     const size_t wide_size = resize_x ? rows * pitch : 0;
     const size_t tall_pitch = vertical_first ? (size_t)used.width * bands : 0;
-    size_t stride = (size_t)(p->pixels ? p->width : used.width + 1 + SOURCE_SLACK) * bands;
+    size_t stride = (size_t)(p->pixels ? p->width : used.width + 1 + LAZY_SLACK) * bands;
     const size_t read_size = p->pixels ? 0 : used.height * stride;
     if (!reserve(space, 3 * line_size + wide_size + rows * tall_pitch + read_size)) return NO_MEMORY;
     uint8_t *black = space->scratch, *line = black + line_size, *mirrored = line + line_size;

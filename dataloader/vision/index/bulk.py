@@ -16,7 +16,9 @@ def read(chunk: str, layout: Layout) -> tuple[NDArray[Any], NDArray[Any], NDArra
     """Return the bytes of the paths, their lengths and the labels, or None for an unusual chunk."""
     if '"' in chunk or (not chunk.isascii() and _UNUSUAL.search(chunk)):
         return None
-    if layout.header is not None and f"{layout.header}\n" in chunk:  # Joined files repeat it.
+    if (
+        layout.header is not None and f"{layout.header}\n" in chunk
+    ):  # Joined files repeat their header.
         return None
     data = np.frombuffer(chunk.encode(), np.uint8)
     blanks = np.flatnonzero(data <= _SPACE)

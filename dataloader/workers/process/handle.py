@@ -100,7 +100,7 @@ class WorkerHandle:
             return not self._pending or not self._pending[0].session.cancelled
 
         with self._changed:
-            if not self._ready or is_free():  # A slow start is not worth repeating.
+            if not self._ready or is_free():  # A worker that is still starting is not stuck.
                 return False
             return not self._changed.wait_for(is_free, until(self._pending[0].session.deadline))
 
@@ -202,5 +202,5 @@ class WorkerHandle:
             self._ends.stacks.settimeout(timeout)
             while chunk := self._ends.stacks.recv(1 << 16):
                 text += chunk
-                self._ends.stacks.settimeout(timeout / 5)  # Only silence marks its end.
+                self._ends.stacks.settimeout(timeout / 5)  # A pause means that the stack is whole.
         return text.decode(errors="replace").rstrip()

@@ -180,14 +180,12 @@ class ProcessPool:
 
 
 class _Handle(SessionHandle):
-    def __init__(self, pool: ProcessPool, session: MailboxSession) -> None:
-        super().__init__(pool, session)
-        self._processes = pool
+    _pool: ProcessPool
 
     def signal(self, deadline: float) -> None:
         super().signal(deadline)
-        self._processes.cancellations.append(self.id)
-        self._processes.wake()
+        self._pool.cancellations.append(self.id)
+        self._pool.wake()
 
 
 class ProcessSession(MailboxSession):

@@ -1,27 +1,27 @@
 /* An image whose size is known, and whose pixels are produced only where they are needed.
  * Python holds one in a capsule. */
-#ifndef DATALOADER_SOURCE_H
-#define DATALOADER_SOURCE_H
+#ifndef DATALOADER_IMAGE_H
+#define DATALOADER_IMAGE_H
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <time.h>
 
-#define SOURCE_CAPSULE "dataloader.source"
+#define LAZY_CAPSULE "dataloader.lazy_image"
 /* `read` may write this many pixels past the end of each row. */
-#define SOURCE_SLACK 16
+#define LAZY_SLACK 16
 
 typedef struct {
     int left, top, width, height;
 } Box;
 
-typedef struct Source {
+typedef struct LazyImage {
     int width, height;
     int bands; /* A pixel has 1 byte for grey, and 4 for RGBX. */
     /* `box.left` is even. This needs no GIL, and fails if it cannot vouch for the pixels. */
-    bool (*read)(const struct Source *source, Box box, uint8_t *out, size_t stride);
-} Source;
+    bool (*read)(const struct LazyImage *source, Box box, uint8_t *out, size_t stride);
+} LazyImage;
 
 /* This image has been decoded whole. */
 typedef struct {
