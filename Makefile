@@ -4,6 +4,8 @@ BIN := $(VENV)/bin
 # Each of these files says that an extra is installed, and that the C code is up to date.
 EXAMPLES := $(VENV)/.examples
 DEV := $(VENV)/.dev
+# Tests start hundreds of interpreters. Without bytecode, each would compile the package again.
+COMPILE := $(BIN)/python -m compileall -q dataloader
 # Tests that start Ray are in one group, so that two clusters never start at once.
 PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist loadgroup
 
@@ -13,9 +15,11 @@ demo: $(EXAMPLES)
 	$(BIN)/python examples/train_image_list.py $(if $(INDEX),"$(INDEX)")
 
 test: $(DEV)
+	$(COMPILE)
 	QUICK_TESTS=1 $(PYTEST) -m "not slow"
 
 test-all: $(DEV)
+	$(COMPILE)
 	$(PYTEST)
 
 lint: $(DEV)

@@ -19,13 +19,16 @@ SLOW = [pytest.mark.slow, pytest.mark.xdist_group("ray")]
 
 
 def snippets(language):
-    """A page's snippets are one case, since starting Python takes longer than most of them."""
+    """Named snippets. The quick ones are one case, since torch takes longer to import than they."""
+    quick = {}
     for page in PAGES:
-        found = [code for kind, code in FENCED.findall(page.read_text("utf-8")) if kind == language]
-        if quick := [code for code in found if not STARTS_A_JOB.search(code)]:
-            yield pytest.param(quick, id=page.name)
-        if jobs := [code for code in found if code not in quick]:
+        jobs = {}
+        for number, (kind, code) in enumerate(FENCED.findall(page.read_text("utf-8")), 1):
+            if kind == language:
+                (jobs if STARTS_A_JOB.search(code) else quick)[f"{page.stem}_{number}"] = code
+        if jobs:
             yield pytest.param(jobs, id=f"{page.name}-jobs", marks=SLOW)
+    yield pytest.param(quick, id="quick")
 
 
 @pytest.fixture
@@ -57,17 +60,16 @@ def run(tmp_path):
 @pytest.mark.parametrize("codes", list(snippets("python")))
 def test_python(codes, run, tmp_path):
     """Each snippet is a script of its own, and sees no name of another."""
-    names = [f"snippet_{number}.py" for number in range(len(codes))]
-    for name, code in zip(names, codes, strict=True):
-        (tmp_path / name).write_text(code, "utf-8")
-    each = f"import runpy\nfor name in {names}: runpy.run_path(name, run_name='__main__')"
-    run(sys.executable, "-c", each)
+    for name, code in codes.items():
+        (tmp_path / f"{name}.py").write_text(code, "utf-8")
+    each = f"for name in {list(codes)}: runpy.run_path(name + '.py', run_name='__main__')"
+    run(sys.executable, "-c", f"import runpy\n{each}")
 
 
 @pytest.mark.parametrize("codes", list(snippets("sh")))
 def test_shell(codes, run):
     """What installs, tests or measures takes minutes, so only its arguments are checked."""
-    for line in "".join(codes).splitlines():
+    for line in "".join(codes.values()).splitlines():
         words = shlex.split(line, comments=True)
         if words[0] == "make":
             run(*words, "--dry-run", cwd=REPO)

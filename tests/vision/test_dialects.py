@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from dataloader import IndexFileError, read_index
 from dataloader.vision import ImageList
 from dataloader.vision.index import bulk, parse_line, text
-from tests.helpers import noise, run_python
+from tests.helpers import examples, noise, run_python
 
 FILES = [
     "a.png",
@@ -286,7 +286,7 @@ LABELS = {
 }
 
 
-@settings(max_examples=500)
+@settings(max_examples=examples(500))
 @given(st.data())
 def test_a_random_table_reads_back_or_is_refused(read, data):
     def pick(*choices):
