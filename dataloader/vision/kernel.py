@@ -193,7 +193,7 @@ class Kernel:
 
 
 def open_files(
-    files: Sequence[bytes | None], max_pixels: int | None, budget: int, upright: bool, jpeg: bool
+    files: Sequence[object], max_pixels: int | None, budget: int, upright: bool, jpeg: bool
 ) -> list[Pixels | None]:
     """Open JPEG or else PNG files until `budget` pixels are reached. None leaves one to Pillow."""
     limit = int(min(max_pixels or sys.maxsize, sys.maxsize))

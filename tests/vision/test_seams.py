@@ -18,7 +18,7 @@ import dataloader
 from dataloader import DataLoader, ImageError, ImageListDataset, Loader, Preprocess
 from dataloader.vision import ImageList, ops
 from dataloader.vision.decode import as_image
-from dataloader.vision.kernel import Plan
+from dataloader.vision.kernel import Plan, open_files
 from dataloader.vision.ops.geometry import Crop, HorizontalFlip, Pad, Resize
 from dataloader.vision.sources.folder import LOCAL_FILES
 from dataloader.vision.trials import choose_kernel
@@ -174,10 +174,14 @@ def test_another_source_serves_the_index_the_tuned_path_and_the_cache(kernel, in
 
 @needs_kernel
 def test_a_folder_reads_no_file_that_is_too_large(kernel, tmp_path):
-    (tmp_path / "a").write_bytes(b"12345")
-    paths = [str(tmp_path / name) for name in ("a", "missing", "")]
-    assert [LOCAL_FILES.read_many([path], 5)[0] for path in paths] == [b"12345", None, None]
-    assert LOCAL_FILES.read_many(paths[:1], 4) == [None]
+    noise(5, 4, "L").save(tmp_path / "a.png")
+    size = (tmp_path / "a.png").stat().st_size
+    paths = [str(tmp_path / name) for name in ("a.png", "missing", "")]
+    file, *others = [LOCAL_FILES.read_many([path], size)[0] for path in paths]
+    assert others == [None, None] and LOCAL_FILES.read_many(paths[:1], size - 1) == [None]
+    # The decoder takes the file's memory over, so a second use of it must be declined.
+    first, second = [open_files([file], None, 1, upright=True, jpeg=False)[0] for _ in range(2)]
+    assert (first.data, second) == (noise(5, 4, "L").tobytes(), None)
 
 
 @needs_kernel

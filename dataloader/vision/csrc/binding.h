@@ -11,6 +11,9 @@
 #define MAX_SIDE (1 << 24)
 /* A call returns after this long, so that a cancelled batch stops even on a slow disk. */
 #define MAX_SECONDS 0.02
+/* It holds a file and JPEG_SLACK more bytes, and its context is the file's size. A decoder takes
+ * the memory over by removing the name. Going through `bytes` would cost two copies. */
+#define FILE_CAPSULE "dataloader.file"
 
 /* These exist only on POSIX systems. Each returns -1 on failure. */
 int add_file_functions(PyObject *module);

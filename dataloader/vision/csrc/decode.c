@@ -29,13 +29,24 @@ static void drop(LazyImage *source) {
 
 static void drop_capsule(PyObject *capsule) { drop(PyCapsule_GetPointer(capsule, LAZY_CAPSULE)); }
 
-/* Both decoders work in place, so they get a copy of the file. */
-static Image decode(PyObject *bytes, size_t max_pixels, bool upright, bool is_jpeg) {
-    const size_t size = PyBytes_GET_SIZE(bytes);
-    uint8_t *file = size && size <= MAX_FILE ? malloc(size + JPEG_SLACK) : NULL;
+/* Both decoders work in place, so they need memory of their own. Nothing here needs the GIL. */
+static uint8_t *take(PyObject *content, size_t *size) {
+    if (PyCapsule_IsValid(content, FILE_CAPSULE)) {
+        uint8_t *file = PyCapsule_GetPointer(content, FILE_CAPSULE);
+        *size = (size_t)PyCapsule_GetContext(content);
+        PyCapsule_SetName(content, NULL);
+        return file;
+    }
+    *size = PyBytes_Check(content) ? PyBytes_GET_SIZE(content) : 0;
+    uint8_t *file = *size && *size <= MAX_FILE ? malloc(*size + JPEG_SLACK) : NULL;
+    return file ? memcpy(file, PyBytes_AS_STRING(content), *size) : NULL;
+}
+
+static Image decode(PyObject *content, size_t max_pixels, bool upright, bool is_jpeg) {
+    size_t size;
+    uint8_t *file = take(content, &size);
     Image image = {0};
     if (!file) return image;
-    memcpy(file, PyBytes_AS_STRING(bytes), size);
     Jpeg *jpeg = is_jpeg && has_jpeg() ? calloc(1, sizeof *jpeg) : NULL;
     if (!jpeg) {
 #if HAVE_ZLIB
@@ -78,7 +89,6 @@ static PyObject *py_decode(PyObject *module, PyObject *args) {
     const double deadline = now() + MAX_SECONDS;
     for (; done < count && (!done || (budget > 0 && now() < deadline)); done++) {
         PyObject *file = PyTuple_GET_ITEM(files, done);
-        if (!PyBytes_Check(file)) continue;
         const Image image = decode(file, Py_MAX(max_pixels, 0), upright, is_jpeg);
         if (image.jpeg) budget -= (Py_ssize_t)image.jpeg->width * image.jpeg->height;
         budget -= (Py_ssize_t)image.png.width * image.png.height * DECODED_WEIGHT;

@@ -1,5 +1,6 @@
 /* Reading and examining many local files in one call, without the GIL. */
 #include "binding.h"
+#include "jpeg.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -23,7 +24,7 @@ static void read_file(const char *path, File *file) {
     if (fd < 0) return;
     struct stat about;
     if (!fstat(fd, &about) && S_ISREG(about.st_mode) && about.st_size <= file->max_size &&
-        (file->content = malloc(about.st_size + 1)) &&
+        (file->content = malloc(about.st_size + JPEG_SLACK)) &&
         read(fd, file->content, about.st_size) == about.st_size)
         file->about = about;
     close(fd);
@@ -33,10 +34,20 @@ static void stat_file(const char *path, File *file) {
     if (stat(path, &file->about)) file->about.st_mode = 0;
 }
 
-static PyObject *as_python(const File *file) {
+static void drop_capsule(PyObject *capsule) {
+    if (PyCapsule_GetName(capsule)) free(PyCapsule_GetPointer(capsule, FILE_CAPSULE));
+}
+
+static PyObject *as_python(File *file) {
     const struct stat *s = &file->about;
     if (!S_ISREG(s->st_mode)) return Py_NewRef(Py_None);
-    if (file->content) return PyBytes_FromStringAndSize(file->content, s->st_size);
+    if (file->content) {
+        PyObject *capsule = PyCapsule_New(file->content, FILE_CAPSULE, drop_capsule);
+        if (!capsule) return NULL;
+        PyCapsule_SetContext(capsule, (void *)(size_t)s->st_size);
+        file->content = NULL;
+        return capsule;
+    }
     return Py_BuildValue("KLLlLl", (unsigned long long)s->st_ino, (long long)s->st_size,
                          (long long)s->st_mtim.tv_sec, s->st_mtim.tv_nsec,
                          (long long)s->st_ctim.tv_sec, s->st_ctim.tv_nsec);
@@ -77,7 +88,7 @@ static PyObject *py_read(PyObject *module, PyObject *args) { return visit_files(
 static PyObject *py_stat(PyObject *module, PyObject *args) { return visit_files(args, stat_file); }
 
 static PyMethodDef methods[] = {
-    {"read_files", py_read, METH_VARARGS, "Return the bytes of the first paths, or None for each."},
+    {"read_files", py_read, METH_VARARGS, "Read the first paths. Each gives a capsule or None."},
     {"stat_files", py_stat, METH_VARARGS,
      "Return the inode, size, and times of modification and change of the first paths."},
     {NULL, NULL, 0, NULL},

@@ -13,10 +13,11 @@ class Source(Protocol):
     def open(self, path: str) -> BinaryIO:
         """Open one file, or raise the OSError that says what is wrong with it."""
 
-    def read_many(self, paths: Sequence[str], max_bytes: int) -> Sequence[bytes | None]:
+    def read_many(self, paths: Sequence[str], max_bytes: int) -> Sequence[object]:
         """Read the first files, at least one and as many as take a moment.
 
-        This never raises. None stands for a larger file, or any other that is left to `open`.
+        Each is bytes, a capsule from `_native.read_files`, or None if it is larger or is left to
+        `open` for another reason. This never raises.
         """
 
     def fingerprints(self, paths: Sequence[str]) -> Sequence[bytes | None]:

@@ -27,8 +27,8 @@ class FolderSource:
     def open(self, path: str) -> BinaryIO:
         return open(path, "rb")
 
-    def read_many(self, paths: Sequence[str], max_bytes: int) -> Sequence[bytes | None]:
-        files: list[bytes | None] = native.read_files(tuple(map(_system_name, paths)), max_bytes)
+    def read_many(self, paths: Sequence[str], max_bytes: int) -> Sequence[object]:
+        files: list[object] = native.read_files(tuple(map(_system_name, paths)), max_bytes)
         return files
 
     def fingerprints(self, paths: Sequence[str]) -> Sequence[bytes | None]:
