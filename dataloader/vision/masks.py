@@ -1,6 +1,7 @@
 """Labels that are images, whose pixels are class ids."""
 
 import inspect
+import warnings
 from typing import Any
 
 import numpy as np
@@ -52,4 +53,13 @@ def takes_pair(transform: Any) -> bool:
 
 def moves_at_random(transform: Any) -> bool:
     """Whether a declared step moves pixels in a way that no `target_transform` could repeat."""
-    return Kind.SPATIAL in random_kinds(transform, set())
+    if Kind.SPATIAL in random_kinds(transform, set(), everywhere=False):
+        return True
+    if Kind.SPATIAL in random_kinds(transform, set(), everywhere=True):
+        warnings.warn(
+            "The transform holds a step that moves pixels at random. If that step runs, the mask "
+            "does not follow it: use a Preprocess, torchvision's v2 transforms, or a function of "
+            "(image, mask).",
+            stacklevel=1,
+        )
+    return False

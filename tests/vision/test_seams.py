@@ -7,6 +7,7 @@ import zipfile
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePosixPath
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -97,6 +98,30 @@ class Holder(Noisy):
         self.parts, self.itself = parts, self
 
 
+@dataclass(slots=True)
+class Settings:
+    parts: object
+
+    def run(self, image):
+        return image
+
+
+class TrainOrEval:
+    def __init__(self):
+        self.train, self.eval = v1.Compose([v1.RandomCrop(4)]), v1.Grayscale()
+
+    def __call__(self, image):
+        return self.eval(image)
+
+
+def test_a_step_that_may_never_run_is_only_warned_of(tmp_path):
+    noise(9, 9, "L").save(tmp_path / "a.png")
+    (tmp_path / "list.txt").write_text("a.png a.png")
+    images = ImageList(tmp_path / "list.txt", None, TrainOrEval(), np.array, label="image")
+    with pytest.warns(UserWarning, match="If that step runs, the mask does not follow"):
+        assert np.array_equal(*images[0])
+
+
 @pytest.mark.parametrize(
     ("step", "moves"),
     [
@@ -105,6 +130,10 @@ class Holder(Noisy):
         (v1.RandomApply([v1.RandomChoice([v1.RandomAffine(5)])]), True),
         (torch.nn.Sequential(v1.RandomVerticalFlip()), True),
         (partial(v1.RandomRotation(5).forward), True),
+        (torch.nn.Sequential(v1.RandomVerticalFlip()).forward, True),
+        (v1.Compose([v1.RandomVerticalFlip()]).__call__, True),
+        (Settings(SimpleNamespace(step=v1.RandomVerticalFlip())).run, True),
+        (Settings(SimpleNamespace(step=v1.ColorJitter(0.5))).run, False),
         (partial(print, [v1.RandomCrop(4)]), True),
         (Holder({"steps": [v1.RandomHorizontalFlip()]}), True),
         (v1.Lambda(v1.RandomHorizontalFlip()), True),
