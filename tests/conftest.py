@@ -8,6 +8,7 @@ from functools import partial
 import pytest
 from hypothesis import HealthCheck, settings
 
+from dataloader.engine import lifecycle
 from dataloader.workers.process import pool
 from tests.helpers import REPO, Gate, children, join_workers, write_images
 
@@ -22,12 +23,6 @@ settings.load_profile("seeded")
 
 # A shell starts background jobs with Ctrl-C ignored, and tests send it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
-
-
-@pytest.hookimpl(optionalhook=True)
-def pytest_xdist_auto_num_workers():
-    """One process more than there are cores, since many tests wait for a worker to end."""
-    return (os.cpu_count() or 1) + 1
 
 
 @pytest.hookimpl(wrapper=True)
@@ -46,6 +41,7 @@ def no_worker_outlives_its_test():
     yield
     join_workers()
     assert children() == set()
+    lifecycle.close_together([])  # Otherwise the next test would wait for what this one ended.
 
 
 @pytest.fixture

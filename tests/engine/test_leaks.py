@@ -11,8 +11,8 @@ from tests.helpers import REPO, run_python, slow
 @pytest.mark.parametrize(
     ("backend", "case", "breaks"),
     [
-        ("thread", "new loaders", 100),
-        ("process", "one persistent loader", 200),
+        ("thread", "new loaders", 200),
+        ("process", "one persistent loader", 500),
         slow("thread", "one loader", 10_000),
         slow("thread", "one persistent loader", 10_000),
         slow("thread", "new loaders", 1200),

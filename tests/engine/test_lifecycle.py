@@ -3,6 +3,7 @@ import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from unittest import mock
 
 import pytest
 
@@ -279,3 +280,15 @@ def test_a_forked_child_gets_its_own_workers(backend):
         print("ok")
     """)
     assert done.stdout == "ok\nok\n", done.stderr
+
+
+def test_what_one_of_our_threads_ends_is_waited_for_by_the_next_close():
+    waiters = []
+    work = mock.Mock(wait=lambda: waiters.append(threading.current_thread()))
+    inner, outer = lifecycle.Scope(work), lifecycle.Scope(work)
+    inner.add(work)
+    thread = thread_backend.WorkerThread(target=inner.close)
+    thread.start(), thread.join()
+    assert work.signal.called and waiters == []
+    outer.close(), outer.close()
+    assert waiters == [threading.current_thread()]
