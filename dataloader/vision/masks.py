@@ -53,13 +53,14 @@ def takes_pair(transform: Any) -> bool:
 
 def moves_at_random(transform: Any) -> bool:
     """Whether a declared step moves pixels in a way that no `target_transform` could repeat."""
+    if Kind.SPATIAL not in random_kinds(transform, set(), everywhere=True):
+        return False
     if Kind.SPATIAL in random_kinds(transform, set(), everywhere=False):
         return True
-    if Kind.SPATIAL in random_kinds(transform, set(), everywhere=True):
-        warnings.warn(
-            "The transform holds a step that moves pixels at random. If that step runs, the mask "
-            "does not follow it: use a Preprocess, torchvision's v2 transforms, or a function of "
-            "(image, mask).",
-            stacklevel=1,
-        )
+    warnings.warn(
+        "The transform holds a step that moves pixels at random. If that step runs, the mask "
+        "does not follow it: use a Preprocess, torchvision's v2 transforms, or a function of "
+        "(image, mask).",
+        stacklevel=1,
+    )
     return False
