@@ -8,7 +8,6 @@ from functools import partial
 import pytest
 from hypothesis import HealthCheck, settings
 
-from dataloader.engine import lifecycle
 from dataloader.workers.process import pool
 from tests.helpers import REPO, Gate, children, join_workers, write_images
 
@@ -41,7 +40,6 @@ def no_worker_outlives_its_test():
     yield
     join_workers()
     assert children() == set()
-    lifecycle.close_together([])  # Otherwise the next test would wait for what this one ended.
 
 
 @pytest.fixture

@@ -5,7 +5,6 @@ import functools
 import os
 import time
 import weakref
-from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -17,11 +16,8 @@ from dataloader.workers.thread import interrupt_stragglers, this_thread
 
 GRACE = 0.8  # A sample in progress may delay `break` or exit by this many seconds.
 FAREWELL = 5.0  # After a whole epoch, workers have this many seconds for their exit handlers.
-_MOST_UNAWAITED = 64  # Any older work has long ended.
 
 _open: set["Scope"] = set()
-# Our own threads must not wait, so the next close on another thread waits for what they ended.
-_unawaited: deque[tuple[int, Stoppable]] = deque(maxlen=_MOST_UNAWAITED)
 
 
 class Scope:
@@ -84,18 +80,11 @@ def close_together(scopes: Iterable[Scope], grace: float | None = None) -> None:
     # This comes after the signals, so that Ctrl-C cannot make a scope forget running work.
     for scope, entries in found.items():
         scope._forget(entries)
-    if this_thread.is_ours:
-        _unawaited.extend((os.getpid(), work) for work in ending)
-        return
-    for work in ending:
-        work.wait()
-    for _ in range(_MOST_UNAWAITED):
-        try:
-            pid, work = _unawaited.pop()
-        except IndexError:
-            break
-        if pid == os.getpid():
+    if not this_thread.is_ours:
+        for work in ending:
             work.wait()
+    elif grace is None:  # A longer grace would delay the `break` of an outer loop.
+        this_thread.unawaited.extend(ending)
 
 
 def _close_all() -> None:

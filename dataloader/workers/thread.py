@@ -10,6 +10,7 @@ import threading
 import time
 import traceback
 import weakref
+from collections import deque
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 
@@ -18,11 +19,15 @@ from dataloader.core.tasks import Cancelled, Result, Task
 from dataloader.sampling.context import WorkerInfo
 from dataloader.transport.buffers import BufferPool
 from dataloader.workers.fetch import Fetcher, call_worker_init_fn
-from dataloader.workers.protocol import Pool, Stopped
+from dataloader.workers.protocol import Pool, Stoppable, Stopped
 
 
 class _ThisThread(threading.local):
     is_ours = False  # A finalizer must not wait on one of the library's own threads.
+
+    def __init__(self) -> None:
+        # This thread has stopped this work without waiting. Any older work has long ended.
+        self.unawaited: deque[Stoppable] = deque(maxlen=64)
 
 
 this_thread = _ThisThread()
@@ -108,7 +113,7 @@ class ThreadPool:
             # A stuck sample is waited for once, not again by each owner that closes.
             deadline = session.deadline if session and session.cancelled else self._deadline
             if thread is not None and thread.ident != threading.get_ident():
-                thread.join(until(min(deadline, self._deadline)))
+                thread.join_with_inner_loops(min(deadline, self._deadline))
 
 
 class ThreadSession(MailboxSession):
@@ -161,7 +166,7 @@ class _Worker:
 
     def __init__(self, id: int, buffers: BufferPool) -> None:
         self.inbox: SimpleQueue[tuple[_Handle, int, Task] | None] = SimpleQueue()
-        self.thread: threading.Thread | None = None
+        self.thread: WorkerThread | None = None
         self.serving: _Handle | None = None
         self._id = id
         self._buffers = buffers
@@ -216,10 +221,21 @@ class _Worker:
 class WorkerThread(threading.Thread):
     """A thread that runs the user's code, and that `interrupt_stragglers` can end quietly."""
 
+    _unawaited: deque[Stoppable] | None = None
+
     def run(self) -> None:
-        this_thread.is_ours = True
+        this_thread.is_ours, self._unawaited = True, this_thread.unawaited
         with suppress(Cancelled):
             super().run()
+
+    def join_with_inner_loops(self, deadline: float) -> None:
+        """Also wait for the loops that ran inside its samples, since it could only stop them."""
+        self.join(until(deadline))
+        with suppress(IndexError):  # Another waiter has taken the last one.
+            while self._unawaited and not self.is_alive():
+                work = self._unawaited.pop()
+                work.signal(deadline)
+                work.wait()
 
 
 def interrupt_stragglers(deadline: float) -> None:

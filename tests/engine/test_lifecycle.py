@@ -1,6 +1,7 @@
 import gc
 import os
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from unittest import mock
@@ -282,13 +283,19 @@ def test_a_forked_child_gets_its_own_workers(backend):
     assert done.stdout == "ok\nok\n", done.stderr
 
 
-def test_what_one_of_our_threads_ends_is_waited_for_by_the_next_close():
+@pytest.mark.parametrize("grace", [None, lifecycle.FAREWELL])
+def test_what_a_sample_stopped_is_awaited_by_its_own_loop_and_under_its_deadline(make, gate, grace):
     waiters = []
     work = mock.Mock(wait=lambda: waiters.append(threading.current_thread()))
-    inner, outer = lifecycle.Scope(work), lifecycle.Scope(work)
-    inner.add(work)
-    thread = thread_backend.WorkerThread(target=inner.close)
-    thread.start(), thread.join()
-    assert work.signal.called and waiters == []
-    outer.close(), outer.close()
-    assert waiters == [threading.current_thread()]
+    scope = lifecycle.Scope(work)
+    scope.add(work)
+    batches = iter(make(Numbers(100, {0: lambda: (scope.close(grace), gate())})))
+    gate.wait()
+    assert len(list(make(Numbers(4)))) == 4
+    assert work.signal.call_count == 1 and waiters == []
+    gate.opened.set(), next(batches)
+    now = time.monotonic()
+    with mock.patch.object(lifecycle, "time", mock.Mock(monotonic=lambda: now)):
+        batches.close()
+    assert waiters == ([] if grace else [threading.current_thread()])
+    assert grace or work.signal.call_args == mock.call(now + lifecycle.GRACE)
