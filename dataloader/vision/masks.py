@@ -11,7 +11,7 @@ from PIL import Image
 from dataloader.vision.decode import turned_upright
 from dataloader.vision.kernel import Pipeline
 from dataloader.vision.ops import Kind
-from dataloader.vision.ops.foreign import random_kinds
+from dataloader.vision.ops.foreign import kinds_held_by, kinds_run_by
 from dataloader.vision.preprocess import transform_image
 from dataloader.vision.sources import Source
 
@@ -53,14 +53,15 @@ def takes_pair(transform: Any) -> bool:
 
 def moves_at_random(transform: Any) -> bool:
     """Whether a declared step moves pixels in a way that no `target_transform` could repeat."""
-    if Kind.SPATIAL not in random_kinds(transform, set(), everywhere=True):
-        return False
-    if Kind.SPATIAL in random_kinds(transform, set(), everywhere=False):
-        return True
-    warnings.warn(
-        "The transform holds a step that moves pixels at random. If that step runs, the mask "
-        "does not follow it: use a Preprocess, torchvision's v2 transforms, or a function of "
-        "(image, mask).",
-        stacklevel=1,
-    )
-    return False
+    return Kind.SPATIAL in kinds_run_by(transform)
+
+
+def warn_of_held_moves(transform: Any) -> None:
+    """This is no error, since one object often holds the steps for training and for evaluation."""
+    if Kind.SPATIAL in kinds_held_by(transform):
+        warnings.warn(
+            "The transform holds a step that moves pixels at random. If that step runs, the mask "
+            "does not follow it: use a Preprocess, torchvision's v2 transforms, or a function of "
+            "(image, mask).",
+            stacklevel=1,
+        )

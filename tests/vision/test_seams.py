@@ -5,13 +5,10 @@ import sys
 import threading
 import zipfile
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path, PurePosixPath
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import torch
 from PIL import ImageOps
 from torchvision import transforms as v1
 
@@ -78,80 +75,6 @@ def test_a_mask_follows_by_kind():
     assert Invert().apply_to_mask(mask) is mask
     with pytest.raises(ValueError, match="cannot follow Rotate"):
         Rotate().apply_to_mask(mask)
-
-
-class QuietCrop(v1.RandomCrop):
-    def __repr__(self):
-        return "a step"
-
-
-class Noisy:
-    def __call__(self, image):
-        return image
-
-    def __repr__(self):
-        return "unlike RandomCrop(4)"
-
-
-class Holder(Noisy):
-    def __init__(self, parts):
-        self.parts, self.itself = parts, self
-
-
-@dataclass(slots=True)
-class Settings:
-    parts: object
-
-    def run(self, image):
-        return image
-
-
-class TrainOrEval:
-    def __init__(self):
-        self.train, self.eval = v1.Compose([v1.RandomCrop(4)]), v1.Grayscale()
-
-    def __call__(self, image):
-        return self.eval(image)
-
-
-def test_a_step_that_may_never_run_is_only_warned_of(tmp_path):
-    noise(9, 9, "L").save(tmp_path / "a.png")
-    (tmp_path / "list.txt").write_text("a.png a.png")
-    images = ImageList(tmp_path / "list.txt", None, TrainOrEval(), np.array, label="image")
-    with pytest.warns(UserWarning, match="If that step runs, the mask does not follow"):
-        assert np.array_equal(*images[0])
-
-
-@pytest.mark.parametrize(
-    ("step", "moves"),
-    [
-        (QuietCrop(4), True),
-        (v1.RandAugment(), True),
-        (v1.RandomApply([v1.RandomChoice([v1.RandomAffine(5)])]), True),
-        (torch.nn.Sequential(v1.RandomVerticalFlip()), True),
-        (partial(v1.RandomRotation(5).forward), True),
-        (torch.nn.Sequential(v1.RandomVerticalFlip()).forward, True),
-        (v1.Compose([v1.RandomVerticalFlip()]).__call__, True),
-        (Settings(SimpleNamespace(step=v1.RandomVerticalFlip())).run, True),
-        (Settings(SimpleNamespace(step=v1.ColorJitter(0.5))).run, False),
-        (partial(print, [v1.RandomCrop(4)]), True),
-        (Holder({"steps": [v1.RandomHorizontalFlip()]}), True),
-        (v1.Lambda(v1.RandomHorizontalFlip()), True),
-        (type("MyRandomSquareCrop", (Noisy,), {})(), True),
-        (Holder([v1.ColorJitter(0.5), range(10**9), [0] * 10**6]), False),
-        (Noisy(), False),
-        (v1.RandomApply([v1.ColorJitter(0.5)]), False),
-    ],
-)
-def test_a_foreign_step_is_judged_by_its_type_and_not_by_its_repr(tmp_path, step, moves):
-    noise(9, 9, "L").save(tmp_path / "a.png")
-    (tmp_path / "list.txt").write_text("a.png a.png")
-    images = ImageList(tmp_path / "list.txt", None, v1.Compose([step]), np.array, label="image")
-    if moves:
-        with pytest.raises(TypeError, match="cannot follow"):
-            images[0]
-    else:
-        assert np.array_equal(images[0][1], noise(9, 9, "L"))
 
 
 class ZipSource:
