@@ -1,6 +1,7 @@
 """Without workers, a task runs in the caller when its result is asked for."""
 
 from collections import deque
+from math import inf
 
 from dataloader.core.spec import WorkerSpec
 from dataloader.core.tasks import Result, Task
@@ -21,7 +22,7 @@ class InlinePool:
         self.stopped = True
         self.buffers.close()
 
-    def wait(self) -> None:
+    def wait(self, latest: float = inf) -> None:
         pass  # No work runs apart from the caller.
 
 

@@ -6,6 +6,7 @@ handed over once, tasks are plain values addressed to one worker, and results co
 order under their task's number.
 """
 
+from math import inf
 from typing import Protocol
 
 from dataloader.core.spec import WorkerSpec
@@ -22,8 +23,8 @@ class Stoppable(Protocol):
     def signal(self, deadline: float) -> None:
         """Ask the work to end by a `time.monotonic()` deadline, without blocking or locking."""
 
-    def wait(self) -> None:
-        """Return when the work has ended, or at the deadline."""
+    def wait(self, latest: float = inf) -> None:
+        """Return when the work has ended, at the deadline, or at `latest` if that is sooner."""
 
 
 class Session(Protocol):

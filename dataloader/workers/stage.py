@@ -4,6 +4,7 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable
+from math import inf
 from queue import SimpleQueue
 from time import perf_counter
 from typing import Any
@@ -22,7 +23,6 @@ from dataloader.workers.thread import (
     SessionHandle,
     WorkerThread,
     format_stack,
-    until,
 )
 
 
@@ -63,9 +63,9 @@ class _StageHandle(SessionHandle):
         super().signal(deadline)
         self.tickets.put(None)
 
-    def wait(self) -> None:
+    def wait(self, latest: float = inf) -> None:
         if self.thread.ident not in (None, threading.get_ident()):
-            self.thread.join(until(self.deadline))
+            self.thread.join_with_inner_loops(min(self.deadline, latest))
 
     def _serve(self) -> None:
         while (number := self.tickets.get()) is not None and self._pass_on(number):

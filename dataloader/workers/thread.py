@@ -12,6 +12,7 @@ import traceback
 import weakref
 from collections import deque
 from contextlib import suppress
+from math import inf
 from queue import Empty, SimpleQueue
 
 from dataloader.core.spec import WorkerSpec
@@ -84,7 +85,7 @@ class SessionHandle:
         self.cancelled = True
         self.post(None)
 
-    def wait(self) -> None:
+    def wait(self, latest: float = inf) -> None:
         pass
 
 
@@ -107,13 +108,13 @@ class ThreadPool:
         for worker in self.workers:
             worker.inbox.put(None)
 
-    def wait(self) -> None:
+    def wait(self, latest: float = inf) -> None:
         for worker in self.workers:
             thread, session = worker.thread, worker.serving
             # A stuck sample is waited for once, not again by each owner that closes.
             deadline = session.deadline if session and session.cancelled else self._deadline
             if thread is not None and thread.ident != threading.get_ident():
-                thread.join_with_inner_loops(min(deadline, self._deadline))
+                thread.join_with_inner_loops(min(deadline, self._deadline, latest))
 
 
 class ThreadSession(MailboxSession):
@@ -154,11 +155,11 @@ class _Handle(SessionHandle):
         if self.cancelled:
             self._left[worker].put(None)
 
-    def wait(self) -> None:
+    def wait(self, latest: float = inf) -> None:
         for worker, left in zip(self._workers, self._left, strict=True):
             if worker.serving is self:
                 with suppress(Empty):  # The token is put back for any other waiter.
-                    left.put(left.get(timeout=until(self.deadline)))
+                    left.put(left.get(timeout=until(min(self.deadline, latest))))
 
 
 class _Worker:
@@ -233,9 +234,7 @@ class WorkerThread(threading.Thread):
         self.join(until(deadline))
         with suppress(IndexError):  # Another waiter has taken the last one.
             while self._unawaited and not self.is_alive():
-                work = self._unawaited.pop()
-                work.signal(deadline)
-                work.wait()
+                self._unawaited.pop().wait(deadline)
 
 
 def interrupt_stragglers(deadline: float) -> None:

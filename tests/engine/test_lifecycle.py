@@ -286,7 +286,7 @@ def test_a_forked_child_gets_its_own_workers(backend):
 @pytest.mark.parametrize("grace", [None, lifecycle.FAREWELL])
 def test_what_a_sample_stopped_is_awaited_by_its_own_loop_and_under_its_deadline(make, gate, grace):
     waiters = []
-    work = mock.Mock(wait=lambda: waiters.append(threading.current_thread()))
+    work = mock.Mock(wait=lambda latest: waiters.append((threading.current_thread(), latest)))
     scope = lifecycle.Scope(work)
     scope.add(work)
     batches = iter(make(Numbers(100, {0: lambda: (scope.close(grace), gate())})))
@@ -297,5 +297,20 @@ def test_what_a_sample_stopped_is_awaited_by_its_own_loop_and_under_its_deadline
     now = time.monotonic()
     with mock.patch.object(lifecycle, "time", mock.Mock(monotonic=lambda: now)):
         batches.close()
-    assert waiters == ([] if grace else [threading.current_thread()])
-    assert grace or work.signal.call_args == mock.call(now + lifecycle.GRACE)
+    assert waiters == ([] if grace else [(threading.current_thread(), now + lifecycle.GRACE)])
+    assert work.signal.call_count == 1
+
+
+def test_a_stuck_inner_loop_gets_no_more_time_at_the_end_of_the_outer_epoch(
+    make, gate, monkeypatch
+):
+    inner = iter(make(Numbers(100, {0: gate})))
+    gate.wait()
+    monkeypatch.setattr(lifecycle, "GRACE", 0.001)
+    stuck, timeouts = workers(), []
+    for thread in stuck:
+        thread.join = timeouts.append
+    assert len(list(make(Numbers(4, {0: inner.close})))) == 4
+    for thread in stuck:
+        del thread.join
+    assert len(timeouts) == 2 and max(timeouts) <= 0.001

@@ -11,6 +11,7 @@ import time
 import weakref
 from collections import deque
 from contextlib import suppress
+from math import inf
 from multiprocessing.context import BaseContext
 
 from dataloader.core.spec import WorkerSpec
@@ -64,12 +65,13 @@ class ProcessPool:
             self.stopped = True
             self.wake()
 
-    def wait(self) -> None:
+    def wait(self, latest: float = inf) -> None:
         if self._claim():  # The listener has not started, so this thread does its last work.
             self._end([])
         if self._thread.ident not in (None, threading.get_ident()):
-            self._thread.join(until(self._deadline + _UNWINDING + _REAPING))
-        if self._thread.is_alive():  # It is stuck in the user's unpickling or pinning.
+            self._thread.join(until(min(self._deadline, latest) + _UNWINDING + _REAPING))
+        # It is stuck in the user's unpickling or pinning, or an outer loop has no time left.
+        if self._thread.is_alive():
             for worker in list(self.workers.values()):
                 worker.kill()
 

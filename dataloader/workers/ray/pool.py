@@ -8,6 +8,7 @@ import threading
 from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass
+from math import inf
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -98,10 +99,10 @@ class RayPool:
         for session in self._sessions:
             session.post(None)
 
-    def wait(self) -> None:
+    def wait(self, latest: float = inf) -> None:
         for worker in self.workers:
             if worker.thread.ident not in (None, threading.get_ident()):
-                worker.thread.join(until(self._deadline + _KILLING))
+                worker.thread.join(until(min(self._deadline, latest) + _KILLING))
 
 
 class RaySession(MailboxSession):
