@@ -43,7 +43,6 @@ class ImageList:
     target_transform: Callable[[Any], Any] | None = None
     _image_cache: Cache | None = None
     _byte_source: Source = LOCAL_FILES
-    _searched_transform: object = None
 
     def __init__(
         self,
@@ -157,9 +156,7 @@ class ImageList:
                 "torchvision's v2 transforms, or a function of (image, mask). If the transform "
                 "moves no pixel, pass a target_transform for the mask"
             )
-        if transform is not self._searched_transform:  # The search is too slow for every sample.
-            masks.warn_of_held_moves(transform)
-            self._searched_transform = transform
+        masks.warn_of_held_moves(transform)
         return transform(image), mask
 
     def _blaming(self, row: int, transform: Callable[..., Any], *images: Any) -> Any:

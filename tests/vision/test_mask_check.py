@@ -5,14 +5,13 @@ from argparse import Namespace
 from collections import deque
 from dataclasses import dataclass
 from functools import partial, reduce
-from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 from torchvision import transforms as v1
 
-from dataloader.vision import ImageList, masks
+from dataloader.vision import ImageList
 from tests.helpers import noise
 
 FLIP = v1.Compose([v1.RandomHorizontalFlip()])
@@ -80,7 +79,6 @@ def images_with(tmp_path):
 @pytest.mark.parametrize(
     "step",
     [
-        QuietCrop(4),
         v1.RandAugment(),
         v1.RandomApply([v1.RandomChoice([v1.RandomOrder([v1.RandomAffine(5)])])]),
         v1.RandomApply(torch.nn.ModuleList([v1.RandomAffine(5)])),
@@ -89,7 +87,6 @@ def images_with(tmp_path):
         partial(v1.RandomRotation(5).forward),
         FLIP.__call__,
         v1.Lambda(FLIP),
-        type("MyRandomSquareCrop", (Holder,), {})(),
     ],
 )
 def test_a_step_that_runs_is_refused_by_its_type_and_not_by_its_repr(images_with, step):
@@ -104,6 +101,12 @@ def test_a_step_that_runs_is_refused_by_its_type_and_not_by_its_repr(images_with
         Holder([[0.5] * 10**6, FLIP]),
         Settings(Namespace(step=FLIP)).run,
         BuiltLater(),
+        Recipes.evaluate,
+        Settings(Recipes()).run,
+        QuietCrop(4),
+        type("MyRandomSquareCrop", (Holder,), {})(),
+        type("Compose", (Holder,), {"transforms": property(lambda self: self.parts)})([FLIP]),
+        type("ColourOnly", (v1.RandAugment,), {})(0),
         TrainOrEval(),
         TrainOrEval().forward,
         partial(lambda image, steps: image, steps=[FLIP]),
@@ -121,7 +124,6 @@ def test_a_step_that_may_never_run_is_warned_of(images_with, step):
         Holder(weakref.proxy(Settings.run.__get__(0))),  # What it stood for is gone.
         Holder(reduce(lambda inner, _: Settings(inner), range(5000), None)),
         Settings(Namespace(step=v1.ColorJitter(0.5))).run,
-        Recipes.evaluate,
         v1.RandomApply([v1.ColorJitter(0.5)]),
     ],
 )
@@ -130,16 +132,12 @@ def test_other_steps_pass_whatever_they_hold(images_with, step):
     assert np.array_equal(images_with(step)[0][1], noise(9, 9, "L"))
 
 
-def test_each_transform_is_searched_once(images_with, monkeypatch):
-    monkeypatch.setattr(masks, "kinds_held_by", search := mock.Mock(wraps=masks.kinds_held_by))
-    images = images_with(Holder())
-    images[0], images[0]
-    assert search.call_count == 1
-    images.transform = Holder(FLIP)
+def test_a_change_in_place_is_noticed(images_with):
+    images = images_with(holder := Holder())
+    images[0]
+    holder.parts = FLIP
     with pytest.warns(UserWarning, match="If that step runs"):
         images[0]
-    images.transform = v1.Compose([Holder()])
-    images[0]
     images.transform.transforms.append(FLIP)
     with pytest.raises(TypeError, match="cannot follow"):
         images[0]
