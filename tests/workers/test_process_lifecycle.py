@@ -18,7 +18,8 @@ import pytest
 
 from dataloader import DataLoader, Loader
 from dataloader.engine import lifecycle
-from dataloader.workers.process import pool
+from dataloader.workers.process import handle, pool
+from dataloader.workers.thread import until
 from tests.helpers import (
     PATIENCE,
     REPO,
@@ -411,3 +412,18 @@ def test_exit_is_quiet_and_leaves_the_start_method_open():
         multiprocessing.set_start_method("spawn")
     """)
     assert (done.returncode, done.stdout, done.stderr) == (0, "flushed\n", "")
+
+
+def test_a_worker_that_is_stuck_before_its_start_is_noticed_is_replaced(monkeypatch):
+    stuck, may_read, read = SharedGate(), threading.Event(), handle.WorkerHandle.read
+    monkeypatch.setattr(
+        handle.WorkerHandle, "read", lambda self: may_read.wait(PATIENCE) and read(self)
+    )
+    # The listener lags until the next loop waits for a worker, or has begun without waiting.
+    monkeypatch.setattr(handle, "until", lambda deadline: may_read.set() or until(deadline))
+    with load(Numbers(4, {0: stuck}), True, timeout=PATIENCE / 2) as loader:
+        with iter(loader):
+            stuck.wait()
+        batches = iter(loader)
+        may_read.set()
+        assert values(batches) == [[0], [1], [2], [3]]

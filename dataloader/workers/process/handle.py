@@ -5,6 +5,7 @@ import pickle
 import signal
 import socket
 import threading
+import time
 from collections import deque
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -20,6 +21,8 @@ from dataloader.workers.process.child import Sockets, WorkerConfig
 from dataloader.workers.process.environment import DISMISS_SIGNAL, STACK_SIGNAL
 from dataloader.workers.process.launch import Launch
 from dataloader.workers.thread import SessionHandle, until
+
+_CATCHING_UP = 0.3  # A worker that has just started has this many seconds to drop cancelled tasks.
 
 
 class _Pending(NamedTuple):
@@ -100,9 +103,14 @@ class WorkerHandle:
             return not self._pending or not self._pending[0].session.cancelled
 
         with self._changed:
-            if not self._ready or is_free():  # A worker that is still starting is not stuck.
+            if is_free():
                 return False
-            return not self._changed.wait_for(is_free, until(self._pending[0].session.deadline))
+            deadline = self._pending[0].session.deadline
+            if not self._ready:  # It may be in a sample already, and the listener may be behind.
+                if not self._changed.wait_for(lambda: self._ready or is_free(), until(deadline)):
+                    return False  # A worker that is still starting is not stuck.
+                deadline = max(deadline, time.monotonic() + _CATCHING_UP)
+            return not self._changed.wait_for(is_free, until(deadline))
 
     def stack(self) -> str:
         if STACK_SIGNAL is None or self.dead:
@@ -131,7 +139,9 @@ class WorkerHandle:
             if kind == wire.BLOCK:
                 self._borrower.add(body[0], body[1], self.channel.descriptors.popleft())
             elif kind == wire.READY:
-                self._ready = True
+                with self._changed:
+                    self._ready = True
+                    self._changed.notify_all()
             else:
                 self._deliver(kind, *body)
 
