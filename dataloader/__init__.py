@@ -37,7 +37,7 @@ if TYPE_CHECKING:
         SubsetRandomSampler,
         WeightedRandomSampler,
     )
-    from dataloader.vision import Preprocess, read_index
+    from dataloader.vision import Preprocess, fuse, open_image, read_index
 
 __version__ = "0.1.0"
 
@@ -67,7 +67,9 @@ __all__ = [
     "WorkerTimeoutError",
     "default_collate",
     "default_convert",
+    "fuse",
     "get_worker_info",
+    "open_image",
     "pad_collate",
     "random_split",
     "read_index",
@@ -82,6 +84,6 @@ _HOMES = {
     "torch.loader": ["DataLoader"],
     "torch.padding": ["pad_collate"],
     "torch.samplers": [name for name in __all__ if name.endswith("Sampler")],
-    "vision": ["Preprocess", "read_index"],
+    "vision": ["Preprocess", "fuse", "open_image", "read_index"],
 }
 _imports.export_lazily(__name__, _HOMES)

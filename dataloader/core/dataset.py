@@ -1,5 +1,6 @@
 """What a dataset can offer beyond `__getitem__`: whole batches, and safety on threads."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
@@ -47,6 +48,14 @@ class BatchLoader(Protocol):
         self, keys: Sequence[Any], context: "SampleContext", allocate: Allocate
     ) -> Sequence[Column]:
         """Load a batch, visiting the keys through `context.walk`."""
+
+
+class SampleLoader(ABC):
+    """A batch loader that can also feed a user's `collate_fn`."""
+
+    @abstractmethod
+    def load_samples(self, keys: Sequence[Any], context: "SampleContext") -> list[Any]:
+        """Load what indexing would give, each sample in memory of its own."""
 
 
 def find_batch_loader(dataset: Any) -> BatchLoader | Unsupported:

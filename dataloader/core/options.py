@@ -1,6 +1,7 @@
 """A loader's options as one frozen value, and the checks of its arguments."""
 
 import multiprocessing
+import os
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -15,7 +16,7 @@ STAGED_BATCHES = 2  # `batch_transform` and `device` may be this far ahead of th
 _MOST_ENDLESS_PREFETCH = 10_000
 
 # The frameworks' own loaders do not have these options.
-_EXTRAS = ("batch_transform", "device", "on_error", "max_errors", "seed")
+_EXTRAS = ("batch_transform", "device", "on_error", "max_errors", "seed", "fuse")
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class LoaderOptions:
     context: BaseContext | None = None
     persistent: bool = False
     staged: bool = False  # If so, batches pass another thread on their way to the loop.
+    fuse: bool = True
     timeout: float = field(default=0, compare=False)
     in_order: bool = field(default=True, compare=False)
     batch_transform: Callable[[Any], Any] | None = field(default=None, compare=False)
@@ -47,6 +49,7 @@ class LoaderOptions:
         check_choice("backend", loader.backend, BACKENDS)
         if not isinstance(loader.timeout, Real) or not float(loader.timeout) >= 0:
             raise ValueError(f"timeout must be 0 or more seconds, not {loader.timeout!r}")
+        extras["fuse"] &= _is_switched_on("DATALOADER_FUSE")
         if not workers:
             return cls(timeout=float(loader.timeout), **extras)
         prefetch = loader.prefetch_factor
@@ -87,6 +90,12 @@ class LoaderOptions:
                 "in memory. With cycle() or an iterable dataset it can be at most "
                 f"{_MOST_ENDLESS_PREFETCH:,}"
             )
+
+
+def _is_switched_on(variable: str) -> bool:
+    value = os.environ.get(variable, "").strip().lower() or "1"
+    check_choice(variable, value, ("0", "1", "false", "true", "off", "on", "no", "yes"))
+    return value in ("1", "true", "on", "yes")
 
 
 def set_extras(loader: Any, *values: Any) -> None:
@@ -140,6 +149,8 @@ def read_extras(loader: Any) -> dict[str, Any]:
     if (transform := extras["batch_transform"]) is not None and not callable(transform):
         raise TypeError(f"batch_transform must be callable, not {transform!r}")
     check_choice("on_error", extras["on_error"], _ON_ERROR)
+    check_choice("fuse", extras["fuse"], (True, False))
+    extras["fuse"] = bool(extras["fuse"])
     for name in ("max_errors", "seed"):
         if extras[name] is not None:
             extras[name] = check_count(name, extras[name], 0)

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from dataloader.core.dataset import Allocate, BatchLoader, Unsupported, find_batch_loader
+from dataloader.core.dataset import Allocate, BatchLoader, SampleLoader, Unsupported
 
 # These pickle instances of exactly their types, as `__reduce__` would.
 Reducers = Mapping[type, Callable[[Any], Any]]
@@ -23,8 +23,11 @@ class FrameworkAdapter:
     unwrap: Callable[[Any], tuple[Any, list[Sequence[Any]]]]
     # This is called once an iterable dataset has begun to yield from a loaded state.
     after_resume: Callable[[Any], None]
+    # Given some keys, this need not look at the parts of a concatenation that have none of them.
+    find_batch_loader: Callable[[Any, Sequence[Any] | None], BatchLoader | Unsupported]
+    # This makes a worker process's images lazy and fuses its transforms, or says why it cannot.
+    fuse_in_worker: Callable[["WorkerSpec"], Unsupported | None]
     reducers: Reducers = field(default_factory=dict)
-    find_batch_loader: Callable[[Any], BatchLoader | Unsupported] = find_batch_loader
 
 
 class Pinning(Protocol):
@@ -50,15 +53,17 @@ class WorkerSpec:
     pinning: Pinning | None
     on_error: str
     seeded: bool  # If so, each sample seeds the global generators.
+    fuse: bool
     resuming: bool = False
     watched: bool = False  # If so, new workers report the held generators that they draw from.
 
     def unwrapped(self) -> tuple[Any, list[Sequence[Any]]]:
         return self.adapter.unwrap(self.dataset) if self.batched else (self.dataset, [])
 
-    def batch_loader(self) -> BatchLoader | Unsupported:
+    def batch_loader(self, keys: Sequence[Any] | None = None) -> BatchLoader | Unsupported:
         if not self.batched:
             return Unsupported("batch_size is None")
-        if self.collate_fn is not None:
-            return Unsupported("the loader has its own collate_fn")
-        return self.adapter.find_batch_loader(self.unwrapped()[0])
+        found = self.adapter.find_batch_loader(self.dataset, keys)
+        if self.collate_fn is None or isinstance(found, Unsupported | SampleLoader):
+            return found
+        return Unsupported("the loader has its own collate_fn")

@@ -61,6 +61,7 @@ class Report(NamedTuple):
     cores: frozenset[int] | None = None  # A worker's first report says where it may run.
     # Each pair names a generator that samples draw from, and hashes the state that it began in.
     generators: Sequence[tuple[str, int]] = ()
+    images: tuple[Any, ...] = ()  # These are the fields of an `ImageCounts`, if it has any news.
 
 
 class Result(NamedTuple):

@@ -49,6 +49,7 @@ class BaseLoader:
     on_error: Any = "raise"
     max_errors: Any = 100
     seed: Any = None
+    fuse: Any = True
     skipped = _SkippedSamples()
 
     def __iter__(self) -> LoaderIterator:

@@ -81,4 +81,5 @@ def make_spec(
         on_error=options.on_error,
         # The work of a lost Ray actor must come out the same on another.
         seeded=options.seed is not None or options.backend == "ray",
+        fuse=options.fuse,
     )

@@ -9,6 +9,7 @@ from dataloader.core.dataset import BatchLoader, Unsupported
 from dataloader.core.options import LoaderOptions
 from dataloader.core.tasks import Report
 from dataloader.engine.prefetch import Prefetcher
+from dataloader.sampling.context import ImageCounts
 
 _I = TypeVar("_I", bound="ClosingIterator")
 
@@ -83,6 +84,7 @@ class StatsCollector:
         self.startup = self.span = self.waited = self.cpu = 0.0
         self.stage_seconds: dict[str, float] = {}
         self.cores: list[frozenset[int]] = []  # Each worker reports those that it may use.
+        self.images = ImageCounts()
         self._first_batch_at: float | None = None
 
     def add(self, report: Report, asked: float) -> None:
@@ -90,6 +92,8 @@ class StatsCollector:
         self.samples += report.samples
         self.cached_samples += report.cached_samples
         self.cpu += report.cpu_seconds
+        if report.images:
+            self.images.add(*report.images)
         if report.cores:
             self.cores.append(report.cores)
         for stage, seconds in report.stage_seconds.items():

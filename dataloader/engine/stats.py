@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from dataloader._machine import allowed_cores, count_cores, cpu_quota
 from dataloader.core.dataset import BatchLoader, Unsupported
+from dataloader.core.errors import escaped
 from dataloader.engine.iterator import StatsCollector
 
 _KEEPING_UP = 0.05  # The loop may wait this share of the time.
@@ -26,6 +27,10 @@ class Stats:
     # These are the seconds that each stage takes for one sample.
     stages: Mapping[str, float] = field(default_factory=dict, compare=False)
     advice: str = field(default="", compare=False)
+    # These are the shares of images that our readers have decoded, and that fused steps have made.
+    read_share: float = field(default=0.0, compare=False)
+    fused_share: float = field(default=0.0, compare=False)
+    obstacle: str = field(default="", compare=False)  # This first kept an image from either.
 
     def __str__(self) -> str:
         lines = [f"{self.path} path ({self.detail}), {self.backend} backend"]
@@ -37,8 +42,12 @@ class Stats:
                 f"{self.wait_share:.1%} of the time, after {self.first_batch_seconds:.2f} s "
                 "for the first batch",
                 f"per sample: {', '.join(stages)}",
-                self.advice,
             ]
+            if self.read_share or self.fused_share or self.obstacle:
+                shares = f"{self.read_share:.0%} read by our readers, {self.fused_share:.0%} fused"
+                first = f"; first obstacle: {self.obstacle}" if self.obstacle else ""
+                lines.append(f"images: {shares}{first}")
+            lines.append(self.advice)
         return "\n".join(lines)
 
 
@@ -47,6 +56,7 @@ def summarize(totals: StatsCollector) -> Stats:
     spent = dict(sorted(totals.stage_seconds.copy().items(), key=lambda item: -item[1]))
     if "dataset" in spent and not isinstance(route, Unsupported):
         route = Unsupported("the dataset was changed after the loop began")
+    images = totals.images
     return Stats(
         backend=totals.options.backend,
         path="plain" if isinstance(route, Unsupported) else "tuned",
@@ -58,7 +68,23 @@ def summarize(totals: StatsCollector) -> Stats:
         cached_share=totals.cached_samples / samples if samples else 0.0,
         stages={stage: seconds / samples for stage, seconds in spent.items() if samples},
         advice=_confinement(totals) + _advise(totals, spent.copy(), route),
+        read_share=images.read / max(images.opened, images.read, 1),
+        fused_share=images.fused / max(images.transformed or images.opened, 1),
+        obstacle=escaped(_obstacle(totals)),
     )
+
+
+def _obstacle(totals: StatsCollector) -> str:
+    images, options = totals.images, totals.options
+    if images.obstacle or images.transformed >= max(min(images.opened, totals.samples), 1):
+        return images.obstacle
+    if not options.fuse:
+        return "fuse is turned off"
+    if images.opened and not options.shares_dataset:
+        return "the images pass through no Compose or Preprocess that the dataset holds"
+    if options.shares_dataset and isinstance(totals.batch_loader, Unsupported) and totals.samples:
+        return "only worker processes read and fuse images unasked"
+    return ""
 
 
 def _confinement(totals: StatsCollector) -> str:

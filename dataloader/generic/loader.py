@@ -4,11 +4,9 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from dataloader.core.options import LoaderOptions, check_order, check_stream, set_extras
-from dataloader.core.spec import FrameworkAdapter
 from dataloader.engine.base import BaseLoader, check_loader
 from dataloader.engine.config import LoaderConfig, make_spec
 from dataloader.generic.datasets import Wrappers
-from dataloader.integrations.datasets import forget_loaded_state
 from dataloader.integrations.samplers import TrainerSamplerRules
 from dataloader.sampling.context import draw_numpy_seed
 from dataloader.sampling.order import SampleOrder
@@ -21,7 +19,7 @@ def unchanged(value: Any) -> Any:
     return value
 
 
-_ADAPTER = FrameworkAdapter(numpy_collate, unchanged, Wrappers().unwrap, forget_loaded_state)
+_ADAPTER = Wrappers().adapter(numpy_collate, unchanged, reducers={})
 
 
 def _is_iterable(dataset: Any) -> bool:
@@ -63,6 +61,7 @@ class Loader(BaseLoader):
         on_error: str = "raise",
         max_errors: int | None = 100,
         seed: int | None = None,
+        fuse: bool = True,
     ) -> None:
         check_order(batch_size, shuffle, sampler, batch_sampler, drop_last)
         self.__stream = _is_iterable(dataset)
@@ -85,7 +84,7 @@ class Loader(BaseLoader):
         self.persistent_workers = persistent_workers
         self.in_order = in_order
         self.backend = backend
-        set_extras(self, batch_transform, device, on_error, max_errors, seed)
+        set_extras(self, batch_transform, device, on_error, max_errors, seed, fuse)
         check_loader(self)
 
     def _loader_config(self, running: bool) -> LoaderConfig:

@@ -6,6 +6,7 @@ from dataloader import _imports
 from dataloader.paddle import reader
 from dataloader.paddle.reader.serial import batch
 from dataloader.sampling.context import get_worker_info
+from dataloader.vision import fuse, open_image
 
 if TYPE_CHECKING:
     from dataloader.paddle.datasets import (
@@ -48,7 +49,9 @@ __all__ = [
     "TensorDataset",
     "WeightedRandomSampler",
     "batch",
+    "fuse",
     "get_worker_info",
+    "open_image",
     "random_split",
     "reader",
 ]

@@ -122,4 +122,5 @@ def _require_equal(what: str, lengths: list[int]) -> None:
 WRAPPERS = Wrappers(
     (Subset, base.Subset),
     (ConcatDataset, ComposeDataset, ChainDataset, base.ConcatDataset, base.ComposeDataset),
+    (ConcatDataset, base.ConcatDataset),
 )

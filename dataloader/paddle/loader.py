@@ -11,19 +11,17 @@ import paddle.io as base
 from paddle.io.dataloader.collate import default_collate_fn
 
 from dataloader.core.options import LoaderOptions, check_stream, read_extras, set_extras
-from dataloader.core.spec import FrameworkAdapter
 from dataloader.engine.base import BaseLoader, check_loader
 from dataloader.engine.config import LoaderConfig, make_spec
 from dataloader.engine.iterator import LoaderIterator
 from dataloader.generic.loader import unchanged
-from dataloader.integrations.datasets import forget_loaded_state
 from dataloader.paddle.datasets import WRAPPERS
 from dataloader.paddle.samplers import BatchSampler, PaddleSamplerRules, SequenceSampler, require
 from dataloader.paddle.tensors import PaddlePostprocessor, as_places, collate_into, for_executor
 from dataloader.sampling.generators import DerivedSeeds
 from dataloader.sampling.order import SampleOrder
 
-_ADAPTER = FrameworkAdapter(collate_into, unchanged, WRAPPERS.unwrap, forget_loaded_state)
+_ADAPTER = WRAPPERS.adapter(collate_into, unchanged, reducers={})
 
 
 class _NoLength(ValueError, TypeError):
@@ -64,6 +62,7 @@ class DataLoader(BaseLoader, base.DataLoader):
         on_error: str = "raise",
         max_errors: int | None = 100,
         seed: int | None = None,
+        fuse: bool = True,
     ) -> None:
         require(num_workers >= 0, f"num_workers must be 0 or more, not {num_workers}")
         require(prefetch_factor > 0, f"prefetch_factor must be 1 or more, not {prefetch_factor}")
@@ -102,7 +101,7 @@ class DataLoader(BaseLoader, base.DataLoader):
         self.multiprocessing_context = multiprocessing_context
         self.in_order = in_order
         self.backend = backend
-        set_extras(self, batch_transform, device, on_error, max_errors, seed)
+        set_extras(self, batch_transform, device, on_error, max_errors, seed, fuse)
 
         # Paddle's own code reads these.
         self.dataset_kind = int(stream)

@@ -6,11 +6,14 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from dataloader.core.tasks import Cancelled, Task
+
+if TYPE_CHECKING:
+    from dataloader.workers.slots import BatchSlots
 
 # Each of these steps takes a whole batch, and has a random stream of its own.
 _BATCH_STEPS = ("collate_fn", "batch_transform")
@@ -47,6 +50,7 @@ class SampleContext:
         self.key: Any = None
         self.loading = False  # While this is set, an error belongs to the sample `key`.
         self.watch = Stopwatch()
+        self.slots: BatchSlots | None = None  # These give samples their places in the batch.
         self._task, self._cancelled = task, cancelled
         self._rng: np.random.Generator | None = None
         self._batch_step: tuple[int, ...] = ()
@@ -115,11 +119,34 @@ class SampleContext:
         return self._task.seed_age, self.position + self.offset, *self._batch_step
 
 
+@dataclass
+class ImageCounts:
+    """How many images the user's code has opened and transformed, and how many took our route."""
+
+    opened: int = 0
+    read: int = 0
+    transformed: int = 0
+    fused: int = 0
+    obstacle: str = ""
+
+    def note(self, obstacle: str) -> None:
+        self.obstacle = self.obstacle or obstacle
+
+    def add(self, opened: int, read: int, transformed: int, fused: int, obstacle: str) -> None:
+        self.opened, self.read = self.opened + opened, self.read + read
+        self.transformed, self.fused = self.transformed + transformed, self.fused + fused
+        self.note(obstacle)
+
+    def __bool__(self) -> bool:
+        return bool(self.opened or self.transformed or self.obstacle)
+
+
 class Stopwatch:
     """Gives every moment of a task to one stage, for `stats()`."""
 
     def __init__(self) -> None:
         self.cached_samples = 0
+        self.images = ImageCounts()
         self.seconds: dict[str, float] = {}
         self._last = perf_counter()
 
@@ -174,6 +201,12 @@ def mix_seed(*numbers: int) -> int:
 def draw_numpy_seed() -> int:
     """Draw a seed from NumPy's global generator, so that `np.random.seed` repeats it."""
     return int(np.random.randint(2**63, dtype=np.int64))
+
+
+def image_counts() -> ImageCounts:
+    """Return the counts of the batch that is being loaded. Outside a loader, nobody reads them."""
+    context = current.context
+    return ImageCounts() if context is None else context.watch.images
 
 
 def check_cancelled() -> None:

@@ -12,7 +12,7 @@ from dataloader.core.dataset import Allocate
 from dataloader.core.errors import require_same
 from dataloader.torch.tensors import is_plain
 from dataloader.transport.buffers import SMALL
-from dataloader.workers.collate import collate, map_leaves
+from dataloader.workers.collate import already_stacked, collate, map_leaves
 
 _BYTE = np.dtype(np.uint8)
 
@@ -49,16 +49,28 @@ def _stack(tensors: list[torch.Tensor], field: str, allocate: Allocate | None) -
     first, out = tensors[0], None
     if first.is_nested or first.layout is not torch.strided:
         raise RuntimeError(f"cannot collate {field}: nested and sparse tensors need a collate_fn")
+    if _stacks_as_plain_tensor(first):
+        tensors = [t.as_subclass(torch.Tensor) if type(t) is type(first) else t for t in tensors]
+        first = tensors[0]
     size = first.nbytes * len(tensors)
     if allocate and size >= SMALL and all(_stacks_into(tensor, first) for tensor in tensors):
-        out = (
-            from_array(allocate((size,), _BYTE)).view(first.dtype).view(len(tensors), *first.shape)
-        )
+        addresses = (tensor.data_ptr() if tensor.is_contiguous() else 0 for tensor in tensors)
+        filled = already_stacked(addresses, first.nbytes)
+        memory = allocate((size,), _BYTE) if filled is None else filled
+        out = from_array(memory).view(first.dtype).view(len(tensors), *first.shape)
+        if filled is not None:
+            return out.detach()
     try:
         return torch.stack(tensors) if out is None else torch.stack(tensors, out=out).detach()
     except RuntimeError:
         require_same("shape", [tuple(tensor.shape) for tensor in tensors], field)
         raise
+
+
+def _stacks_as_plain_tensor(tensor: torch.Tensor) -> bool:
+    """torchvision's images and masks lose their type, unless `set_return_type` says otherwise."""
+    is_theirs = type(tensor).__module__.startswith("torchvision.tv_tensors.")
+    return is_theirs and type(tensor[None]) is torch.Tensor
 
 
 def _stacks_into(tensor: Any, first: torch.Tensor) -> bool:

@@ -3,11 +3,12 @@
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar, cast
 
 import numpy as np
 import torch
 import torch.utils.data as base
+from numpy.typing import NDArray
 
 from dataloader.core.dataset import Allocate, BatchLoader, Column, Unsupported, find_batch_loader
 from dataloader.generic.datasets import FrameworkSubclassMixin, Wrappers, split
@@ -16,6 +17,7 @@ from dataloader.integrations.torchvision.fuse import fuse
 from dataloader.sampling.context import SampleContext
 from dataloader.sampling.wrappers import locate
 from dataloader.vision.dataset import ImageList
+from dataloader.vision.fusion import as_written
 from dataloader.vision.kernel import Kernel, Pipeline
 from dataloader.vision.masks import transform_with_mask
 from dataloader.vision.trials import choose_kernel
@@ -51,20 +53,28 @@ class ImageListDataset(ImageList, Dataset[tuple[Any, Any]]):
         if self._overrides("load_image"):  # Its images may have any mode.
             reason = "overrides load_image, and the transform is no Preprocess"
             return Unsupported(f"{type(self).__name__} {reason}")
+        if self._has_masks and _is_v2(transform):
+            return Unsupported("torchvision's v2 transforms move the masks themselves")
         return fuse(transform, kernel)
 
+    def _mask_tensor(self, ids: NDArray[np.int64]) -> Any:
+        return torch.from_numpy(ids)
+
     def _transform_pair(self, image: Any, mask: Any) -> Any:
-        transform: Any = self.transform
-        v2 = sys.modules.get("torchvision.transforms.v2")
-        if v2 is not None and isinstance(transform, v2.Transform):
-            ids = torch.from_numpy(np.array(mask, np.int64))
-            image, ids = transform(image, sys.modules["torchvision"].tv_tensors.Mask(ids))
+        if _is_v2(transform := as_written(self.transform)):
+            ids = sys.modules["torchvision"].tv_tensors.Mask(np.array(mask, np.int64))
+            image, ids = cast(Any, self.transform)(image, ids)
             return image, ids.as_subclass(torch.Tensor)
         kernel = choose_kernel()
         fused = kernel if isinstance(kernel, Unsupported) else self._fuse(transform, kernel)
         if isinstance(fused, Unsupported):
             return super()._transform_pair(image, mask)
         return tuple(map(torch.from_numpy, transform_with_mask(fused, image, mask)))
+
+
+def _is_v2(transform: Any) -> bool:
+    v2 = sys.modules.get("torchvision.transforms.v2")
+    return v2 is not None and isinstance(transform, v2.Transform)
 
 
 class TensorDataset(base.TensorDataset, Dataset[tuple[torch.Tensor, ...]]):
@@ -171,11 +181,13 @@ def random_split(
     return [Subset(dataset, order[cut]) for cut in cuts]
 
 
-def find_torch_batch_loader(dataset: Any) -> BatchLoader | Unsupported:
+def _find_batch_loader(dataset: Any) -> BatchLoader | Unsupported:
     return folder_batch_loader(dataset) or find_batch_loader(dataset)
 
 
 WRAPPERS = Wrappers(
     (Subset, base.Subset),
     (ConcatDataset, StackDataset, ChainDataset, base.ConcatDataset, base.StackDataset),
+    (ConcatDataset, base.ConcatDataset),
+    _find_batch_loader,
 )

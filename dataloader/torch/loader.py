@@ -16,15 +16,13 @@ from dataloader.core.options import (
     check_stream,
     set_extras,
 )
-from dataloader.core.spec import FrameworkAdapter
 from dataloader.engine.base import BaseLoader, check_loader
 from dataloader.engine.config import LoaderConfig, make_spec
 from dataloader.engine.iterator import LoaderIterator
 from dataloader.integrations import lightning
-from dataloader.integrations.datasets import forget_loaded_state
 from dataloader.sampling.order import SampleOrder
 from dataloader.torch.collate import collate_into, default_collate, default_convert, from_array
-from dataloader.torch.datasets import WRAPPERS, find_torch_batch_loader
+from dataloader.torch.datasets import WRAPPERS
 from dataloader.torch.device import TorchPostprocessor
 from dataloader.torch.pinning import find_pinner
 from dataloader.torch.samplers import (
@@ -39,14 +37,7 @@ from dataloader.torch.tensors import reduce_tensor
 
 _T_co = TypeVar("_T_co", covariant=True)
 
-_ADAPTER = FrameworkAdapter(
-    collate=collate_into,
-    from_array=from_array,
-    unwrap=WRAPPERS.unwrap,
-    after_resume=forget_loaded_state,
-    reducers={torch.Tensor: reduce_tensor},
-    find_batch_loader=find_torch_batch_loader,
-)
+_ADAPTER = WRAPPERS.adapter(collate_into, from_array, {torch.Tensor: reduce_tensor})
 
 
 class DataLoader(BaseLoader, base.DataLoader[_T_co]):
@@ -81,6 +72,7 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
         on_error: str = "raise",
         max_errors: int | None = 100,
         seed: int | None = None,
+        fuse: bool = True,
     ) -> None:
         check_order(batch_size, shuffle, sampler, batch_sampler, drop_last)
         if seed is not None and generator is not None:
@@ -118,7 +110,7 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
         self.pin_memory_device = pin_memory_device
         self.in_order = in_order
         self.backend = backend
-        set_extras(self, batch_transform, device, on_error, max_errors, seed)
+        set_extras(self, batch_transform, device, on_error, max_errors, seed, fuse)
         self.multiprocessing_context = multiprocessing_context
 
         # Frameworks read these private attributes of torch's.

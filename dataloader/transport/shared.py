@@ -111,6 +111,7 @@ class Lender:
         self._batch = 0
         self._taken: dict[int, _Block] = {}  # These are the present batch's, by address.
         self._loans: list[Loan] = []
+        self._abandoned: list[int] = []
 
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
         size = math.prod(shape) * dtype.itemsize
@@ -133,18 +134,24 @@ class Lender:
         self._loans.append((block.number, data.size))
         return False
 
+    def abandon(self, array: NDArray[Any]) -> None:
+        """Leave an array to the user's code, which has kept a view. It is sent as a copy."""
+        if (block := self._taken.pop(array.ctypes.data, None)) is not None:
+            self._abandoned.append(self._blocks.pop(block.number).number)
+
     def end_batch(self, sent: bool) -> tuple[list[Loan], list[int]]:
         """Return the batch's loans, and the blocks that the other side should forget."""
         loans, self._loans = self._loans if sent else [], []
         self._batch += 1
+        abandoned, self._abandoned = self._abandoned, []
         if not self._blocks:
-            return loans, []
+            return loans, abandoned
         self.take_back({block.number for block in self._taken.values()} - dict(loans).keys())
         self._taken.clear()
         old = [n for n, b in self._blocks.items() if self._batch - b.last_used > self._patience]
         for number in old:
             del self._blocks[number]
-        return loans, old
+        return loans, old + abandoned
 
     def take_back(self, numbers: Iterable[int]) -> None:
         for number in numbers:

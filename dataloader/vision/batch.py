@@ -1,20 +1,23 @@
 """The tuned path: from files to a batch, with a few calls into C for many images."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import groupby, repeat
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from dataloader.core.dataset import Allocate, BatchLoader, Column, SingleColumn, Unsupported
+from dataloader.core.dataset import Allocate, Column, SampleLoader, SingleColumn, Unsupported
 from dataloader.core.errors import require_same
 from dataloader.sampling.context import SampleContext, Stopwatch
 from dataloader.vision.cache.session import UNCACHEABLE, Cache, CacheSession
-from dataloader.vision.decode import Decoded, Pixels
-from dataloader.vision.kernel import Kernel, Picture, Pipeline, Plan, open_files
+from dataloader.vision.decode import MAX_FILE_BYTES, Decoded, Pixels
+from dataloader.vision.fusion import FusedTransform
+from dataloader.vision.kernel import Kernel, Output, Picture, Pipeline, Plan, open_files
+from dataloader.vision.ops import Size
 from dataloader.vision.preprocess import Preprocess
 from dataloader.vision.sources import Source
 from dataloader.vision.trials import Readers, choose_kernel, choose_readers
@@ -25,7 +28,6 @@ _IMAGES_PER_CALL = 64
 # Decoded pixels use that budget up faster, so that the kernel finds them in the CPU cache.
 _DECODED_WEIGHT = 32
 _FORMATS = {".png": "PNG", ".jpg": "JPEG", "jpeg": "JPEG"}
-_MAX_BYTES = {"PNG": 4 << 20, "JPEG": 64 << 20}
 
 
 class ImageFiles(NamedTuple):
@@ -43,14 +45,24 @@ class ImageFiles(NamedTuple):
     own_loading: bool = False
     exif: bool = False
     cache: Cache | None = None
+    # If the labels are masks, this loads one for an image of this size, and follows its plan.
+    mask: Callable[[Any, Size, Plan], Any] | None = None
+
+
+class ImagePart(NamedTuple):
+    """One dataset of a concatenation, or the only one."""
+
+    files: Callable[[], ImageFiles]
+    pipeline: Pipeline
 
 
 @dataclass(frozen=True)
-class ImageBatchLoader:
-    files: Callable[[], ImageFiles]
-    pipeline: Pipeline
+class ImageBatchLoader(SampleLoader):
+    parts: Mapping[int, ImagePart]  # Their pipelines all have the same output.
     kernel: Kernel
     readers: Readers
+    # In a concatenation, this gives a key's part and its key there.
+    locate: Callable[[Any], tuple[int, Any]] | None = None
 
     @property
     def description(self) -> str:
@@ -59,12 +71,12 @@ class ImageBatchLoader:
 
     @property
     def library_only(self) -> bool:
-        files = self.files()
-        return not (files.own_loading or files.own_labels)
+        files = (part.files() for part in self.parts.values())
+        return not any(each.own_loading or each.own_labels for each in files)
 
     @property
     def remedies(self) -> Mapping[str, str]:
-        if (files := self.files()).own_loading:
+        if (files := next(iter(self.parts.values())).files()).own_loading:
             return {}
         remedy = files.how_to_cache if files.cache is None else files.cache.remedy()
         return {"read": remedy, "decode": remedy}
@@ -72,24 +84,27 @@ class ImageBatchLoader:
     def load(
         self, keys: Sequence[Any], context: SampleContext, allocate: Allocate
     ) -> Sequence[Column]:
-        files = self.files()
-        cache = None if files.own_loading else files.cache
-        with cache.session(files.source) if cache else nullcontext() as session:
-            return _Batch(self, files, keys, context, session).load(allocate)
+        with ExitStack() as sessions:
+            return _Batch(self, keys, context, sessions).load(allocate)
+
+    def load_samples(self, keys: Sequence[Any], context: SampleContext) -> list[Any]:
+        with ExitStack() as sessions:
+            return _Batch(self, keys, context, sessions).load_samples()
 
 
 def image_batch_loader(
     files: Callable[[], ImageFiles],
     transform: Any,
     fuse: Callable[[Any, Kernel], Pipeline | Unsupported],
-) -> BatchLoader | Unsupported:
+) -> ImageBatchLoader | Unsupported:
     """`fuse` is asked about any transform but a `Preprocess`."""
     if isinstance(kernel := choose_kernel(), Unsupported):
         return kernel
+    transform = transform.transform if type(transform) is FusedTransform else transform
     pipeline = transform._pipeline if type(transform) is Preprocess else fuse(transform, kernel)
     if isinstance(pipeline, Unsupported):
         return pipeline
-    return ImageBatchLoader(files, pipeline, kernel, choose_readers(kernel))
+    return ImageBatchLoader({0: ImagePart(files, pipeline)}, kernel, choose_readers(kernel))
 
 
 def read_ahead(
@@ -100,7 +115,7 @@ def read_ahead(
         unread, is_jpeg = list(group), format == "JPEG"
         while format and unread and not (readers.no_jpeg if is_jpeg else readers.no_png):
             watch.lap("transform")
-            files = source.read_many(unread[:_IMAGES_PER_CALL], _MAX_BYTES[format])
+            files = source.read_many(unread[:_IMAGES_PER_CALL], MAX_FILE_BYTES[format])
             watch.lap("read")
             del unread[: len(files)]
             while files:
@@ -115,7 +130,9 @@ def read_ahead(
 
 
 class _Sample(NamedTuple):
-    at: int
+    at: int  # This is its place in the batch, and `number` is its place among its part's keys.
+    number: int
+    part: "_PartReader"
     image: Decoded
     prepared: bool  # If so, the image has been through the pipeline's fixed steps.
     plan: Plan
@@ -127,124 +144,79 @@ class _Batch:
     def __init__(
         self,
         loader: ImageBatchLoader,
-        files: ImageFiles,
         keys: Sequence[Any],
         context: SampleContext,
-        cache: CacheSession | None,
+        sessions: ExitStack,
     ) -> None:
-        self._pipeline, self._kernel, self._readers = loader.pipeline, loader.kernel, loader.readers
-        self._files, self._keys, self._cache = files, list(keys), cache
+        self._kernel, self._keys = loader.kernel, list(keys)
         self._context, self._watch = context, context.watch
-        self._entries = [UNCACHEABLE] * len(self._keys)
-        self._fixed_plans: dict[tuple[Any, ...], Plan] = {}
+        located = [(0, key) for key in keys] if loader.locate is None else map(loader.locate, keys)
+        self._places: list[tuple[_PartReader, int]] = []
+        readers: dict[int, _PartReader] = {}
+        for part, key in located:
+            if (reader := readers.get(part)) is None:
+                reader = readers[part] = _PartReader(loader, loader.parts[part], context)
+            self._places.append((reader, len(reader.keys)))
+            reader.keys.append(key)
+        for reader in readers.values():
+            reader.open(sessions)
+        self._labels: list[Any] = []
 
     def load(self, allocate: Allocate) -> Sequence[Column]:
-        files, output, count = self._files, self._pipeline.output, len(self._keys)
-        # An override may refill one image object, so its pixels cannot wait for the kernel.
-        limit = 0 if files.own_loading else _PIXELS_PER_CALL
-        opened, waiting, labels, cost, out = self._open_all(), [], [], 0, None
-        for at, key in enumerate(self._context.walk(self._keys)):
-            sample = self._plan(at, next(opened) or self._decode(at))
+        count, out = len(self._keys), None
+        waiting: list[_Sample] = []
+        cost = 0
+        for sample in self._plan_all():
             waiting.append(sample)
-            if files.label is not None:
-                labels.append(self._timed_label(key) if files.own_labels else files.label(key))
+            output = sample.part.pipeline.output
             if out is None:
                 size, shape = sample.plan.size, sample.plan.shape(output)
                 out = allocate((count, *shape), output.dtype)
             elif sample.plan.size != size:
                 self._context.loading = False  # The error belongs to the batch, not the sample.
-                require_same("shape", [shape] * at + [sample.plan.shape(output)], "sample[0]")
+                require_same(
+                    "shape", [shape] * sample.at + [sample.plan.shape(output)], "sample[0]"
+                )
             width, height = sample.image.size
             cost += width * height * (1 if _is_lazy(sample.image) else _DECODED_WEIGHT)
-            if cost >= limit or len(waiting) == _IMAGES_PER_CALL or at + 1 == count:
-                self._render(waiting, out)
+            # An override may refill one image object, so its pixels cannot wait for the kernel.
+            is_due = cost >= _PIXELS_PER_CALL or sample.part.files.own_loading
+            if is_due or len(waiting) == _IMAGES_PER_CALL or sample.at + 1 == count:
+                self._render(waiting, output, out, waiting[0].at)
                 waiting, cost = [], 0
         if out is None:
-            return [labels]  # The collation reports a batch without keys.
-        return SingleColumn([out]) if files.label is None else [out, labels]
+            return [[]]  # The collation reports a batch without keys.
+        return [out, self._labels] if self._labels else SingleColumn([out])
 
-    def _open_all(self) -> Iterator[Pixels | None]:
-        """Give what the cache or a reader has for each key, or None if it is Pillow's turn."""
-        files, watch = self._files, self._watch
-        if files.own_loading:
-            return repeat(None)
-        paths = files.paths(self._keys)
-        if self._cache is not None:
-            watch.lap("transform")
-            self._entries = self._cache.look_up(paths, files.exif, self._pipeline.cache_key)
-            paths = [path for path, e in zip(paths, self._entries, strict=True) if not e.pixels]
-            watch.lap("cache")
-            watch.cached_samples += len(self._entries) - len(paths)
-        ahead = read_ahead(files.source, paths, self._readers, files.exif, watch)
-        return (entry.pixels or next(ahead) for entry in self._entries)
+    def load_samples(self) -> list[Any]:
+        images = []
+        for sample in self._plan_all():
+            output, wrap = sample.part.pipeline.form
+            out = np.empty(sample.plan.shape(output), output.dtype)
+            self._render([sample], output, out[None], 0)
+            images.append(wrap(out))
+        return list(zip(images, self._labels, strict=True)) if self._labels else images
 
-    def _plan(self, at: int, image: Decoded) -> _Sample:
-        entry = self._entries[at]
-        prepared = entry.prepared
-        if entry.key and not entry.pixels:
-            image, prepared = self._add_to_cache(at, image)
-        kind = image.size, image.mode, prepared
-        if (plan := self._fixed_plans.get(kind)) is None:
-            try:
-                plan = self._new_plan(image, fixed_steps=not prepared)
-                self._pipeline.apply_random(plan)
-                self._kernel.check(image, plan)
-            except Exception as error:
-                self._files.blame(self._keys[at], error)
-                raise
-            if not self._pipeline.is_random:
-                self._fixed_plans[kind] = plan
-        return _Sample(at, image, prepared, plan)
+    def _plan_all(self) -> Iterator[_Sample]:
+        for at, _ in enumerate(self._context.walk(self._keys)):
+            part, number = self._places[at]
+            sample = part.plan(at, number)
+            if part.files.label is not None:
+                self._labels.append(part.label(sample))
+            yield sample
+        count, counts = len(self._keys), self._watch.images
+        counts.transformed, counts.fused = counts.transformed + count, counts.fused + count
 
-    def _new_plan(self, image: Decoded, fixed_steps: bool) -> Plan:
-        plan = Plan(image.size, image.mode)
-        if fixed_steps:
-            self._pipeline.apply_fixed(plan)
-        return plan
-
-    def _decode(self, at: int) -> Image.Image:
-        self._watch.lap("transform")
-        image = self._files.decode(self._keys[at])
-        self._watch.lap("decode")
-        return image
-
-    def _timed_label(self, key: Any) -> Any:
-        assert self._files.label is not None
-        self._watch.lap("transform")
-        label = self._files.label(key)
-        self._watch.lap("target_transform")
-        return label
-
-    def _add_to_cache(self, at: int, image: Decoded) -> tuple[Decoded, bool]:
-        """Cache the image before or after the fixed steps, whichever is smaller."""
-        assert self._cache is not None
-        try:
-            plan = self._new_plan(image, fixed_steps=True)
-            self._kernel.check(image, plan)
-        except Exception:
-            return image, False  # `_plan` will meet the same error, and report it.
-        prepared = plan.size[0] * plan.size[1] <= image.size[0] * image.size[1]
-        plan = plan if prepared else self._new_plan(image, fixed_steps=False)
-        if not self._cache.has_room(plan.size, image.mode):
-            return image, False
-        self._watch.lap("transform")
-        pixels = self._kernel.run(image, plan)
-        self._watch.lap("decode")
-        if pixels is None:
-            return self._add_to_cache(at, self._decode(at))
-        self._cache.store(self._entries[at], pixels, prepared)
-        self._watch.lap("cache")
-        return pixels, prepared
-
-    def _render(self, samples: list[_Sample], out: NDArray[Any]) -> None:
+    def _render(self, samples: list[_Sample], output: Output, out: NDArray[Any], at: int) -> None:
         pictures = [self._picture(sample) for sample in samples]
         while samples:
-            done, reading = self._kernel.render(self._pipeline.output, pictures, out, samples[0].at)
+            done, reading = self._kernel.render(output, pictures, out, at)
             self._watch.lap("transform")
-            lazy = [sample.at for sample in samples if _is_lazy(sample.image)]
-            decoding = any(not self._entries[at].pixels for at in lazy)
+            decoding = any(
+                _is_lazy(s.image) and not s.part.entries[s.number].pixels for s in samples
+            )
             self._watch.move(reading, "transform", "decode" if decoding else "cache")
-            samples, pictures = samples[done:], pictures[done:]
+            samples, pictures, at = samples[done:], pictures[done:], at + done
             if samples:
                 samples[0] = self._from_pillow(samples[0])
                 pictures[0] = self._picture(samples[0])
@@ -254,10 +226,85 @@ class _Batch:
         return picture or self._picture(self._from_pillow(sample))
 
     def _from_pillow(self, sample: _Sample) -> _Sample:
-        """Load the sample again, after a flaw has shown in its file or its cached pixels."""
-        entry = self._entries[sample.at]
-        key = self._context.key = self._keys[sample.at]
-        image: Decoded = self._decode(sample.at)
+        self._context.key = self._keys[sample.at]
+        image = sample.part.load_again(sample)
+        self._context.key = self._keys[self._context.offset]
+        return sample._replace(image=image)
+
+
+class _PartReader:
+    """Opens and plans one dataset's images in a batch. Give it its keys, and then `open` it."""
+
+    def __init__(self, loader: ImageBatchLoader, part: ImagePart, context: SampleContext) -> None:
+        self.files, self.pipeline = part.files(), part.pipeline
+        self.keys: list[Any] = []
+        self._kernel, self._readers, self._watch = loader.kernel, loader.readers, context.watch
+        self._cache: CacheSession | None = None
+        self._fixed_plans: dict[tuple[Any, ...], Plan] = {}
+
+    def open(self, sessions: ExitStack) -> None:
+        """Get ready to give what the cache or a reader has for each key, or None for Pillow."""
+        files, watch = self.files, self._watch
+        self.entries = [UNCACHEABLE] * len(self.keys)
+        self._opened: Iterator[Pixels | None] = repeat(None)
+        if files.own_loading:
+            return
+        paths = files.paths(self.keys)
+        if files.cache is not None:
+            self._cache = sessions.enter_context(files.cache.session(files.source))
+        if self._cache is not None:
+            watch.lap("transform")
+            steps = "" if files.mask else self.pipeline.cache_key
+            self.entries = self._cache.look_up(paths, files.exif, steps)
+            paths = [path for path, e in zip(paths, self.entries, strict=True) if not e.pixels]
+            watch.lap("cache")
+            watch.cached_samples += len(self.entries) - len(paths)
+        ahead = read_ahead(files.source, paths, self._readers, files.exif, watch)
+        self._opened = (entry.pixels or next(ahead) for entry in self.entries)
+
+    def plan(self, at: int, number: int) -> _Sample:
+        image: Decoded | None = next(self._opened)
+        if image is None:
+            image = self._decode(number)
+        else:
+            self._watch.images.opened += 1
+            self._watch.images.read += 1
+        entry = self.entries[number]
+        prepared = entry.prepared
+        if entry.key and not entry.pixels:
+            image, prepared = self._add_to_cache(number, image)
+        # A mask has to follow all the steps, so with masks the cache holds whole images.
+        prepared &= not self.files.mask
+        kind = image.size, image.mode, prepared
+        if (plan := self._fixed_plans.get(kind)) is None:
+            try:
+                plan = self._new_plan(image, fixed_steps=not prepared)
+                self.pipeline.apply_random(plan)
+                self._kernel.check(image, plan)
+            except Exception as error:
+                self.files.blame(self.keys[number], error)
+                raise
+            if not self.pipeline.is_random:
+                self._fixed_plans[kind] = plan
+        return _Sample(at, number, self, image, prepared, plan)
+
+    def label(self, sample: _Sample) -> Any:
+        files, key = self.files, self.keys[sample.number]
+        assert files.label is not None
+        if not files.own_labels and files.mask is None:
+            return files.label(key)
+        self._watch.lap("transform")
+        if files.mask is None:
+            label = files.label(key)
+        else:
+            label = files.mask(key, sample.image.size, sample.plan)
+        self._watch.lap("target_transform" if files.mask is None else "mask")
+        return label
+
+    def load_again(self, sample: _Sample) -> Decoded:
+        """Ask Pillow, after a flaw has shown in the sample's file or its cached pixels."""
+        entry = self.entries[sample.number]
+        image: Decoded = self._decode_after_all(sample.number)
         if sample.prepared or entry.pixels:
             pixels = self._kernel.run(image, self._new_plan(image, fixed_steps=sample.prepared))
             assert pixels is not None and self._cache is not None
@@ -267,10 +314,53 @@ class _Batch:
             image = pixels
         if image.size != sample.image.size:
             error = OSError("the file changed while it was being read")
-            self._files.blame(key, error)
+            self.files.blame(self.keys[sample.number], error)
             raise error
-        self._context.key = self._keys[self._context.offset]
-        return sample._replace(image=image)
+        return image
+
+    def _add_to_cache(self, number: int, image: Decoded) -> tuple[Decoded, bool]:
+        """Cache the image before or after the fixed steps, whichever is smaller."""
+        assert self._cache is not None
+        try:
+            plan = self._new_plan(image, fixed_steps=not self.files.mask)
+            self._kernel.check(image, plan)
+        except Exception:
+            return image, False  # `plan` will meet the same error, and report it.
+        prepared = plan.size[0] * plan.size[1] <= image.size[0] * image.size[1]
+        plan = plan if prepared else self._new_plan(image, fixed_steps=False)
+        if not self._cache.has_room(plan.size, image.mode):
+            return image, False
+        self._watch.lap("transform")
+        pixels = self._kernel.run(image, plan)
+        self._watch.lap("decode")
+        if pixels is None:
+            return self._add_to_cache(number, self._decode_after_all(number))
+        self._cache.store(self.entries[number], pixels, prepared)
+        self._watch.lap("cache")
+        return pixels, prepared
+
+    def _decode_after_all(self, number: int) -> Image.Image:
+        """Give Pillow a file that has been counted as read."""
+        self._watch.images.opened -= 1
+        self._watch.images.read -= 1
+        return self._decode(number)
+
+    def _new_plan(self, image: Decoded, fixed_steps: bool) -> Plan:
+        plan = Plan(image.size, image.mode)
+        if fixed_steps:
+            self.pipeline.apply_fixed(plan)
+        return plan
+
+    def _decode(self, number: int) -> Image.Image:
+        counts, key = self._watch.images, self.keys[number]
+        opened = counts.opened
+        self._watch.lap("transform")
+        image = self.files.decode(key)
+        self._watch.lap("decode")
+        if counts.opened == opened:  # Otherwise this is a worker process, which has counted it.
+            counts.opened += 1
+            counts.note(f"Pillow reads {self.files.paths([key])[0]}")
+        return image
 
 
 def _is_lazy(image: Decoded) -> bool:

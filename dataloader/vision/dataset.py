@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence, Sized
 from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, UnidentifiedImageError
 
 from dataloader.core.dataset import BatchLoader, Unsupported
@@ -14,8 +16,10 @@ from dataloader.vision.batch import ImageFiles, image_batch_loader
 from dataloader.vision.cache.session import Cache, make_cache
 from dataloader.vision.columns import Paths, label_at, row_number
 from dataloader.vision.decode import decode, grey_or_rgb
+from dataloader.vision.fusion import as_written
 from dataloader.vision.index import Index, Label, Missing, PathLike, parse_line, read_rows
-from dataloader.vision.kernel import Kernel, Pipeline
+from dataloader.vision.kernel import Kernel, Pipeline, Plan
+from dataloader.vision.ops import Size
 from dataloader.vision.preprocess import Preprocess
 from dataloader.vision.sources import Source
 from dataloader.vision.sources.folder import LOCAL_FILES
@@ -145,22 +149,36 @@ class ImageList:
 
     def _with_mask(self, row: int) -> tuple[Any, Any]:
         image = self._read(row, self.paths[row], self.load_image)
-
-        def load_mask(path: str) -> Image.Image:
-            mask = masks.decode_mask(self._byte_source, path, self.exif)
-            if isinstance(image, Image.Image) and mask.size != image.size:
-                cure = ". If only one has an EXIF orientation, pass exif=False"
-                turned = mask.size == image.size[::-1]
-                raise ValueError(f"the mask is {mask.size}, its image {image.size}{cure * turned}")
-            return mask
-
-        mask = self._read(row, self.targets[row], load_mask)
+        mask = self._mask(row, image.size if isinstance(image, Image.Image) else None)
         if self.transform is not None:
             image, mask = self._blaming(row, self._transform_pair, image, mask)
         return image, mask if self.target_transform is None else self.target_transform(mask)
 
+    def _mask(self, row: int, size: Size | None) -> Image.Image:
+        """`size` is that of its image."""
+
+        def load_mask(path: str) -> Image.Image:
+            mask = masks.decode_mask(self._byte_source, path, self.exif)
+            if size is not None and mask.size != size:
+                cure = ". If only one has an EXIF orientation, pass exif=False"
+                turned = mask.size == size[::-1]
+                raise ValueError(f"the mask is {mask.size}, its image {size}{cure * turned}")
+            return mask
+
+        mask: Image.Image = self._read(row, self.targets[row], load_mask)
+        return mask
+
+    def _followed_mask(self, row: int, size: Size, plan: Plan) -> Any:
+        ids = self._blaming(row, masks.follow, plan, self._mask(row, size))
+        ids = ids if type(self.transform) is Preprocess else self._mask_tensor(ids)
+        return ids if self.target_transform is None else self.target_transform(ids)
+
+    def _mask_tensor(self, ids: NDArray[np.int64]) -> Any:
+        """A framework's subclass gives tensors beside those of its own transforms."""
+        return ids
+
     def _transform_pair(self, image: Any, mask: Image.Image) -> Any:
-        transform: Any = self.transform
+        transform = as_written(self.transform)
         # A target_transform can repeat the steps of a subclass, unless they are random.
         if type(transform) is Preprocess or (
             masks.is_stock_preprocess(transform)
@@ -243,8 +261,8 @@ class ImageList:
     def _batch_loader(self) -> BatchLoader | Unsupported:
         if self._makes_own_samples():
             return Unsupported(f"{type(self).__name__} overrides how a sample is made")
-        if self._has_masks:
-            return Unsupported("the labels are images")
+        if self._has_masks and self._overrides("load_image"):
+            return Unsupported(f"{type(self).__name__} overrides load_image, and has masks")
         return image_batch_loader(partial(_image_files, self), self.transform, self._fuse)
 
     def _fuse(self, transform: Any, kernel: Kernel) -> Pipeline | Unsupported:
@@ -266,6 +284,9 @@ def _image_files(images: ImageList) -> ImageFiles:
             return grey_or_rgb(images.load_image(path))
         return decode(images._byte_source, path, images.exif)
 
+    def mask(key: Any, size: Size, plan: Plan) -> Any:
+        return images._followed_mask(row_of(key), size, plan)
+
     return ImageFiles(
         source=images._byte_source,
         paths=paths,
@@ -277,6 +298,7 @@ def _image_files(images: ImageList) -> ImageFiles:
         own_loading=own_loading,
         exif=images.exif,
         cache=images._image_cache,
+        mask=mask if images._has_masks else None,
     )
 
 

@@ -9,6 +9,8 @@ from PIL import ExifTags, Image
 from dataloader.vision import png
 from dataloader.vision.sources import Source
 
+MAX_FILE_BYTES = {"PNG": 4 << 20, "JPEG": 64 << 20}  # The C readers take no larger files.
+
 # Pillow looks for an orientation under these keys. Asking it costs more than looking first.
 _ORIENTATION_SOURCES = frozenset({"exif", "Raw profile type exif", "XML:com.adobe.xmp", "xmp"})
 _TURNS = {
@@ -53,7 +55,7 @@ def load(file: BinaryIO) -> Image.Image:
     """Decode the file as it is stored."""
     try:
         image = Image.open(file)
-        image.load()
+        require_sound(image)
     except ValueError as error:
         if "decompressed data too large" not in str(error).lower():
             raise
@@ -64,6 +66,11 @@ def load(file: BinaryIO) -> Image.Image:
         if profile is not None:
             image.info["icc_profile"] = profile
     return image
+
+
+def require_sound(image: Image.Image) -> None:
+    """Raise whatever loading the image does. A lazy image checks its file, and stays lazy."""
+    getattr(image, "_check_file", image.load)()
 
 
 def turned_upright(image: Image.Image, original: Image.Image) -> Image.Image:
@@ -86,7 +93,7 @@ def grey_or_rgb(image: Image.Image) -> Image.Image:
     """Give the values of `image.convert("RGB")`, except that 16 bits are scaled and not clipped."""
     if not isinstance(image, Image.Image):
         raise TypeError(f"expected a PIL image, not {type(image).__name__}")
-    image.load()
+    require_sound(image)
     mode = image.mode
     if mode in ("L", "RGB"):
         return image

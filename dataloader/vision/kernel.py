@@ -4,7 +4,7 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import PIL
@@ -54,6 +54,13 @@ class Output:
         table = np.frombuffer(self.table, self.dtype).reshape(-1, 256)
         planes = [values.take(pixels[..., c % pixels.shape[2]]) for c, values in enumerate(table)]
         return np.stack(planes, 0 if self.planar else 2)
+
+
+class Form(NamedTuple):
+    """How a transform returns one image: `wrap` is called on the array that `output` describes."""
+
+    output: Output
+    wrap: Callable[[NDArray[Any]], Any] = np.asarray
 
 
 def require_few_pixels(size: Size, lead: str) -> None:
@@ -119,6 +126,9 @@ class Pipeline(Protocol):
     def output(self) -> Output: ...
 
     @property
+    def form(self) -> Form: ...
+
+    @property
     def cache_key(self) -> str:
         """This names what `apply_fixed` does. Disk caches rely on its exact words."""
 
@@ -178,10 +188,13 @@ class Kernel:
 
     def array(self, image: Image.Image, plan: Plan, output: Output) -> NDArray[Any]:
         self.check(image, plan)
-        out, picture = np.empty(plan.shape(output), output.dtype), self.last_pass(image, plan)
-        assert picture is not None
-        self.render(output, [picture], out[None], 0)
+        self.write(image, plan, output, out := np.empty(plan.shape(output), output.dtype))
         return out
+
+    def write(self, image: Decoded, plan: Plan, output: Output, out: NDArray[Any]) -> bool:
+        """Render one image, and say whether it was sound."""
+        picture = self.last_pass(image, plan)
+        return picture is not None and self.render(output, [picture], out[None], 0)[0] == 1
 
     def render(
         self, output: Output, pictures: Sequence[Picture], out: NDArray[Any], at: int

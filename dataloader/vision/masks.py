@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from dataloader.vision.decode import load, turned_upright
-from dataloader.vision.kernel import Pipeline
+from dataloader.vision.kernel import Pipeline, Plan
 from dataloader.vision.ops import Kind
 from dataloader.vision.ops.foreign import kinds_held_by, kinds_run_by
 from dataloader.vision.preprocess import Preprocess, random_runs, transform_image
@@ -36,9 +36,13 @@ def transform_with_mask(
 ) -> tuple[NDArray[Any], NDArray[np.int64]]:
     """The mask takes its image's crops, resizes and flips, without any blending of ids."""
     array, plan = transform_image(pipeline, image)
+    return array, follow(plan, mask)
+
+
+def follow(plan: Plan, mask: Image.Image) -> NDArray[np.int64]:
     for operation in plan.operations:
         mask = operation.apply_to_mask(mask)
-    return array, np.array(mask, np.int64)
+    return np.array(mask, np.int64)
 
 
 def is_stock_preprocess(transform: Any) -> bool:

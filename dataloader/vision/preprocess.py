@@ -13,12 +13,14 @@ from PIL import Image
 
 from dataloader.core.dataset import Unsupported
 from dataloader.core.options import check_choice, check_count, is_in_own_method
+from dataloader.sampling.context import image_counts
 from dataloader.sampling.context import rng as sample_rng
 from dataloader.vision.decode import grey_or_rgb
-from dataloader.vision.kernel import Output, Pipeline, Plan, require_few_pixels
+from dataloader.vision.kernel import Form, Output, Pipeline, Plan, require_few_pixels
 from dataloader.vision.ops import Size
 from dataloader.vision.ops.colour import Grayscale
 from dataloader.vision.ops.geometry import Box, Crop, HorizontalFlip, Resize, centre_box
+from dataloader.vision.sample import SampleRenderer
 from dataloader.vision.trials import choose_kernel
 
 
@@ -129,6 +131,10 @@ class _Steps:
     output: Output
 
     @property
+    def form(self) -> Form:
+        return Form(self.output)
+
+    @property
     def cache_key(self) -> str:
         parts = ["gray"] if self.channels == "gray" else []
         if self.resize is not None:
@@ -168,12 +174,15 @@ class _Steps:
 def transform_image(pipeline: Pipeline, image: Image.Image) -> tuple[NDArray[Any], Plan]:
     """Transform one image outside the tuned path, and also return what was done to it."""
     image, kernel = grey_or_rgb(image), choose_kernel()
-    plan = Plan(image.size, image.mode)
-    pipeline.apply_fixed(plan)
+    renderer, counts = SampleRenderer(image), image_counts()
+    pipeline.apply_fixed(plan := renderer.plan)
     pipeline.apply_random(plan)
     random_runs.count += pipeline.is_random
+    counts.transformed += 1
     if not isinstance(kernel, Unsupported):
-        return kernel.array(image, plan, pipeline.output), plan
+        counts.fused += 1
+        return renderer.render(kernel, pipeline.output), plan
+    counts.note(kernel.reason)
     for operation in plan.operations:
         image = operation.apply(image)
     return pipeline.output.convert(image), plan

@@ -39,11 +39,30 @@ class Readers(NamedTuple):
 
 
 def choose_kernel() -> Kernel | Unsupported:
-    return _choose(os.environ.get("DATALOADER_KERNEL") or "auto")
+    """Warn once if there is none, although the user has not asked for that."""
+    return _choose(_wish())
+
+
+def find_kernel() -> Kernel | Unsupported:
+    """This is for code that the user has not asked for, and so gives no warning."""
+    return _find(_wish())
+
+
+def _wish() -> str:
+    return os.environ.get("DATALOADER_KERNEL") or "auto"
 
 
 @functools.cache
 def _choose(wish: str) -> Kernel | Unsupported:
+    if isinstance(found := _find(wish), Unsupported) and wish != "pillow":
+        warnings.warn(
+            f"Images take the slower Pillow and NumPy path: {found.reason}.", stacklevel=1
+        )
+    return found
+
+
+@functools.cache
+def _find(wish: str) -> Kernel | Unsupported:
     check_choice("DATALOADER_KERNEL", wish, ("auto", "portable", "pillow"))
     if wish == "pillow":
         return Unsupported("DATALOADER_KERNEL is set to pillow")
@@ -54,7 +73,6 @@ def _choose(wish: str) -> Kernel | Unsupported:
             if _resizes_as_pillow(kernel):
                 return kernel
         reason = f"Pillow {PIL.__version__} resizes differently from the C kernel"
-    warnings.warn(f"Images take the slower Pillow and NumPy path: {reason}.", stacklevel=1)
     return Unsupported(reason)
 
 

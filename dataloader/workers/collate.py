@@ -1,14 +1,16 @@
 """Merging samples of one structure into a batch of that structure."""
 
 import copy
-from collections.abc import Callable, Mapping, MutableMapping, MutableSequence, Sequence
+from collections.abc import Callable, Iterable, Mapping, MutableMapping, MutableSequence, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dataloader.core.dataset import Allocate
 from dataloader.core.errors import DataLoaderError, require_same
+from dataloader.sampling.context import current
 
 # This merges the values of the named field, or returns NotImplemented for a container.
 Merge = Callable[[Sequence[Any], str], Any]
@@ -78,6 +80,14 @@ def map_leaves(change: Callable[[Any], Any], value: Any, keep_tuples: bool = Fal
     return value
 
 
+def already_stacked(addresses: Iterable[int], size: int) -> NDArray[np.uint8] | None:
+    """Return the batch's bytes, if a fused transform has written these arrays into their slots."""
+    context = current.context
+    return (
+        None if context is None or context.slots is None else context.slots.stacked(addresses, size)
+    )
+
+
 def merge_numpy(allocate: Allocate, values: Sequence[Any], field: str) -> Any:
     first = values[0]
     if isinstance(first, str | bytes):
@@ -92,6 +102,11 @@ def merge_numpy(allocate: Allocate, values: Sequence[Any], field: str) -> Any:
     if kinds[0] != "number":
         return np.stack(arrays)
     dtype = np.result_type(*{array.dtype for array in arrays})
+    addresses = (a.ctypes.data if a.dtype == dtype and a.flags.c_contiguous else 0 for a in arrays)
+    # A user's call of this function has no memory to offer, and must get a copy.
+    is_ours = allocate is not np.empty
+    if is_ours and (memory := already_stacked(addresses, arrays[0].nbytes)) is not None:
+        return memory.view(dtype).reshape(len(arrays), *arrays[0].shape)
     return np.stack(arrays, out=allocate((len(arrays), *arrays[0].shape), dtype))
 
 

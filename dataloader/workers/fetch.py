@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from dataloader._machine import allowed_cores
-from dataloader.core.dataset import Allocate, BatchLoader, SingleColumn, Unsupported
+from dataloader.core.dataset import Allocate, BatchLoader, SampleLoader, SingleColumn, Unsupported
 from dataloader.core.errors import BatchTooLargeError, DataLoaderError, UnevenBatchError, add_note
 from dataloader.core.spec import WorkerSpec
 from dataloader.core.tasks import Cancelled, Report, Result, SampleFailure, Saved, Task
@@ -20,6 +20,7 @@ from dataloader.sampling.context import SampleContext, WorkerInfo, current, is_t
 from dataloader.sampling.samplers import tell_epoch
 from dataloader.sampling.wrappers import epoch_listeners
 from dataloader.workers.checks import check_room, holds_none, none_error, require_collatable
+from dataloader.workers.fusing import WorkerFusing
 from dataloader.workers.recovery import load_with_recovery
 from dataloader.workers.seeding import Seeding
 from dataloader.workers.stream import Stream, StreamEnd
@@ -56,8 +57,15 @@ def end_result(number: int, saved: Saved) -> Result:
 class Fetcher:
     """One worker's part in one session. `info` is None if the loop loads for itself."""
 
-    def __init__(self, spec: WorkerSpec, info: WorkerInfo | None, is_fresh: bool = True) -> None:
+    def __init__(
+        self,
+        spec: WorkerSpec,
+        info: WorkerInfo | None,
+        is_fresh: bool = True,
+        fusing: WorkerFusing | None = None,
+    ) -> None:
         self.spec, self.info = spec, info
+        self._fusing = fusing  # Only a worker with a process to itself has this.
         self._is_fresh = is_fresh  # If not, the worker's copy of the dataset has been used before.
         self.stream = Stream(spec)
         self._batch_loader: BatchLoader | Unsupported | None = None
@@ -80,6 +88,7 @@ class Fetcher:
             self._loads = partial(_load_alone, load_many), partial(_load_copy, load_many)
         is_plain = isinstance(batch_loader, Unsupported)
         may_draw = isinstance(batch_loader, Unsupported) or not batch_loader.library_only
+        may_draw |= self.spec.collate_fn is not None
         is_watched = self.spec.watched and self._is_fresh
         # Threads share all generators, so nothing can be done about those.
         has_work = not is_thread(self.info) and (self.spec.seeded or is_watched)
@@ -103,8 +112,10 @@ class Fetcher:
             tell_epoch(epoch_listeners(self.spec.dataset), task.dataset_epoch)
         # Without workers, a changed transform counts from the next batch on, as with torch.
         may_be_stale = self.info is None and not isinstance(self._batch_loader, Unsupported)
-        if self._batch_loader is None or may_be_stale:
+        if self._batch_loader is None:
             self.choose_route(self.spec.batch_loader())
+        elif may_be_stale:
+            self.choose_route(self.spec.batch_loader([*task.keys, *task.fallback_keys]))
         outer, current.worker = current.worker, self.info or current.worker
         try:
             with self._seeding or _NO_SEEDING:
@@ -135,16 +146,15 @@ class Fetcher:
             try:
                 if pinning is not None:
                     allocate = pinning.allocate
+                for indices in self._subset_indices:
+                    task = task._replace(
+                        keys=[indices[key] for key in task.keys],
+                        fallback_keys=[indices[key] for key in task.fallback_keys],
+                    )
+                count, batch, failures = self._make_batch(task, context, allocate)
                 if task.keys is None:
-                    count, batch, failures = self._take_from_stream(task, context, allocate)
                     saved = self.stream.save()
                 else:
-                    for indices in self._subset_indices:
-                        task = task._replace(
-                            keys=[indices[key] for key in task.keys],
-                            fallback_keys=[indices[key] for key in task.fallback_keys],
-                        )
-                    count, batch, failures = self._load(task, context, allocate)
                     saved = stateful.save([self.spec.dataset]) if self._is_stateful else None
                 watch = context.watch
                 watch.lap("collate")
@@ -158,10 +168,22 @@ class Fetcher:
                 if (seeding := self._seeding) is not None:
                     drawn = seeding.report()
                     self._seeding = None if seeding.is_idle else seeding
-                return batch, Report(count, *spent, failures, saved, context.position, cores, drawn)
+                images = tuple(vars(watch.images).values()) if watch.images else ()
+                position = context.position
+                return batch, Report(count, *spent, failures, saved, position, cores, drawn, images)
             except (Exception, SystemExit) as error:
                 self._explain(error, task, context)
                 raise
+
+    def _make_batch(self, task: Task, context: SampleContext, allocate: Allocate) -> Loaded:
+        load = self._take_from_stream if task.keys is None else self._load
+        if self._fusing is None:
+            return load(task, context, allocate)
+        self._fusing.begin_batch(task, context, allocate)
+        try:
+            return load(task, context, allocate)
+        finally:
+            self._fusing.end_batch(context)
 
     def _take_from_stream(self, task: Task, context: SampleContext, allocate: Allocate) -> Loaded:
         # Each worker has a range of positions, and so of random streams, to itself.
@@ -189,7 +211,9 @@ class Fetcher:
         load, load_batch = self._loads if seeding is None else self._seeded_loads(seeding, context)
         strict, samples = spec.on_error == "raise", None
         try:
-            if batch_loader is not None:
+            if isinstance(batch_loader, SampleLoader) and spec.collate_fn is not None:
+                samples = batch_loader.load_samples(keys, context)
+            elif batch_loader is not None:
                 columns, adapter = batch_loader.load(keys, context, allocate), spec.adapter
                 batch = [
                     adapter.collate(tuple(column), allocate)
@@ -198,7 +222,7 @@ class Fetcher:
                     for column in columns
                 ]
                 return len(keys), batch[0] if type(columns) is SingleColumn else batch, ()
-            if load_batch is not None:
+            elif load_batch is not None:
                 context.begin_batch()
                 samples = load_batch(keys)
                 context.check_cancelled()
@@ -215,8 +239,9 @@ class Fetcher:
             if strict:
                 raise
         is_default = spec.collate_fn is None
+        stage = "dataset" if batch_loader is None else "collate"
         if strict or (samples is not None and not (is_default and holds_none(samples, depth=2))):
-            return len(keys), self._collate(samples, keys, context, allocate), ()
+            return len(keys), self._collate(samples, keys, context, allocate, stage), ()
 
         def load_one(key: Any) -> Any:
             if batch_loader is not None:  # The dataset itself would draw other random numbers.
@@ -233,7 +258,6 @@ class Fetcher:
         samples, failures = load_with_recovery(task, load_one, context, spec.on_error == "replace")
         if not samples and failures:
             return 0, None, failures
-        stage = "dataset" if batch_loader is None else "collate"
         return len(samples), self._collate(samples, (), context, allocate, stage), failures
 
     def _seeded_loads(self, seeding: Seeding, context: SampleContext) -> tuple[Load, Load | None]:
@@ -293,6 +317,8 @@ def _load_alone(load_many: Load, key: Any) -> Any:
 
 def _load_row(batch_loader: BatchLoader, key: Any, context: SampleContext) -> Any:
     with context.for_this_sample() as single:
+        if isinstance(batch_loader, SampleLoader):
+            return batch_loader.load_samples([key], single)[0]
         columns = batch_loader.load([key], single, np.empty)
     row = tuple(column[0] for column in columns)
     return row[0] if type(columns) is SingleColumn else row

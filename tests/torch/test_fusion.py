@@ -160,7 +160,8 @@ def test_a_target_transform_draws_in_between(index, workers):
 
 def test_unfused_draws_never_land_on_threads(index):
     images = ImageListDataset(index, transform=usual())
-    assert compare(ConcatDataset([images, images]), num_workers=2).backend == "process"
+    flipped = ImageListDataset(index, transform=v1.Compose([v1.RandomVerticalFlip(), usual()]))
+    assert compare(ConcatDataset([images, flipped]), num_workers=2).backend == "process"
     collate = torch.utils.data._utils.collate.default_collate
     assert compare(images, num_workers=2, collate_fn=lambda b: collate(b)).backend == "process"
 
@@ -198,7 +199,8 @@ def test_image_folder_raises_its_own_errors(folder):
 
 def test_other_image_folders_run_as_written(folder):
     class Mine(datasets.ImageFolder):
-        pass
+        def __getitem__(self, index):
+            return super().__getitem__(index)[0], index
 
     assert "Mine" in compare(Mine(folder, usual())).detail
     grey = datasets.ImageFolder(folder, usual(), loader=lambda p: Image.new("RGB", (20, 20)))

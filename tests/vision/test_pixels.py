@@ -203,5 +203,6 @@ def test_the_extension_refuses_sizes_that_do_not_fit(kernel, data, view, slots):
 def test_an_unknown_pillow_costs_speed_not_pixels(kernel, monkeypatch):
     resize = Image.Image.resize
     monkeypatch.setattr(Image.Image, "resize", lambda *args: resize(*args).point(lambda v: v | 1))
+    monkeypatch.setattr(trials, "_find", trials._find.__wrapped__)
     with pytest.warns(UserWarning, match="resizes differently"):
         assert "resizes differently" in trials._choose.__wrapped__("auto").reason

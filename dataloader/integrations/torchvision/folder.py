@@ -13,6 +13,8 @@ from dataloader.integrations.torchvision.fuse import fuse
 from dataloader.vision.batch import ImageFiles, image_batch_loader
 from dataloader.vision.sources.folder import LOCAL_FILES
 
+_READ = frozenset({"samples", "loader", "transform", "target_transform"})
+
 
 def _image_files(samples: Any, loader: Any, target_transform: Any) -> ImageFiles:
     def label(key: Any) -> Any:
@@ -42,9 +44,9 @@ def _image_files(samples: Any, loader: Any, target_transform: Any) -> ImageFiles
 
 
 def folder_batch_loader(dataset: Any) -> BatchLoader | Unsupported | None:
-    """Return None if the dataset is no `ImageFolder`."""
+    """Return None if the dataset is no `ImageFolder`, nor another `DatasetFolder`."""
     home = sys.modules.get("torchvision.datasets.folder")
-    if home is None or not isinstance(dataset, home.ImageFolder):
+    if home is None or not isinstance(dataset, home.DatasetFolder):
         return None
 
     def is_stock(function: Any) -> bool:
@@ -52,10 +54,15 @@ def folder_batch_loader(dataset: Any) -> BatchLoader | Unsupported | None:
         return getattr(function, "__globals__", None) is vars(home)
 
     kind = type(dataset)
-    if kind is not home.ImageFolder or hasattr(dataset, "__getitems__"):
-        return Unsupported(f"{kind.__name__} is not a stock ImageFolder")
-    if not is_stock(kind.__getitem__):
-        return Unsupported("ImageFolder.__getitem__ has been replaced")
+    if not is_stock(kind.__getitem__) or hasattr(dataset, "__getitems__"):
+        return Unsupported(f"{kind.__name__} has replaced how a sample is made")
+    # These are read once for a whole loop, where a property might change from sample to sample.
+    has_property = any(hasattr(type(getattr(kind, name, None)), "__get__") for name in _READ)
+    has_hook = any("__getattribute__" in vars(base) for base in kind.__mro__[:-1])
+    if has_property or has_hook or not vars(dataset).keys() >= _READ:
+        return Unsupported(f"{kind.__name__} computes its samples, loader or transforms")
+    if type(dataset.samples) not in (list, tuple) and kind is not home.ImageFolder:
+        return Unsupported(f"{kind.__name__} does not keep its samples in a list")
     loader = dataset.loader
     pillow = loader in (home.default_loader, home.pil_loader) and is_stock(loader)
     backend = sys.modules["torchvision"].get_image_backend()

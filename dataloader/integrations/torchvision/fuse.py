@@ -1,6 +1,7 @@
 """Fusing a transform, and the check that the result is what torchvision gives."""
 
-from typing import Any
+from functools import reduce
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -9,7 +10,13 @@ from torch.overrides import TorchFunctionMode
 
 from dataloader.core.dataset import Unsupported
 from dataloader.integrations.torchvision.steps import FusedPipeline, PagedDraws, RandomCrop
-from dataloader.integrations.torchvision.translate import Unfusable, state_of, stock_name, translate
+from dataloader.integrations.torchvision.translate import (
+    Unfusable,
+    flatten,
+    state_of,
+    stock_name,
+    translate,
+)
 from dataloader.vision.kernel import Kernel, Plan
 
 # A loader without workers asks again for each batch.
@@ -17,18 +24,19 @@ _known: dict[tuple[str, Kernel], FusedPipeline | Unsupported] = {}
 
 
 def fuse(transform: Any, kernel: Kernel) -> FusedPipeline | Unsupported:
-    if stock_name(transform) is None:
+    """Fuse a whole transform, or a list of steps."""
+    if type(transform) is not list and stock_name(transform) is None:
         name = getattr(transform, "__name__", type(transform).__name__)
         reason = f"the transform, {name}, is neither a Preprocess nor one of torchvision's own"
         reason = "there is no transform" if transform is None else reason
         return Unsupported(reason, "make the transform a Preprocess or a torchvision Compose")
-    if torch.get_default_dtype() != torch.float32 or torch.empty(0).device.type != "cpu":
+    if not has_stock_defaults():
         return Unsupported("torch's default dtype or device has been changed")
     try:
         key = state_of(transform), kernel
         if (found := _known.get(key)) is None:
             found = translate(transform)
-            if not _agrees(found, transform, kernel):
+            if not _agrees(found, flatten(transform), kernel):
                 found = Unsupported("on trial images, the transform fails or fusing changes it")
             if len(_known) >= 256:
                 _known.clear()
@@ -36,6 +44,10 @@ def fuse(transform: Any, kernel: Kernel) -> FusedPipeline | Unsupported:
     except Unfusable as error:
         return Unsupported(*error.args)
     return found
+
+
+def has_stock_defaults() -> bool:
+    return torch.get_default_dtype() == torch.float32 and torch.empty(0).is_cpu
 
 
 class _OwnGenerator(TorchFunctionMode):
@@ -50,7 +62,7 @@ class _OwnGenerator(TorchFunctionMode):
         return func(*args, **(kwargs or {}), **({"generator": self.generator} if draws else {}))
 
 
-def _agrees(fused: FusedPipeline, transform: Any, kernel: Kernel) -> bool:
+def _agrees(fused: FusedPipeline, steps: list[Any], kernel: Kernel) -> bool:
     """Try a few images both ways, so that an unknown torchvision costs speed and not pixels."""
     crops = [step.size for step in fused.rest if isinstance(step, RandomCrop)]
     side = max([64, *(max(size) for size in crops)])
@@ -61,7 +73,7 @@ def _agrees(fused: FusedPipeline, transform: Any, kernel: Kernel) -> bool:
         theirs = ours = None
         try:
             with mode:
-                theirs = transform(image).numpy()
+                theirs = reduce(lambda x, step: step(x), steps, cast(Any, image)).numpy()
         except Exception:  # The fused transform must then fail on this image too.
             pass
         try:

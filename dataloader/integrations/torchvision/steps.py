@@ -11,7 +11,7 @@ import torch
 
 from dataloader.integrations.torchvision.draws import DirectDraws, SeededDraws, find_rounding
 from dataloader.sampling.context import current, is_thread
-from dataloader.vision.kernel import Output, Plan
+from dataloader.vision.kernel import Form, Output, Plan
 from dataloader.vision.ops import Size, geometry
 from dataloader.vision.ops.geometry import Box, Margins
 
@@ -143,6 +143,7 @@ class FusedPipeline:
     fixed: tuple[FixedStep, ...]  # These come before the first random step.
     rest: tuple[Step, ...]
     output: Output
+    form: Form
 
     @property
     def cache_key(self) -> str:
@@ -227,6 +228,10 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
+
+
+def global_draws() -> DirectDraws:
+    return _thread.shared
 
 
 def current_draws() -> Draws:

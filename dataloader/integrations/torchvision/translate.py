@@ -2,20 +2,25 @@
 
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 from itertools import takewhile
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from PIL import Image
 
 from dataloader.integrations.torchvision import steps
-from dataloader.vision.kernel import Output
+from dataloader.vision.disguise import original_type
+from dataloader.vision.kernel import Form, Output
 from dataloader.vision.ops import Size
 
 _V1, _V2 = "torchvision.transforms", "torchvision.transforms.v2"
-_GEOMETRY = ("Resize", "CenterCrop", "RandomCrop", "RandomResizedCrop", "RandomHorizontalFlip")
-_VALUES = ("ToTensor", "ToImage", "ToDtype", "Normalize")
+GEOMETRY = ("Resize", "CenterCrop", "RandomCrop", "RandomResizedCrop", "RandomHorizontalFlip")
+CONVERSIONS = ("ToTensor", "ToImage")
+VALUES = (*CONVERSIONS, "ToDtype", "Normalize")
 _FILTERS = {"nearest": 0, "nearest-exact": 0, "lanczos": 1, "bilinear": 2, "bicubic": 3}
 _OF_ANY_MODULE = frozenset(vars(torch.nn.Module()))
 _DTYPES = (torch.uint8, torch.float16, torch.float32)
@@ -29,7 +34,7 @@ def stock_name(step: Any) -> tuple[str, bool] | None:
     """For exactly one of torchvision's types, return its name and whether it is from v2."""
     name = type(step).__name__
     for home in (_V1, _V2):
-        if getattr(sys.modules.get(home), name, None) is type(step):
+        if getattr(sys.modules.get(home), name, None) is original_type(step):
             return name, home == _V2
     return None
 
@@ -54,11 +59,12 @@ def translate(transform: Any) -> steps.FusedPipeline:
     """Steps that change values run on an image of the 256 levels, which gives the table."""
     levels: Any = Image.frombytes("L", (256, 1), bytes(range(256))).convert("RGB")
     found: list[steps.Step] = []
-    mean, std = [0.0], [1.0]
+    mean, std, moves_tensor = [0.0], [1.0], False
     for step, name, v2, title in _stock_steps(transform):
         try:
-            if name in _GEOMETRY:
+            if name in GEOMETRY:
                 found.append(_geometry(step, name, v2, levels))
+                moves_tensor |= isinstance(levels, torch.Tensor)
                 continue
             if isinstance(getattr(step, "dtype", None), dict):
                 raise Unfusable("has a dtype for each type", "give ToDtype a single dtype")
@@ -79,32 +85,49 @@ def translate(transform: Any) -> steps.FusedPipeline:
     table = levels.numpy()
     output = Output(table.tobytes(), table.dtype, _triple(mean), _triple(std))
     fixed: Any = tuple(takewhile(lambda step: isinstance(step, steps.FixedStep), found))
-    return steps.FusedPipeline(fixed, tuple(found[len(fixed) :]), output)
+    # `ToImage` leaves the channels last in memory. After a crop that depends on the draws.
+    planar = levels.stride(0) != 1 or moves_tensor
+    form = Form(replace(output, planar=planar), partial(_as_tensor, type(levels), planar))
+    return steps.FusedPipeline(fixed, tuple(found[len(fixed) :]), output, form)
+
+
+def _as_tensor(kind: type[torch.Tensor], planar: bool, array: NDArray[Any]) -> torch.Tensor:
+    tensor = torch.from_numpy(array if planar else array.transpose(2, 0, 1))
+    return tensor if kind is torch.Tensor else tensor.as_subclass(kind)
 
 
 def _stock_steps(transform: Any) -> Iterator[tuple[Any, str, bool, str]]:
     """Yield each step, its name, whether it is from v2, and how to begin a sentence about it."""
-    for number, step in enumerate(_flatten(transform), 1):
+    for number, step in enumerate(flatten(transform), 1):
         stock = stock_name(step)
         name, v2 = stock or (getattr(step, "__name__", type(step).__name__), False)
         title = f"step {number} of the transform, {name},"
-        known = stock is not None and name in _GEOMETRY + _VALUES
-        if not known or _is_altered(step):
+        known = stock is not None and name in GEOMETRY + VALUES
+        if not known or is_altered(step):
             remedy = f"replace {name} with steps that can be fused, or apply it to batches"
             raise Unfusable(f"{title} {'has hooks' if known else 'cannot be fused'}", remedy)
         yield step, name, v2, title
 
 
-def _flatten(transform: Any) -> Iterator[Any]:
-    stock = stock_name(transform)
-    if stock is None or stock[0] != "Compose" or _is_altered(transform):
-        yield transform
-    else:
-        for step in transform.transforms:
-            yield from _flatten(step)
+def flatten(transform: Any) -> list[Any]:
+    """Return the steps of a `Compose`, or of a list of steps."""
+    tops = transform if type(transform) is list else [transform]
+    return [step for top in tops for step in within(top) if not _is_compose(step)]
 
 
-def _is_altered(step: Any) -> bool:
+def within(transform: Any) -> Iterator[Any]:
+    """Yield a transform, and all the steps and lists of steps that it is composed of."""
+    yield transform
+    for step in transform.transforms if _is_compose(transform) else ():
+        yield from within(step)
+
+
+def _is_compose(step: Any) -> bool:
+    stock = stock_name(step)
+    return stock is not None and stock[0] == "Compose" and not is_altered(step)
+
+
+def is_altered(step: Any) -> bool:
     """Whether it has hooks, or a method of its own."""
     own = vars(step)
     hooked = own.get("_forward_hooks") or own.get("_forward_pre_hooks")

@@ -158,6 +158,33 @@ static PyObject *py_pixels(PyObject *module, PyObject *args) {
     return outcome == DECLINED ? Py_NewRef(Py_None) : PyErr_NoMemory();
 }
 
+static PyObject *py_rgb(PyObject *module, PyObject *args) {
+    const char *data;
+    Py_ssize_t size;
+    int bands;
+    if (!PyArg_ParseTuple(args, "y#i", &data, &size, &bands)) return NULL;
+    if ((bands != 1 && bands != 4) || size < bands || size % bands || size > PY_SSIZE_T_MAX / 3) {
+        fail("pixels of the wrong size");
+        return NULL;
+    }
+    const Py_ssize_t count = size / bands;
+    PyObject *packed = PyBytes_FromStringAndSize(NULL, count * 3);
+    if (!packed) return NULL;
+    const uint8_t *restrict from = (const uint8_t *)data;
+    uint8_t *restrict to = (uint8_t *)PyBytes_AS_STRING(packed);
+    /* Each store has four bytes. The last one ends on the zero that closes every bytes object. */
+    if (bands == 4) {
+        for (Py_ssize_t i = 0; i < count; i++) memcpy(to + i * 3, from + i * 4, 4);
+    } else {
+        for (Py_ssize_t i = 0; i < count; i++) {
+            const uint32_t grey = from[i] * 0x01010101u;
+            memcpy(to + i * 3, &grey, 4);
+        }
+    }
+    to[count * 3] = 0;
+    return packed;
+}
+
 static void drop_workspace(PyObject *capsule) {
     Workspace *space = PyCapsule_GetPointer(capsule, WORKSPACE);
     workspace_clear(space);
@@ -177,6 +204,7 @@ static PyMethodDef methods[] = {
      "Write pictures into consecutive slots of a buffer, until one proves flawed. "
      "Gives their number, and the seconds spent on decoding."},
     {"pixels", py_pixels, METH_VARARGS, "One picture as grey or RGBX, or None if declined."},
+    {"rgb", py_rgb, METH_VARARGS, "Grey or RGBX pixels with three bytes for each."},
     {"workspace", py_workspace, METH_NOARGS, "New scratch memory, for one thread."},
     {NULL, NULL, 0, NULL},
 };

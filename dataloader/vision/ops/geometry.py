@@ -123,6 +123,23 @@ def _fold_flip(flip: HorizontalFlip, plan: "Plan") -> None:
 
 
 @dataclass(frozen=True)
+class Transpose(Operation):
+    """Any of Pillow's flips and quarter turns. `HorizontalFlip` is faster."""
+
+    kind = Kind.SPATIAL
+    method: Image.Transpose
+
+    def apply(self, image: Image.Image) -> Image.Image:
+        return image.transpose(self.method)
+
+    def output_size(self, size: Size) -> Size:
+        keeps_sides = self.method.name in ("FLIP_LEFT_RIGHT", "FLIP_TOP_BOTTOM", "ROTATE_180")
+        return size if keeps_sides else (size[1], size[0])
+
+    apply_to_mask = apply
+
+
+@dataclass(frozen=True)
 class Pad(Operation):
     """Padding in one of `np.pad`'s modes. For black, a `Crop` that reaches outside is faster."""
 

@@ -19,6 +19,7 @@ from dataloader.transport.outbound import load_spec
 from dataloader.transport.shared import Lender
 from dataloader.workers import cuda, wire
 from dataloader.workers.fetch import Fetcher
+from dataloader.workers.fusing import WorkerFusing
 from dataloader.workers.process import environment, files
 
 # epoll would cost a descriptor, and share its state with forked children.
@@ -120,6 +121,7 @@ class _Worker:
             self._spec: WorkerSpec = spec
             self._encoder = Encoder(spec.adapter.reducers, origins)
             self._info = environment.become_worker(spec, id, num_workers, seed, self._forked)
+            self._fusing = WorkerFusing(spec, self._lender.abandon)
         except BaseException as error:
             add_note(error, f"Raised while starting worker {id}.")
             self._failure = self._encoder.error(self._explain(error))
@@ -142,7 +144,8 @@ class _Worker:
             return wire.ERROR, self._failure
         if cancelled():
             return wire.CANCELLED, None
-        session.fetcher = session.fetcher or Fetcher(self._spec, self._info, self._is_fresh)
+        if session.fetcher is None:
+            session.fetcher = Fetcher(self._spec, self._info, self._is_fresh, self._fusing)
         self._is_fresh = False
         memory = self._lender.allocate, self._lender.lend
         return wire.respond(

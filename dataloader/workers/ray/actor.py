@@ -11,6 +11,7 @@ from dataloader.transport.codec import Encoder, PickledError
 from dataloader.transport.outbound import load_spec
 from dataloader.workers import wire
 from dataloader.workers.fetch import Fetcher
+from dataloader.workers.fusing import WorkerFusing
 from dataloader.workers.process.environment import become_worker
 
 
@@ -24,6 +25,8 @@ class DataLoaderWorker:
             self._spec, origins = load_spec(pickled_spec)
             self._encoder = Encoder(self._spec.adapter.reducers, origins)
             self._info = become_worker(self._spec, id, num_workers, seed)
+            # Ray copies each batch, and the pool reuses no memory that a dataset has kept.
+            self._fusing = WorkerFusing(self._spec, abandon=lambda batch: None)
         except BaseException as error:
             add_note(error, f"Raised while starting worker {id}, a Ray actor.")
             if isinstance(error, ImportError):
@@ -37,7 +40,7 @@ class DataLoaderWorker:
         for number in over:
             self._fetchers.pop(number, None)
         if session not in self._fetchers:
-            self._fetchers[session] = Fetcher(self._spec, self._info)
+            self._fetchers[session] = Fetcher(self._spec, self._info, fusing=self._fusing)
         arrays: list[Any] = []
 
         def lend(buffer: pickle.PickleBuffer) -> bool:

@@ -1,0 +1,1 @@
+"""Internal: PIL images that put off their work until someone uses their pixels."""

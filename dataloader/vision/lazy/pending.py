@@ -1,0 +1,144 @@
+"""Pixels that have not been computed yet: a file or an image, and the operations on it."""
+
+import io
+import threading
+import weakref
+from collections import deque
+from typing import NamedTuple
+
+from PIL import Image
+from PIL.JpegImagePlugin import JpegImageFile
+
+from dataloader.vision.decode import Decoded, Pixels, as_image
+from dataloader.vision.kernel import Kernel, Plan
+from dataloader.vision.ops import NATIVE, Operation, Size
+from dataloader.vision.ops.colour import Grayscale
+
+_DEEPEST = 16  # A longer chain of operations is computed, so that nothing recurses far.
+_RECENT_BYTES = 64 << 20
+_LEAST_BYTES = 1 << 16  # Smaller sources count as this much, which bounds the queue's length.
+
+
+class Jpeg(NamedTuple):
+    """A file whose structure is sound. Damage to its pixels makes Pillow warn at most."""
+
+    pixels: Pixels
+    data: bytes
+
+    def from_pillow(self) -> Image.Image:
+        image = JpegImageFile(io.BytesIO(self.data))
+        image.load()
+        return image
+
+
+class Step(NamedTuple):
+    parent: "Pending"
+    operation: Operation | None  # None makes a copy.
+
+
+class Pending:
+    """The pixels of one lazy image, in mode L or RGB. They never change.
+
+    A chain of these is computed in one go, straight from the file. Where it branches, the shared
+    part is computed once and kept.
+    """
+
+    def __init__(
+        self, content: Jpeg | Step | Decoded, size: Size, mode: str, kernel: Kernel
+    ) -> None:
+        # Threads may share this object, so `content` is read once and replaced whole.
+        self.content, self.size, self.mode, self.kernel = content, size, mode, kernel
+        self.uses = self.depth = 0
+        self.is_copy = isinstance(content, Step) and content.operation is None
+        # This is about how many bytes the start of the chain holds.
+        self.weight = len(content.data) if isinstance(content, Jpeg) else 4 * size[0] * size[1]
+
+    def then(self, operation: Operation | None) -> "Pending":
+        if self.depth >= _DEEPEST:
+            self.compute()
+        self.uses += 1
+        size = self.size if operation is None else operation.output_size(self.size)
+        mode = "L" if type(operation) is Grayscale else self.mode
+        child = Pending(Step(self, operation), size, mode, self.kernel)
+        child.depth, child.weight = self.depth + 1, self.weight
+        if size[0] * size[1] < self.size[0] * self.size[1]:
+            _recent.add(child)
+        return child
+
+    def plan(self) -> tuple["Pending", Plan]:
+        """Return where these pixels come from, and a plan that the caller may add to."""
+        self.uses += 1
+        return self._plan(self.uses > 1)
+
+    def source(self) -> Decoded:
+        """Return what the kernel reads. If that proves flawed, `compute` mends it."""
+        content = self.content
+        assert not isinstance(content, Step)
+        return content.pixels if isinstance(content, Jpeg) else content
+
+    def compute(self) -> Decoded:
+        """Make the pixels now, and let go of all that they came from."""
+        content = self.content
+        if isinstance(content, Jpeg):
+            whole = self.kernel.run(content.pixels, Plan(self.size, self.mode))
+            done = whole or content.from_pillow()
+        elif not isinstance(content, Step):
+            return content
+        elif content.operation is None:
+            done = content.parent.compute()
+        elif type(content.operation) not in NATIVE:
+            done = content.operation.apply(as_image(content.parent.compute()))
+        else:
+            start, plan = self._plan(keeps=False)
+            found = self.kernel.run(start.source(), plan) or self.kernel.run(start.compute(), plan)
+            assert found is not None
+            done = found
+        self.content, self.depth = done, 0
+        return done
+
+    def image(self, mode: str) -> Image.Image:
+        """Return the pixels in an image that the caller may draw on."""
+        image = as_image(done := self.compute())
+        is_shared = image is done and (self.uses or self.is_copy)
+        return image.convert(mode) if is_shared or image.mode != mode else image
+
+    def _plan(self, keeps: bool) -> tuple["Pending", Plan]:
+        start, operations = self, []
+        while not keeps and isinstance(content := start.content, Step):
+            if content.operation is not None:
+                operations.append(content.operation)
+            start = content.parent
+            keeps = start.uses > 1
+        if keeps:
+            start.compute()
+        plan = Plan(start.size, start.mode)
+        for operation in reversed(operations):
+            plan.add(operation)
+        # What follows is planned as if for an image that is already there.
+        plan.mode, plan.operations = self.mode, []
+        return start, plan
+
+
+class _Recent(threading.local):
+    """The latest crops and reductions. One that outlives many later files is computed.
+
+    Otherwise a dataset that keeps thumbnails would keep all the files that they came from.
+    """
+
+    def __init__(self) -> None:
+        self._queue: deque[tuple[weakref.ref[Pending], int]] = deque()
+        self._bytes = 0
+
+    def add(self, pending: Pending) -> None:
+        # The newest two stay, however large: they are the usual crop and its resize.
+        while self._bytes > _RECENT_BYTES and len(self._queue) > 1:
+            reference, weight = self._queue.popleft()
+            self._bytes -= weight
+            if (old := reference()) is not None:
+                old.compute()
+        weight = max(pending.weight, _LEAST_BYTES)
+        self._queue.append((weakref.ref(pending), weight))
+        self._bytes += weight
+
+
+_recent = _Recent()

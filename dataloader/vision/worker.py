@@ -1,0 +1,73 @@
+"""What a worker process does to its own copy of the user's code: lazy images and fused steps."""
+
+import functools
+from collections.abc import Iterator
+from itertools import chain
+from types import FunctionType
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from dataloader.core.bytecode import compares_type_with
+from dataloader.core.dataset import Unsupported
+from dataloader.core.references import Reference, attributes, is_users_function, walk
+from dataloader.core.spec import WorkerSpec
+from dataloader.sampling.wrappers import evenly, is_stock_wrapper, parts_of
+from dataloader.vision.disguise import ORIGINAL_CLASS, disguise, original_type, set_class
+from dataloader.vision.fusion import Fuser, find_translator
+from dataloader.vision.lazy import plugin
+
+_SEARCHED_DATASETS = 8  # Of the others in a long concatenation, only the attributes are looked at.
+_IMAGE_CLASSES = frozenset({"Image", "JpegImageFile", "PngImageFile"})
+
+_fusers: "WeakKeyDictionary[Any, Fuser]" = WeakKeyDictionary()
+
+
+def fuse_in_worker(spec: WorkerSpec) -> Unsupported | None:
+    """Call this again to find new transforms. It says why images cannot be lazy, if so."""
+    if not spec.fuse:  # A worker that was forked from another worker has inherited both.
+        plugin.unplug()
+        while _fusers:
+            set_class(transform := _fusers.popitem()[0], original_type(transform))
+        return None
+    objection = None
+    for value in _reachable(spec):
+        if type(value) is FunctionType:
+            if is_users_function(value) and compares_type_with(value.__code__, _IMAGE_CLASSES):
+                objection = Unsupported(f"{value.__qualname__} tests the exact type of an image")
+        elif type(value) is original_type(value) and find_translator(value) is not None:
+            # The object itself changes, since it may go by several names.
+            _fusers[value] = Fuser()
+            set_class(value, _fusing_class(original_type(value)))
+    (plugin.plug_in if objection is None else plugin.unplug)()
+    return objection
+
+
+def _reachable(spec: WorkerSpec) -> Iterator[Any]:
+    datasets, waiting = {}, [spec.dataset]
+    while waiting:
+        if id(each := waiting.pop()) not in datasets:
+            datasets[id(each)] = each
+            waiting += parts_of(each)
+    own = [each for each in datasets.values() if not is_stock_wrapper(each)]
+    for root in (*evenly(own, _SEARCHED_DATASETS), spec.collate_fn):
+        yield from (each.value for each in walk(Reference("", root), lambda _: True))
+    if len(own) > _SEARCHED_DATASETS:
+        yield from filter(callable, chain.from_iterable(attributes(each).values() for each in own))
+
+
+@functools.cache
+def _fusing_class(original: Any) -> type:
+    class Fusing(original):  # type: ignore[misc]
+        __class__ = ORIGINAL_CLASS
+
+        def __call__(self, *inputs: Any, **named: Any) -> Any:
+            if named or (fuser := _fusers.get(self)) is None:
+                return original.__call__(self, *inputs, **named)
+            return fuser.call(self, inputs)
+
+        def __reduce_ex__(self, protocol: Any) -> Any:
+            make, _, *state = original.__reduce_ex__(self, 2)
+            return make, (original,), *state
+
+    disguise(Fusing, original)
+    return Fusing

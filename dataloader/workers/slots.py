@@ -1,0 +1,81 @@
+"""Letting a fused transform write each sample into its place in the batch's shared memory."""
+
+import math
+import weakref
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dataloader.core.dataset import Allocate
+
+_BYTE = np.dtype(np.uint8)
+
+
+@dataclass
+class _Column:
+    """What the n-th call of a transform has made for each sample."""
+
+    size: int  # Each slot has this many bytes.
+    batch: NDArray[np.uint8] | None  # Without it, the samples have memory of their own.
+    addresses: dict[int, int] = field(default_factory=dict)
+    arrays: list["weakref.ref[NDArray[Any]]"] = field(default_factory=list)
+    is_collated: bool = False
+
+
+class BatchSlots:
+    """One worker's slots. A call gets them once an earlier batch has shown that it is worth it.
+
+    That is so if its results were collated as they were, and the dataset kept none of them.
+    `abandon` takes memory out of use that the dataset has kept after all.
+    """
+
+    def __init__(self, abandon: Callable[[NDArray[Any]], None]) -> None:
+        self._abandon = abandon
+        self._worthwhile: set[int] = set()
+        self.begin(0, np.empty)
+
+    def begin(self, count: int, allocate: Allocate) -> None:
+        self._count, self._allocate = count, allocate
+        self._columns: list[_Column] = []
+        self._offset, self._call = -1, 0
+
+    def take(self, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+        self._offset, self._call = offset, self._call + 1 if offset == self._offset else 0
+        size = math.prod(shape) * dtype.itemsize
+        if self._call == len(self._columns):
+            wanted = self._call in self._worthwhile and offset == 0
+            batch = self._allocate((self._count, size), _BYTE) if wanted else None
+            self._columns.append(_Column(size, batch))
+        column = self._columns[self._call]
+        if size != column.size or offset in column.addresses or offset >= self._count:
+            return np.empty(shape, dtype)
+        memory = np.empty(size, _BYTE) if column.batch is None else column.batch[offset]
+        # Every view and tensor keeps this root array alive, so it alone tells what was kept.
+        root = np.frombuffer(memory.data, dtype)
+        column.addresses[offset] = root.ctypes.data
+        column.arrays.append(weakref.ref(root))
+        return root.reshape(shape)
+
+    def stacked(self, addresses: Iterable[int], size: int) -> NDArray[np.uint8] | None:
+        """Return the bytes of the batch that contiguous arrays of `size` bytes already form."""
+        fitting = [each for each in self._columns if each.size == size and not each.is_collated]
+        places = dict(enumerate(addresses)) if fitting else {}
+        for column in fitting:
+            if column.addresses == places:
+                column.is_collated = True
+                return None if column.batch is None else column.batch[: len(places)].ravel()
+        return None
+
+    def end(self) -> None:
+        """Call this once the loader has dropped the samples."""
+        columns, self._worthwhile = self._columns, set()
+        self.begin(0, np.empty)
+        for call, column in enumerate(columns):
+            is_kept = any(array() is not None for array in column.arrays)
+            if is_kept and column.batch is not None:
+                self._abandon(column.batch)
+            if column.is_collated and not is_kept:
+                self._worthwhile.add(call)
