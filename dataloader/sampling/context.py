@@ -128,9 +128,13 @@ class ImageCounts:
     transformed: int = 0
     fused: int = 0
     obstacle: str = ""
+    gains: int = 0  # Lazy images have taken on this many large decodes and resizes.
 
     def note(self, obstacle: str) -> None:
         self.obstacle = self.obstacle or obstacle
+
+    def report(self) -> tuple[int, int, int, int, str]:
+        return self.opened, self.read, self.transformed, self.fused, self.obstacle
 
     def add(self, opened: int, read: int, transformed: int, fused: int, obstacle: str) -> None:
         self.opened, self.read = self.opened + opened, self.read + read

@@ -168,7 +168,7 @@ class Fetcher:
                 if (seeding := self._seeding) is not None:
                     drawn = seeding.report()
                     self._seeding = None if seeding.is_idle else seeding
-                images = tuple(vars(watch.images).values()) if watch.images else ()
+                images = watch.images.report() if watch.images else ()
                 position = context.position
                 return batch, Report(count, *spent, failures, saved, position, cores, drawn, images)
             except (Exception, SystemExit) as error:

@@ -1,6 +1,7 @@
-"""When a worker process has its front look for transforms to fuse."""
+"""When a worker process has lazy images and fused transforms, and when it does without."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from numpy.typing import NDArray
@@ -8,8 +9,12 @@ from numpy.typing import NDArray
 from dataloader.core.dataset import Allocate
 from dataloader.core.spec import WorkerSpec
 from dataloader.core.tasks import Task
-from dataloader.sampling.context import SampleContext
+from dataloader.sampling.context import ImageCounts, SampleContext
 from dataloader.workers.slots import BatchSlots
+
+# After this many images in a row without any gain, both are off for `_REST` times as long.
+_FRUITLESS_IMAGES = 64
+_REST = 32
 
 
 class WorkerFusing:
@@ -22,6 +27,8 @@ class WorkerFusing:
         self._slots = BatchSlots(abandon) if has_slots else None
         self._objection = spec.adapter.fuse_in_worker(spec)
         self._has_transformed, self._batches_without = False, 0
+        self._fruitless: list[ImageCounts] = []
+        self._rest = 0  # This counts down the batches until the next try.
 
     def begin_batch(self, task: Task, context: SampleContext, allocate: Allocate) -> None:
         if self._slots is not None:
@@ -34,10 +41,43 @@ class WorkerFusing:
         counts = context.watch.images
         if self._objection is not None:
             counts.obstacle = self._objection.reason
+        if self._rest:
+            self._go_on_resting(counts)
+        elif self._spec.fuse and (counts or self._has_transformed):
+            self._look_for_new_transforms(counts)
+            self._rest_if_fruitless(counts)
+
+    def _look_for_new_transforms(self, counts: ImageCounts) -> None:
+        """The dataset may have made a new one. The search is repeated ever more rarely."""
         if counts.transformed:
             self._has_transformed, self._batches_without = True, 0
-        elif self._spec.fuse and (counts.opened or self._has_transformed):
-            # The dataset may have made a new transform. The search is repeated ever more rarely.
-            self._batches_without += 1
-            if self._batches_without.bit_count() == 1:
-                self._objection = self._spec.adapter.fuse_in_worker(self._spec)
+            return
+        self._batches_without += 1
+        if self._batches_without.bit_count() == 1:
+            self._switch(on=True)
+
+    def _rest_if_fruitless(self, counts: ImageCounts) -> None:
+        """A lazy image costs some 40 us, which only a fused transform or a large job repays."""
+        if counts.fused or counts.gains or not (counts.opened or counts.transformed):
+            self._fruitless = []
+            return
+        self._fruitless.append(counts)
+        images = sum(each.opened or each.transformed for each in self._fruitless)
+        if len(self._fruitless) > 1 and images >= _FRUITLESS_IMAGES:
+            self._rest = _REST * len(self._fruitless)
+            self._switch(on=False)
+
+    def _go_on_resting(self, counts: ImageCounts) -> None:
+        # Nothing counts the images meanwhile, so `stats()` takes them to be like the last ones.
+        last = self._fruitless[-1]
+        counts.opened = counts.opened or last.opened
+        counts.transformed = counts.transformed or last.transformed
+        counts.note(last.obstacle or "too little is done to these images for any gain")
+        self._rest -= 1
+        if not self._rest:
+            self._fruitless = []
+            self._switch(on=True)
+
+    def _switch(self, on: bool) -> None:
+        spec = self._spec if on else replace(self._spec, fuse=False)
+        self._objection = spec.adapter.fuse_in_worker(spec)

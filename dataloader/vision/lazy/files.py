@@ -14,7 +14,7 @@ from dataloader.vision.decode import MAX_FILE_BYTES, Pixels
 from dataloader.vision.disguise import disguise, set_class
 from dataloader.vision.kernel import open_files
 from dataloader.vision.lazy.image import LazyImage, settle
-from dataloader.vision.lazy.pending import Jpeg, Pending
+from dataloader.vision.lazy.pending import Jpeg, Pending, note_gain
 from dataloader.vision.trials import choose_readers, find_kernel
 
 _MOST_PNG_PIXELS = 64 * 64  # Pillow's zlib is the faster one, which larger files make up for.
@@ -94,6 +94,7 @@ class _LazyFile(LazyImage):
             self.load()
             return
         image_counts().read += 1
+        note_gain(self.size)
         # This is how Pillow leaves an image that it has loaded.
         vars(self).update(_lazy=(found, self.mode), tile=[], map=None)
         self.readonly = 0

@@ -9,14 +9,21 @@ from typing import NamedTuple
 from PIL import Image
 from PIL.JpegImagePlugin import JpegImageFile
 
+from dataloader.sampling.context import image_counts
 from dataloader.vision.decode import Decoded, Pixels, as_image
 from dataloader.vision.kernel import Kernel, Plan
 from dataloader.vision.ops import NATIVE, Operation, Size
 from dataloader.vision.ops.colour import Grayscale
+from dataloader.vision.ops.geometry import Resize
 
 _DEEPEST = 16  # A longer chain of operations is computed, so that nothing recurses far.
 _RECENT_BYTES = 64 << 20
 _LEAST_BYTES = 1 << 16  # Smaller sources count as this much, which bounds the queue's length.
+_LARGE_PIXELS = 96 * 96  # On fewer, the C code saves less time than this bookkeeping takes.
+
+
+def note_gain(*sizes: Size) -> None:
+    image_counts().gains += any(width * height >= _LARGE_PIXELS for width, height in sizes)
 
 
 class Jpeg(NamedTuple):
@@ -58,6 +65,8 @@ class Pending:
             self.compute()
         self.uses += 1
         size = self.size if operation is None else operation.output_size(self.size)
+        if type(operation) is Resize and operation.filter != Image.Resampling.NEAREST:
+            note_gain(size, self.size)
         mode = "L" if type(operation) is Grayscale else self.mode
         child = Pending(Step(self, operation), size, mode, self.kernel)
         child.depth, child.weight = self.depth + 1, self.weight

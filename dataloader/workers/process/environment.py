@@ -16,6 +16,7 @@ import numpy as np
 from dataloader.core.spec import WorkerSpec
 from dataloader.sampling.context import WorkerInfo, current, process_worker
 from dataloader.workers.fetch import call_worker_init_fn
+from dataloader.workers.process.heap import keep_freed_memory
 from dataloader.workers.process.thread_pools import limit_thread_pools
 from dataloader.workers.thread import this_thread
 
@@ -71,6 +72,7 @@ def become_worker(
     info = WorkerInfo(id, num_workers, base + id, spec.dataset)
     process_worker[:] = [info]
     limit_thread_pools(forked)
+    keep_freed_memory()
     random.seed(info.seed)
     np.random.seed(np.random.SeedSequence([id, base & 0xFFFFFFFF, base >> 32, 0]).generate_state(4))
     if (torch := sys.modules.get("torch")) is not None:
