@@ -61,8 +61,8 @@ AGAINST_TORCH = {
     "Digits by hand": ("digits", styles.digits_by_hand),
 }
 ON_AGAINST_OFF = {
-    "No images": ("digits", ready(100_000, 16)),
-    "No images, one-sample batches": ("digits", ready(4000, 16)),
+    "No images": ("digits", ready(25_600, 16)),
+    "No images, one-sample batches": ("digits", ready(1000, 16)),
     "Only the header": ("digits", opened(styles.header_only)),
     "TIFF": ("tiff", usual(styles.Usual)),
     "WebP": ("webp", usual(styles.Usual)),
@@ -73,6 +73,7 @@ ON_AGAINST_OFF = {
     "Every pixel of a TIFF": ("tiff", opened(styles.every_pixel)),
     "Every pixel of a WebP": ("webp", opened(styles.every_pixel)),
     "Every pixel of a digit": ("digits", opened(styles.every_pixel)),
+    "A crop of a digit": ("digits", opened(styles.small_crop)),
     "Grey digits through `ToTensor`": ("digits", opened(t.Compose([t.ToTensor()]))),
     "`rotate` of a whole photo": ("photos", opened(styles.rotated)),
     "`thumbnail`": ("photos", opened(styles.thumbnail)),
@@ -98,7 +99,9 @@ def seconds(loader):
 def measure(case, index, turns):
     """Return our samples per second, the other side's, the quartiles of the ratio, and equality."""
     torch.set_num_threads(1)
-    dataset = {**AGAINST_TORCH, **ON_AGAINST_OFF}[case][1](*Work(case, index).rows())
+    paths, labels = Work(case, index).rows()
+    rows = len(paths) // (1 if case in AGAINST_TORCH else 4)  # Shorter turns see less drift.
+    dataset = {**AGAINST_TORCH, **ON_AGAINST_OFF}[case][1](paths[:rows], labels[:rows])
 
     def make(library, **options):
         batch_size = 1 if "one-sample" in case else BATCH
@@ -140,7 +143,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--digits", required=True, help="an index file of small PNG files")
     parser.add_argument("--photos", required=True, help="an index file of JPEG files")
-    parser.add_argument("--turns", type=int, default=7, help="against torch; on and off get 3x")
+    parser.add_argument("--turns", type=int, default=7, help="against torch; on and off get 6x")
     parser.add_argument("--only", default="", help="run the cases whose name contains this")
     arguments = parser.parse_args()
 
@@ -148,7 +151,7 @@ def main():
         indexes = {}
         for cases, titles, turns in (
             (AGAINST_TORCH, "dataloader | torch | Ours is", arguments.turns),
-            (ON_AGAINST_OFF, "On | Off | On is", 3 * arguments.turns),
+            (ON_AGAINST_OFF, "On | Off | On is", 6 * arguments.turns),
         ):
             print(f"\n| Samples per second | {titles} | Batches |\n|---|---|---|---|---|")
             for case, (kind, _) in cases.items():
@@ -161,7 +164,7 @@ def main():
                     measure, case, indexes[kind], turns
                 )
                 cells = [case, *(f"{rate:,.0f}" for rate in rates)]
-                cells += [f"{ratio:.2f}× ({low:.2f} to {high:.2f})", "Equal" if equal else "DIFFER"]
+                cells += [f"{ratio:.2f}x ({low:.2f} to {high:.2f})", "Equal" if equal else "DIFFER"]
                 print(f"| {' | '.join(cells)} |", flush=True)
 
 

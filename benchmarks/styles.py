@@ -94,6 +94,10 @@ def every_pixel(image):
     return np.array(image.convert("RGB"))[:16, :16].copy()
 
 
+def small_crop(image):
+    return np.array(image.convert("RGB").crop((2, 2, 26, 26)))
+
+
 def header_only(image):
     return image.width
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
@@ -53,9 +53,18 @@ class BatchLoader(Protocol):
 class SampleLoader(ABC):
     """A batch loader that can also feed a user's `collate_fn`."""
 
+    @property
+    @abstractmethod
+    def has_samples(self) -> bool:
+        """If not, it loads only whole batches after all."""
+
     @abstractmethod
     def load_samples(self, keys: Sequence[Any], context: "SampleContext") -> list[Any]:
         """Load what indexing would give, each sample in memory of its own."""
+
+
+def has_samples(loader: BatchLoader) -> TypeGuard[SampleLoader]:
+    return isinstance(loader, SampleLoader) and loader.has_samples
 
 
 def find_batch_loader(dataset: Any) -> BatchLoader | Unsupported:

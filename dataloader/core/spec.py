@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from dataloader.core.dataset import Allocate, BatchLoader, SampleLoader, Unsupported
+from dataloader.core.dataset import Allocate, BatchLoader, Unsupported, has_samples
 
 # These pickle instances of exactly their types, as `__reduce__` would.
 Reducers = Mapping[type, Callable[[Any], Any]]
@@ -64,6 +64,6 @@ class WorkerSpec:
         if not self.batched:
             return Unsupported("batch_size is None")
         found = self.adapter.find_batch_loader(self.dataset, keys)
-        if self.collate_fn is None or isinstance(found, Unsupported | SampleLoader):
+        if self.collate_fn is None or isinstance(found, Unsupported) or has_samples(found):
             return found
         return Unsupported("the loader has its own collate_fn")

@@ -75,6 +75,10 @@ class ImageBatchLoader(SampleLoader):
         return not any(each.own_loading or each.own_labels for each in files)
 
     @property
+    def has_samples(self) -> bool:
+        return all(part.pipeline.form for part in self.parts.values())
+
+    @property
     def remedies(self) -> Mapping[str, str]:
         if (files := next(iter(self.parts.values())).files()).own_loading:
             return {}
@@ -191,6 +195,7 @@ class _Batch:
     def load_samples(self) -> list[Any]:
         images = []
         for sample in self._plan_all():
+            assert sample.part.pipeline.form is not None
             output, wrap = sample.part.pipeline.form
             out = np.empty(sample.plan.shape(output), output.dtype)
             self._render([sample], output, out[None], 0)

@@ -126,7 +126,8 @@ class Pipeline(Protocol):
     def output(self) -> Output: ...
 
     @property
-    def form(self) -> Form: ...
+    def form(self) -> Form | None:
+        """It is None if only a whole batch can be made, because the type of a sample varies."""
 
     @property
     def cache_key(self) -> str:

@@ -11,7 +11,14 @@ from typing import Any
 import numpy as np
 
 from dataloader._machine import allowed_cores
-from dataloader.core.dataset import Allocate, BatchLoader, SampleLoader, SingleColumn, Unsupported
+from dataloader.core.dataset import (
+    Allocate,
+    BatchLoader,
+    SampleLoader,
+    SingleColumn,
+    Unsupported,
+    has_samples,
+)
 from dataloader.core.errors import BatchTooLargeError, DataLoaderError, UnevenBatchError, add_note
 from dataloader.core.spec import WorkerSpec
 from dataloader.core.tasks import Cancelled, Report, Result, SampleFailure, Saved, Task
@@ -317,7 +324,7 @@ def _load_alone(load_many: Load, key: Any) -> Any:
 
 def _load_row(batch_loader: BatchLoader, key: Any, context: SampleContext) -> Any:
     with context.for_this_sample() as single:
-        if isinstance(batch_loader, SampleLoader):
+        if has_samples(batch_loader):
             return batch_loader.load_samples([key], single)[0]
         columns = batch_loader.load([key], single, np.empty)
     row = tuple(column[0] for column in columns)

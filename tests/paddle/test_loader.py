@@ -4,11 +4,14 @@ from itertools import islice
 import numpy as np
 import paddle
 import pytest
+from paddle.vision import transforms as t
+from PIL import Image
 
-from dataloader import Loader, Preprocess, get_worker_info
+from dataloader import Loader, Preprocess, get_worker_info, open_image
 from dataloader import paddle as ours
 from dataloader.paddle import DataLoader, ImageListDataset, IterableDataset, random_split
 from dataloader.vision import ImageList
+from dataloader.vision.kernel import native
 from tests.helpers import Numbers, children, raises, run_python, values, workers
 
 
@@ -187,3 +190,37 @@ def test_resuming_with_another_number_of_ranks():
         loader.load_state_dict(before[0].state_dict())
         seen += values(loader)
     assert sorted(np.concatenate(seen)) == list(range(16))
+
+
+class Photos(paddle.io.Dataset):
+    def __init__(self, path, steps):
+        self.path, self.transform = path, steps
+
+    def __len__(self):
+        return 16
+
+    def __getitem__(self, index):
+        return self.transform(Image.open(self.path).convert("RGB")), index
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        [t.ToTensor(), t.Normalize([0.4, 0.5, 0.6], [0.2, 0.3, 0.4])],
+        [t.Transpose(), t.Normalize(127.5, 127.5)],
+        [t.Normalize(127.5, 127.5, "HWC"), t.Transpose()],
+    ],
+)
+def test_a_dataset_of_ones_own_is_fused_in_worker_processes(index, ending, needs):
+    needs(native is not None, "the C extension")
+    steps = t.Compose([t.RandomResizedCrop(64), t.RandomHorizontalFlip(), *ending])
+    photos = Photos(index.parent / "img/1.png", steps)
+    on, off = (
+        DataLoader(photos, batch_size=4, num_workers=2, seed=0, fuse=each) for each in (1, 0)
+    )
+    assert [x.numpy().tobytes() for x, _ in on] == [x.numpy().tobytes() for x, _ in off]
+    assert [(each.stats().read_share, each.stats().fused_share) for each in (on, off)] == [
+        (1, 1),
+        (0, 0),
+    ]
+    assert ours.fuse(steps) is not steps and ours.open_image is open_image

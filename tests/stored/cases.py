@@ -1,7 +1,7 @@
 """What users have stored. Running this file writes `data/`, with the release that is installed.
 
 The files that are there were written by commit 3c30ef8, and must never be written again. Give a
-later format files of its own.
+later format files of its own, as `fused-1.pickle` is.
 """
 
 import io

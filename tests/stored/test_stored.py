@@ -8,7 +8,7 @@ import pytest
 
 import dataloader
 from dataloader import DataLoader
-from tests.helpers import run_python
+from tests.helpers import noise, run_python
 from tests.stored import cases
 
 RESULTS = json.loads((cases.DATA / "results-1.json").read_text())
@@ -52,6 +52,13 @@ def test_pickled_values(tmp_path):
     assert stored["padded"].batch.tolist() == [[1, 0], [2, 3]]
     assert stored["functions"][:2] == [dataloader.rng, dataloader.get_worker_info]
     assert list(stored["stream"]) == []
+
+
+def test_a_pickled_fused_transform(tmp_path):
+    """The file holds `fuse(Compose([CenterCrop(8), ToTensor()]))`."""
+    fused, image = cases.load("fused", tmp_path), noise(12, 10)
+    expected = np.float32(image.crop((2, 1, 10, 9))).transpose(2, 0, 1) / 255
+    assert np.array_equal(fused(image), expected) and dataloader.fuse(fused) is fused
 
 
 def test_a_pickle_may_be_the_first_to_import_the_package():

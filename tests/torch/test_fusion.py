@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from torch.utils.data import default_collate
 from torchvision import datasets
 from torchvision import transforms as v1
 from torchvision.transforms import v2
@@ -205,6 +206,117 @@ def test_other_image_folders_run_as_written(folder):
     assert "Mine" in compare(Mine(folder, usual())).detail
     grey = datasets.ImageFolder(folder, usual(), loader=lambda p: Image.new("RGB", (20, 20)))
     assert "own loader" in compare(grey).detail
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_subclasses_that_make_samples_as_before_are_tuned(folder, index, workers):
+    class Cats(datasets.ImageFolder):
+        def find_classes(self, directory):
+            return ["cat"], {"cat": 7}
+
+    class Named(ImageListDataset):
+        def describe(self):
+            return "mine"
+
+    for images in (Cats(folder, usual()), Named(index, transform=usual())):
+        assert compare(images, num_workers=workers).path == "tuned"
+
+
+def test_a_subclass_that_adds_a_field_is_fused_in_its_workers(folder, index):
+    class Numbered(ImageListDataset):
+        def __getitem__(self, row):
+            return *super().__getitem__(row), row
+
+    class Indexed(datasets.ImageFolder):
+        def __getitem__(self, row):
+            return *super().__getitem__(row), row
+
+    for images in (Numbered(index, transform=usual()), Indexed(folder, usual())):
+        stats = compare(images, num_workers=2)
+        assert stats.fused_share > 0.5 and stats.read_share > 0.5
+
+
+def test_a_property_is_asked_for_each_sample(folder):
+    class Fickle(datasets.ImageFolder):
+        transform = property(lambda _: v1.Compose([usual(), v1.Normalize(torch.rand(1), 1)]))
+        transform = transform.setter(lambda *_: None)
+
+    assert "computes" in compare(Fickle(folder)).detail
+
+
+def mix(samples):
+    images, labels = default_collate(samples)
+    samples[0][0].zero_()
+    return [
+        images * torch.rand(1),
+        labels,
+        samples[-1][0],
+        int(type(samples[0][0]) is torch.Tensor),
+    ]
+
+
+@pytest.mark.parametrize("t", [v1, v2])
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_collate_fn_gets_its_samples_from_the_tuned_path(index, t, workers):
+    stats = compare(
+        ImageListDataset(index, transform=usual(t)), num_workers=workers, collate_fn=mix
+    )
+    assert (stats.path, stats.fused_share) == ("tuned", 1)
+
+
+def test_a_collate_fn_gets_the_types_that_it_would(index):
+    def types(samples):
+        return [torch.tensor([type(image) is torch.Tensor for image, _ in samples])]
+
+    steps = v2.Compose([v2.ToImage(), v1.RandomHorizontalFlip()])
+    assert compare(ImageListDataset(index, transform=steps), collate_fn=types).path == "plain"
+
+
+def test_a_collate_fn_may_get_images_of_different_sizes(index):
+    images = ImageListDataset(index, transform=v1.Compose([v1.Resize(20), v1.ToTensor()]))
+    assert compare(images, collate_fn=lambda samples: [x for x, _ in samples]).path == "tuned"
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_concatenations_are_tuned(folder, index, workers):
+    centred = v1.Compose([v1.Resize(20), v1.CenterCrop(16), *usual().transforms[2:]])
+    cached = ImageListDataset(index, transform=centred, cache="memory")
+    inner = ConcatDataset([datasets.ImageFolder(folder, usual()), Subset(cached, [3, -1, 3])])
+    both = torch.utils.data.ConcatDataset([inner, ImageListDataset(index, transform=usual())])
+    stats = compare(Subset(both, range(2, len(both))), num_workers=workers)
+    assert (stats.path, stats.backend) == ("tuned", "thread" if workers else "inline")
+
+
+def test_a_concatenation_of_different_scales_runs_as_written(index):
+    unscaled = v1.Compose([v1.Resize((16, 16)), v1.ToTensor()])
+    both = ConcatDataset([ImageListDataset(index, transform=each) for each in (usual(), unscaled)])
+    assert "differently" in compare(both).detail
+
+
+def test_an_error_in_a_concatenation_names_its_file(index):
+    images = ImageListDataset(index, transform=usual())
+    (index.parent / "img/2.jpg").write_bytes(b"")
+    with pytest.raises(ImageError, match=r"2\.jpg"):
+        list(DataLoader(ConcatDataset([Subset(images, [0, 1]), images]), 4))
+
+
+@pytest.mark.parametrize("cache", [None, "memory"])
+@pytest.mark.parametrize(
+    "transform", [v1.Compose([v1.Resize(24), usual()]), Preprocess(9, resize=12, crop="center")]
+)
+def test_masks_follow_their_images_on_the_tuned_path(index, transform, cache):
+    rows = [line.split()[0] for line in index.read_text().splitlines()]
+    for number, row in enumerate(rows):
+        with Image.open(index.parent / row) as image:
+            noise(*image.size, "P", seed=number).save(index.parent / f"mask{number}.png")
+    index.write_text("".join(f"{row} mask{number}.png\n" for number, row in enumerate(rows)))
+    plain = ImageListDataset(index, transform=transform, label="image")
+    images = ImageListDataset(index, transform=transform, label="image", cache=cache)
+    stats = compare(images, plain)
+    assert (stats.path, stats.cached_share) == ("tuned", 1 if cache else 0)
+    torch.testing.assert_close(
+        *(list(DataLoader(d, 4, seed=1)) for d in (images, plain)), rtol=0, atol=0
+    )
 
 
 def test_a_subclass_of_image_folder_may_skip_its_constructor():

@@ -10,7 +10,8 @@ import pytest
 from tests.helpers import REPO, slow
 
 FLAGS = "-g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-wrapv"
-QUICK = "any_plan or refuses_sizes or version_1 or left_to_pillow or truncated_file"
+FILES = ("pixels", "png", "jpeg", "cache_file", "lazy_image")
+QUICK = "any_plan or refuses_sizes or version_1 or left_to_pillow or truncated_file or packing"
 
 
 def runtime():
@@ -46,7 +47,7 @@ def test_under_the_sanitizers(selection, tmp_path, needs):
     assert len(built) == 1 and all(b"__asan_report" in path.read_bytes() for path in built)
     run(
         *("-m", "pytest", "-xs", "--timeout=600", "-k", selection),
-        *(f"tests/vision/test_{name}.py" for name in ("pixels", "png", "jpeg", "cache_file")),
+        *(f"tests/vision/test_{name}.py" for name in FILES),
         LD_PRELOAD=runtime(),
         ASAN_OPTIONS="detect_leaks=0",  # Python itself frees little at exit
         PYTHONMALLOC="malloc",

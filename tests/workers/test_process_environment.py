@@ -207,3 +207,29 @@ def test_ranks_take_turns_at_the_memory_cache_without_locking_the_index(index, m
     monkeypatch.setattr(fcntl, "flock", lambda fd, _: locked.append(os.fstat(fd).st_dev))
     ImageList(index, cache="memory")
     assert set(locked) == {os.stat("/proc").st_dev}
+
+
+FAULTS = """
+    import resource
+    import numpy as np
+    from dataloader import Loader
+
+    class Floats:
+        def __len__(self):
+            return 64 * 6
+
+        def __getitem__(self, index):
+            return np.ones(400_000, np.float32)
+
+    def faults(samples):
+        return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+
+    *_, before, after = Loader(Floats(), 64, num_workers=1, collate_fn=faults)
+    print(after - before)
+"""
+
+
+@pytest.mark.skipif("CS_GNU_LIBC_VERSION" not in os.confstr_names, reason="needs glibc")
+def test_a_worker_reuses_its_samples_pages_unless_malloc_is_tuned():
+    kept, trimmed = (run_python(FAULTS, env=env) for env in ({}, {"MALLOC_TRIM_THRESHOLD_": "1"}))
+    assert int(kept.stdout) < 100 < int(trimmed.stdout), kept.stderr + trimmed.stderr

@@ -7,9 +7,10 @@ import numpy as np
 import psutil
 import pytest
 import torch
+from PIL import Image
 
 from dataloader import DataLoader, ImageListDataset, Loader, Preprocess, WorkerDiedError
-from tests.helpers import PATIENCE, REPO, Numbers, run_python, values, workers
+from tests.helpers import PATIENCE, REPO, Made, Numbers, run_python, values, workers
 
 pytestmark = [pytest.mark.usefixtures("cluster"), pytest.mark.xdist_group("ray")]
 RAY = {"num_workers": 2, "backend": "ray"}
@@ -122,3 +123,14 @@ def test_it_starts_a_cluster_if_there_is_none():
         cwd=REPO,
     )
     assert done.returncode == 0 and str(values(Loader(Numbers(4), 2))) in done.stdout, done.stderr
+
+
+def test_an_actor_fuses_a_dataset_of_ones_own(index):
+    from torchvision import transforms as t
+
+    steps = t.Compose([t.RandomResizedCrop(128), t.ToTensor()])
+    path = index.parent / "img/2.jpg"
+    images = Made(12, lambda _: steps(Image.open(path).convert("RGB")))
+    batches = list(loader := DataLoader(images, 4, seed=0, num_workers=1, backend="ray"))
+    torch.testing.assert_close(batches, list(DataLoader(images, 4, seed=0)), rtol=0, atol=0)
+    assert loader.stats().fused_share == 1

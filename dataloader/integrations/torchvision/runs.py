@@ -44,7 +44,8 @@ def translate_runs(transform: Any, kernel: Kernel) -> Translation:
 
     def first_run(*spans: tuple[int, int]) -> Run | None:
         for start, end in dict.fromkeys(spans):
-            if not isinstance(fused := fuse(steps[start:end], kernel), Unsupported):
+            fused = fuse(steps[start:end], kernel)
+            if not isinstance(fused, Unsupported) and fused.form is not None:
                 return Run(start, end, partial(_add_to, fused), fused.form)
         return None
 

@@ -143,7 +143,7 @@ class FusedPipeline:
     fixed: tuple[FixedStep, ...]  # These come before the first random step.
     rest: tuple[Step, ...]
     output: Output
-    form: Form
+    form: Form | None
 
     @property
     def cache_key(self) -> str:

@@ -59,12 +59,14 @@ def translate(transform: Any) -> steps.FusedPipeline:
     """Steps that change values run on an image of the 256 levels, which gives the table."""
     levels: Any = Image.frombytes("L", (256, 1), bytes(range(256))).convert("RGB")
     found: list[steps.Step] = []
-    mean, std, moves_tensor = [0.0], [1.0], False
+    mean, std, moves_tensor, loses_type = [0.0], [1.0], False, False
     for step, name, v2, title in _stock_steps(transform):
         try:
             if name in GEOMETRY:
                 found.append(_geometry(step, name, v2, levels))
                 moves_tensor |= isinstance(levels, torch.Tensor)
+                # Whether a v1 step leaves a `tv_tensors.Image` its type depends on the draws.
+                loses_type |= not v2 and moves_tensor and type(levels) is not torch.Tensor
                 continue
             if isinstance(getattr(step, "dtype", None), dict):
                 raise Unfusable("has a dtype for each type", "give ToDtype a single dtype")
@@ -88,7 +90,9 @@ def translate(transform: Any) -> steps.FusedPipeline:
     # `ToImage` leaves the channels last in memory. After a crop that depends on the draws.
     planar = levels.stride(0) != 1 or moves_tensor
     form = Form(replace(output, planar=planar), partial(_as_tensor, type(levels), planar))
-    return steps.FusedPipeline(fixed, tuple(found[len(fixed) :]), output, form)
+    return steps.FusedPipeline(
+        fixed, tuple(found[len(fixed) :]), output, None if loses_type else form
+    )
 
 
 def _as_tensor(kind: type[torch.Tensor], planar: bool, array: NDArray[Any]) -> torch.Tensor:
