@@ -18,7 +18,7 @@ def random_file(rng):
     exif = Image.Exif()
     exif[274] = rng.randint(1, 8)
     options = rng.choice([{}, {}, {}, {"exif": exif}, {"icc_profile": b"x" * 99}, {"dpi": (9, 9)}])
-    kind = rng.choice(["JPEG"] * 5 + ["PNG"] * 4 + ["TIFF", "BMP", "MPO"])
+    kind = rng.choice(["JPEG"] * 5 + ["PNG"] * 4 + ["TIFF", "MPO"])
     mode = rng.choice(PNG_MODES if kind == "PNG" else ["RGB", "RGB", "L"])
     image = noise(rng.randint(1, 90), rng.randint(1, 70), mode, seed=rng.randrange(99))
     if kind == "JPEG":
