@@ -46,22 +46,20 @@ def names_in(code: CodeType) -> Names:
 
 
 def compares_type_with(code: CodeType, classes: frozenset[str]) -> bool:
-    """Find the likes of `type(x) is Image.Image` and `type(x) in (list, Image.Image)`."""
+    """Find the likes of `type(x) is Image.Image`."""
     if "type" not in (names := names_in(code)).globals or names.used.isdisjoint(classes):
         return False
-    # Each instruction becomes a letter: `type`, one of the classes, a load, a test, or another.
+    # Each instruction becomes a letter: `type`, one of the classes, `is`, another test, or other.
     letters = "".join(_letter(step, classes) for step in dis.get_instructions(code))
     inner = (each for each in code.co_consts if type(each) is CodeType)
-    found = re.search(r"T[^=]{1,8}C(=|[LC]*B=)|CT[^=]{1,8}=", letters)
+    found = re.search(r"T[^=|]{1,8}C=|CT[^=|]{1,8}=", letters)
     return bool(found) or any(compares_type_with(each, classes) for each in inner)
 
 
 def _letter(step: dis.Instruction, classes: frozenset[str]) -> str:
     if step.opname in ("LOAD_GLOBAL", "LOAD_ATTR"):
-        return "T" if step.argval == "type" else "C" if step.argval in classes else "L"
-    if step.opname in ("COMPARE_OP", "IS_OP", "CONTAINS_OP"):
-        return "="
-    return "B" if step.opname.startswith("BUILD_") else "."
+        return "T" if step.argval == "type" else "C" if step.argval in classes else "."
+    return {"IS_OP": "=", "COMPARE_OP": "|", "CONTAINS_OP": "|"}.get(step.opname, ".")
 
 
 def _instructions(code: CodeType) -> Iterator[tuple[str, int]]:

@@ -9,6 +9,7 @@ from dataloader.core.dataset import BatchLoader, Unsupported
 from dataloader.core.errors import escaped
 from dataloader.engine.iterator import StatsCollector
 
+_LEAST_FOR_IMAGE = 1e-4  # A dataset that takes fewer seconds for a sample opens no images.
 _KEEPING_UP = 0.05  # The loop may wait this share of the time.
 
 
@@ -43,7 +44,8 @@ class Stats:
                 "for the first batch",
                 f"per sample: {', '.join(stages)}",
             ]
-            if self.read_share or self.fused_share or self.obstacle:
+            may_have_images = self.stages.get("dataset", _LEAST_FOR_IMAGE) >= _LEAST_FOR_IMAGE
+            if self.read_share or self.fused_share or (self.obstacle and may_have_images):
                 shares = f"{self.read_share:.0%} read by our readers, {self.fused_share:.0%} fused"
                 first = f"; first obstacle: {self.obstacle}" if self.obstacle else ""
                 lines.append(f"images: {shares}{first}")
@@ -78,13 +80,14 @@ def _obstacle(totals: StatsCollector) -> str:
     images, options = totals.images, totals.options
     if images.obstacle or images.transformed >= max(min(images.opened, totals.samples), 1):
         return images.obstacle
+    if not (totals.samples and isinstance(totals.batch_loader, Unsupported)):
+        return ""
     if not options.fuse:
         return "fuse is turned off"
-    if images.opened and not options.shares_dataset:
-        return "the images pass through no Compose or Preprocess that the dataset holds"
-    if options.shares_dataset and isinstance(totals.batch_loader, Unsupported) and totals.samples:
-        return "only worker processes read and fuse images unasked"
-    return ""
+    if options.shares_dataset:
+        return "if the dataset opens images, only worker processes read and fuse them unasked"
+    unused = "the worker's thread calls no Compose or Preprocess that the dataset holds"
+    return unused if images.opened else ""
 
 
 def _confinement(totals: StatsCollector) -> str:

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from dataloader.vision.disguise import find_patched, original_type
 from dataloader.vision.fusion import Run, Translation
 from dataloader.vision.kernel import Form, Kernel, Output, Plan
 
@@ -23,7 +24,11 @@ def translate_runs(transform: Any, kernel: Kernel) -> Translation:
     steps = list(transform.transforms) if type(transform.transforms) in (list, tuple) else []
     start = next((at for at, step in enumerate(steps) if _is_value_step(step)), len(steps))
     values = list(takewhile(_is_value_step, steps[start:]))
-    form = _find_form(values, kernel) if values else None
+    owners = map(original_type, (transform, *values))
+    is_stock = not any(
+        find_patched(kind, ("__call__", "_apply_image"), "paddle") for kind in owners
+    )
+    form = _find_form(values, kernel) if values and is_stock else None
     if form is None:
         obstacle = "the transform has no ToTensor, Normalize or Transpose that can be fused"
         return Translation(steps, [transform, *values], None, None, obstacle)

@@ -1,9 +1,32 @@
 """Subclasses that stand in for another library's class, in objects that users already hold."""
 
+from abc import ABCMeta
+from collections.abc import Iterable
 from typing import Any
 
 # This assigns an object's class although a property hides `__class__`.
 set_class = vars(object)["__class__"].__set__
+
+
+class Disguised(ABCMeta):
+    """Such a class equals its original, as torchvision looks up `fill` by an image's type."""
+
+    # Pillow's file classes need `ABCMeta`, whose caches would confuse two equal classes.
+    __instancecheck__ = type.__instancecheck__
+    __subclasscheck__ = type.__subclasscheck__
+
+    def __eq__(cls, other: object) -> bool:
+        return _behind(cls) is (_behind(other) if isinstance(other, Disguised) else other)
+
+    def __ne__(cls, other: object) -> bool:
+        return not cls == other
+
+    def __hash__(cls) -> int:
+        return type.__hash__(_behind(cls))
+
+
+def _behind(kind: type) -> Any:
+    return vars(kind).get("_original", kind)
 
 
 def disguise(kind: Any, original: type) -> None:
@@ -14,7 +37,16 @@ def disguise(kind: Any, original: type) -> None:
 
 
 def original_type(value: Any) -> Any:
-    return vars(type(value)).get("_original", type(value))
+    return _behind(type(value))
+
+
+def find_patched(kind: type, methods: Iterable[str], package: str) -> str | None:
+    """Name a method that code from outside the package has replaced. A stand-in would bypass it."""
+    for name in methods:
+        home = getattr(getattr(kind, name, None), "__globals__", {}).get("__name__", "")
+        if hasattr(kind, name) and not home.startswith(package):
+            return name
+    return None
 
 
 # A disguised class sets `__class__` to this in its body. Python allows no later assignment.

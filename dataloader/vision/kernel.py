@@ -127,7 +127,7 @@ class Pipeline(Protocol):
 
     @property
     def form(self) -> Form | None:
-        """It is None if only a whole batch can be made, because the type of a sample varies."""
+        """It is None if only a whole batch can be made, because a sample's strides vary."""
 
     @property
     def cache_key(self) -> str:

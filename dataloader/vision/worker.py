@@ -12,7 +12,7 @@ from dataloader.core.dataset import Unsupported
 from dataloader.core.references import Reference, attributes, is_users_function, walk
 from dataloader.core.spec import WorkerSpec
 from dataloader.sampling.wrappers import evenly, is_stock_wrapper, parts_of
-from dataloader.vision.disguise import ORIGINAL_CLASS, disguise, original_type, set_class
+from dataloader.vision.disguise import ORIGINAL_CLASS, Disguised, disguise, original_type, set_class
 from dataloader.vision.fusion import Fuser, find_translator
 from dataloader.vision.lazy import plugin
 
@@ -57,7 +57,10 @@ def _reachable(spec: WorkerSpec) -> Iterator[Any]:
 
 @functools.cache
 def _fusing_class(original: Any) -> type:
-    class Fusing(original):  # type: ignore[misc]
+    # Paddle's `Compose` has a metaclass of its own.
+    both = type("Disguised", (Disguised, type(original)), {})
+
+    class Fusing(original, metaclass=both):  # type: ignore[misc, metaclass]
         __class__ = ORIGINAL_CLASS
 
         def __call__(self, *inputs: Any, **named: Any) -> Any:

@@ -117,11 +117,9 @@ class Fetcher:
         if task.dataset_epoch is not None and task.dataset_epoch != self._dataset_epoch:
             self._dataset_epoch = task.dataset_epoch
             tell_epoch(epoch_listeners(self.spec.dataset), task.dataset_epoch)
-        # Without workers, a changed transform counts from the next batch on, as with torch.
-        may_be_stale = self.info is None and not isinstance(self._batch_loader, Unsupported)
         if self._batch_loader is None:
             self.choose_route(self.spec.batch_loader())
-        elif may_be_stale:
+        elif self._may_be_stale(self._batch_loader):
             self.choose_route(self.spec.batch_loader([*task.keys, *task.fallback_keys]))
         outer, current.worker = current.worker, self.info or current.worker
         try:
@@ -134,6 +132,14 @@ class Fetcher:
                 return self._fetch(task, cancelled, allocate)
         finally:
             current.worker = outer
+
+    def _may_be_stale(self, route: BatchLoader | Unsupported) -> bool:
+        """If the user's code runs between two batches, it may change the transform."""
+        if isinstance(route, Unsupported):
+            return False
+        if self.info is None or self.spec.collate_fn is not None:
+            return True
+        return self._fusing is not None and not route.library_only
 
     def _fast_forward(self, task: Task, batches: int, cancelled: Check) -> None:
         """Make and drop whole batches, since `collate_fn` may draw from the generators too."""

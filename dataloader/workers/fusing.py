@@ -12,7 +12,7 @@ from dataloader.core.tasks import Task
 from dataloader.sampling.context import ImageCounts, SampleContext
 from dataloader.workers.slots import BatchSlots
 
-# After this many images in a row without any gain, both are off for `_REST` times as long.
+# After this many images in a row without any gain, fusing is off for `_REST` times as long.
 _FRUITLESS_IMAGES = 64
 _REST = 32
 

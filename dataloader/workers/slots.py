@@ -1,6 +1,7 @@
 """Letting a fused transform write each sample into its place in the batch's shared memory."""
 
 import math
+import os
 import weakref
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -35,6 +36,8 @@ class BatchSlots:
     def __init__(self, abandon: Callable[[NDArray[Any]], None]) -> None:
         self._abandon = abandon
         self._worthwhile: set[int] = set()
+        self._barred: set[int] = set()  # One kept sample holds a whole batch, so once is enough.
+        self._owner = os.getpid()
         self.begin(0, np.empty)
 
     def begin(self, count: int, allocate: Allocate) -> None:
@@ -43,6 +46,8 @@ class BatchSlots:
         self._offset, self._call = -1, 0
 
     def take(self, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+        if os.getpid() != self._owner:  # A process that the dataset forked would share the batch.
+            return np.empty(shape, dtype)
         self._offset, self._call = offset, self._call + 1 if offset == self._offset else 0
         size = math.prod(shape) * dtype.itemsize
         if self._call == len(self._columns):
@@ -77,5 +82,6 @@ class BatchSlots:
             is_kept = any(array() is not None for array in column.arrays)
             if is_kept and column.batch is not None:
                 self._abandon(column.batch)
-            if column.is_collated and not is_kept:
+                self._barred.add(call)
+            if column.is_collated and not is_kept and call not in self._barred:
                 self._worthwhile.add(call)

@@ -272,6 +272,16 @@ def test_a_collate_fn_gets_the_types_that_it_would(index):
     assert compare(ImageListDataset(index, transform=steps), collate_fn=types).path == "plain"
 
 
+def test_a_collate_fn_may_change_the_transform(index):
+    def grow(samples):
+        crop = torch.utils.data.get_worker_info().dataset.transform.transforms[0]
+        crop.size = crop.size[0] + 1, crop.size[1]
+        return default_collate(samples)
+
+    images = ImageListDataset(index, transform=usual())
+    assert compare(images, num_workers=1, collate_fn=grow).path == "tuned"
+
+
 def test_a_collate_fn_may_get_images_of_different_sizes(index):
     images = ImageListDataset(index, transform=v1.Compose([v1.Resize(20), v1.ToTensor()]))
     assert compare(images, collate_fn=lambda samples: [x for x, _ in samples]).path == "tuned"
@@ -380,7 +390,9 @@ def test_an_override_of_load_image_keeps_its_mode(index):
 
 def test_an_unknown_torchvision_costs_speed_not_pixels(index, monkeypatch):
     monkeypatch.setattr(fusion, "_known", {})
-    monkeypatch.setattr(v1.RandomResizedCrop, "get_params", staticmethod(lambda *_: (0, 0, 9, 9)))
+    monkeypatch.setattr(
+        v1.functional, "resized_crop", lambda image, *_, **__: image.resize((16, 16))
+    )
     assert "trial images" in compare(ImageListDataset(index, transform=usual())).detail
 
 

@@ -2,9 +2,12 @@
 
 import copy
 import io
+import multiprocessing
+import os
 import pickle
 import random
-from functools import partial
+from dataclasses import replace
+from functools import cached_property, partial
 
 import numpy as np
 import pytest
@@ -14,9 +17,18 @@ from torchvision import transforms as v1
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
-from dataloader import ConcatDataset, DataLoader, Preprocess, Subset, fuse, open_image
+from dataloader import (
+    ConcatDataset,
+    DataLoader,
+    Preprocess,
+    Subset,
+    TensorDataset,
+    fuse,
+    open_image,
+)
 from dataloader.vision.kernel import native
 from dataloader.workers import fusing
+from dataloader.workers.slots import BatchSlots
 from tests.helpers import Made, noise, slow
 from tests.torch.test_fusion import random_transform
 
@@ -272,6 +284,82 @@ def test_code_that_tests_the_exact_type_gets_plain_images(paths):
     assert shares(stats) == (0, 1) and "Exacting.make tests the exact type" in stats.obstacle
 
 
+def test_a_fill_that_is_looked_up_by_the_type_of_the_image(paths):
+    steps = v2.Compose([v2.Pad(3, {Image.Image: (124, 116, 104)}), v2.Resize((9, 9)), v2.ToImage()])
+    assert shares(compare(Usual(paths, steps))) == (1, 1)
+    image = open_image(paths[1]).convert("RGB")
+    assert type(image) in (list, Image.Image) and type(image) not in (list, ImageFile.ImageFile)
+
+
+class Forking(Usual):
+    def make(self, image, row):
+        if (child := os.fork()) == 0:
+            self.is_ready.acquire()
+            self.transform(image.rotate(90))
+            os._exit(0)
+        tensor = self.transform(image)
+        self.is_ready.release()
+        os.waitpid(child, 0)
+        return tensor
+
+    @cached_property
+    def is_ready(self):
+        return multiprocessing.Semaphore(0)
+
+    def __getitem__(self, row):
+        assert self.is_ready
+        return super().__getitem__(row)
+
+
+def test_a_process_that_the_dataset_forks_cannot_write_into_the_batch(paths):
+    assert compare(Forking(paths, usual())).fused_share == 1
+
+
+def test_a_call_whose_result_was_kept_gets_no_more_slots():
+    slots, kept, allocated = BatchSlots(abandon=lambda batch: None), [], []
+    for batch in range(8):
+        slots.begin(1, lambda *spec: allocated.append(batch) or np.empty(*spec))  # noqa: B023
+        sample = slots.take(0, (4,), np.dtype(np.uint8))
+        slots.stacked([sample.ctypes.data], 4)
+        kept += [sample] * (batch == 2)
+        del sample
+        slots.end()
+    assert allocated == [1, 2]
+
+
+class Shared(Usual):
+    def make(self, image, row):
+        self.transform.transforms[0].scale[:] = [0.1 + row / 50] * 2
+        return self.transform(image)
+
+    def __deepcopy__(self, memo):
+        return self
+
+
+def test_a_setting_in_shared_memory_is_read_for_each_sample(paths):
+    (steps := usual()).transforms[0].scale = multiprocessing.RawArray("d", [0.5, 1])
+    assert "may change unseen" in compare(Shared(paths, steps)).obstacle
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"), [(v1.Compose, "__call__"), (v1.RandomHorizontalFlip, "forward")]
+)
+def test_a_patched_class_runs_as_patched(paths, kind, name, monkeypatch):
+    def patched(self, image):
+        return original(self, image.rotate(random.randrange(90)))
+
+    original = getattr(kind, name)
+    monkeypatch.setattr(kind, name, patched)
+    assert compare(Usual(paths, usual())).obstacle
+
+
+def test_stats_do_not_speak_of_images_where_there_are_none():
+    list(loader := DataLoader(TensorDataset(torch.arange(9)), 4, fuse=False))
+    assert loader.stats().obstacle == "" and "images" not in str(loader.stats())
+    cheap = replace(loader.stats(), obstacle="fuse is turned off", stages={"dataset": 2e-6})
+    assert "images" not in str(cheap) and "images" in str(replace(cheap, stages={"dataset": 1}))
+
+
 def test_stats_name_the_first_obstacle(paths):
     jitter = v1.Compose([v1.Resize((9, 9)), v1.Lambda(ImageOps.invert), v1.ToTensor()])
     assert "step 2 of the transform, Lambda" in compare(Usual(paths, jitter)).obstacle
@@ -316,7 +404,7 @@ def run(transform, *inputs):
 def assert_same(found, expected):
     assert type(found[0]) is type(expected[0]) and torch.equal(found[1], expected[1])
     if isinstance(found[0], torch.Tensor):
-        torch.testing.assert_close(found[0], expected[0], rtol=0, atol=0)
+        torch.testing.assert_close(found[0], expected[0], rtol=0, atol=0, check_stride=True)
     else:
         assert found[0] == expected[0]
 

@@ -168,6 +168,18 @@ def test_the_file_may_be_closed_and_overwritten_after_convert(photo):
     assert is_lazy(image) and image.tobytes() == expected
 
 
+def test_kept_thumbnails_do_not_keep_all_the_decoded_photos(photo, monkeypatch):
+    monkeypatch.setattr(pending, "_RECENT_BYTES", 4 << 20)
+    Image.new("RGB", (1000, 500)).save(photo)
+    thumbnails, decoded = [], []
+    for _ in range(20):
+        image = open_image(photo).convert("RGB")
+        decoded.append(weakref.ref(vars(image)["_lazy"][0]))
+        thumbnails.append(image.resize((8, 8)))
+        image.crop((0, 0, 9, 9)).tobytes()
+    assert sum(each() is not None for each in decoded) <= 4
+
+
 def test_a_kept_thumbnail_lets_go_of_its_file(photo, monkeypatch):
     monkeypatch.setattr(pending, "_RECENT_BYTES", 1 << 18)
     image = open_image(photo).convert("RGB")

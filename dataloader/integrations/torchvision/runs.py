@@ -29,6 +29,8 @@ def translate_runs(transform: Any, kernel: Kernel) -> Translation:
     names = [each and each[0] for each in stock]
     whole = fuse(transform, kernel)
     obstacle = whole.reason if isinstance(whole, Unsupported) else ""
+    if not isinstance(whole, Unsupported) and whole.form is None:
+        obstacle = "the transform crops, resizes or flips after ToTensor or ToImage"
     # Steps that run as written may change as they like.
     watched = [each for each in within(transform) if (stock_name(each) or "_")[0] in _WATCHED]
     lists = (vars(each).get("transforms", ()) for each in watched)
@@ -50,9 +52,7 @@ def translate_runs(transform: Any, kernel: Kernel) -> Translation:
         return None
 
     start, values_end = reach(-1, GEOMETRY), reach(1, VALUES) + 1
-    # Moving a tensor's pixels leaves it with strides that later steps could round differently by.
-    end = len(steps) if reach(1, GEOMETRY + VALUES) + 1 == len(steps) else values_end
-    longest = first_run((start, end), (start, values_end), (at, values_end), (at, at + 1))
+    longest = first_run((start, values_end), (at, values_end), (at, at + 1))
     values = first_run((at, values_end), (at, at + 1))
     is_v2 = [
         each is not None and each[1] for each in (stock_name(transform), *stock[at:values_end])

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from dataloader.integrations.torchvision import steps
-from dataloader.vision.disguise import original_type
+from dataloader.vision.disguise import find_patched, original_type
 from dataloader.vision.kernel import Form, Output
 from dataloader.vision.ops import Size
 
@@ -23,6 +23,7 @@ CONVERSIONS = ("ToTensor", "ToImage")
 VALUES = (*CONVERSIONS, "ToDtype", "Normalize")
 _FILTERS = {"nearest": 0, "nearest-exact": 0, "lanczos": 1, "bilinear": 2, "bicubic": 3}
 _OF_ANY_MODULE = frozenset(vars(torch.nn.Module()))
+_METHODS = ("__call__", "forward", "get_params", "make_params", "transform")
 _DTYPES = (torch.uint8, torch.float16, torch.float32)
 
 
@@ -52,21 +53,23 @@ def _exactly(value: Any) -> Any:
     """Arrays and tensors round their `repr`."""
     if isinstance(value, list | tuple):
         return [_exactly(item) for item in value]
-    return (value.dtype, value.tolist()) if hasattr(value, "tolist") else value
+    if hasattr(value, "dtype") and hasattr(value, "tolist"):
+        return value.dtype, value.tolist()
+    if hasattr(value, "__getitem__") and not isinstance(value, str | dict):
+        raise Unfusable(f"the transform holds a {type(value).__name__}, which may change unseen")
+    return value
 
 
 def translate(transform: Any) -> steps.FusedPipeline:
     """Steps that change values run on an image of the 256 levels, which gives the table."""
     levels: Any = Image.frombytes("L", (256, 1), bytes(range(256))).convert("RGB")
     found: list[steps.Step] = []
-    mean, std, moves_tensor, loses_type = [0.0], [1.0], False, False
+    mean, std, moves_tensor = [0.0], [1.0], False
     for step, name, v2, title in _stock_steps(transform):
         try:
             if name in GEOMETRY:
                 found.append(_geometry(step, name, v2, levels))
                 moves_tensor |= isinstance(levels, torch.Tensor)
-                # Whether a v1 step leaves a `tv_tensors.Image` its type depends on the draws.
-                loses_type |= not v2 and moves_tensor and type(levels) is not torch.Tensor
                 continue
             if isinstance(getattr(step, "dtype", None), dict):
                 raise Unfusable("has a dtype for each type", "give ToDtype a single dtype")
@@ -87,11 +90,12 @@ def translate(transform: Any) -> steps.FusedPipeline:
     table = levels.numpy()
     output = Output(table.tobytes(), table.dtype, _triple(mean), _triple(std))
     fixed: Any = tuple(takewhile(lambda step: isinstance(step, steps.FixedStep), found))
-    # `ToImage` leaves the channels last in memory. After a crop that depends on the draws.
-    planar = levels.stride(0) != 1 or moves_tensor
+    # Sums round by a tensor's order in memory. `ToImage` leaves the channels last, and after a
+    # crop or resize of the tensor the order depends on the draws.
+    planar = levels.stride(0) != 1
     form = Form(replace(output, planar=planar), partial(_as_tensor, type(levels), planar))
     return steps.FusedPipeline(
-        fixed, tuple(found[len(fixed) :]), output, None if loses_type else form
+        fixed, tuple(found[len(fixed) :]), output, None if moves_tensor else form
     )
 
 
@@ -109,7 +113,9 @@ def _stock_steps(transform: Any) -> Iterator[tuple[Any, str, bool, str]]:
         known = stock is not None and name in GEOMETRY + VALUES
         if not known or is_altered(step):
             remedy = f"replace {name} with steps that can be fused, or apply it to batches"
-            raise Unfusable(f"{title} {'has hooks' if known else 'cannot be fused'}", remedy)
+            raise Unfusable(
+                f"{title} {'has hooks or patches' if known else 'cannot be fused'}", remedy
+            )
         yield step, name, v2, title
 
 
@@ -132,7 +138,9 @@ def _is_compose(step: Any) -> bool:
 
 
 def is_altered(step: Any) -> bool:
-    """Whether it has hooks, or a method of its own."""
+    """Whether it has hooks or a method of its own, or its class has been patched."""
+    if find_patched(original_type(step), _METHODS, "torch"):
+        return True
     own = vars(step)
     hooked = own.get("_forward_hooks") or own.get("_forward_pre_hooks")
     return bool(hooked) or any(

@@ -11,7 +11,7 @@ from PIL.PngImagePlugin import PngImageFile
 from dataloader.core.dataset import Unsupported
 from dataloader.sampling.context import image_counts
 from dataloader.vision.decode import MAX_FILE_BYTES, Pixels
-from dataloader.vision.disguise import disguise, set_class
+from dataloader.vision.disguise import disguise, find_patched, set_class
 from dataloader.vision.kernel import open_files
 from dataloader.vision.lazy.image import LazyImage, settle
 from dataloader.vision.lazy.pending import Jpeg, Pending, note_gain
@@ -62,10 +62,8 @@ def _pillow_differs() -> str | None:
     if "_im" not in vars(Image.Image()):
         return f"images decode late from Pillow 11 on, and this is {PIL.__version__}"
     for kind in _LAZY_CLASSES:
-        for name in _REPLACED:
-            home = getattr(getattr(kind, name), "__globals__", {}).get("__name__", "")
-            if not home.startswith("PIL."):
-                return f"other code has replaced Pillow's {name}"
+        if name := find_patched(kind, _REPLACED, "PIL."):
+            return f"other code has replaced Pillow's {name}"
     return None
 
 

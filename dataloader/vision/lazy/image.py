@@ -12,7 +12,7 @@ from PIL import Image
 
 from dataloader.core.dataset import Unsupported
 from dataloader.vision.decode import Pixels
-from dataloader.vision.disguise import ORIGINAL_CLASS, disguise, set_class
+from dataloader.vision.disguise import ORIGINAL_CLASS, Disguised, disguise, set_class
 from dataloader.vision.kernel import native
 from dataloader.vision.lazy.pending import Pending
 from dataloader.vision.ops import Operation
@@ -26,7 +26,7 @@ _MAX_PIXELS = 1 << 26
 _FILTERS = range(4)  # The kernel has nearest, Lanczos, bilinear and bicubic.
 
 
-class LazyImage(Image.Image):
+class LazyImage(Image.Image, metaclass=Disguised):
     """Any arguments but the most ordinary go to Pillow's method, which also finds their faults.
 
     The image may change its class in the middle of a method, so none of them uses `super()`.

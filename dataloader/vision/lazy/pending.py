@@ -103,6 +103,8 @@ class Pending:
             assert found is not None
             done = found
         self.content, self.depth = done, 0
+        if self.uses:
+            _recent.charge(4 * self.size[0] * self.size[1])
         return done
 
     def image(self, mode: str) -> Image.Image:
@@ -148,6 +150,13 @@ class _Recent(threading.local):
         weight = max(pending.weight, _LEAST_BYTES)
         self._queue.append((weakref.ref(pending), weight))
         self._bytes += weight
+
+    def charge(self, weight: int) -> None:
+        """Count pixels that have been computed, and that one in the queue may now be holding."""
+        if self._queue:
+            reference, before = self._queue.pop()
+            self._queue.append((reference, before + weight))
+            self._bytes += weight
 
 
 _recent = _Recent()
