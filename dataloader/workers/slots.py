@@ -76,7 +76,9 @@ class BatchSlots:
 
     def end(self) -> None:
         """Call this once the loader has dropped the samples."""
-        columns, self._worthwhile = self._columns, set()
+        if not (columns := self._columns):
+            return
+        self._worthwhile = set()
         self.begin(0, np.empty)
         for call, column in enumerate(columns):
             is_kept = any(array() is not None for array in column.arrays)

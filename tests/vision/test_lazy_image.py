@@ -101,6 +101,7 @@ def story(opener, data, path, seed, monkeypatch):
 def test_any_calls_on_any_file_give_pillows_results_and_errors(seed, tmp_path, monkeypatch):
     count, lazy, errors = examples(3000), 0, 0
     for number in range(seed * 10**6, seed * 10**6 + count):
+        monkeypatch.undo()
         data = pillow_calls.random_file(random.Random(number))
         (path := tmp_path / "image").write_bytes(data)
         expected, _ = story(Image.open, data, path, number, monkeypatch)
