@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from dataloader.core.dataset import Allocate, BatchLoader, Unsupported, has_samples
+from dataloader.core.dataset import Allocate, BatchLoader, SampleLoader, Unsupported, has_samples
 
 # These pickle instances of exactly their types, as `__reduce__` would.
 Reducers = Mapping[type, Callable[[Any], Any]]
@@ -66,4 +66,6 @@ class WorkerSpec:
         found = self.adapter.find_batch_loader(self.dataset, keys)
         if self.collate_fn is None or isinstance(found, Unsupported) or has_samples(found):
             return found
+        if isinstance(found, SampleLoader):
+            return Unsupported("there is a collate_fn, and the transform moves a tensor's pixels")
         return Unsupported("the loader has its own collate_fn")

@@ -1,5 +1,7 @@
 """Subclasses that stand in for another library's class, in objects that users already hold."""
 
+import copy
+import copyreg
 from abc import ABCMeta
 from collections.abc import Iterable
 from typing import Any
@@ -12,11 +14,14 @@ class Disguised(ABCMeta):
     """Such a class equals its original, as torchvision looks up `fill` by an image's type."""
 
     # Pillow's file classes need `ABCMeta`, whose caches would confuse two equal classes.
-    __instancecheck__ = type.__instancecheck__
-    __subclasscheck__ = type.__subclasscheck__
+    def __instancecheck__(cls, instance: object) -> bool:
+        return type.__instancecheck__(_behind(cls), instance)
+
+    def __subclasscheck__(cls, subclass: type) -> bool:
+        return type.__subclasscheck__(_behind(cls), subclass)
 
     def __eq__(cls, other: object) -> bool:
-        return _behind(cls) is (_behind(other) if isinstance(other, Disguised) else other)
+        return _behind(cls) is _behind(other) if isinstance(other, type) else NotImplemented
 
     def __ne__(cls, other: object) -> bool:
         return not cls == other
@@ -26,12 +31,14 @@ class Disguised(ABCMeta):
 
 
 def _behind(kind: type) -> Any:
-    return vars(kind).get("_original", kind)
+    return vars(kind).get("_original", kind) if isinstance(kind, Disguised) else kind
 
 
 def disguise(kind: Any, original: type) -> None:
     """Give it the original's name and `__class__`, which messages, `repr` and `==` go by."""
     kind._original = original
+    # A pickle of the class names the original. Copying a class gives the class itself.
+    copyreg.pickle(type(kind), lambda each: (copy.copy, (_behind(each),)))
     kind.__name__, kind.__qualname__ = original.__name__, original.__qualname__
     kind.__module__, kind.__doc__ = original.__module__, original.__doc__
 

@@ -12,7 +12,7 @@ from dataloader.core.dataset import Unsupported
 from dataloader.sampling.context import image_counts
 from dataloader.vision.disguise import original_type
 from dataloader.vision.kernel import Form, Kernel, Plan
-from dataloader.vision.lazy.image import LazyImage, pending_of
+from dataloader.vision.lazy.image import pending_of
 from dataloader.vision.sample import SampleRenderer
 from dataloader.vision.snapshot import Snapshot
 from dataloader.vision.trials import find_kernel
@@ -115,6 +115,8 @@ class Fuser:
         if found is None or (several and not (inputs and found.takes_several)):
             return original_type(transform).__call__(transform, *inputs)
         run = found.values if several or _is_unread(inputs[0]) else found.longest
+        if several and run is not None and found.longest and run.start > found.longest.start:
+            counts.note("with a mask or boxes beside the image, crops and resizes run as written")
         if run is None:
             return original_type(transform).__call__(transform, *inputs)
         steps = found.steps
@@ -171,7 +173,7 @@ def _render(run: Run, image: Any) -> Any:
     elif isinstance(kernel, Unsupported):
         reason = kernel.reason
     else:
-        if not isinstance(image, LazyImage) or pending_of(image) is None:
+        if pending_of(image) is None:
             image.load()
         if 0 not in image.size and run.add_to((renderer := SampleRenderer(image)).plan):
             return run.form.wrap(renderer.render(kernel, run.form.output))

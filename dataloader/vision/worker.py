@@ -63,6 +63,7 @@ def _fusing_class(original: Any) -> type:
     class Fusing(original, metaclass=both):  # type: ignore[misc, metaclass]
         __class__ = ORIGINAL_CLASS
 
+        @functools.wraps(original.__call__)
         def __call__(self, *inputs: Any, **named: Any) -> Any:
             if named or (fuser := _fusers.get(self)) is None:
                 return original.__call__(self, *inputs, **named)

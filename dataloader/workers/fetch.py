@@ -76,6 +76,7 @@ class Fetcher:
         self._is_fresh = is_fresh  # If not, the worker's copy of the dataset has been used before.
         self.stream = Stream(spec)
         self._batch_loader: BatchLoader | Unsupported | None = None
+        self._renews_route = False  # If so, each batch gets one that suits just its own keys.
         self._is_stateful = stateful.is_stateful(spec.dataset)
         self._cpu_clock: _CpuClock | None = None  # The thread that it measures has to make it.
         self._dataset_epoch: int | None = None
@@ -96,7 +97,10 @@ class Fetcher:
         is_plain = isinstance(batch_loader, Unsupported)
         may_draw = isinstance(batch_loader, Unsupported) or not batch_loader.library_only
         may_draw |= self.spec.collate_fn is not None
-        is_watched = self.spec.watched and self._is_fresh
+        # The user's code may change the transform between two batches, as it can with torch.
+        # Threads keep their route, or their batches would depend on timing.
+        self._renews_route |= self.info is None or (may_draw and self._fusing is not None)
+        is_watched = self.spec.watched and self._is_fresh and self._is_first_batch
         # Threads share all generators, so nothing can be done about those.
         has_work = not is_thread(self.info) and (self.spec.seeded or is_watched)
         if may_draw and has_work and self._seeding is None:
@@ -119,7 +123,7 @@ class Fetcher:
             tell_epoch(epoch_listeners(self.spec.dataset), task.dataset_epoch)
         if self._batch_loader is None:
             self.choose_route(self.spec.batch_loader())
-        elif self._may_be_stale(self._batch_loader):
+        elif self._renews_route and not isinstance(self._batch_loader, Unsupported):
             self.choose_route(self.spec.batch_loader([*task.keys, *task.fallback_keys]))
         outer, current.worker = current.worker, self.info or current.worker
         try:
@@ -132,14 +136,6 @@ class Fetcher:
                 return self._fetch(task, cancelled, allocate)
         finally:
             current.worker = outer
-
-    def _may_be_stale(self, route: BatchLoader | Unsupported) -> bool:
-        """If the user's code runs between two batches, it may change the transform."""
-        if isinstance(route, Unsupported):
-            return False
-        if self.info is None or self.spec.collate_fn is not None:
-            return True
-        return self._fusing is not None and not route.library_only
 
     def _fast_forward(self, task: Task, batches: int, cancelled: Check) -> None:
         """Make and drop whole batches, since `collate_fn` may draw from the generators too."""

@@ -297,6 +297,26 @@ def test_concatenations_are_tuned(folder, index, workers):
     assert (stats.path, stats.backend) == ("tuned", "thread" if workers else "inline")
 
 
+@pytest.mark.parametrize("workers", [0, 2])
+def test_only_one_part_of_a_concatenation_runs_the_users_code(index, workers):
+    parts = [ImageListDataset(index, None, usual(), shift) for shift in (None, lambda n: n + 10)]
+    assert compare(ConcatDataset(parts * 2), num_workers=workers).path == "tuned"
+    labels = [y for _, y in DataLoader(ConcatDataset(parts), 2, num_workers=workers)]
+    assert torch.cat(labels).tolist() == list(range(20))
+
+
+def test_threads_keep_their_transform_also_with_a_collate_fn(index):
+    images, widths = ImageListDataset(index, transform=usual()), []
+    for x, _ in DataLoader(images, 1, num_workers=1, backend="thread", collate_fn=mix_nothing):
+        images.transform.transforms[0].size = (8, 8)
+        widths.append(x.shape[-1])
+    assert widths == [16] * 10
+
+
+def mix_nothing(samples):
+    return default_collate(samples)
+
+
 def test_a_concatenation_of_different_scales_runs_as_written(index):
     unscaled = v1.Compose([v1.Resize((16, 16)), v1.ToTensor()])
     both = ConcatDataset([ImageListDataset(index, transform=each) for each in (usual(), unscaled)])

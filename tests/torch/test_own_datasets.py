@@ -1,6 +1,7 @@
 """A dataset that opens its own images gets lazy images and fused transforms in worker processes."""
 
 import copy
+import inspect
 import io
 import multiprocessing
 import os
@@ -235,6 +236,7 @@ def looks_at_itself(dataset, row):
     again = [pickle.loads(pickle.dumps(steps)), copy.deepcopy(steps)]
     assert [type(each) for each in again] == [v1.Compose] * 2 and repr(steps) == repr(again[0])
     assert isinstance(steps, v1.Compose) and len(steps.transforms) == 4
+    assert inspect.signature(steps) == inspect.signature(again[0])
     return Image.open(dataset.paths[row]).convert("RGB").crop((0, 0, 9, 9))
 
 
@@ -441,6 +443,12 @@ def test_an_image_with_a_mask_and_boxes(paths):
     found = run(fuse(transform), open_image(paths[1]).convert("RGB"), target)
     expected = run(transform, Image.open(paths[1]).convert("RGB"), target)
     torch.testing.assert_close(found, expected, rtol=0, atol=0)
+
+
+def test_stats_say_that_the_crops_of_a_pair_are_not_fused(paths):
+    steps, mask = usual(v2), tv_tensors.Mask(torch.zeros(100, 111))
+    stats = compare(Made(8, lambda _: steps(Image.open(paths[1]).convert("RGB"), mask)))
+    assert stats.fused_share == 1 and "with a mask or boxes" in stats.obstacle
 
 
 def test_with_nothing_to_gain_the_transform_itself_is_returned():

@@ -2,12 +2,14 @@
 
 import gc
 import io
+import pickle
 import random
 import re
 import threading
 import warnings
 import weakref
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -16,7 +18,6 @@ from PIL import Image, ImageFile, JpegImagePlugin
 from dataloader import open_image
 from dataloader.vision.kernel import native
 from dataloader.vision.lazy import files, pending
-from dataloader.vision.lazy.image import LazyImage
 from tests.helpers import examples, noise, slow
 from tests.vision import pillow_calls
 from tests.vision.pillow_calls import OTHERS, RECORDED
@@ -36,7 +37,7 @@ def photo(tmp_path):
 
 
 def is_lazy(image):
-    return issubclass(type(image), LazyImage)
+    return type(image) is not image.__class__
 
 
 def describe(value, pool):
@@ -191,6 +192,14 @@ def test_a_kept_thumbnail_lets_go_of_its_file(photo, monkeypatch):
         open_image(photo).resize((8, 8))
     gc.collect()
     assert source() is None and kept.tobytes() == Image.open(photo).resize((8, 8)).tobytes()
+
+
+def test_its_class_passes_for_pillows(photo):
+    kind, plain = type(open_image(photo).convert("RGB")), Image.new("L", (1, 1))
+    assert kind is not Image.Image and kind == Image.Image == kind and kind == mock.ANY
+    assert not kind != Image.Image and kind != int and {Image.Image: 1}[kind]  # noqa: SIM202, E721
+    assert isinstance(plain, kind) and not isinstance(3, kind)
+    assert pickle.loads(pickle.dumps(kind)) is Image.Image
 
 
 def test_a_long_chain_does_not_recurse(photo):

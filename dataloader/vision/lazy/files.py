@@ -124,7 +124,7 @@ class LazyJpegImageFile(_LazyFile, JpegImageFile):  # type: ignore[misc]
 class LazyPngImageFile(_LazyFile, PngImageFile):  # type: ignore[misc]
     def _read(self) -> Pending | Unsupported:
         if self.mode not in ("L", "RGB") or self.width * self.height > _MOST_PNG_PIXELS:
-            return Unsupported("it is not a small grey or RGB one")
+            return Unsupported(f"it is a PNG of over {_MOST_PNG_PIXELS:,} pixels, or not L or RGB")
         if isinstance(kernel := find_kernel(), Unsupported):
             return kernel
         if missing := choose_readers(kernel).no_png:
