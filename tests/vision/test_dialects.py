@@ -316,7 +316,13 @@ def test_a_random_table_reads_back_or_is_refused(read, data):
         assert read(content, label="text" if kind == "text" else "auto") == table
     except IndexFileError as error:
         # Only what lacks the usual evidence may be refused.
-        assert error.line and (bare or "encoding=" in str(error))
+        assert error.line and (bare or "encoding=" in str(error) or "is a title" in str(error))
+
+
+def test_a_title_that_could_name_the_label_columns_is_asked_about(read):
+    with pytest.raises(IndexFileError, match="If 'The training set' is a title, begin it with #"):
+        read(b"The training set\n\na.png 0 0 1\n")
+    assert read(b"# The training set\n\na.png 0 0 1\n") == [("a.png", [0, 0, 1])]
 
 
 def outcome(read, content, **options):

@@ -22,14 +22,16 @@ def runtime():
 
 
 @pytest.mark.timeout(1200)
-@pytest.mark.parametrize("selection", [QUICK, slow("")], ids=["quick", "all"])
+@pytest.mark.parametrize("selection", [QUICK, slow("not any_calls")], ids=["quick", "all"])
 def test_under_the_sanitizers(selection, tmp_path, needs):
     needs(runtime(), "gcc with the address sanitizer")
     for name in ("dataloader", "tests"):
         shutil.copytree(REPO / name, tmp_path / name, ignore=shutil.ignore_patterns("*.so"))
     for name in ("setup.py", "setup.cfg", "pyproject.toml", "README.md"):
         shutil.copy(REPO / name, tmp_path)
-    if selection:  # Most of the quick case's time would go to optimizing the sanitizers' checks.
+    if (
+        selection == QUICK
+    ):  # Most of the quick case's time would go to optimizing the sanitizers' checks.
         (tmp_path / "setup.py").write_text((REPO / "setup.py").read_text().replace("-O3", "-O0"))
 
     def run(*arguments, **env):

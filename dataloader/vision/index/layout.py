@@ -131,6 +131,8 @@ class Layout:
         if extra := doubts.bookkeeping_columns(names := self._label_names()):
             rest = self._as_option([name for name in names if name not in extra])
             example = f"label={rest!r}" if rest else f"label={extra[0]!r}, or pass label=None"
+            if not self.splitter.delimiter and not self._names[self.splitter.path]:
+                example += f". If {self.header!r} is a title, begin it with #"
             raise ValueError(
                 f"the column {extra[0]!r} does not look like a label. Name the columns that are, "
                 f"as in {example}"
