@@ -191,6 +191,11 @@ def test_image_folder_takes_a_preprocess(folder):
     assert compare(datasets.ImageFolder(folder, Preprocess(9))).path == "tuned"
 
 
+def test_a_bare_list_of_steps_fails_as_with_torch(folder):
+    with pytest.raises(TypeError, match="'list' object is not callable"):
+        list(DataLoader(datasets.ImageFolder(folder, usual().transforms), 4))
+
+
 def test_image_folder_raises_its_own_errors(folder):
     (folder / "cat/2.jpg").write_bytes((folder / "cat/2.jpg").read_bytes()[:900])
     with pytest.raises(OSError, match="truncated") as caught:

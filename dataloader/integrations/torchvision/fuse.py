@@ -24,19 +24,22 @@ _known: dict[tuple[str, Kernel], FusedPipeline | Unsupported] = {}
 
 
 def fuse(transform: Any, kernel: Kernel) -> FusedPipeline | Unsupported:
-    """Fuse a whole transform, or a list of steps."""
-    if type(transform) is not list and stock_name(transform) is None:
+    if stock_name(transform) is None:
         name = getattr(transform, "__name__", type(transform).__name__)
         reason = f"the transform, {name}, is neither a Preprocess nor one of torchvision's own"
         reason = "there is no transform" if transform is None else reason
         return Unsupported(reason, "make the transform a Preprocess or a torchvision Compose")
+    return fuse_steps(flatten(transform), kernel)
+
+
+def fuse_steps(steps: list[Any], kernel: Kernel) -> FusedPipeline | Unsupported:
     if not has_stock_defaults():
         return Unsupported("torch's default dtype or device has been changed")
     try:
-        key = state_of(transform), kernel
+        key = state_of(steps), kernel
         if (found := _known.get(key)) is None:
-            found = translate(transform)
-            if not _agrees(found, flatten(transform), kernel):
+            found = translate(steps)
+            if not _agrees(found, steps, kernel):
                 found = Unsupported("on trial images, the transform fails or fusing changes it")
             if len(_known) >= 256:
                 _known.clear()

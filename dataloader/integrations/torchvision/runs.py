@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from dataloader.core.dataset import Unsupported
-from dataloader.integrations.torchvision.fuse import fuse, has_stock_defaults
+from dataloader.integrations.torchvision.fuse import fuse_steps, has_stock_defaults
 from dataloader.integrations.torchvision.steps import FusedPipeline, global_draws
 from dataloader.integrations.torchvision.translate import (
     CONVERSIONS,
@@ -27,7 +27,7 @@ def translate_runs(transform: Any, kernel: Kernel) -> Translation:
     steps = flatten(transform)
     stock = [None if (s := stock_name(step)) is None or is_altered(step) else s for step in steps]
     names = [each and each[0] for each in stock]
-    whole = fuse(transform, kernel)
+    whole = fuse_steps(steps, kernel)
     obstacle = whole.reason if isinstance(whole, Unsupported) else ""
     if not isinstance(whole, Unsupported) and whole.form is None:
         obstacle = "the transform crops, resizes or flips after ToTensor or ToImage"
@@ -46,7 +46,7 @@ def translate_runs(transform: Any, kernel: Kernel) -> Translation:
 
     def first_run(*spans: tuple[int, int]) -> Run | None:
         for start, end in dict.fromkeys(spans):
-            fused = fuse(steps[start:end], kernel)
+            fused = fuse_steps(steps[start:end], kernel)
             if not isinstance(fused, Unsupported) and fused.form is not None:
                 return Run(start, end, partial(_add_to, fused), fused.form)
         return None

@@ -40,10 +40,10 @@ def stock_name(step: Any) -> tuple[str, bool] | None:
     return None
 
 
-def state_of(transform: Any) -> str:
-    """Return a text that changes whenever the transform does."""
+def state_of(flat: list[Any]) -> str:
+    """Return a text that changes whenever one of the steps does."""
     parts: list[Any] = []
-    for step, name, v2, _ in _stock_steps(transform):
+    for step, name, v2, _ in _stock_steps(flat):
         own = (value for key, value in vars(step).items() if key not in _OF_ANY_MODULE)
         parts += [name, v2, *map(_exactly, own)]
     return repr(parts)
@@ -60,12 +60,12 @@ def _exactly(value: Any) -> Any:
     return value
 
 
-def translate(transform: Any) -> steps.FusedPipeline:
+def translate(flat: list[Any]) -> steps.FusedPipeline:
     """Steps that change values run on an image of the 256 levels, which gives the table."""
     levels: Any = Image.frombytes("L", (256, 1), bytes(range(256))).convert("RGB")
     found: list[steps.Step] = []
     mean, std, moves_tensor = [0.0], [1.0], False
-    for step, name, v2, title in _stock_steps(transform):
+    for step, name, v2, title in _stock_steps(flat):
         try:
             if name in GEOMETRY:
                 found.append(_geometry(step, name, v2, levels))
@@ -104,9 +104,9 @@ def _as_tensor(kind: type[torch.Tensor], planar: bool, array: NDArray[Any]) -> t
     return tensor if kind is torch.Tensor else tensor.as_subclass(kind)
 
 
-def _stock_steps(transform: Any) -> Iterator[tuple[Any, str, bool, str]]:
+def _stock_steps(flat: list[Any]) -> Iterator[tuple[Any, str, bool, str]]:
     """Yield each step, its name, whether it is from v2, and how to begin a sentence about it."""
-    for number, step in enumerate(flatten(transform), 1):
+    for number, step in enumerate(flat, 1):
         stock = stock_name(step)
         name, v2 = stock or (getattr(step, "__name__", type(step).__name__), False)
         title = f"step {number} of the transform, {name},"
@@ -120,9 +120,7 @@ def _stock_steps(transform: Any) -> Iterator[tuple[Any, str, bool, str]]:
 
 
 def flatten(transform: Any) -> list[Any]:
-    """Return the steps of a `Compose`, or of a list of steps."""
-    tops = transform if type(transform) is list else [transform]
-    return [step for top in tops for step in within(top) if not _is_compose(step)]
+    return [step for step in within(transform) if not _is_compose(step)]
 
 
 def within(transform: Any) -> Iterator[Any]:
