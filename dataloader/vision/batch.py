@@ -15,7 +15,7 @@ from dataloader.core.errors import require_same
 from dataloader.sampling.context import SampleContext, Stopwatch
 from dataloader.vision.cache.session import UNCACHEABLE, Cache, CacheSession
 from dataloader.vision.decode import MAX_FILE_BYTES, Decoded, Pixels
-from dataloader.vision.fusion import FusedTransform
+from dataloader.vision.fusion import as_written
 from dataloader.vision.kernel import Kernel, Output, Picture, Pipeline, Plan, open_files
 from dataloader.vision.ops import Size
 from dataloader.vision.preprocess import Preprocess
@@ -104,7 +104,7 @@ def image_batch_loader(
     """`fuse` is asked about any transform but a `Preprocess`."""
     if isinstance(kernel := choose_kernel(), Unsupported):
         return kernel
-    transform = transform.transform if type(transform) is FusedTransform else transform
+    transform = as_written(transform)
     pipeline = transform._pipeline if type(transform) is Preprocess else fuse(transform, kernel)
     if isinstance(pipeline, Unsupported):
         return pipeline

@@ -10,9 +10,9 @@ from PIL import Image
 
 from dataloader.core.dataset import Unsupported
 from dataloader.sampling.context import image_counts
+from dataloader.vision.decode import require_sound
 from dataloader.vision.disguise import original_type
 from dataloader.vision.kernel import Form, Kernel, Plan
-from dataloader.vision.lazy.image import pending_of
 from dataloader.vision.sample import SampleRenderer
 from dataloader.vision.snapshot import Snapshot
 from dataloader.vision.trials import find_kernel
@@ -173,8 +173,7 @@ def _render(run: Run, image: Any) -> Any:
     elif isinstance(kernel, Unsupported):
         reason = kernel.reason
     else:
-        if pending_of(image) is None:
-            image.load()
+        require_sound(image)
         if 0 not in image.size and run.add_to((renderer := SampleRenderer(image)).plan):
             return run.form.wrap(renderer.render(kernel, run.form.output))
         reason = f"the transform does not suit an image of size {image.size}"

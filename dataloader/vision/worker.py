@@ -24,7 +24,7 @@ _fusers: "WeakKeyDictionary[Any, Fuser]" = WeakKeyDictionary()
 
 def fuse_in_worker(spec: WorkerSpec) -> Unsupported | None:
     """Call this again to find new transforms. It says why images cannot be lazy, if so."""
-    if not spec.fuse:  # A worker that was forked from another worker has inherited both.
+    if not spec.fuse:  # The worker is resting, or was forked from another worker.
         plugin.unplug()
         while _fusers:
             set_class(transform := _fusers.popitem()[0], original_type(transform))
