@@ -7,16 +7,18 @@ from setuptools.errors import CCompilerError
 
 POSIX = sys.platform != "win32"
 FOLDER = "dataloader/vision/csrc"
-KERNEL = [f"{FOLDER}/{name}.c" for name in ("module", "render", "weights", "portable", "avx2")]
+KERNEL = ("module", "render", "weights", "portable", "avx2", "effects_portable")
+# A fused multiply-add rounds differently, and the results must be Pillow's. Loops with comparisons
+# of floats are vectorized only if those cannot trap.
+FLAGS = ["-O3", "-ffp-contract=off", "-fno-trapping-math", "-fvisibility=hidden", "-Wno-psabi"]
 
 extension = Extension(
     "dataloader.vision._native",
-    sources=sorted(glob(f"{FOLDER}/*.c")) if POSIX else KERNEL,
+    sources=sorted(glob(f"{FOLDER}/*.c")) if POSIX else [f"{FOLDER}/{n}.c" for n in KERNEL],
     depends=sorted(glob(f"{FOLDER}/*.h")),
     libraries=["m", "z"] if POSIX else [],
     define_macros=[("HAVE_ZLIB", "1")],
-    # A fused multiply-add rounds differently, and the filter weights must be Pillow's.
-    extra_compile_args=["-O3", "-ffp-contract=off", "-fvisibility=hidden"] if POSIX else [],
+    extra_compile_args=FLAGS if POSIX else [],
     optional=True,  # Without a compiler, Pillow and NumPy do the work.
 )
 

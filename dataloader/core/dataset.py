@@ -38,7 +38,7 @@ class BatchLoader(Protocol):
 
     @property
     def library_only(self) -> bool:
-        """Whether `load` runs none of the user's code, so that threads can share it."""
+        """Whether `load` uses neither the user's code nor global state, so threads can share it."""
 
     @property
     def remedies(self) -> Mapping[str, str]:

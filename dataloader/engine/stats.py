@@ -32,6 +32,8 @@ class Stats:
     read_share: float = field(default=0.0, compare=False)
     fused_share: float = field(default=0.0, compare=False)
     obstacle: str = field(default="", compare=False)  # This first kept an image from either.
+    # These operations run as written, because ours differ from the installed library's.
+    turned_off: tuple[str, ...] = field(default=(), compare=False)
 
     def __str__(self) -> str:
         lines = [f"{self.path} path ({self.detail}), {self.backend} backend"]
@@ -49,6 +51,8 @@ class Stats:
                 shares = f"{self.read_share:.0%} read by our readers, {self.fused_share:.0%} fused"
                 first = f"; first obstacle: {self.obstacle}" if self.obstacle else ""
                 lines.append(f"images: {shares}{first}")
+            if self.turned_off:
+                lines.append(f"turned off, as trial images differ: {', '.join(self.turned_off)}")
             lines.append(self.advice)
         return "\n".join(lines)
 
@@ -73,6 +77,7 @@ def summarize(totals: StatsCollector) -> Stats:
         read_share=images.read / max(images.opened, images.read, 1),
         fused_share=images.fused / max(images.transformed or images.opened, 1),
         obstacle=escaped(_obstacle(totals)),
+        turned_off=tuple(sorted(images.turned_off)),
     )
 
 

@@ -15,9 +15,18 @@ from PIL import Image
 
 from dataloader.vision.disguise import find_patched, original_type
 from dataloader.vision.fusion import Run, Translation
-from dataloader.vision.kernel import Form, Kernel, Output, Plan
+from dataloader.vision.kernel import Form, Kernel, Output
+from dataloader.vision.plan import Plan
 
 _VALUES = ("ToTensor", "Normalize", "Transpose")
+
+
+def knows(transform: Any) -> bool:
+    return original_type(transform) is sys.modules["paddle.vision.transforms"].Compose
+
+
+def covered_by(transform: Any) -> list[Any]:
+    return []
 
 
 def translate_runs(transform: Any, kernel: Kernel) -> Translation:
@@ -31,9 +40,9 @@ def translate_runs(transform: Any, kernel: Kernel) -> Translation:
     form = _find_form(values, kernel) if values and is_stock else None
     if form is None:
         obstacle = "the transform has no ToTensor, Normalize or Transpose that can be fused"
-        return Translation(steps, [transform, *values], None, None, obstacle)
-    run = Run(start, start + len(values), lambda plan: True, form)
-    return Translation(steps, [transform, *values], run, run, "")
+        return Translation([transform, *values], obstacle=obstacle)
+    run = Run(start + len(values), lambda plan: True, form)
+    return Translation([transform, *values], steps, {start: run})
 
 
 def _is_value_step(step: Any) -> bool:

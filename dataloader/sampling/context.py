@@ -4,7 +4,7 @@ import hashlib
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
@@ -129,20 +129,24 @@ class ImageCounts:
     fused: int = 0
     obstacle: str = ""
     gains: int = 0  # Lazy images have taken on this many large decodes and resizes.
+    turned_off: set[str] = field(default_factory=set)  # These operations failed their trials.
 
     def note(self, obstacle: str) -> None:
         self.obstacle = self.obstacle or obstacle
 
-    def report(self) -> tuple[int, int, int, int, str]:
-        return self.opened, self.read, self.transformed, self.fused, self.obstacle
+    def report(self) -> tuple[int, int, int, int, str, set[str]]:
+        return self.opened, self.read, self.transformed, self.fused, self.obstacle, self.turned_off
 
-    def add(self, opened: int, read: int, transformed: int, fused: int, obstacle: str) -> None:
+    def add(
+        self, opened: int, read: int, transformed: int, fused: int, obstacle: str, off: set[str]
+    ) -> None:
+        self.turned_off = self.turned_off | off  # Another thread may be reading the old set.
         self.opened, self.read = self.opened + opened, self.read + read
         self.transformed, self.fused = self.transformed + transformed, self.fused + fused
         self.note(obstacle)
 
     def __bool__(self) -> bool:
-        return bool(self.opened or self.transformed or self.obstacle)
+        return bool(self.opened or self.transformed or self.obstacle or self.turned_off)
 
 
 class Stopwatch:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from dataloader.core.dataset import Allocate, BatchLoader, Column, Unsupported, find_batch_loader
 from dataloader.generic.datasets import FrameworkSubclassMixin, Wrappers, split
 from dataloader.integrations.torchvision.folder import folder_batch_loader
-from dataloader.integrations.torchvision.fuse import fuse
+from dataloader.integrations.torchvision.fuse import fuse, fuse_for_masks
 from dataloader.sampling.context import SampleContext
 from dataloader.sampling.wrappers import locate
 from dataloader.vision.dataset import ImageList
@@ -55,7 +55,7 @@ class ImageListDataset(ImageList, Dataset[tuple[Any, Any]]):
             return Unsupported(f"{type(self).__name__} {reason}")
         if self._has_masks and _is_v2(transform):
             return Unsupported("torchvision's v2 transforms move the masks themselves")
-        return fuse(transform, kernel)
+        return (fuse_for_masks if self._has_masks else fuse)(transform, kernel)
 
     def _mask_tensor(self, ids: NDArray[np.int64]) -> Any:
         return torch.from_numpy(ids)

@@ -16,8 +16,9 @@ from dataloader.sampling.context import SampleContext, Stopwatch
 from dataloader.vision.cache.session import UNCACHEABLE, Cache, CacheSession
 from dataloader.vision.decode import MAX_FILE_BYTES, Decoded, Pixels
 from dataloader.vision.fusion import as_written
-from dataloader.vision.kernel import Kernel, Output, Picture, Pipeline, Plan, open_files
+from dataloader.vision.kernel import Kernel, Output, Picture, Pipeline, open_files
 from dataloader.vision.ops import Size
+from dataloader.vision.plan import Plan
 from dataloader.vision.preprocess import Preprocess
 from dataloader.vision.sources import Source
 from dataloader.vision.trials import Readers, choose_kernel, choose_readers
@@ -71,6 +72,8 @@ class ImageBatchLoader(SampleLoader):
 
     @property
     def library_only(self) -> bool:
+        if any(part.pipeline.uses_globals for part in self.parts.values()):
+            return False
         files = (part.files() for part in self.parts.values())
         return not any(each.own_loading or each.own_labels for each in files)
 
@@ -174,12 +177,12 @@ class _Batch:
             waiting.append(sample)
             output = sample.part.pipeline.output
             if out is None:
-                size, shape = sample.plan.size, sample.plan.shape(output)
+                size, shape = sample.plan.size, output.shape(sample.plan.size)
                 out = allocate((count, *shape), output.dtype)
             elif sample.plan.size != size:
                 self._context.loading = False  # The error belongs to the batch, not the sample.
                 require_same(
-                    "shape", [shape] * sample.at + [sample.plan.shape(output)], "sample[0]"
+                    "shape", [shape] * sample.at + [output.shape(sample.plan.size)], "sample[0]"
                 )
             width, height = sample.image.size
             cost += width * height * (1 if _is_lazy(sample.image) else _DECODED_WEIGHT)
@@ -197,7 +200,7 @@ class _Batch:
         for sample in self._plan_all():
             assert sample.part.pipeline.form is not None
             output, wrap = sample.part.pipeline.form
-            out = np.empty(sample.plan.shape(output), output.dtype)
+            out = np.empty(output.shape(sample.plan.size), output.dtype)
             self._render([sample], output, out[None], 0)
             images.append(wrap(out))
         return list(zip(images, self._labels, strict=True)) if self._labels else images
@@ -216,6 +219,9 @@ class _Batch:
         pictures = [self._picture(sample) for sample in samples]
         while samples:
             done, reading = self._kernel.render(output, pictures, out, at)
+            for place, sample in enumerate(samples[:done], at):
+                if sample.plan.patches:
+                    output.patch(out[place], sample.plan)
             self._watch.lap("transform")
             decoding = any(
                 _is_lazy(s.image) and not s.part.entries[s.number].pixels for s in samples

@@ -47,7 +47,7 @@ def original_type(value: Any) -> Any:
     return _behind(type(value))
 
 
-def find_patched(kind: type, methods: Iterable[str], package: str) -> str | None:
+def find_patched(kind: type, methods: Iterable[str], package: str | tuple[str, ...]) -> str | None:
     """Name a method that code from outside the package has replaced. A stand-in would bypass it."""
     for name in methods:
         home = getattr(getattr(kind, name, None), "__globals__", {}).get("__name__", "")

@@ -1,7 +1,6 @@
-"""A user's transform with the steps around its conversion to an array done in one pass."""
+"""A user's transform in which each run of known steps is one pass, and the rest is as written."""
 
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib import import_module
 from time import perf_counter
 from typing import Any, NamedTuple, Protocol
@@ -12,41 +11,48 @@ from dataloader.core.dataset import Unsupported
 from dataloader.sampling.context import image_counts
 from dataloader.vision.decode import require_sound
 from dataloader.vision.disguise import original_type
-from dataloader.vision.kernel import Form, Kernel, Plan
-from dataloader.vision.sample import SampleRenderer
+from dataloader.vision.kernel import Form, Kernel
+from dataloader.vision.plan import Plan
+from dataloader.vision.sample import SampleRenderer, image_after
 from dataloader.vision.snapshot import Snapshot
 from dataloader.vision.trials import find_kernel
 
-# A translator needs its framework, so it is imported only for a `Compose` from one of these.
+# A translator needs its framework, so it is imported only for an object from one of these packages.
 _TRANSLATORS = {
-    "torchvision.transforms": "dataloader.integrations.torchvision.runs",
-    "torchvision.transforms.v2": "dataloader.integrations.torchvision.runs",
-    "paddle.vision.transforms": "dataloader.integrations.paddle_vision",
+    "torchvision.transforms.": "dataloader.integrations.torchvision.runs",
+    "timm.data.": "dataloader.integrations.torchvision.runs",
+    "paddle.vision.transforms.": "dataloader.integrations.paddle_vision",
 }
 _PATIENCE = 16  # After this many calls in a row without fusing, only some calls try it.
 _RETRY_EVERY = 256
 
 
 class Run(NamedTuple):
-    """The steps from `start` up to `end`, which turn an RGB image into an array or a tensor."""
+    """Steps that are fused, from an RGB image up to the step at `end`."""
 
-    start: int
     end: int
     # This draws and adds the operations. If it returns False, it has drawn nothing.
     add_to: Callable[[Plan], bool]
-    form: Form
+    form: Form | None  # Without one, the run makes an image.
+    draws_first: bool = False  # If so, its steps may draw before they use any pixel.
 
 
 class Translation(NamedTuple):
-    steps: Sequence[Callable[..., Any]]  # Nested lists are flattened.
     watched: Sequence[Any]  # The translation holds until one of these objects changes.
-    longest: Run | None
-    values: Run | None  # This is the part of it that moves no pixel and draws nothing.
-    obstacle: str  # This names the first step that runs as written, if any does.
-    takes_several: bool = False  # If so, a step treats an image alike whatever comes with it.
+    steps: Sequence[Callable[..., Any]] = ()  # Without any, the transform runs as written.
+    runs: Mapping[int, Run] = {}  # They go by the place of their first step.
+    # This place and run suit an image that comes with a mask or boxes.
+    among_others: tuple[int, Run] | None = None
+    obstacle: str = ""  # This names the first step that runs as written, if any does.
+    turned_off: frozenset[str] = frozenset()
 
 
 class Translator(Protocol):
+    def knows(self, transform: Any) -> bool: ...
+
+    def covered_by(self, transform: Any) -> Iterable[Any]:
+        """Return the transforms inside this one that its translation takes care of."""
+
     def translate_runs(self, transform: Any, kernel: Kernel) -> Translation: ...
 
 
@@ -57,11 +63,11 @@ def fuse(transform: Any) -> Any:
     `transform` count. If nothing in it can be fused, the result is `transform` itself.
 
     Args:
-        transform: A `Compose` of torchvision or Paddle, or any other callable.
+        transform: A transform of torchvision or timm, a Paddle `Compose`, or any other callable.
     """
     if not callable(transform):
         raise TypeError(f"transform must be callable, not {transform!r}")
-    if find_translator(transform) is None or Fuser().translate(transform).longest is None:
+    if find_translator(transform) is None or not Fuser().translate(transform).steps:
         return transform
     return FusedTransform(transform)
 
@@ -86,15 +92,15 @@ def as_written(transform: Any) -> Any:
 
 
 def find_translator(transform: Any) -> Translator | None:
-    kind = original_type(transform)
-    for home, translator in _TRANSLATORS.items() if kind.__name__ == "Compose" else ():
-        if getattr(sys.modules.get(home), "Compose", None) is kind:
-            return import_module(translator)
+    home = str(getattr(type(transform), "__module__", "")) if callable(transform) else ""
+    for package, name in _TRANSLATORS.items():
+        if home.startswith(package) and (translator := import_module(name)).knows(transform):
+            return translator
     return None
 
 
 class Fuser:
-    """Calls one `Compose`, and translates it again when it has changed. It does not keep it."""
+    """Calls one transform, and translates it again when it has changed. It does not keep it."""
 
     def __init__(self) -> None:
         self._latest: tuple[Snapshot, Translation] | None = None
@@ -109,33 +115,24 @@ class Fuser:
         self._allowance += 1e-6
         is_resting = self._misses > _PATIENCE and self._misses % _RETRY_EVERY
         found = None if is_resting else self._current(transform)
-        if found is not None and found.obstacle:
+        if found is not None:
             counts.note(found.obstacle)
-        several = len(inputs) != 1
-        if found is None or (several and not (inputs and found.takes_several)):
-            return original_type(transform).__call__(transform, *inputs)
-        run = found.values if several or _is_unread(inputs[0]) else found.longest
-        if several and run is not None and found.longest and run.start > found.longest.start:
-            counts.note("with a mask or boxes beside the image, crops and resizes run as written")
-        if run is None:
-            return original_type(transform).__call__(transform, *inputs)
-        steps = found.steps
-        inputs = _apply(steps[: run.start], inputs)
-        if (fused := _render(run, inputs[0])) is None:
-            inputs = _apply(steps[run.start :], inputs)
+            counts.turned_off |= found.turned_off
+        if found is not None and found.steps and len(inputs) == 1:
+            result, is_fused = _call_alone(found, inputs[0])
+        elif found is not None and found.among_others and len(inputs) > 1:
+            result, is_fused = _call_among_others(found, *found.among_others, inputs)
         else:
+            return original_type(transform).__call__(transform, *inputs)
+        if is_fused:
             counts.fused, self._misses = counts.fused + 1, 0
-            # The steps may have work to do on a mask or boxes, and need an image beside those.
-            stand_in = (Image.new("RGB", (1, 1)), *inputs[1:]) if several else ()
-            others = _apply(steps[run.start : run.end], stand_in)[1:] if several else ()
-            inputs = _apply(steps[run.end :], (fused, *others))
-        return inputs if several else inputs[0]
+        return result
 
     def translate(self, transform: Any) -> Translation:
         translator, kernel = find_translator(transform), find_kernel()
         assert translator is not None
         if isinstance(kernel, Unsupported):
-            return Translation((), (), None, None, kernel.reason)
+            return Translation((), obstacle=kernel.reason)
         return translator.translate_runs(transform, kernel)
 
     def _current(self, transform: Any) -> Translation | None:
@@ -151,11 +148,36 @@ class Fuser:
         return found
 
 
-def _apply(steps: Sequence[Callable[..., Any]], inputs: tuple[Any, ...]) -> tuple[Any, ...]:
-    several = len(inputs) > 1
-    for step in steps:
-        inputs = step(*inputs) if several else (step(inputs[0]),)
-    return inputs
+def _call_alone(found: Translation, value: Any) -> tuple[Any, bool]:
+    """Return the result, and whether any of it was fused."""
+    at, is_fused = 0, False
+    while at < len(found.steps):
+        run = found.runs.get(at)
+        has_to_wait = run is not None and run.draws_first and _is_unread(value)
+        if run is None or has_to_wait or (made := _render(run, value)) is None:
+            value, at = found.steps[at](value), at + 1
+        else:
+            value, at, is_fused = made, run.end, True
+    # With no run at all, the fused steps are inside a container.
+    return value, is_fused or not found.runs
+
+
+def _call_among_others(
+    found: Translation, start: int, run: Run, inputs: tuple[Any, ...]
+) -> tuple[Any, bool]:
+    def apply(steps: Sequence[Callable[..., Any]], values: tuple[Any, ...]) -> tuple[Any, ...]:
+        for step in steps:
+            values = step(*values)
+        return values
+
+    if start:
+        image_counts().note("with a mask or boxes beside the image, its first steps run as written")
+    inputs = apply(found.steps[:start], inputs)
+    if (made := _render(run, inputs[0])) is None:
+        return apply(found.steps[start:], inputs), False
+    # The steps may have work to do on a mask or boxes, and need an image beside those.
+    _, *others = apply(found.steps[start : run.end], (Image.new("RGB", (1, 1)), *inputs[1:]))
+    return apply(found.steps[run.end :], (made, *others)), True
 
 
 def _is_unread(image: Any) -> bool:
@@ -172,9 +194,16 @@ def _render(run: Run, image: Any) -> Any:
         reason = f"the transform is given an image of mode {image.mode}, and not RGB"
     elif isinstance(kernel, Unsupported):
         reason = kernel.reason
+    elif run.form is None and "transparency" in image.info:
+        reason = "the transform is given an image with a transparent colour"
     else:
         require_sound(image)
-        if 0 not in image.size and run.add_to((renderer := SampleRenderer(image)).plan):
+        if 0 in image.size:
+            pass
+        elif run.form is None:
+            if run.add_to(plan := Plan(image.size, image.mode)):
+                return image_after(plan, image, kernel)
+        elif run.add_to((renderer := SampleRenderer(image)).plan):
             return run.form.wrap(renderer.render(kernel, run.form.output))
         reason = f"the transform does not suit an image of size {image.size}"
     image_counts().note(reason)

@@ -1,4 +1,4 @@
-"""The C backend. It folds an image's operations into few passes, and runs them without the GIL."""
+"""The C backend. It runs the passes of an image's plan without the GIL."""
 
 import sys
 import threading
@@ -13,13 +13,14 @@ from PIL import Image
 
 from dataloader._imports import optional
 from dataloader.vision.decode import Decoded, Pixels, as_image
-from dataloader.vision.ops import NATIVE, Operation, Size
+from dataloader.vision.effects import effects_for
+from dataloader.vision.ops import Effect, Operation, Size
 from dataloader.vision.ops.geometry import View
+from dataloader.vision.plan import Plan
 
 native = optional("dataloader.vision._native")
 
-Picture = tuple[Any, ...]  # This is an image and a view of it, as the extension reads them.
-Pass = Callable[[Decoded], Decoded]
+Picture = tuple[Any, ...]  # This is an image and one pass over it, as the extension reads them.
 
 # Rounding between the two passes of a resize makes their order matter. These say whether the
 # vertical pass comes first, in Pillow 13, in the late releases of 12, and before those.
@@ -30,7 +31,6 @@ PASS_ORDERS = (
 )
 
 _MAX_SIDE = 1 << 24
-_MAX_PIXELS = 1 << 28  # No step may enlarge an image beyond this, which takes 1 GiB.
 _STREAM_FROM = 4 << 20  # A batch this large would only push everything else out of the CPU cache.
 # Pillow 11.2 can lend its pixels too, but never frees an image that it has lent.
 _CAN_LEND = tuple(map(int, PIL.__version__.split(".")[:2])) >= (11, 3)
@@ -48,6 +48,15 @@ class Output:
     planar: bool = True
     bgr: bool = False
 
+    def shape(self, size: Size) -> tuple[int, int, int]:
+        (width, height), depth = size, len(self.mean)
+        return (depth, height, width) if self.planar else (height, width, depth)
+
+    def patch(self, array: NDArray[Any], plan: Plan) -> None:
+        for (left, top, width, height), values in plan.patches:
+            planes = array if self.planar else array.transpose(2, 0, 1)
+            planes[:, top : top + height, left : left + width] = values
+
     def convert(self, image: Image.Image) -> NDArray[Any]:
         """Define the result for an L or RGB image, which the C kernel must equal."""
         pixels = np.atleast_3d(np.asarray(image))[..., :: -1 if self.bgr else 1]
@@ -61,62 +70,6 @@ class Form(NamedTuple):
 
     output: Output
     wrap: Callable[[NDArray[Any]], Any] = np.asarray
-
-
-def require_few_pixels(size: Size, lead: str) -> None:
-    if size[0] * size[1] > _MAX_PIXELS:
-        raise ValueError(
-            f"{lead} {size[0]:,} x {size[1]:,} pixels, which would take "
-            f"{size[0] * size[1] * 4 / 1e9:,.1f} GB. The limit is {_MAX_PIXELS:,} pixels"
-        )
-
-
-class Plan:
-    """The operations for one image, and the kernel's passes that give the same pixels.
-
-    Nearly always there is one pass, `view`, and nothing `earlier`.
-    """
-
-    __slots__ = ("earlier", "mode", "operations", "view")
-
-    def __init__(self, size: Size, mode: str) -> None:
-        if 0 in size:
-            raise ValueError("the image has no pixels")
-        self.mode = mode  # This is the mode of the decoded file.
-        self.operations: list[Operation] = []
-        self.earlier: list[View | Pass] = []
-        self.view = View.whole(size)
-
-    @property
-    def size(self) -> Size:
-        """The image's size after the operations so far."""
-        return self.view.size
-
-    def shape(self, output: Output) -> tuple[int, int, int]:
-        (width, height), depth = self.view.size, len(output.mean)
-        return (depth, height, width) if output.planar else (height, width, depth)
-
-    def add(self, operation: Operation) -> None:
-        self.operations.append(operation)
-        width, height = self.view.size
-        if (add_natively := NATIVE.get(type(operation))) is not None:
-            add_natively(operation, self)
-        else:
-            size = operation.output_size(self.size)
-            self.add_pass(lambda image: operation.apply(as_image(image)), size)
-        size = self.view.size
-        if size[0] * size[1] > _MAX_PIXELS and size[0] * size[1] > width * height:
-            require_few_pixels(size, f"the image is {width:,} x {height:,}, and would become")
-
-    def begin_pass(self) -> None:
-        """Close the present view, for an operation that cannot be folded into it."""
-        self.earlier.append(self.view)
-        self.view = View.whole(self.size)
-
-    def add_pass(self, function: Pass, size: Size) -> None:
-        """Add a step that no view can hold. Its result has this size."""
-        self.earlier += [self.view, function]
-        self.view = View.whole(size)
 
 
 class Pipeline(Protocol):
@@ -135,6 +88,10 @@ class Pipeline(Protocol):
 
     @property
     def is_random(self) -> bool: ...
+
+    @property
+    def uses_globals(self) -> bool:
+        """Whether it draws from the global generators, which threads would have to share."""
 
     def apply_fixed(self, plan: Plan) -> None:
         """Add the operations before the first random step."""
@@ -159,29 +116,29 @@ class Kernel:
     vertical_first: Callable[[Size, Size], bool]  # This orders the two passes of a resize.
 
     def check(self, image: Decoded, plan: Plan) -> None:
-        longest = max(image.size)
-        for stage in (*plan.earlier, plan.view):
-            if isinstance(stage, View):
-                longest = max(longest, *stage.scaled, *stage.size)
+        longest = max(*image.size, *plan.size, *plan.view.scaled, *plan.view.size)
+        for view, _ in plan.earlier:
+            longest = max(longest, *view.scaled, *view.size)
         if longest > _MAX_SIDE:
             raise ValueError(f"a side of the image, or of its resized form, is over {_MAX_SIDE}")
 
-    def picture(self, image: Decoded, view: View) -> Picture:
+    def picture(self, image: Decoded, view: View, effects: Sequence[Effect] = ()) -> Picture:
         """Describe a pass over an L or RGB image, which must not change until it is rendered."""
         first = not view.coarse and self.vertical_first(view.box[2:], view.scaled)
-        return (_memory_of(image), image.size, 1 if image.mode == "L" else 4, view, first)
+        bands = 1 if image.mode == "L" else 4
+        return (_memory_of(image), image.size, bands, view, first, tuple(effects))
 
     def last_pass(self, image: Decoded, plan: Plan) -> Picture | None:
         """Run all but the plan's last pass, and describe that."""
-        for stage in plan.earlier:
-            done = self.pixels(image, stage) if isinstance(stage, View) else stage(image)
-            if done is None:
+        for view, operations in plan.earlier:
+            picture = self._describe(image, view, operations)
+            if picture is None or (done := self._pixels(picture)) is None:
                 return None
             image = done
-        return self.picture(image, plan.view)
+        return self._describe(image, plan.view, plan.effects)
 
-    def pixels(self, image: Decoded, view: View) -> Pixels | None:
-        return self._pixels(self.picture(image, view))
+    def pixels(self, image: Decoded, view: View, effects: Sequence[Effect] = ()) -> Pixels | None:
+        return self._pixels(self.picture(image, view, effects))
 
     def run(self, image: Decoded, plan: Plan) -> Pixels | None:
         picture = self.last_pass(image, plan)
@@ -189,13 +146,16 @@ class Kernel:
 
     def array(self, image: Image.Image, plan: Plan, output: Output) -> NDArray[Any]:
         self.check(image, plan)
-        self.write(image, plan, output, out := np.empty(plan.shape(output), output.dtype))
+        self.write(image, plan, output, out := np.empty(output.shape(plan.size), output.dtype))
         return out
 
     def write(self, image: Decoded, plan: Plan, output: Output, out: NDArray[Any]) -> bool:
         """Render one image, and say whether it was sound."""
         picture = self.last_pass(image, plan)
-        return picture is not None and self.render(output, [picture], out[None], 0)[0] == 1
+        if picture is None or not self.render(output, [picture], out[None], 0)[0]:
+            return False
+        output.patch(out, plan)
+        return True
 
     def render(
         self, output: Output, pictures: Sequence[Picture], out: NDArray[Any], at: int
@@ -207,16 +167,38 @@ class Kernel:
         slots, stream = out[at : at + len(pictures)], out.nbytes >= _STREAM_FROM
         mean, std = (output.mean * 3)[:3], (output.std * 3)[:3]
         format = (len(output.mean), output.bgr, output.planar, output.table, mean, std)
-        size = pictures[0][3].size
+        size = _final_size(pictures[0])
         done: tuple[int, float] = native.render(
             _thread.workspace, self.avx2, format, size, tuple(pictures), slots, stream
         )
         return done
 
+    def _describe(self, image: Decoded, view: View, operations: list[Operation]) -> Picture | None:
+        """Operations that the C code cannot do are done now, with all that comes before them."""
+        size = view.size
+        effects: list[Effect] = []
+        for operation in operations:
+            found = effects_for(operation, size, self)
+            size = operation.output_size(size)
+            if found is not None:
+                effects += found
+            elif (before := self.pixels(image, view, effects)) is None:
+                return None
+            else:
+                image, view, effects = operation.apply(as_image(before)), View.whole(size), []
+        return self.picture(image, view, effects)
+
     def _pixels(self, picture: Picture) -> Pixels | None:
-        _, _, bands, view, _ = picture
-        data = native.pixels(_thread.workspace, self.avx2, view.size, picture)
-        return None if data is None else Pixels(data, view.size, "L" if bands == 1 else "RGB")
+        size = _final_size(picture)
+        if (data := native.pixels(_thread.workspace, self.avx2, size, picture)) is None:
+            return None
+        return Pixels(data, size, "L" if len(data) == size[0] * size[1] else "RGB")
+
+
+def _final_size(picture: Picture) -> Size:
+    _, _, _, view, _, effects = picture
+    size: Size = (effects[-1] if effects else view).size
+    return size
 
 
 def open_files(

@@ -16,10 +16,11 @@ from dataloader.core.options import check_choice, check_count, is_in_own_method
 from dataloader.sampling.context import image_counts
 from dataloader.sampling.context import rng as sample_rng
 from dataloader.vision.decode import grey_or_rgb
-from dataloader.vision.kernel import Form, Output, Pipeline, Plan, require_few_pixels
+from dataloader.vision.kernel import Form, Output, Pipeline
 from dataloader.vision.ops import Size
 from dataloader.vision.ops.colour import Grayscale
 from dataloader.vision.ops.geometry import Box, Crop, HorizontalFlip, Resize, centre_box
+from dataloader.vision.plan import Plan, require_few_pixels
 from dataloader.vision.sample import SampleRenderer
 from dataloader.vision.trials import choose_kernel
 
@@ -129,6 +130,7 @@ class _Steps:
     filter: Image.Resampling
     channels: str
     output: Output
+    uses_globals = False
 
     @property
     def form(self) -> Form:

@@ -29,12 +29,18 @@ def fuse_in_worker(spec: WorkerSpec) -> Unsupported | None:
         while _fusers:
             set_class(transform := _fusers.popitem()[0], original_type(transform))
         return None
-    objection = None
+    objection, transforms, covered = None, {}, set[int]()
     for value in _reachable(spec):
         if type(value) is FunctionType:
             if is_users_function(value) and compares_type_with(value.__code__, _IMAGE_CLASSES):
                 objection = Unsupported(f"{value.__qualname__} tests the exact type of an image")
-        elif type(value) is original_type(value) and find_translator(value) is not None:
+        elif id(value) not in transforms and (translator := find_translator(value)) is not None:
+            transforms[id(value)] = value
+            covered.update(map(id, translator.covered_by(value)))
+    for value in transforms.values():
+        # A nested `Compose` is often called on its own too.
+        is_wanted = id(value) not in covered or type(value).__name__ == "Compose"
+        if is_wanted and type(value) is original_type(value):
             # The object itself changes, since it may go by several names.
             _fusers[value] = Fuser()
             set_class(value, _fusing_class(original_type(value)))

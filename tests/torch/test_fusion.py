@@ -14,8 +14,13 @@ from torchvision.transforms import v2
 
 from dataloader import ConcatDataset, DataLoader, ImageError, ImageListDataset, Preprocess, Subset
 from dataloader.integrations.torchvision import fuse as fusion
-from dataloader.integrations.torchvision.draws import DirectDraws, SeededDraws, find_rounding
-from dataloader.integrations.torchvision.steps import PagedDraws
+from dataloader.integrations.torchvision import translate
+from dataloader.integrations.torchvision.draws import (
+    DirectDraws,
+    PagedDraws,
+    SeededDraws,
+    find_rounding,
+)
 from dataloader.vision.trials import choose_kernel
 from tests.helpers import noise, run_python, slow
 
@@ -161,7 +166,7 @@ def test_a_target_transform_draws_in_between(index, workers):
 
 def test_unfused_draws_never_land_on_threads(index):
     images = ImageListDataset(index, transform=usual())
-    flipped = ImageListDataset(index, transform=v1.Compose([v1.RandomVerticalFlip(), usual()]))
+    flipped = ImageListDataset(index, transform=v1.Compose([v1.RandomPerspective(), usual()]))
     assert compare(ConcatDataset([images, flipped]), num_workers=2).backend == "process"
     collate = torch.utils.data._utils.collate.default_collate
     assert compare(images, num_workers=2, collate_fn=lambda b: collate(b)).backend == "process"
@@ -387,7 +392,9 @@ SMALL, TENSOR = v1.Resize((8, 8)), v1.ToTensor()
 @pytest.mark.parametrize(
     ("steps", "named"),
     [
-        ([SMALL, v1.ColorJitter(0.4), TENSOR], "step 2 of the transform, ColorJitter"),
+        ([SMALL, v1.AugMix(), TENSOR], "step 2 of the transform, AugMix"),
+        ([SMALL, v1.RandomApply([MyCrop(8)]), TENSOR], "MyCrop in RandomApply"),
+        ([SMALL, TENSOR, v1.ColorJitter(0.4)], "ColorJitter, works on a tensor"),
         ([MyCrop(8), TENSOR], "MyCrop"),
         ([SMALL, lambda image: image, TENSOR], "<lambda>"),
         ([hooked(), TENSOR], "CenterCrop, has hooks"),
@@ -414,7 +421,7 @@ def test_an_override_of_load_image_keeps_its_mode(index):
 
 
 def test_an_unknown_torchvision_costs_speed_not_pixels(index, monkeypatch):
-    monkeypatch.setattr(fusion, "_known", {})
+    monkeypatch.setattr(translate, "_known", {})
     monkeypatch.setattr(
         v1.functional, "resized_crop", lambda image, *_, **__: image.resize((16, 16))
     )

@@ -452,7 +452,7 @@ def test_stats_say_that_the_crops_of_a_pair_are_not_fused(paths):
 
 
 def test_with_nothing_to_gain_the_transform_itself_is_returned():
-    for transform in (len, v1.Compose([v1.ColorJitter(0.1)]), Preprocess(8), fuse(usual())):
+    for transform in (len, v1.Compose([v1.AugMix()]), Preprocess(8), fuse(usual())):
         assert fuse(transform) is transform
     with pytest.raises(TypeError, match="callable"):
         fuse(None)

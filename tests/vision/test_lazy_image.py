@@ -225,7 +225,7 @@ def test_threads_may_share_an_image(photo):
 
 
 def test_a_patched_pillow_is_left_to_its_patch(photo, monkeypatch):
-    monkeypatch.setattr(files, "_pillow_differs", files._pillow_differs.__wrapped__)
+    monkeypatch.setattr(files, "pillow_differs", files.pillow_differs.__wrapped__)
     monkeypatch.setattr(Image.Image, "resize", lambda *_: "patched")
     with open_image(photo) as image:
         assert image.resize((3, 3)) == "patched"

@@ -16,8 +16,10 @@ import dataloader
 from dataloader import DataLoader, ImageError, ImageListDataset, Loader, Preprocess
 from dataloader.vision import ImageList, ops
 from dataloader.vision.decode import as_image
-from dataloader.vision.kernel import Plan, open_files
-from dataloader.vision.ops.geometry import Crop, HorizontalFlip, Pad, Resize
+from dataloader.vision.kernel import open_files
+from dataloader.vision.ops.geometry import Crop, HorizontalFlip, Resize
+from dataloader.vision.ops.warps import Pad
+from dataloader.vision.plan import Plan
 from dataloader.vision.sources.folder import LOCAL_FILES
 from dataloader.vision.trials import choose_kernel
 from tests.helpers import noise
@@ -47,19 +49,19 @@ def test_an_operation_runs_as_defined_until_a_native_one_is_registered(kernel, m
     expected = ImageOps.mirror(ImageOps.invert(image.crop((1, 2, 10, 10))))
     assert run(image, *steps) == expected
 
-    def invert(pixels):
-        calls.append(pixels.size)
-        return pixels._replace(data=bytes(255 - level for level in pixels.data))
+    def invert(operation, size):
+        calls.append(size)
+        return [ops.Effect("table", size, data=bytes(range(256))[::-1])]
 
-    monkeypatch.setitem(ops.NATIVE, Invert, None)  # This takes the registration back afterwards.
-    ops.native(Invert)(lambda operation, plan: plan.add_pass(invert, plan.size))
-    assert run(image, *steps) == expected and calls == [(9, 8)]
+    monkeypatch.setitem(ops.EFFECTS, Invert, None)  # This takes the registration back afterwards.
+    ops.effect(Invert())(invert)
+    assert run(image, *steps) == expected and calls[-1] == (9, 8)
 
 
 @needs_kernel
 @pytest.mark.parametrize(
     "operation",
-    [Crop((-2, 3, 9, 30)), Resize((7, 31), 3), HorizontalFlip(), Pad((1, 2, 3, 4), "edge", None)],
+    [Crop((-2, 3, 9, 30)), Resize((7, 31), 3), HorizontalFlip(), Pad((1, 2, 3, 4), "edge")],
 )
 def test_an_operation_declares_its_size_and_the_kernel_agrees(kernel, operation):
     expected = operation.apply(image := noise(20, 12))

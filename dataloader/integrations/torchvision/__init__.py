@@ -1,1 +1,1 @@
-"""Internal: torchvision's transforms on the tuned path. torchvision is never imported here."""
+"""Internal: the transforms of torchvision and timm, fused. Neither is ever imported here."""

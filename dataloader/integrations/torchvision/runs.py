@@ -1,75 +1,142 @@
-"""Finding the steps of a `Compose` that can be fused, when others have to run as written."""
+"""Finding the runs of a transform's steps that can be fused, when others have to run as written."""
 
+import copy
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
-import torch
-
-from dataloader.core.dataset import Unsupported
-from dataloader.integrations.torchvision.fuse import fuse_steps, has_stock_defaults
-from dataloader.integrations.torchvision.steps import FusedPipeline, global_draws
+from dataloader.integrations.torchvision import stock
+from dataloader.integrations.torchvision.draws import global_draws
+from dataloader.integrations.torchvision.erasing import ERASERS
+from dataloader.integrations.torchvision.fuse import CHANGED_DEFAULTS, explain
+from dataloader.integrations.torchvision.steps import TRANSLATORS, FixedStep, Step
+from dataloader.integrations.torchvision.tensors import CONVERSIONS, GEOMETRY, ON_TENSORS, VALUES
 from dataloader.integrations.torchvision.translate import (
-    CONVERSIONS,
-    GEOMETRY,
-    VALUES,
-    flatten,
-    is_altered,
-    stock_name,
-    within,
+    Refusal,
+    has_stock_defaults,
+    translate_ending,
+    translate_step,
 )
-from dataloader.vision.fusion import Run, Translation
-from dataloader.vision.kernel import Kernel, Plan
+from dataloader.sampling.generators import get_states, global_generators, set_states
+from dataloader.vision.fusion import Run, Translation, fuse
+from dataloader.vision.kernel import Form, Kernel
+from dataloader.vision.plan import Plan
 
-_WATCHED = ("Compose", *GEOMETRY, *VALUES)
+
+def knows(transform: Any) -> bool:
+    """A lone crop, resize or flip gains all that it can from a lazy image."""
+    name = stock.name_of(transform)
+    return name in CONVERSIONS or (name in TRANSLATORS and name not in GEOMETRY)
+
+
+def covered_by(transform: Any) -> Iterator[Any]:
+    for part in stock.parts_of(transform) or ():
+        yield from stock.within(part)
 
 
 def translate_runs(transform: Any, kernel: Kernel) -> Translation:
-    steps = flatten(transform)
-    stock = [None if (s := stock_name(step)) is None or is_altered(step) else s for step in steps]
-    names = [each and each[0] for each in stock]
-    whole = fuse_steps(steps, kernel)
-    obstacle = whole.reason if isinstance(whole, Unsupported) else ""
-    if not isinstance(whole, Unsupported) and whole.form is None:
-        obstacle = "the transform crops, resizes or flips after ToTensor or ToImage"
     # Steps that run as written may change as they like.
-    watched = [each for each in within(transform) if (stock_name(each) or "_")[0] in _WATCHED]
-    lists = (vars(each).get("transforms", ()) for each in watched)
-    at = next((at for at, name in enumerate(names) if name in CONVERSIONS), None)
-    if at is None or not all(type(each) in (list, tuple) for each in lists):
-        return Translation((), watched, None, None, obstacle)
-
-    def reach(direction: int, kinds: tuple[str, ...]) -> int:
-        last = at
-        while 0 <= last + direction < len(steps) and names[last + direction] in kinds:
-            last += direction
-        return last
-
-    def first_run(*spans: tuple[int, int]) -> Run | None:
-        for start, end in dict.fromkeys(spans):
-            fused = fuse_steps(steps[start:end], kernel)
-            if not isinstance(fused, Unsupported) and fused.form is not None:
-                return Run(start, end, partial(_add_to, fused), fused.form)
-        return None
-
-    start, values_end = reach(-1, GEOMETRY), reach(1, VALUES) + 1
-    longest = first_run((start, values_end), (at, values_end), (at, at + 1))
-    values = first_run((at, values_end), (at, at + 1))
-    is_v2 = [
-        each is not None and each[1] for each in (stock_name(transform), *stock[at:values_end])
-    ]
-    takes_several = all(is_v2) and names[at] == "ToImage"
-    return Translation(steps, watched, longest, values, obstacle, takes_several)
+    known = (*TRANSLATORS, *ON_TENSORS)
+    watched = [each for each in stock.within(transform) if stock.name_of(each) in known]
+    watched += [held for each in watched for held in vars(each).get("_modules", {}).values()]
+    if not has_stock_defaults():
+        return Translation(watched, obstacle=CHANGED_DEFAULTS)
+    flat = stock.flatten(transform)
+    runs, refusals = _find_runs(flat)
+    steps = [_with_fused_parts(each) if at not in runs else each for at, each in enumerate(flat)]
+    if not runs and all(a is b for a, b in zip(steps, flat, strict=True)):
+        steps = []
+    # A step that is the whole transform would call its own fused form.
+    steps = [copy.copy(each) if each is transform else each for each in steps]
+    obstacle = explain(refusals[0], flat).reason if refusals else ""
+    turned_off = frozenset(each.turned_off for each in refusals if each.turned_off)
+    return Translation(watched, steps, runs, _among_others(transform, flat), obstacle, turned_off)
 
 
-def _add_to(fused: FusedPipeline, plan: Plan) -> bool:
+def _find_runs(flat: Sequence[Any]) -> tuple[dict[int, Run], list[Refusal]]:
+    """Find the longest run from each step on, as an earlier one may be what makes the RGB image."""
+    runs: dict[int, Run] = {}
+    refusals: list[Refusal] = []
+    waiting: list[Step] = []
+
+    def close(at: int, end: int, last: Sequence[Step] = (), form: Form | None = None) -> None:
+        for start in range(len(waiting) + (form is not None)):
+            steps = (*waiting[start:], *last)
+            runs[at - len(waiting) + start] = _run(end, steps, form, start < len(waiting))
+        waiting.clear()
+
+    at, is_tensor = 0, False
+    while at < len(flat):
+        name, end = stock.name_of(flat[at]), at + 1
+        if name in CONVERSIONS:
+            end = _reach(flat, at, (*VALUES, *ERASERS))
+            while isinstance(ending := translate_ending(flat[at:end]), Refusal) and end > at + 1:
+                refusals.append(ending)
+                end -= 1
+            if isinstance(ending, Refusal):
+                refusals.append(ending)
+                close(at, at)
+            else:
+                close(at, end, ending.steps, ending.form)
+            is_tensor = True
+        elif is_tensor and (name in ON_TENSORS or name in TRANSLATORS):
+            refusals.append(Refusal(flat[at], "works on a tensor", None))
+        elif isinstance(step := translate_step(flat[at]), Refusal):
+            refusals.append(step)
+            close(at, at)
+            is_tensor = False  # Any other step may make an image again.
+        else:
+            waiting.append(step)
+        at = end
+    close(at, at)
+    return runs, refusals
+
+
+def _reach(flat: Sequence[Any], start: int, names: Sequence[str]) -> int:
+    others = (at for at in range(start, len(flat)) if stock.name_of(flat[at]) not in names)
+    return next(others, len(flat))
+
+
+def _run(end: int, steps: Sequence[Step], form: Form | None, draws_first: bool) -> Run:
+    generators = {}
+    if not all(isinstance(step, FixedStep) for step in steps):
+        uses_globals = any(step.uses_globals for step in steps)
+        generators = global_generators(["torch", "random", "numpy"] if uses_globals else ["torch"])
+    return Run(end, partial(_add_to, steps, generators), form, draws_first)
+
+
+def _add_to(steps: Sequence[Step], generators: dict[str, Any], plan: Plan) -> bool:
     if not has_stock_defaults():
         return False
-    state = torch.get_rng_state() if fused.is_random else None
+    states, draws = get_states(generators), global_draws()
     try:
-        fused.apply_fixed(plan)
-        fused.apply_random(plan, global_draws())
-    except ValueError:  # Run as written, the step raises its own error after its own draws.
-        if state is not None:
-            torch.set_rng_state(state)
+        for step in steps:
+            step(plan, draws)
+    except Exception:  # Run as written, the step raises its own error after its own draws.
+        set_states(generators, states)
         return False
     return True
+
+
+def _with_fused_parts(transform: Any) -> Any:
+    """A container with an unknown part makes its own draws, and calls the others' fused forms."""
+    parts = stock.parts_of(transform) if stock.name_of(transform) in stock.CONTAINERS else None
+    fused = [fuse(part) if callable(part) else part for part in parts or ()]
+    if all(a is b for a, b in zip(fused, parts or (), strict=True)):
+        return transform
+    vars(stand_in := copy.copy(transform))["transforms"] = fused
+    return stand_in
+
+
+def _among_others(transform: Any, flat: Sequence[Any]) -> tuple[int, Run] | None:
+    """From `ToImage` on, v2's steps treat an image alike whatever comes with it."""
+    at = next((at for at, each in enumerate(flat) if stock.name_of(each) == "ToImage"), None)
+    if at is None:
+        return None
+    values = flat[at : _reach(flat, at, ("ToImage", "ToDtype", "Normalize"))]
+    for steps in (values, values[:1]):
+        if all(map(stock.is_v2, (transform, *steps))):
+            ending = translate_ending(steps)
+            if not isinstance(ending, Refusal):
+                return at, _run(at + len(steps), (), ending.form, draws_first=False)
+    return None

@@ -256,7 +256,7 @@ AVX2 static void write_row(const Format *format, int bands, const uint8_t *row, 
 static void finish(void) { _mm_sfence(); }
 
 const Loops *avx2_loops(void) {
-    static const Loops loops = {horizontal, vertical, write_row, prepare, finish};
+    static const Loops loops = {horizontal, vertical, write_row, prepare, finish, &avx2_effects};
     return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") ? &loops : NULL;
 }
 

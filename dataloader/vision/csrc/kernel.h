@@ -3,7 +3,7 @@
 #ifndef DATALOADER_KERNEL_H
 #define DATALOADER_KERNEL_H
 
-#include "image.h"
+#include "effects.h"
 
 #define WEIGHT_BITS 22
 #define HALF (1 << (WEIGHT_BITS - 1))
@@ -44,8 +44,8 @@ typedef struct {
     float scale[2];        /* Their sum is the factor before those. It is zero if no formula fits. */
 } Format;
 
-/* Take a box of the source, resize it to the scaled size, keep the window at (x, y).
- * Where the window reaches outside, it is black. */
+/* Take a box of the source, resize it to the scaled size, and keep the window.
+ * Where the window reaches outside, it is black. The effects then run on that. */
 typedef struct {
     const uint8_t *pixels; /* If this is NULL, they come from `source`. */
     const LazyImage *source;
@@ -53,8 +53,10 @@ typedef struct {
     int bands; /* A pixel has 1 byte for grey, and 4 for RGBX. */
     Box box;
     int scaled_width, scaled_height;
-    int x, y;
+    Box window;
     int flip, filter, coarse, vertical_first;
+    Effect *effects;
+    int effect_count;
 } Picture;
 
 /* These are the inner loops for one instruction set. */
@@ -66,23 +68,24 @@ typedef struct {
     void (*write)(const Format *format, int bands, const uint8_t *row, int y, uint8_t *out);
     void (*prepare)(Format *format);
     void (*finish)(void);
+    const Effects *effects;
 } Loops;
 
 /* A thread keeps this memory between images. It starts zeroed. */
 typedef struct {
     Axis x, y;
-    uint8_t *scratch;
-    size_t scratch_size;
+    Buffer scratch;
+    Canvas canvas;
     double reading; /* This many seconds were spent on decoding. */
 } Workspace;
 
 extern const Loops portable_loops;
 const Loops *avx2_loops(void); /* This is NULL if the CPU or the compiler has no AVX2. */
 
-typedef enum { RENDERED, NO_MEMORY, DECLINED } Outcome; /* Only a lazy image declines. */
-
 Outcome render(Workspace *space, const Loops *loops, const Format *format, const Picture *picture,
                uint8_t *out);
+/* This leaves the picture's pixels on the workspace's canvas. */
+Outcome paint(Workspace *space, const Loops *loops, const Picture *picture);
 bool axis_prepare(Axis *axis, AxisKey key); /* This fails when memory runs out. */
 
 void axis_clear(Axis *axis);

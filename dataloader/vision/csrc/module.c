@@ -45,24 +45,65 @@ static bool read_pixels(PyObject *source, Picture *p) {
 
 static bool is_near(int at) { return at >= -MAX_SIDE && at <= MAX_SIDE; }
 
-static bool read_picture(PyObject *item, const Format *format, Picture *p) {
-    PyObject *source;
-    int width, height;
-    *p = (Picture){0};
+/* `size` is the image's before the effect, and becomes that after it. */
+static bool read_effect(PyObject *item, const Loops *loops, Box *size, Effect *e) {
+    const char *name;
+    PyObject *numbers, *data;
+    *e = (Effect){.fill[3] = 255};
+    if (!PyTuple_Check(item)) return fail("an effect must be a tuple");
+    if (!PyArg_ParseTuple(item, "s(ii)O!S(bbb)", &name, &e->width, &e->height, &PyTuple_Type,
+                          &numbers, &data, &e->fill[0], &e->fill[1], &e->fill[2]))
+        return false;
+    double *n = e->numbers;
+    if (!PyArg_ParseTuple(numbers, "|dddddd", n, n + 1, n + 2, n + 3, n + 4, n + 5)) return false;
+    e->data = (const uint8_t *)PyBytes_AS_STRING(data);
+    e->size = PyBytes_GET_SIZE(data);
+    for (e->kind = loops->effects->kinds; e->kind->name && strcmp(e->kind->name, name);) e->kind++;
+    if (!e->kind->name) return fail("unknown effect");
+    const bool keeps_size = e->width == size->width && e->height == size->height;
+    if (!fits(0, e->width, MAX_SIDE) || !fits(0, e->height, MAX_SIDE) ||
+        !(keeps_size || e->kind->resizes))
+        return fail("an effect of the wrong size");
+    *size = (Box){0, 0, e->width, e->height};
+    return true;
+}
+
+/* The picture starts zeroed. The caller frees its effects, also after a failure. */
+static bool read_picture(PyObject *item, const Loops *loops, const Format *format, Picture *p) {
+    PyObject *source, *effects;
+    Box *w = &p->window;
     if (!PyTuple_Check(item)) return fail("a picture must be a tuple");
-    if (!PyArg_ParseTuple(item, "O(ii)i((iiii)(ii)(ii)(ii)pip)p", &source, &p->width, &p->height,
+    if (!PyArg_ParseTuple(item, "O(ii)i((iiii)(ii)(ii)(ii)pip)pO!", &source, &p->width, &p->height,
                           &p->bands, &p->box.left, &p->box.top, &p->box.width, &p->box.height,
-                          &p->scaled_width, &p->scaled_height, &p->x, &p->y, &width, &height,
-                          &p->flip, &p->filter, &p->coarse, &p->vertical_first))
+                          &p->scaled_width, &p->scaled_height, &w->left, &w->top, &w->width,
+                          &w->height, &p->flip, &p->filter, &p->coarse, &p->vertical_first,
+                          &PyTuple_Type, &effects))
         return false;
     if (p->bands != 1 && p->bands != 4) return fail("a pixel must have 1 or 4 bytes");
     if (p->filter < NEAREST || p->filter > BICUBIC) return fail("unknown filter");
-    if (width != format->width || height != format->height) return fail("a view of the wrong size");
     if (!fits(p->box.left, p->box.width, p->width) || !fits(p->box.top, p->box.height, p->height) ||
         !fits(0, p->scaled_width, MAX_SIDE) || !fits(0, p->scaled_height, MAX_SIDE) ||
-        !fits(0, width, MAX_SIDE) || !fits(0, height, MAX_SIDE) || !is_near(p->x) || !is_near(p->y))
+        !fits(0, w->width, MAX_SIDE) || !fits(0, w->height, MAX_SIDE) || !is_near(w->left) ||
+        !is_near(w->top))
         return fail("the crop lies outside the image, or a side is over 16,777,216 pixels");
+    Box size = *w;
+    p->effect_count = (int)PyTuple_GET_SIZE(effects);
+    if (p->effect_count && !(p->effects = PyMem_New(Effect, p->effect_count))) {
+        PyErr_NoMemory();
+        return false;
+    }
+    for (int i = 0; i < p->effect_count; i++)
+        if (!read_effect(PyTuple_GET_ITEM(effects, i), loops, &size, &p->effects[i])) return false;
+    if (size.width != format->width || size.height != format->height)
+        return fail("a view of the wrong size");
     return read_pixels(source, p);
+}
+
+/* A declined picture is no error. */
+static bool succeeded(Outcome outcome) {
+    if (outcome == NO_MEMORY) PyErr_NoMemory();
+    if (outcome == INVALID) fail("an effect with wrong arguments");
+    return outcome == RENDERED || outcome == DECLINED;
 }
 
 static bool read_format(PyObject *spec, Format *f) {
@@ -97,11 +138,11 @@ static Py_ssize_t render_all(Workspace *space, const Loops *loops, Format *forma
         fail("output of the wrong size");
         return -1;
     }
-    Picture *pictures = PyMem_New(Picture, count);
+    Picture *pictures = PyMem_Calloc(count, sizeof *pictures);
     Outcome outcome = pictures ? RENDERED : NO_MEMORY;
     Py_ssize_t done = 0;
     for (Py_ssize_t i = 0; pictures && !done && i < count; i++)
-        if (!read_picture(PyTuple_GET_ITEM(items, i), format, &pictures[i])) done = -1;
+        if (!read_picture(PyTuple_GET_ITEM(items, i), loops, format, &pictures[i])) done = -1;
     if (pictures && !done) {
         /* The tuples keep the pixels alive, and no other thread can change a tuple. */
         Py_BEGIN_ALLOW_THREADS
@@ -111,10 +152,9 @@ static Py_ssize_t render_all(Workspace *space, const Loops *loops, Format *forma
         loops->finish();
         Py_END_ALLOW_THREADS
     }
+    for (Py_ssize_t i = 0; pictures && i < count; i++) PyMem_Free(pictures[i].effects);
     PyMem_Free(pictures);
-    if (outcome != NO_MEMORY) return done;
-    PyErr_NoMemory();
-    return -1;
+    return succeeded(outcome) ? done : -1;
 }
 
 static PyObject *py_render(PyObject *module, PyObject *args) {
@@ -136,26 +176,41 @@ static PyObject *py_render(PyObject *module, PyObject *args) {
     return done < 0 ? NULL : Py_BuildValue("nd", done, space->reading);
 }
 
+static PyObject *pixels_of(Workspace *space, const Loops *loops, const Format *format,
+                           const Picture *picture) {
+    const int64_t count = (int64_t)format->width * format->height;
+    if (count > PY_SSIZE_T_MAX / 4) return PyErr_NoMemory();
+    /* Effects may change the number of bands, so their result is copied afterwards. */
+    PyObject *pixels = NULL;
+    if (!picture->effect_count && !(pixels = PyBytes_FromStringAndSize(NULL, count * picture->bands)))
+        return NULL;
+    Outcome outcome;
+    Py_BEGIN_ALLOW_THREADS
+    outcome = pixels ? render(space, loops, format, picture, (uint8_t *)PyBytes_AS_STRING(pixels))
+                     : paint(space, loops, picture);
+    Py_END_ALLOW_THREADS
+    if (outcome != RENDERED) {
+        Py_XDECREF(pixels);
+        return succeeded(outcome) ? Py_NewRef(Py_None) : NULL;
+    }
+    const Canvas *canvas = &space->canvas;
+    return pixels ? pixels
+                  : PyBytes_FromStringAndSize((char *)canvas->pixels.bytes, count * canvas->bands);
+}
+
 static PyObject *py_pixels(PyObject *module, PyObject *args) {
-    PyObject *capsule, *item;
+    PyObject *capsule, *item, *pixels = NULL;
     Format format = {0};
-    Picture picture;
+    Picture picture = {0};
     int avx2;
     if (!PyArg_ParseTuple(args, "Op(ii)O", &capsule, &avx2, &format.width, &format.height, &item))
         return NULL;
     Workspace *space = PyCapsule_GetPointer(capsule, WORKSPACE);
     const Loops *loops = space ? choose_loops(avx2) : NULL;
-    if (!loops || !read_picture(item, &format, &picture)) return NULL;
-    const int64_t size = (int64_t)format.width * format.height * picture.bands;
-    PyObject *pixels = size > PY_SSIZE_T_MAX ? PyErr_NoMemory() : PyBytes_FromStringAndSize(NULL, size);
-    if (!pixels) return NULL;
-    Outcome outcome;
-    Py_BEGIN_ALLOW_THREADS
-    outcome = render(space, loops, &format, &picture, (uint8_t *)PyBytes_AS_STRING(pixels));
-    Py_END_ALLOW_THREADS
-    if (outcome == RENDERED) return pixels;
-    Py_DECREF(pixels);
-    return outcome == DECLINED ? Py_NewRef(Py_None) : PyErr_NoMemory();
+    if (loops && read_picture(item, loops, &format, &picture))
+        pixels = pixels_of(space, loops, &format, &picture);
+    PyMem_Free(picture.effects);
+    return pixels;
 }
 
 static PyObject *py_rgb(PyObject *module, PyObject *args) {

@@ -75,4 +75,4 @@ static void write_row(const Format *format, int bands, const uint8_t *row, int y
 static void prepare(Format *format) {}
 static void finish(void) {}
 
-const Loops portable_loops = {horizontal, vertical, write_row, prepare, finish};
+const Loops portable_loops = {horizontal, vertical, write_row, prepare, finish, &portable_effects};

@@ -4,14 +4,6 @@
 
 #include "kernel.h"
 
-static bool reserve(Workspace *space, size_t size) {
-    if (size <= space->scratch_size) return true;
-    free(space->scratch);
-    space->scratch = malloc(size);
-    space->scratch_size = space->scratch ? size : 0;
-    return space->scratch != NULL;
-}
-
 static void mirror(const uint8_t *restrict in, size_t width, int bands, uint8_t *restrict out) {
     if (bands == 1)
         for (size_t x = 0; x < width; x++) out[x] = in[width - 1 - x];
@@ -30,14 +22,14 @@ static void emit(const Loops *loops, const Format *format, int bands, const uint
 
 /* This finds the part of the scaled image that the window shows. It may be empty. */
 static Box visible(const Format *format, const Picture *p) {
-    const int left = most(p->x, 0), top = most(p->y, 0);
-    const int width = least(p->x + format->width, p->scaled_width) - left;
-    const int height = least(p->y + format->height, p->scaled_height) - top;
+    const int left = most(p->window.left, 0), top = most(p->window.top, 0);
+    const int width = least(p->window.left + format->width, p->scaled_width) - left;
+    const int height = least(p->window.top + format->height, p->scaled_height) - top;
     return width > 0 && height > 0 ? (Box){left, top, width, height} : (Box){0};
 }
 
-Outcome render(Workspace *space, const Loops *loops, const Format *format, const Picture *p,
-               uint8_t *out) {
+static Outcome render_window(Workspace *space, const Loops *loops, const Format *format,
+                             const Picture *p, uint8_t *out) {
     const int bands = p->bands;
     const Box seen = visible(format, p);
     const bool resize_x = seen.width && p->box.width != p->scaled_width;
@@ -60,8 +52,9 @@ Outcome render(Workspace *space, const Loops *loops, const Format *format, const
     const size_t tall_pitch = vertical_first ? (size_t)used.width * bands : 0;
     size_t stride = (size_t)(p->pixels ? p->width : used.width + 1 + LAZY_SLACK) * bands;
     const size_t read_size = p->pixels ? 0 : used.height * stride;
-    if (!reserve(space, 3 * line_size + wide_size + rows * tall_pitch + read_size)) return NO_MEMORY;
-    uint8_t *black = space->scratch, *line = black + line_size, *mirrored = line + line_size;
+    if (!reserve(&space->scratch, 3 * line_size + wide_size + rows * tall_pitch + read_size))
+        return NO_MEMORY;
+    uint8_t *black = space->scratch.bytes, *line = black + line_size, *mirrored = line + line_size;
     uint8_t *wide = mirrored + line_size, *tall = wide + wide_size, *read = tall + rows * tall_pitch;
     memset(black, 0, 2 * line_size);
 
@@ -89,14 +82,14 @@ Outcome render(Workspace *space, const Loops *loops, const Format *format, const
         stride = pitch;
     }
     for (int y = 0; y < format->height; y++) {
-        const int at = p->y + y - seen.top;
+        const int at = p->window.top + y - seen.top;
         const uint8_t *row = line;
         if (at < 0 || at >= seen.height)
             row = black;
         else if (resize_y && !vertical_first)
-            loops->vertical(ay, at, in, stride, pitch, line + (seen.left - p->x) * bands);
+            loops->vertical(ay, at, in, stride, pitch, line + (seen.left - p->window.left) * bands);
         else if (pitch < line_size)
-            memcpy(line + (seen.left - p->x) * bands, in + at * stride, pitch);
+            memcpy(line + (seen.left - p->window.left) * bands, in + at * stride, pitch);
         else
             row = in + at * stride;
         if (p->flip) {
@@ -108,8 +101,37 @@ Outcome render(Workspace *space, const Loops *loops, const Format *format, const
     return RENDERED;
 }
 
+Outcome paint(Workspace *space, const Loops *loops, const Picture *p) {
+    Canvas *canvas = &space->canvas;
+    const Format raw = {.width = p->window.width, .height = p->window.height};
+    if (!reserve(&canvas->pixels, (size_t)raw.width * raw.height * 4)) return NO_MEMORY;
+    canvas->width = raw.width;
+    canvas->height = raw.height;
+    canvas->bands = p->bands;
+    canvas->has_table = false;
+    Outcome outcome = render_window(space, loops, &raw, p, canvas->pixels.bytes);
+    for (int i = 0; outcome == RENDERED && i < p->effect_count; i++)
+        outcome = p->effects[i].kind->run(canvas, &p->effects[i]);
+    if (outcome == RENDERED && canvas->has_table) loops->effects->apply_table(canvas);
+    return outcome;
+}
+
+Outcome render(Workspace *space, const Loops *loops, const Format *format, const Picture *p,
+               uint8_t *out) {
+    if (!p->effect_count) return render_window(space, loops, format, p, out);
+    const Outcome outcome = paint(space, loops, p);
+    const Canvas *canvas = &space->canvas;
+    const size_t pitch = (size_t)canvas->width * canvas->bands;
+    for (int y = 0; outcome == RENDERED && y < canvas->height; y++)
+        emit(loops, format, canvas->bands, canvas->pixels.bytes + y * pitch, y, out);
+    return outcome;
+}
+
 void workspace_clear(Workspace *space) {
     axis_clear(&space->x);
     axis_clear(&space->y);
-    free(space->scratch);
+    free(space->scratch.bytes);
+    free(space->canvas.pixels.bytes);
+    free(space->canvas.spare.bytes);
+    free(space->canvas.lines.bytes);
 }

@@ -19,14 +19,15 @@ from dataloader.vision.trials import choose_readers, find_kernel
 
 _MOST_PNG_PIXELS = 64 * 64  # Pillow's zlib is the faster one, which larger files make up for.
 _PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
-_REPLACED = ("convert", "copy", "crop", "resize", "transpose", "tobytes", "load", "load_read")
+_RECORDED = ("convert", "copy", "crop", "resize", "transpose", "point", "filter", "transform")
+_REPLACED = (*_RECORDED, "tobytes", "load", "load_read")
 
 
 def open_image(path_or_file: Any) -> ImageFile.ImageFile:
     """Open an image as `PIL.Image.open` does, and decode only the pixels that are used.
 
-    The image of a JPEG or PNG file records `convert`, `crop`, `resize` and `transpose`, and does
-    them all at once when its pixels are needed. The pixels and the errors are Pillow's.
+    The image of a JPEG or PNG file records calls such as `convert`, `crop`, `resize` and `rotate`,
+    and does them all at once when its pixels are needed. The pixels and the errors are Pillow's.
 
     Args:
         path_or_file: A path, or a file that was opened in binary mode.
@@ -50,7 +51,7 @@ def note_opened(is_known: bool) -> None:
 def as_lazy(image: ImageFile.ImageFile) -> ImageFile.ImageFile:
     """Change the class of an image that has just been opened, if it has a lazy one."""
     if (kind := _LAZY_CLASSES.get(type(image))) is not None:
-        if (reason := _pillow_differs()) is None:
+        if (reason := pillow_differs()) is None:
             set_class(image, kind)
         else:
             image_counts().note(reason)
@@ -58,7 +59,7 @@ def as_lazy(image: ImageFile.ImageFile) -> ImageFile.ImageFile:
 
 
 @functools.cache
-def _pillow_differs() -> str | None:
+def pillow_differs() -> str | None:
     if "_im" not in vars(Image.Image()):
         return f"images decode late from Pillow 11 on, and this is {PIL.__version__}"
     for kind in _LAZY_CLASSES:

@@ -11,10 +11,12 @@ from PIL.JpegImagePlugin import JpegImageFile
 
 from dataloader.sampling.context import image_counts
 from dataloader.vision.decode import Decoded, Pixels, as_image
-from dataloader.vision.kernel import Kernel, Plan
-from dataloader.vision.ops import NATIVE, Operation, Size
+from dataloader.vision.kernel import Kernel
+from dataloader.vision.ops import FOLDS, Operation, Size
 from dataloader.vision.ops.colour import Grayscale
+from dataloader.vision.ops.filters import Sharpness
 from dataloader.vision.ops.geometry import Resize
+from dataloader.vision.plan import Plan
 
 _DEEPEST = 16  # A longer chain of operations is computed, so that nothing recurses far.
 _RECENT_BYTES = 64 << 20
@@ -59,25 +61,33 @@ class Pending:
         self.is_copy = isinstance(content, Step) and content.operation is None
         # This is about how many bytes the start of the chain holds.
         self.weight = len(content.data) if isinstance(content, Jpeg) else 4 * size[0] * size[1]
+        self.is_whole_file = isinstance(content, Jpeg)
+        # The first of several views cannot know of the others, so it goes by the file before.
+        self.will_branch = self.is_whole_file and _recent.has_branched
+        if self.is_whole_file:
+            _recent.has_branched = False
 
     def then(self, operation: Operation | None) -> "Pending":
         if self.depth >= _DEEPEST:
             self.compute()
-        self.uses += 1
+        self._use()
         size = self.size if operation is None else operation.output_size(self.size)
-        if type(operation) is Resize and operation.filter != Image.Resampling.NEAREST:
+        is_resampled = type(operation) is Resize and operation.filter != Image.Resampling.NEAREST
+        if is_resampled or (operation is not None and type(operation) not in FOLDS):
             note_gain(size, self.size)
         mode = "L" if type(operation) is Grayscale else self.mode
+        mode = "RGB" if operation is not None and operation.adds_colour else mode
         child = Pending(Step(self, operation), size, mode, self.kernel)
         child.depth, child.weight = self.depth + 1, self.weight
+        child.is_whole_file = self.is_whole_file and operation is None
         if size[0] * size[1] < self.size[0] * self.size[1]:
             _recent.add(child)
         return child
 
     def plan(self) -> tuple["Pending", Plan]:
         """Return where these pixels come from, and a plan that the caller may add to."""
-        self.uses += 1
-        return self._plan(self.uses > 1)
+        self._use()
+        return self._plan(self.uses > 1 or self.will_branch)
 
     def source(self) -> Decoded:
         """Return what the kernel reads. If that proves flawed, `compute` mends it."""
@@ -95,9 +105,9 @@ class Pending:
             return content
         elif content.operation is None:
             done = content.parent.compute()
-        elif type(content.operation) not in NATIVE:
-            done = content.operation.apply(as_image(content.parent.compute()))
         else:
+            if type(content.operation) in (Grayscale, Sharpness):
+                content.parent.compute()  # `ImageEnhance` goes on to blend these with it.
             start, plan = self._plan(keeps=False)
             found = self.kernel.run(start.source(), plan) or self.kernel.run(start.compute(), plan)
             assert found is not None
@@ -113,13 +123,18 @@ class Pending:
         is_shared = image is done and (self.uses or self.is_copy)
         return image.convert(mode) if is_shared or image.mode != mode else image
 
+    def _use(self) -> None:
+        self.uses += 1
+        if self.is_whole_file and self.uses > 1:
+            _recent.has_branched = True
+
     def _plan(self, keeps: bool) -> tuple["Pending", Plan]:
         start, operations = self, []
         while not keeps and isinstance(content := start.content, Step):
             if content.operation is not None:
                 operations.append(content.operation)
             start = content.parent
-            keeps = start.uses > 1
+            keeps = start.uses > 1 or start.will_branch
         if keeps:
             start.compute()
         plan = Plan(start.size, start.mode)
@@ -139,6 +154,7 @@ class _Recent(threading.local):
     def __init__(self) -> None:
         self._queue: deque[tuple[weakref.ref[Pending], int]] = deque()
         self._bytes = 0
+        self.has_branched = False  # If so, the latest file has been used more than once.
 
     def add(self, pending: Pending) -> None:
         # The newest two stay, however large: they are the usual crop and its resize.

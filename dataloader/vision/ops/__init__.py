@@ -1,19 +1,22 @@
 """Internal: image operations as small values. Each family has one file here.
 
-An operation defines its result with Pillow or NumPy. A function that is registered with `native`
-gives the same pixels faster, and an operation without one runs as it is defined.
+An operation defines its result with Pillow or NumPy. A function that is registered with `fold` or
+`effect` has the C code give the same pixels faster. An operation without one runs as it is defined.
 """
 
 from collections.abc import Callable
 from enum import Enum, auto
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 
 from PIL import Image
 
 if TYPE_CHECKING:
-    from dataloader.vision.kernel import Plan
+    from dataloader.vision.plan import Plan
 
 Size = tuple[int, int]  # This is (width, height), as in Pillow.
+Colour = tuple[int, int, int]
+
+BLACK = (0, 0, 0)
 
 
 class Kind(Enum):
@@ -24,6 +27,12 @@ class Kind(Enum):
 
 class Operation:
     kind: ClassVar[Kind]
+    keeps_info = True  # If not, the libraries that do this leave the image's `info` behind.
+
+    @property
+    def adds_colour(self) -> bool:
+        """An RGB image may have grey pixels, in mode L, until such an operation comes."""
+        return False
 
     def apply(self, image: Image.Image, /) -> Image.Image:
         """Define the result. Both images have mode L or RGB."""
@@ -39,17 +48,48 @@ class Operation:
         return mask
 
 
+class Effect(NamedTuple):
+    """One of the loops in `csrc/effects_loops.h`, with its arguments."""
+
+    name: str
+    size: Size  # This is the result's.
+    numbers: tuple[float, ...] = ()
+    data: bytes = b""
+    fill: Colour = BLACK
+
+
 _Op = TypeVar("_Op", bound=Operation)
-Native = Callable[[_Op, "Plan"], None]
+Fold = Callable[[_Op, "Plan"], None]
+Describe = Callable[[_Op, Size], list[Effect] | None]
 
-NATIVE: dict[type[Operation], Native[Any]] = {}
+
+class Native(NamedTuple):
+    describe: Describe[Any]
+    trials: tuple[Operation, ...]
 
 
-def native(kind: type[_Op]) -> Callable[[Native[_Op]], Native[_Op]]:
-    """Register the function that adds operations of exactly this type to the kernel's plan."""
+FOLDS: dict[type[Operation], Fold[Any]] = {}
+EFFECTS: dict[type[Operation], Native] = {}
 
-    def register(function: Native[_Op]) -> Native[_Op]:
-        NATIVE[kind] = function
+
+def fold(kind: type[_Op]) -> Callable[[Fold[_Op]], Fold[_Op]]:
+    """Register the function that folds operations of exactly this type into a plan's view."""
+
+    def register(function: Fold[_Op]) -> Fold[_Op]:
+        FOLDS[kind] = function
+        return function
+
+    return register
+
+
+def effect(*trials: _Op) -> Callable[[Describe[_Op]], Describe[_Op]]:
+    """Register the function that gives the effects for an operation on an image of some size.
+
+    It may decline with None. It is used for the exact type of `trials`, if those come out right.
+    """
+
+    def register(function: Describe[_Op]) -> Describe[_Op]:
+        EFFECTS[type(trials[0])] = Native(function, trials)
         return function
 
     return register

@@ -1,18 +1,16 @@
-"""Crops, resizes, flips and padding. The kernel does a run of the first three in one pass."""
+"""Crops, resizes and the horizontal flip. The kernel does a run of them in one pass."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
 from PIL import Image
 
-from dataloader.vision.ops import Kind, Operation, Size, native
+from dataloader.vision.ops import Kind, Operation, Size, fold
 
 if TYPE_CHECKING:
-    from dataloader.vision.kernel import Plan
+    from dataloader.vision.plan import Plan
 
 Box = tuple[int, int, int, int]  # This is left, top, width and height.
-Margins = tuple[int, int, int, int]  # These are left, top, right and bottom.
 
 
 class View(NamedTuple):
@@ -44,6 +42,7 @@ class Crop(Operation):
 
     kind = Kind.SPATIAL
     box: Box
+    keeps_info: bool = True
 
     def apply(self, image: Image.Image) -> Image.Image:
         left, top, width, height = self.box
@@ -64,7 +63,7 @@ def centre_box(size: Size, window: Size) -> Box:
     return offset(size[0] - window[0]), offset(size[1] - window[1]), *window
 
 
-@native(Crop)
+@fold(Crop)
 def _fold_crop(crop: Crop, plan: "Plan") -> None:
     (left, top, width, height), size, have = crop.box, crop.box[2:], plan.view.size
     inside = 0 <= left <= have[0] - width and 0 <= top <= have[1] - height
@@ -96,7 +95,7 @@ class Resize(Operation):
         return mask.resize(self.size, Image.Resampling.NEAREST)
 
 
-@native(Resize)
+@fold(Resize)
 def _fold_resize(resize: Resize, plan: "Plan") -> None:
     view, size = plan.view, resize.size
     if size == view.size:
@@ -117,50 +116,6 @@ class HorizontalFlip(Operation):
     apply_to_mask = apply
 
 
-@native(HorizontalFlip)
+@fold(HorizontalFlip)
 def _fold_flip(flip: HorizontalFlip, plan: "Plan") -> None:
     plan.view = plan.view._replace(flip=not plan.view.flip)
-
-
-@dataclass(frozen=True)
-class Transpose(Operation):
-    """Any of Pillow's flips and quarter turns. `HorizontalFlip` is faster."""
-
-    kind = Kind.SPATIAL
-    method: Image.Transpose
-
-    def apply(self, image: Image.Image) -> Image.Image:
-        return image.transpose(self.method)
-
-    def output_size(self, size: Size) -> Size:
-        keeps_sides = self.method.name in ("FLIP_LEFT_RIGHT", "FLIP_TOP_BOTTOM", "ROTATE_180")
-        return size if keeps_sides else (size[1], size[0])
-
-    apply_to_mask = apply
-
-
-@dataclass(frozen=True)
-class Pad(Operation):
-    """Padding in one of `np.pad`'s modes. For black, a `Crop` that reaches outside is faster."""
-
-    kind = Kind.SPATIAL
-    margins: Margins
-    mode: str
-    fill: tuple[int, int, int]
-
-    def apply(self, image: Image.Image) -> Image.Image:
-        left, top, right, bottom = self.margins
-        if self.mode == "constant":
-            canvas = Image.new("RGB", self.output_size(image.size), self.fill)
-            canvas.paste(image, (left, top))
-            return canvas
-        pixels = np.asarray(image)
-        widths: Any = ((top, bottom), (left, right), (0, 0))[: pixels.ndim]
-        return Image.fromarray(np.pad(pixels, widths, self.mode))  # type: ignore[call-overload]
-
-    def output_size(self, size: Size) -> Size:
-        left, top, right, bottom = self.margins
-        return size[0] + left + right, size[1] + top + bottom
-
-    def apply_to_mask(self, mask: Image.Image) -> Image.Image:
-        raise ValueError("a mask cannot follow padding that is not black")

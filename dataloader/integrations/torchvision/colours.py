@@ -1,0 +1,82 @@
+"""torchvision's transforms of colour and sharpness."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from dataloader.integrations.torchvision import stock
+from dataloader.integrations.torchvision.draws import Draws, permutation
+from dataloader.integrations.torchvision.steps import Always, Maybe, Step, traced, translator
+from dataloader.vision.ops import colour
+from dataloader.vision.ops.filters import Sharpness
+from dataloader.vision.plan import Plan
+
+_GREY = colour.Grayscale(keeps_info=False)
+_JITTERS = (
+    colour.Brightness,
+    colour.Contrast,
+    colour.Saturation,
+    lambda share: colour.Hue(int(share * 255)),
+)
+
+
+@dataclass(frozen=True)
+class ColorJitter(Step):
+    ranges: tuple[tuple[float, float] | None, ...]  # There is one for each of `_JITTERS`.
+
+    def __call__(self, plan: Plan, draws: Draws) -> None:
+        order = permutation(draws, len(_JITTERS))
+        drawn = [None if each is None else draws.uniform(*each) for each in self.ranges]
+        for place in order:
+            if (factor := drawn[place]) is not None:
+                plan.add(_JITTERS[place](factor))
+
+
+@translator("ColorJitter")
+def _color_jitter(step: Any, v2: bool) -> Step:
+    if step.hue is not None and max(map(abs, step.hue)) > 0.5:
+        raise ValueError("hue reaches beyond half a turn")
+    given = step.brightness, step.contrast, step.saturation, step.hue
+    return ColorJitter(tuple(None if each is None else stock.bounds(each) for each in given))
+
+
+@translator("Grayscale")
+def _grayscale(step: Any, v2: bool) -> Step:
+    if step.num_output_channels != 3:
+        raise stock.Unfusable("makes images of one channel", None)
+    return Always(_GREY)
+
+
+@translator("RandomGrayscale")
+def _random_grayscale(step: Any, v2: bool) -> Step:
+    return Maybe.of(step, _GREY)
+
+
+@translator("RandomInvert")
+def _random_invert(step: Any, v2: bool) -> Step:
+    return Maybe.of(step, *traced(stock.functional(v2).invert))
+
+
+@translator("RandomPosterize")
+def _random_posterize(step: Any, v2: bool) -> Step:
+    return Maybe.of(step, *traced(lambda image: stock.functional(v2).posterize(image, step.bits)))
+
+
+@translator("RandomSolarize")
+def _random_solarize(step: Any, v2: bool) -> Step:
+    solarize = stock.functional(v2).solarize
+    return Maybe.of(step, *traced(lambda image: solarize(image, step.threshold)))
+
+
+@translator("RandomAdjustSharpness")
+def _random_sharpness(step: Any, v2: bool) -> Step:
+    return Maybe.of(step, Sharpness(float(step.sharpness_factor)))
+
+
+@translator("RandomAutocontrast")
+def _random_autocontrast(step: Any, v2: bool) -> Step:
+    return Maybe.of(step, colour.Autocontrast())
+
+
+@translator("RandomEqualize")
+def _random_equalize(step: Any, v2: bool) -> Step:
+    return Maybe.of(step, colour.Equalize())

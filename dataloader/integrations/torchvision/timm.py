@@ -1,0 +1,132 @@
+"""What `timm.data.create_transform` puts among torchvision's transforms.
+
+timm draws from `random` and NumPy, so its own code makes the draws wherever it can.
+"""
+
+import copy
+import random
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate, pairwise
+from typing import Any, cast
+
+import numpy as np
+from PIL import Image
+
+from dataloader.integrations.torchvision import stock
+from dataloader.integrations.torchvision.crops import add_padding
+from dataloader.integrations.torchvision.draws import Draws
+from dataloader.integrations.torchvision.steps import Choice, Step, Traced, translator
+from dataloader.vision.lazy.image import record
+from dataloader.vision.lazy.tracing import tracer
+from dataloader.vision.ops import Colour, Kind, Operation, Size, colour, geometry
+from dataloader.vision.ops.filters import Sharpness
+from dataloader.vision.ops.warps import Pad
+from dataloader.vision.plan import Plan
+
+# These functions read the pixels, so they cannot be traced.
+_ENHANCERS: dict[str, Callable[..., Operation]] = {
+    "brightness": colour.Brightness,
+    "color": colour.Saturation,
+    "contrast": colour.Contrast,
+    "sharpness": Sharpness,
+    "desaturate": lambda share: colour.Saturation(min(max(1.0 - share, 0.0), 1.0)),
+    "auto_contrast": colour.Autocontrast,
+    "equalize": colour.Equalize,
+}
+
+
+@dataclass(frozen=True)
+class _ResizedNothing(Operation):
+    """timm may crop no pixel at all from a tiny image. Pillow decides what becomes of that."""
+
+    kind = Kind.SPATIAL
+    crop: geometry.Crop
+    resize: geometry.Resize
+
+    def apply(self, image: Image.Image) -> Image.Image:
+        return self.resize.apply(self.crop.apply(image))
+
+    def output_size(self, size: Size) -> Size:
+        return self.resize.size
+
+
+@translator("timm.RandomResizedCropAndInterpolation")
+class _RandomResizedCrop(Step):
+    uses_globals = True
+
+    def __init__(self, transform: Any, v2: bool) -> None:
+        if len(transform.size) != 2:
+            raise ValueError("its size is no pair")
+        self._transform, self._size = copy.deepcopy(transform), stock.size(transform.size)
+        how = transform.interpolation
+        self._draws_filter = isinstance(how, tuple | list)
+        self._filters = [stock.filter_of(each) for each in (how if self._draws_filter else [how])]
+
+    def __call__(self, plan: Plan, draws: Draws) -> None:
+        given = self._transform
+        top, left, height, width = given.get_params(tracer(plan), given.scale, given.ratio)
+        filter = random.choice(self._filters) if self._draws_filter else self._filters[0]
+        both = geometry.Crop((left, top, width, height)), geometry.Resize(self._size, filter)
+        for operation in both if width and height else [_ResizedNothing(*both)]:
+            plan.add(operation)
+
+
+@translator("timm.ResizeKeepRatio")
+def _resize_keep_ratio(transform: Any, v2: bool) -> Step:
+    return Traced(copy.deepcopy(transform))
+
+
+@dataclass(frozen=True)
+class _CenterCropOrPad(Step):
+    size: Size
+    mode: str
+    fill: Colour
+
+    def __call__(self, plan: Plan, draws: Draws) -> None:
+        x, y = (max(wanted - have, 0) for wanted, have in zip(self.size, plan.size, strict=True))
+        if x or y:
+            add_padding(plan, Pad((x // 2, y // 2, x - x // 2, y - y // 2), self.mode, self.fill))
+        plan.add(geometry.Crop(geometry.centre_box(plan.size, self.size)))
+
+
+@translator("timm.CenterCropOrPad")
+def _center_crop_or_pad(transform: Any, v2: bool) -> Step:
+    fill = stock.colour(transform.fill)
+    return _CenterCropOrPad(stock.size(transform.size), stock.padding_mode(transform), fill)
+
+
+@translator("timm.AugmentOp")
+def _augment_op(transform: Any, v2: bool) -> Step:
+    home, own = sys.modules[type(transform).__module__], copy.deepcopy(transform)
+    # With a function of the user's, even the draws that a trial makes might do harm.
+    for function in filter(None, (own.aug_fn, own.level_fn)):
+        if getattr(function, "__globals__", None) is not vars(home):
+            raise stock.Unfusable("has a function of its own", None)
+    if (enhancer := _ENHANCERS.get(own.aug_fn.__name__)) is not None:
+        own.aug_fn = partial(_enhance, enhancer)
+    return Traced(own)
+
+
+def _enhance(make: Callable[..., Operation], image: Any, *factor: float, **_: Any) -> Any:
+    return record(image, make(*factor))
+
+
+@translator("timm.RandAugment")
+def _rand_augment(transform: Any, v2: bool, *steps: Step) -> Step:
+    count, weights = transform.num_layers, copy.copy(transform.choice_weights)
+
+    def choose(_: Draws) -> list[int]:
+        places = np.random.choice(len(steps), count, replace=weights is None, p=weights)
+        return cast(list[int], places.tolist())
+
+    return Choice(steps, choose, uses_globals=True)
+
+
+@translator("timm.AutoAugment")
+def _auto_augment(transform: Any, v2: bool, *steps: Step) -> Step:
+    starts = accumulate(map(len, transform.policy), initial=0)
+    policies = [range(start, end) for start, end in pairwise(starts)]
+    return Choice(steps, lambda _: random.choice(policies), uses_globals=True)

@@ -1,0 +1,138 @@
+"""Trying steps beside the transforms that they stand for.
+
+An unknown release of torchvision or timm thus costs speed, and never gives wrong pixels.
+"""
+
+import copy
+import random
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext, suppress
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch.overrides import TorchFunctionMode
+
+from dataloader.core.dataset import Unsupported
+from dataloader.integrations.torchvision import stock
+from dataloader.integrations.torchvision.draws import DirectDraws, PagedDraws
+from dataloader.integrations.torchvision.steps import Step
+from dataloader.sampling.generators import IsolatedRNG
+from dataloader.vision.decode import as_image
+from dataloader.vision.kernel import Kernel, Output
+from dataloader.vision.ops import Operation, Size
+from dataloader.vision.plan import Plan
+from dataloader.vision.trials import find_kernel
+
+_DRAWING = (torch.rand, torch.randint, torch.randperm, torch.multinomial)
+_FILLING = (torch.Tensor.uniform_, torch.Tensor.normal_)
+_PROBABILITIES = ("p", "prob", "probability")
+
+
+class Disagrees(stock.Unfusable):
+    def __init__(self) -> None:
+        super().__init__("gives other results on trial images when it is fused", None)
+
+
+class _OwnGenerator(TorchFunctionMode):
+    """Keeps this thread's draws away from torch's global generator."""
+
+    def __init__(self, seed: int) -> None:
+        super().__init__()
+        self.generator = torch.Generator().manual_seed(seed)
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        own = {"generator": self.generator} if func in _DRAWING or func in _FILLING else {}
+        return func(*args, **{**(kwargs or {}), **own})
+
+
+def made_certain(transform: Any) -> Any:
+    """Return a copy that always does its work, or the transform itself if it has no probability."""
+    given = vars(transform)
+    name = next((n for n in _PROBABILITIES if isinstance(given.get(n), int | float)), None)
+    if name is None or given[name] == 1:
+        return transform
+    vars(certain := copy.copy(transform))[name] = 1.0
+    return certain
+
+
+def require_agreement(
+    transforms: Sequence[Any], steps: Sequence[Step], output: Output | None = None
+) -> None:
+    """Compare the pixels, and what is left of the generators. Without `output`, images result."""
+    sizes = [vars(each)["size"] for t in transforms for each in stock.within(t) if _crops(each)]
+    side = max([32, *map(max, sizes)])
+    images = [_noise((side + x, side + y)) for x, y in ((37, 9), (3, 50), (20, 20))]
+    uses_globals = any(step.uses_globals for step in steps)
+
+    def run_all(run: Callable[[Image.Image], Any], draw: Callable[[], float]) -> list[Any]:
+        with IsolatedRNG.seeded(1, ("random", "numpy")) if uses_globals else nullcontext():
+            results = [_result_of(run, image) for image in images]
+            return [results, draw(), uses_globals and (random.random(), np.random.random())]
+
+    with _OwnGenerator(1):
+        expected = run_all(
+            lambda image: reduce(lambda x, transform: transform(x), transforms, image),
+            lambda: torch.rand(1).item(),
+        )
+    if not any(expected[0]):
+        raise stock.Unfusable("fails on trial images", None)
+
+    def ours(image: Image.Image) -> Any:
+        plan = Plan(image.size, image.mode)
+        for step in steps:
+            step(plan, draws)
+        return _rendered(image, plan) if output is None else _kernel().array(image, plan, output)
+
+    with _OwnGenerator(1) if uses_globals else nullcontext():
+        draws = DirectDraws() if uses_globals else PagedDraws(1, page=16)
+        if run_all(ours, lambda: draws.uniform(0.0, 1.0)) != expected:
+            raise Disagrees
+
+
+def require_operations(
+    function: Callable[[Image.Image], Any], operations: Callable[[Size], list[Operation]]
+) -> None:
+    """Compare a function that draws nothing with the operations for an image's size."""
+    image = _noise((24, 20))
+    if (expected := _result_of(function, image)) is None:
+        raise stock.Unfusable("fails on trial images", None)
+    plan = Plan(image.size, image.mode)
+    for operation in operations(image.size):
+        plan.add(operation)
+    if _result_of(lambda each: _rendered(each, plan), image) != expected:
+        raise Disagrees
+
+
+def _crops(transform: Any) -> bool:
+    return stock.name_of(transform) == "RandomCrop"
+
+
+def _noise(size: Size) -> Image.Image:
+    levels = np.random.default_rng(0).integers(9, 240, (size[1], size[0], 3), dtype=np.uint8)
+    (image := Image.fromarray(levels)).info["comment"] = "trial"
+    return image
+
+
+def _kernel() -> Kernel:
+    kernel = find_kernel()
+    assert not isinstance(kernel, Unsupported)
+    return kernel
+
+
+def _rendered(image: Image.Image, plan: Plan) -> Image.Image:
+    pixels = _kernel().run(image, plan)
+    assert pixels is not None
+    done = as_image(pixels).convert("RGB")
+    done.info = image.info if all(each.keeps_info for each in plan.operations) else {}
+    return done
+
+
+def _result_of(run: Callable[[Image.Image], Any], image: Image.Image) -> tuple[Any, ...] | None:
+    """Return None if it fails. The other side must then fail on this image too."""
+    with suppress(Exception):
+        array = np.asarray(made.numpy() if isinstance(made := run(image), torch.Tensor) else made)
+        return array.shape, array.dtype, array.tobytes(), getattr(made, "info", None)
+    return None

@@ -1,0 +1,42 @@
+"""An image without pixels, which shows what another library's code does to one.
+
+That code then works out its own matrices and tables, in whichever way its release does.
+"""
+
+from typing import Any, NoReturn, cast
+
+from PIL import Image
+
+from dataloader.vision.lazy.image import lazy_image
+from dataloader.vision.ops import Operation, Size
+from dataloader.vision.plan import Plan
+
+_BLANK = Image.Image()
+
+
+def tracer(plan: Plan) -> Image.Image:
+    """Return an RGB image of the plan's size. What is done to it is added to the plan."""
+    return lazy_image(_BLANK, cast(Any, _Trace(plan)), "RGB")
+
+
+class _Trace:
+    """It takes the place of a lazy image's `Pending`."""
+
+    mode, uses = "RGB", 0
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+
+    @property
+    def size(self) -> Size:
+        return self._plan.size
+
+    def then(self, operation: Operation | None) -> "_Trace":
+        if operation is not None:
+            self._plan.add(operation)
+        return self
+
+    def compute(self, *_: Any) -> NoReturn:
+        raise ValueError(f"the step's arguments do not suit an image of size {self.size}")
+
+    image = compute
