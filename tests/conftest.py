@@ -8,6 +8,8 @@ from functools import partial
 import pytest
 from hypothesis import HealthCheck, settings
 
+from dataloader.core.dataset import Unsupported
+from dataloader.vision.trials import choose_kernel
 from dataloader.workers.process import pool
 from tests.helpers import REPO, Gate, children, join_workers, write_images
 
@@ -107,3 +109,12 @@ def cluster():
             ray.shutdown()
             nodes.shutdown()
             signal.signal(signal.SIGTERM, handler or signal.SIG_DFL)
+
+
+@pytest.fixture(params=["auto", "portable", "pillow"])
+def kernel(request, monkeypatch, needs):
+    """Runs a test on each of the three implementations."""
+    monkeypatch.setenv("DATALOADER_KERNEL", request.param)
+    if request.param != "pillow":
+        needs(not isinstance(choose_kernel(), Unsupported), "the C extension")
+    return request.param

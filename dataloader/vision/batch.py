@@ -16,9 +16,8 @@ from dataloader.sampling.context import SampleContext, Stopwatch
 from dataloader.vision.cache.session import UNCACHEABLE, Cache, CacheSession
 from dataloader.vision.decode import MAX_FILE_BYTES, Decoded, Pixels
 from dataloader.vision.fusion import as_written
-from dataloader.vision.kernel import Kernel, Output, Picture, Pipeline, open_files
+from dataloader.vision.kernel import Kernel, Output, Picture, Pipeline, Plan, open_files
 from dataloader.vision.ops import Size
-from dataloader.vision.plan import Plan
 from dataloader.vision.preprocess import Preprocess
 from dataloader.vision.sources import Source
 from dataloader.vision.trials import Readers, choose_kernel, choose_readers

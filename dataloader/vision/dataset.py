@@ -18,9 +18,8 @@ from dataloader.vision.columns import Paths, label_at, row_number
 from dataloader.vision.decode import decode, grey_or_rgb
 from dataloader.vision.fusion import as_written
 from dataloader.vision.index import Index, Label, Missing, PathLike, parse_line, read_rows
-from dataloader.vision.kernel import Kernel, Pipeline
+from dataloader.vision.kernel import Kernel, Pipeline, Plan
 from dataloader.vision.ops import Size
-from dataloader.vision.plan import Plan
 from dataloader.vision.preprocess import Preprocess
 from dataloader.vision.sources import Source
 from dataloader.vision.sources.folder import LOCAL_FILES

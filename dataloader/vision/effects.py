@@ -38,7 +38,8 @@ def _agrees(kind: type, kernel: "Kernel") -> bool:
     images = Image.fromarray(levels), Image.fromarray(levels[..., 0])
     try:
         for operation, image in ((each, image) for each in trials for image in images):
-            effects = describe(operation, image.size) or ()
+            if (effects := describe(operation, image.size)) is None:
+                continue
             ours = kernel.pixels(image, View.whole(image.size), effects)
             if ours is None or _colours(as_image(ours)) != _colours(operation.apply(image)):
                 return False

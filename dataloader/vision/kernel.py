@@ -1,4 +1,4 @@
-"""The C backend. It runs the passes of an image's plan without the GIL."""
+"""The C backend. It folds an image's operations into few passes, and runs them without the GIL."""
 
 import sys
 import threading
@@ -14,9 +14,8 @@ from PIL import Image
 from dataloader._imports import optional
 from dataloader.vision.decode import Decoded, Pixels, as_image
 from dataloader.vision.effects import effects_for
-from dataloader.vision.ops import Effect, Operation, Size
-from dataloader.vision.ops.geometry import View
-from dataloader.vision.plan import Plan
+from dataloader.vision.ops import FOLDS, Effect, Operation, Size
+from dataloader.vision.ops.geometry import Box, View
 
 native = optional("dataloader.vision._native")
 
@@ -31,6 +30,7 @@ PASS_ORDERS = (
 )
 
 _MAX_SIDE = 1 << 24
+_MAX_PIXELS = 1 << 28  # No step may enlarge an image beyond this, which takes 1 GiB.
 _STREAM_FROM = 4 << 20  # A batch this large would only push everything else out of the CPU cache.
 # Pillow 11.2 can lend its pixels too, but never frees an image that it has lent.
 _CAN_LEND = tuple(map(int, PIL.__version__.split(".")[:2])) >= (11, 3)
@@ -52,7 +52,7 @@ class Output:
         (width, height), depth = size, len(self.mean)
         return (depth, height, width) if self.planar else (height, width, depth)
 
-    def patch(self, array: NDArray[Any], plan: Plan) -> None:
+    def patch(self, array: NDArray[Any], plan: "Plan") -> None:
         for (left, top, width, height), values in plan.patches:
             planes = array if self.planar else array.transpose(2, 0, 1)
             planes[:, top : top + height, left : left + width] = values
@@ -70,6 +70,67 @@ class Form(NamedTuple):
 
     output: Output
     wrap: Callable[[NDArray[Any]], Any] = np.asarray
+
+
+class Pass(NamedTuple):
+    view: View
+    effects: list[Operation]
+
+
+class Patch(NamedTuple):
+    """Values that replace a box of the finished array. They broadcast with the channels first."""
+
+    box: Box
+    values: NDArray[Any]
+
+
+def require_few_pixels(size: Size, lead: str) -> None:
+    if size[0] * size[1] > _MAX_PIXELS:
+        raise ValueError(
+            f"{lead} {size[0]:,} x {size[1]:,} pixels, which would take "
+            f"{size[0] * size[1] * 4 / 1e9:,.1f} GB. The limit is {_MAX_PIXELS:,} pixels"
+        )
+
+
+class Plan:
+    """The operations for one image, and the kernel's passes that give the same pixels.
+
+    In a pass, crops, resizes and flips fold into one `view`, and all other operations follow as
+    its `effects`. Nearly always there is one pass, and nothing `earlier`.
+    """
+
+    __slots__ = ("earlier", "effects", "mode", "operations", "patches", "size", "view")
+
+    def __init__(self, size: Size, mode: str) -> None:
+        if 0 in size:
+            raise ValueError("the image has no pixels")
+        self.size = size  # This is the image's size after the operations so far.
+        self.mode = mode  # This is the mode of the decoded file.
+        self.operations: list[Operation] = []
+        self.earlier: list[Pass] = []
+        self.view = View.whole(size)
+        self.effects: list[Operation] = []
+        self.patches: list[Patch] = []
+
+    def add(self, operation: Operation) -> None:
+        self.operations.append(operation)
+        width, height = self.size
+        if (fold := FOLDS.get(type(operation))) is None:
+            self.effects.append(operation)
+            size = operation.output_size(self.size)
+        else:
+            if self.effects:
+                self.begin_pass()
+            fold(operation, self)
+            size = self.view.size
+        self.size = size
+        if size[0] * size[1] > _MAX_PIXELS and size[0] * size[1] > width * height:
+            require_few_pixels(size, f"the image is {width:,} x {height:,}, and would become")
+
+    def begin_pass(self) -> None:
+        """Close the present pass, for an operation that cannot be folded into its view."""
+        self.earlier.append(Pass(self.view, self.effects))
+        self.view, self.effects = View.whole(self.size), []
 
 
 class Pipeline(Protocol):

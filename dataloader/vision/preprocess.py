@@ -16,11 +16,10 @@ from dataloader.core.options import check_choice, check_count, is_in_own_method
 from dataloader.sampling.context import image_counts
 from dataloader.sampling.context import rng as sample_rng
 from dataloader.vision.decode import grey_or_rgb
-from dataloader.vision.kernel import Form, Output, Pipeline
+from dataloader.vision.kernel import Form, Output, Pipeline, Plan, require_few_pixels
 from dataloader.vision.ops import Size
 from dataloader.vision.ops.colour import Grayscale
 from dataloader.vision.ops.geometry import Box, Crop, HorizontalFlip, Resize, centre_box
-from dataloader.vision.plan import Plan, require_few_pixels
 from dataloader.vision.sample import SampleRenderer
 from dataloader.vision.trials import choose_kernel
 

@@ -15,12 +15,8 @@ from torchvision.transforms import v2
 from dataloader import ConcatDataset, DataLoader, ImageError, ImageListDataset, Preprocess, Subset
 from dataloader.integrations.torchvision import fuse as fusion
 from dataloader.integrations.torchvision import translate
-from dataloader.integrations.torchvision.draws import (
-    DirectDraws,
-    PagedDraws,
-    SeededDraws,
-    find_rounding,
-)
+from dataloader.integrations.torchvision.draws import DirectDraws, SeededDraws, find_rounding
+from dataloader.integrations.torchvision.steps import PagedDraws
 from dataloader.vision.trials import choose_kernel
 from tests.helpers import noise, run_python, slow
 

@@ -65,6 +65,29 @@ def resize(image, rng):
     return image.resize(rng.choice([size(rng)] * 9 + [image.size]), filter, **extra)
 
 
+def point(image, rng):
+    levels = list(rng.randbytes(256 * len(image.getbands())))
+    odd = [levels[1:], [level * 1.5 - 9 for level in levels], bytes(levels), [None] * len(levels)]
+    functions = [lambda level: level * 2, lambda level: level > 99, lambda level: level / 2]
+    lut = rng.choice([levels, levels[:256] * len(image.getbands()), *functions, rng.choice(odd)])
+    return image.point(lut, rng.choice([None] * 6 + ["1", "L"]))
+
+
+def filtered(image, rng):
+    radius = rng.choice([0, 1, 0.7, 2.5, 50, (1, 2), np.float64(1.2)])
+    blurs = [ImageFilter.GaussianBlur(radius), ImageFilter.BoxBlur(radius)]
+    others = [ImageFilter.SHARPEN, ImageFilter.GaussianBlur, ImageFilter.GaussianBlur(-1), None]
+    return image.filter(rng.choice([*blurs, *blurs, ImageFilter.SMOOTH, rng.choice(others)]))
+
+
+def transformed(image, rng):
+    matrix = rng.choice([[rng.uniform(-2, 2) for _ in range(6)], (1, 0, 3, 0, 1, -2.5)])
+    data = rng.choice([matrix] * 9 + [matrix[:4], [*matrix, 0, 0], None])
+    colour = rng.choice([None, None, 0, 77, (1, 2, 3), (5, 5, 5), "red", (300, 0, 0), [1, 2, 3]])
+    how = rng.choice([0] * 9 + [1, 2]), data, rng.choice([0, 2, 3, 1]), rng.choice([1, 1, 0])
+    return image.transform(size(rng), *how, fillcolor=colour)
+
+
 def saved(image, rng):
     format, options = rng.choice([("PNG", {}), ("JPEG", {}), ("JPEG", {"quality": "keep"})])
     image.save(file := io.BytesIO(), format, **options)
@@ -97,6 +120,9 @@ RECORDED = {
     "crop": lambda image, rng: image.crop(box(image, rng)),
     "resize": resize,
     "transpose": lambda image, rng: image.transpose(rng.choice([0, 0, 0, *range(8)])),
+    "point": point,
+    "filter": filtered,
+    "transform": transformed,
 }
 PLAIN = """close entropy get_child_images get_flattened_data get_format_mimetype
     getbands getbbox getcolors getexif getextrema getpalette getprojection getxmp histogram load
@@ -106,11 +132,9 @@ WITH_ARGUMENTS = {
     "draft": lambda image, rng: [rng.choice(["RGB", "L", None]), (rng.randint(1, 40),) * 2],
     # With 16 bits, Pillow would return memory that it has not written.
     "effect_spread": lambda image, rng: [None if image.mode == "I;16" else 0],
-    "filter": lambda image, rng: [rng.choice([ImageFilter.SHARPEN, ImageFilter.GaussianBlur(1)])],
     "getchannel": lambda image, rng: [rng.randrange(3)],
     "getpixel": lambda image, rng: [(rng.randrange(9), 0)],
     "paste": lambda image, rng: [rng.choice([7, image, grey(image)]), (0, 0, *image.size)],
-    "point": lambda image, rng: [lambda level: level * 2],
     "putalpha": lambda image, rng: [rng.choice([9, grey(image)])],
     "putdata": lambda image, rng: [[1]],
     "putpalette": lambda image, rng: [rng.randbytes(768)],
@@ -118,10 +142,13 @@ WITH_ARGUMENTS = {
     "quantize": lambda image, rng: [4],
     "reduce": lambda image, rng: [2],
     "remap_palette": lambda image, rng: [[1, 0]],
-    "rotate": lambda image, rng: [rng.choice([0, 10, 90, 180]), 0, rng.random() < 0.5],
+    "rotate": lambda image, rng: [
+        rng.choice([0, 10, 90, 180]),
+        rng.randrange(4),
+        rng.random() < 0.5,
+    ],
     "seek": lambda image, rng: [rng.randrange(2)],
     "thumbnail": lambda image, rng: [(rng.randint(1, 40),) * 2],
-    "transform": lambda image, rng: [(9, 9), Image.Transform.EXTENT, (0, 0, 5, 5)],
 }
 
 

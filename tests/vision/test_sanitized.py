@@ -10,8 +10,11 @@ import pytest
 from tests.helpers import REPO, slow
 
 FLAGS = "-g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-wrapv"
-FILES = ("pixels", "png", "jpeg", "cache_file", "lazy_image")
-QUICK = "any_plan or refuses_sizes or version_1 or left_to_pillow or truncated_file or packing"
+FILES = ("pixels", "png", "jpeg", "cache_file", "lazy_image", "operations")
+QUICK = (
+    "any_plan or any_chain or refuses_sizes or refuses_wrong or version_1 or left_to_pillow"
+    " or truncated_file or packing"
+)
 
 
 def runtime():
@@ -22,7 +25,9 @@ def runtime():
 
 
 @pytest.mark.timeout(1200)
-@pytest.mark.parametrize("selection", [QUICK, slow("not any_calls")], ids=["quick", "all"])
+@pytest.mark.parametrize(
+    "selection", [QUICK, slow("not any_calls and not every_colour")], ids=["quick", "all"]
+)
 def test_under_the_sanitizers(selection, tmp_path, needs):
     needs(runtime(), "gcc with the address sanitizer")
     for name in ("dataloader", "tests"):

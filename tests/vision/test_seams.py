@@ -16,10 +16,9 @@ import dataloader
 from dataloader import DataLoader, ImageError, ImageListDataset, Loader, Preprocess
 from dataloader.vision import ImageList, ops
 from dataloader.vision.decode import as_image
-from dataloader.vision.kernel import open_files
+from dataloader.vision.kernel import Plan, open_files
 from dataloader.vision.ops.geometry import Crop, HorizontalFlip, Resize
 from dataloader.vision.ops.warps import Pad
-from dataloader.vision.plan import Plan
 from dataloader.vision.sources.folder import LOCAL_FILES
 from dataloader.vision.trials import choose_kernel
 from tests.helpers import noise

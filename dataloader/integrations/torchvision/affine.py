@@ -1,20 +1,19 @@
 """torchvision's random rotations and affine maps. Its own functions work out the matrices."""
 
-import copy
 from dataclasses import dataclass
 from typing import Any
 
 from dataloader.integrations.torchvision import stock
-from dataloader.integrations.torchvision.draws import Draws
-from dataloader.integrations.torchvision.steps import Step, translator
+from dataloader.integrations.torchvision.registry import translator
+from dataloader.integrations.torchvision.steps import Draws, Step
+from dataloader.vision.kernel import Plan
 from dataloader.vision.lazy.tracing import tracer
 from dataloader.vision.ops import Colour
-from dataloader.vision.plan import Plan
 
 
 @dataclass(frozen=True)
 class _Warp(Step):
-    transform: Any  # This is a copy, which nobody changes.
+    transform: Any
     v2: bool
     fill: Colour
 
@@ -44,9 +43,9 @@ class RandomAffine(_Warp):
 
 @translator("RandomRotation")
 def _random_rotation(step: Any, v2: bool) -> Step:
-    return RandomRotation(copy.deepcopy(step), v2, stock.fill_of(step, v2))
+    return RandomRotation(step, v2, stock.fill_of(step, v2))
 
 
 @translator("RandomAffine")
 def _random_affine(step: Any, v2: bool) -> Step:
-    return RandomAffine(copy.deepcopy(step), v2, stock.fill_of(step, v2))
+    return RandomAffine(step, v2, stock.fill_of(step, v2))

@@ -3,14 +3,11 @@
 import functools
 import math
 import struct
-import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
-
-from dataloader.sampling.context import current, is_thread
 
 _T = TypeVar("_T")
 
@@ -104,97 +101,3 @@ def find_rounding() -> bool | None:
     expected = trial(DirectDraws(torch.Generator().manual_seed(seed)))
     agreeing = (each for each in (False, True) if trial(SeededDraws(each).seed(seed)) == expected)
     return next(agreeing, None)
-
-
-def _uniform(count: int, generator: torch.Generator, low: float, high: float) -> Any:
-    empty = torch.empty(count, dtype=torch.float32, device="cpu")
-    return empty.uniform_(low, high, generator=generator)
-
-
-def _exp_uniform(count: int, generator: torch.Generator, low: float, high: float) -> Any:
-    """torchvision takes this `exp` in float32, which `math.exp` would round differently."""
-    return _uniform(count, generator, low, high).exp()
-
-
-def _words(count: int, generator: torch.Generator) -> Any:
-    """Draw the generator's own 32-bit words, of which a 64-bit number takes two."""
-    pairs = torch.empty(count // 2, dtype=torch.int64, device="cpu")
-    halves = pairs.random_(-(2**63), None, generator=generator).numpy()
-    return (halves[:, None] >> [32, 0]).ravel() & 0xFFFFFFFF
-
-
-class PagedDraws:
-    """Draws the same numbers from a private generator, without handing over the GIL for each.
-
-    Any draw takes one word. So torch turns a page of words into each kind of number that is
-    asked for, and a draw takes the next place in its kind's column.
-    """
-
-    def __init__(self, seed: int, page: int = 2048) -> None:
-        self._generator = torch.Generator().manual_seed(seed)
-        self._start = self._generator.get_state()
-        self._page, self._used = page, 0
-        self._columns: dict[tuple[Any, ...], list[Any]] = {}
-
-    def uniform(self, low: float, high: float) -> float:
-        return float(self._take(_uniform, low, high))
-
-    def of_exp_uniform(self, low: float, high: float, use: Callable[[float], _T]) -> _T:
-        return use(self._take(_exp_uniform, low, high))
-
-    def below(self, count: int) -> int:
-        return int(self._take(_words)) % count
-
-    def _take(self, *kind: Any) -> Any:
-        if self._used == self._page:  # The last column has left the generator at the page's end.
-            self._start, self._used, self._columns = self._generator.get_state(), 0, {}
-        if (column := self._columns.get(kind)) is None:
-            draw: Callable[..., Any] = kind[0]
-            self._generator.set_state(self._start)
-            column = self._columns[kind] = draw(self._page, self._generator, *kind[1:]).tolist()
-        self._used += 1
-        return column[self._used - 1]
-
-
-Draws = DirectDraws | PagedDraws | SeededDraws
-
-
-class _Thread(threading.local):
-    def __init__(self) -> None:
-        self.generator = torch.Generator()
-        self.private, self.shared = DirectDraws(self.generator), DirectDraws()
-        self.paged: PagedDraws | None = None
-        self.seeded: SeededDraws | None = None
-
-
-_thread = _Thread()
-
-
-def global_draws() -> DirectDraws:
-    return _thread.shared
-
-
-def current_draws() -> Draws:
-    """Choose the generator for the sample that is being loaded."""
-    context, info = current.context, current.worker
-    if context is not None and context.seeded and context.seed_globals is None:
-        if (fused := find_rounding()) is not None:
-            _thread.seeded = _thread.seeded or SeededDraws(fused)
-            return _thread.seeded.seed(context.seed())
-        _thread.generator.manual_seed(context.seed())
-        return _thread.private
-    if info is None or not is_thread(info):
-        return _thread.shared
-    # A worker thread has one generator for life, seeded as torch would seed a process.
-    if _thread.paged is None:
-        _thread.paged = PagedDraws(info.seed)
-    return _thread.paged
-
-
-def permutation(draws: Draws, count: int) -> list[int]:
-    """Draw what `torch.randperm` does."""
-    order = list(range(count))
-    for at in range(count - 1):
-        other = at + draws.below(count - at)
-        order[at], order[other] = order[other], order[at]
-    return order

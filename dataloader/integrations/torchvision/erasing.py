@@ -1,6 +1,5 @@
 """`RandomErasing` of torchvision and of timm, as patches on the finished array."""
 
-import copy
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -9,10 +8,9 @@ import numpy as np
 import torch
 
 from dataloader.integrations.torchvision import stock
-from dataloader.integrations.torchvision.crops import window
-from dataloader.integrations.torchvision.draws import Draws, float32
-from dataloader.integrations.torchvision.steps import Step
-from dataloader.vision.plan import Patch, Plan
+from dataloader.integrations.torchvision.draws import float32
+from dataloader.integrations.torchvision.steps import Draws, Step, window
+from dataloader.vision.kernel import Patch, Plan
 
 ERASERS = ("RandomErasing", "timm.RandomErasing")
 
@@ -22,7 +20,7 @@ def translate_erasing(transform: Any) -> Step:
     if stock.name_of(transform) == "timm.RandomErasing":
         if transform.device != "cpu":
             raise stock.Unfusable("makes its noise on another device", "give it device='cpu'")
-        return _TimmErasing(copy.copy(transform))
+        return _TimmErasing(transform)
     return _Erasing(transform, stock.is_v2(transform))
 
 
@@ -31,8 +29,9 @@ class _Erasing(Step):
         self._probability, self._scale = float32(transform.p), stock.bounds(transform.scale)
         logs = transform._log_ratio if v2 else torch.log(torch.tensor(transform.ratio))
         self._log_ratio, value = stock.bounds(logs), transform.value
-        self.uses_globals = value is None if v2 else isinstance(value, str)
-        self._values = None if self.uses_globals else np.array(value, np.float32).reshape(-1, 1, 1)
+        is_noise = value is None if v2 else isinstance(value, str)
+        self.generators = frozenset({"torch"} if is_noise else ())
+        self._values = None if is_noise else np.array(value, np.float32).reshape(-1, 1, 1)
 
     def __call__(self, plan: Plan, draws: Draws) -> None:
         width, height = plan.size
@@ -49,7 +48,7 @@ class _Erasing(Step):
 
 @dataclass(frozen=True)
 class _TimmErasing(Step):
-    uses_globals = True
+    generators = frozenset({"torch", "random"})
     transform: Any
 
     def __call__(self, plan: Plan, draws: Draws) -> None:

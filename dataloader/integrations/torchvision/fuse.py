@@ -6,8 +6,7 @@ from typing import Any
 
 from dataloader.core.dataset import Unsupported
 from dataloader.integrations.torchvision import stock
-from dataloader.integrations.torchvision.pipeline import FusedPipeline
-from dataloader.integrations.torchvision.steps import Step
+from dataloader.integrations.torchvision.steps import FusedPipeline, Step
 from dataloader.integrations.torchvision.tensors import CONVERSIONS, GEOMETRY
 from dataloader.integrations.torchvision.translate import (
     Refusal,

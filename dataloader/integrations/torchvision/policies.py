@@ -3,19 +3,20 @@
 They draw names and magnitudes here. torchvision's own code says what each name does.
 """
 
-import copy
 import functools
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from dataloader.integrations.torchvision import stock
-from dataloader.integrations.torchvision.draws import Draws, float32
-from dataloader.integrations.torchvision.steps import Step, traced, translator
+from dataloader.integrations.torchvision.draws import float32
+from dataloader.integrations.torchvision.registry import translator
+from dataloader.integrations.torchvision.steps import Draws, Step
 from dataloader.integrations.torchvision.trials import require_operations
+from dataloader.vision.kernel import Plan
+from dataloader.vision.lazy.tracing import traced
 from dataloader.vision.ops import Operation, Size, colour
 from dataloader.vision.ops.filters import Sharpness
-from dataloader.vision.plan import Plan
 
 # These read the pixels, so they cannot be traced.
 _ENHANCERS: dict[str, Callable[[float], Operation]] = {
@@ -35,7 +36,7 @@ Space = dict[str, tuple[list[float], bool]]
 class _Policy(Step):
     def __init__(self, transform: Any, v2: bool) -> None:
         stock.fill_of(transform, v2)  # This refuses a fill that depends on the image's type.
-        self.transform, self.v2 = copy.deepcopy(transform), v2
+        self.transform, self.v2 = transform, v2
         self._space = functools.lru_cache(64)(self._find_space)
         self._operations = functools.lru_cache(1024)(self._find_operations)
         for name, (magnitudes, _) in self._space((32, 32)).items():

@@ -6,10 +6,10 @@ from functools import partial
 from typing import Any
 
 from dataloader.integrations.torchvision import stock
-from dataloader.integrations.torchvision.draws import global_draws
 from dataloader.integrations.torchvision.erasing import ERASERS
 from dataloader.integrations.torchvision.fuse import CHANGED_DEFAULTS, explain
-from dataloader.integrations.torchvision.steps import TRANSLATORS, FixedStep, Step
+from dataloader.integrations.torchvision.registry import TRANSLATORS
+from dataloader.integrations.torchvision.steps import FixedStep, Step, global_draws
 from dataloader.integrations.torchvision.tensors import CONVERSIONS, GEOMETRY, ON_TENSORS, VALUES
 from dataloader.integrations.torchvision.translate import (
     Refusal,
@@ -19,8 +19,7 @@ from dataloader.integrations.torchvision.translate import (
 )
 from dataloader.sampling.generators import get_states, global_generators, set_states
 from dataloader.vision.fusion import Run, Translation, fuse
-from dataloader.vision.kernel import Form, Kernel
-from dataloader.vision.plan import Plan
+from dataloader.vision.kernel import Form, Kernel, Plan
 
 
 def knows(transform: Any) -> bool:
@@ -70,11 +69,14 @@ def _find_runs(flat: Sequence[Any]) -> tuple[dict[int, Run], list[Refusal]]:
         name, end = stock.name_of(flat[at]), at + 1
         if name in CONVERSIONS:
             end = _reach(flat, at, (*VALUES, *ERASERS))
-            while isinstance(ending := translate_ending(flat[at:end]), Refusal) and end > at + 1:
-                refusals.append(ending)
+            refused: list[Refusal] = []
+            while isinstance(ending := translate_ending(flat[at:end]), Refusal):
+                refused = [ending]  # The shortest ending that fails shows which step is at fault.
+                if end == at + 1:
+                    break
                 end -= 1
+            refusals += refused
             if isinstance(ending, Refusal):
-                refusals.append(ending)
                 close(at, at)
             else:
                 close(at, end, ending.steps, ending.form)
@@ -100,8 +102,7 @@ def _reach(flat: Sequence[Any], start: int, names: Sequence[str]) -> int:
 def _run(end: int, steps: Sequence[Step], form: Form | None, draws_first: bool) -> Run:
     generators = {}
     if not all(isinstance(step, FixedStep) for step in steps):
-        uses_globals = any(step.uses_globals for step in steps)
-        generators = global_generators(["torch", "random", "numpy"] if uses_globals else ["torch"])
+        generators = global_generators({"torch"}.union(*(step.generators for step in steps)))
     return Run(end, partial(_add_to, steps, generators), form, draws_first)
 
 

@@ -12,10 +12,10 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 
-from dataloader.integrations.torchvision import crops, stock
+from dataloader.integrations.torchvision import steps, stock
 from dataloader.integrations.torchvision.erasing import ERASERS, translate_erasing
-from dataloader.integrations.torchvision.pipeline import FusedPipeline
-from dataloader.integrations.torchvision.steps import TRANSLATORS, Step
+from dataloader.integrations.torchvision.registry import TRANSLATORS
+from dataloader.integrations.torchvision.steps import FusedPipeline, Step
 from dataloader.integrations.torchvision.stock import Unfusable
 from dataloader.vision.kernel import Form, Output
 
@@ -73,13 +73,13 @@ class Ending:
     def _geometry(self, transform: Any, name: str) -> Step:
         v2, levels = stock.is_v2(transform), self._levels
         step, cure = TRANSLATORS[name](transform, v2), f"move {name} before ToTensor or ToImage"
-        if isinstance(step, crops.Resize | crops.RandomResizedCrop):
+        if isinstance(step, steps.Resize | steps.RandomResizedCrop):
             is_unchanged = levels.dtype == torch.uint8 and (levels == torch.arange(256)).all()
             if not (v2 and step.filter and transform.antialias and is_unchanged):
                 raise Unfusable("resizes a tensor", cure)
             return replace(step, coarse=True)
-        pads, is_black = isinstance(step, crops.CenterCrop), not levels[:, 0, 0].any()
-        if isinstance(step, crops.RandomCrop):
+        pads, is_black = isinstance(step, steps.CenterCrop), not levels[:, 0, 0].any()
+        if isinstance(step, steps.RandomCrop):
             pads = step.pad_if_needed or any(step.margins)
             is_black &= step.mode == "constant" and not any(step.fill)
         if pads and not is_black:

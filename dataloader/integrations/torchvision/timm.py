@@ -16,15 +16,15 @@ import numpy as np
 from PIL import Image
 
 from dataloader.integrations.torchvision import stock
-from dataloader.integrations.torchvision.crops import add_padding
-from dataloader.integrations.torchvision.draws import Draws
-from dataloader.integrations.torchvision.steps import Choice, Step, Traced, translator
+from dataloader.integrations.torchvision.containers import Choice
+from dataloader.integrations.torchvision.registry import translator
+from dataloader.integrations.torchvision.steps import Draws, Step, add_padding
+from dataloader.vision.kernel import Plan
 from dataloader.vision.lazy.image import record
 from dataloader.vision.lazy.tracing import tracer
 from dataloader.vision.ops import Colour, Kind, Operation, Size, colour, geometry
 from dataloader.vision.ops.filters import Sharpness
 from dataloader.vision.ops.warps import Pad
-from dataloader.vision.plan import Plan
 
 # These functions read the pixels, so they cannot be traced.
 _ENHANCERS: dict[str, Callable[..., Operation]] = {
@@ -36,6 +36,17 @@ _ENHANCERS: dict[str, Callable[..., Operation]] = {
     "auto_contrast": colour.Autocontrast,
     "equalize": colour.Equalize,
 }
+
+
+@dataclass(frozen=True)
+class _Traced(Step):
+    """timm's own code, which makes its own draws and calls only what a lazy image records."""
+
+    generators = frozenset({"random"})
+    transform: Callable[[Any], Any]
+
+    def __call__(self, plan: Plan, draws: Draws) -> None:
+        self.transform(tracer(plan))
 
 
 @dataclass(frozen=True)
@@ -55,12 +66,12 @@ class _ResizedNothing(Operation):
 
 @translator("timm.RandomResizedCropAndInterpolation")
 class _RandomResizedCrop(Step):
-    uses_globals = True
+    generators = frozenset({"random"})
 
     def __init__(self, transform: Any, v2: bool) -> None:
         if len(transform.size) != 2:
             raise ValueError("its size is no pair")
-        self._transform, self._size = copy.deepcopy(transform), stock.size(transform.size)
+        self._transform, self._size = transform, stock.size(transform.size)
         how = transform.interpolation
         self._draws_filter = isinstance(how, tuple | list)
         self._filters = [stock.filter_of(each) for each in (how if self._draws_filter else [how])]
@@ -76,7 +87,7 @@ class _RandomResizedCrop(Step):
 
 @translator("timm.ResizeKeepRatio")
 def _resize_keep_ratio(transform: Any, v2: bool) -> Step:
-    return Traced(copy.deepcopy(transform))
+    return _Traced(transform)
 
 
 @dataclass(frozen=True)
@@ -100,14 +111,15 @@ def _center_crop_or_pad(transform: Any, v2: bool) -> Step:
 
 @translator("timm.AugmentOp")
 def _augment_op(transform: Any, v2: bool) -> Step:
-    home, own = sys.modules[type(transform).__module__], copy.deepcopy(transform)
+    home, own = sys.modules[type(transform).__module__], copy.copy(transform)
     # With a function of the user's, even the draws that a trial makes might do harm.
     for function in filter(None, (own.aug_fn, own.level_fn)):
-        if getattr(function, "__globals__", None) is not vars(home):
+        inner = function.func if type(function) is partial else function
+        if getattr(inner, "__globals__", None) is not vars(home):
             raise stock.Unfusable("has a function of its own", None)
-    if (enhancer := _ENHANCERS.get(own.aug_fn.__name__)) is not None:
+    if (enhancer := _ENHANCERS.get(getattr(own.aug_fn, "__name__", ""))) is not None:
         own.aug_fn = partial(_enhance, enhancer)
-    return Traced(own)
+    return _Traced(own)
 
 
 def _enhance(make: Callable[..., Operation], image: Any, *factor: float, **_: Any) -> Any:
@@ -116,17 +128,17 @@ def _enhance(make: Callable[..., Operation], image: Any, *factor: float, **_: An
 
 @translator("timm.RandAugment")
 def _rand_augment(transform: Any, v2: bool, *steps: Step) -> Step:
-    count, weights = transform.num_layers, copy.copy(transform.choice_weights)
+    count, weights = transform.num_layers, transform.choice_weights
 
     def choose(_: Draws) -> list[int]:
         places = np.random.choice(len(steps), count, replace=weights is None, p=weights)
         return cast(list[int], places.tolist())
 
-    return Choice(steps, choose, uses_globals=True)
+    return Choice(steps, choose, "numpy")
 
 
 @translator("timm.AutoAugment")
 def _auto_augment(transform: Any, v2: bool, *steps: Step) -> Step:
     starts = accumulate(map(len, transform.policy), initial=0)
     policies = [range(start, end) for start, end in pairwise(starts)]
-    return Choice(steps, lambda _: random.choice(policies), uses_globals=True)
+    return Choice(steps, lambda _: random.choice(policies), "random")

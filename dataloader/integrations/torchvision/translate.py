@@ -1,5 +1,6 @@
 """From the libraries' transforms to steps that have passed their trials."""
 
+import copy
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -11,13 +12,14 @@ from dataloader.integrations.torchvision import (  # noqa: F401
     affine,
     blur,
     colours,
+    containers,
     crops,
     policies,
     stock,
     timm,
 )
-from dataloader.integrations.torchvision.pipeline import FusedPipeline
-from dataloader.integrations.torchvision.steps import TRANSLATORS, Step
+from dataloader.integrations.torchvision.registry import TRANSLATORS
+from dataloader.integrations.torchvision.steps import FusedPipeline, Step
 from dataloader.integrations.torchvision.stock import Unfusable
 from dataloader.integrations.torchvision.tensors import ON_TENSORS, Ending
 from dataloader.integrations.torchvision.trials import Disagrees, made_certain, require_agreement
@@ -112,23 +114,28 @@ def _step(transforms: Sequence[Any]) -> Step | Refusal:
 
 
 def _ending(transforms: Sequence[Any]) -> FusedPipeline | Refusal:
-    for variant in _variants(transforms):
-        ending, culprit = Ending(), transforms[0]
-        try:
-            for culprit, each in zip(transforms, variant, strict=True):  # noqa: B007
-                ending.add(each)
+    at = 0
+    try:
+        for variant in _variants(transforms):
+            ending = Ending()
+            for at in range(len(variant)):
+                ending.add(variant[at])
             pipeline = ending.finish()
             require_agreement(variant, pipeline.steps, pipeline.output)
-        except Exception as error:
-            return _refusal(culprit, error)
+    except Exception as error:
+        return _refusal(transforms[at], error)
     return pipeline
 
 
 def _variants(transforms: Sequence[Any]) -> list[Sequence[Any]]:
-    """A step that seldom runs is first tried as one that always does."""
-    certain = list(map(made_certain, transforms))
-    differs = any(a is not b for a, b in zip(certain, transforms, strict=True))
-    return [certain, transforms] if differs else [transforms]
+    """Return copies, which nobody changes and which a worker has not fused in place.
+
+    A step that seldom runs is first tried as one that always does.
+    """
+    copies = copy.deepcopy(transforms)
+    certain = list(map(made_certain, copies))
+    differs = any(a is not b for a, b in zip(certain, copies, strict=True))
+    return [certain, copies] if differs else [copies]
 
 
 def _refusal(transform: Any, error: Exception) -> Refusal:

@@ -17,17 +17,16 @@ from torch.overrides import TorchFunctionMode
 
 from dataloader.core.dataset import Unsupported
 from dataloader.integrations.torchvision import stock
-from dataloader.integrations.torchvision.draws import DirectDraws, PagedDraws
-from dataloader.integrations.torchvision.steps import Step
+from dataloader.integrations.torchvision.draws import DirectDraws
+from dataloader.integrations.torchvision.steps import PagedDraws, Step
 from dataloader.sampling.generators import IsolatedRNG
 from dataloader.vision.decode import as_image
-from dataloader.vision.kernel import Kernel, Output
+from dataloader.vision.kernel import Kernel, Output, Plan
 from dataloader.vision.ops import Operation, Size
-from dataloader.vision.plan import Plan
 from dataloader.vision.trials import find_kernel
 
 _DRAWING = (torch.rand, torch.randint, torch.randperm, torch.multinomial)
-_FILLING = (torch.Tensor.uniform_, torch.Tensor.normal_)
+_FILLING = (torch.Tensor.uniform_, torch.Tensor.normal_, torch.Tensor.random_)
 _PROBABILITIES = ("p", "prob", "probability")
 
 
@@ -65,7 +64,7 @@ def require_agreement(
     sizes = [vars(each)["size"] for t in transforms for each in stock.within(t) if _crops(each)]
     side = max([32, *map(max, sizes)])
     images = [_noise((side + x, side + y)) for x, y in ((37, 9), (3, 50), (20, 20))]
-    uses_globals = any(step.uses_globals for step in steps)
+    uses_globals = any(step.generators for step in steps)
 
     def run_all(run: Callable[[Image.Image], Any], draw: Callable[[], float]) -> list[Any]:
         with IsolatedRNG.seeded(1, ("random", "numpy")) if uses_globals else nullcontext():

@@ -62,9 +62,9 @@ def filter(given: Any) -> Operation | None:
         return Sharpness(0)
     if type(given) not in (ImageFilter.GaussianBlur, ImageFilter.BoxBlur):
         return None
-    radius = vars(given).get("radius")
-    is_usual = len(vars(given)) == 1 and isinstance(radius, int | float) and 0 <= radius < _MAX_SIDE
-    return Blur(given.radius, type(given) is ImageFilter.GaussianBlur) if is_usual else None
+    radius: Any = vars(given).get("radius")
+    is_usual = len(vars(given)) == 1 and type(radius) in (int, float) and 0 <= radius < _MAX_SIDE
+    return Blur(radius, type(given) is ImageFilter.GaussianBlur) if is_usual else None
 
 
 def transform(
@@ -93,6 +93,8 @@ def _is_in(given: Any, choices: Any) -> bool:
 
 
 def _colour(given: Any, mode: str) -> Colour | None:
+    if mode not in ("L", "RGB"):
+        return None
     if given is None or _is_in(given, [0]):
         return BLACK
     levels = (given,) * 3 if mode == "L" else given

@@ -11,12 +11,11 @@ from PIL.JpegImagePlugin import JpegImageFile
 
 from dataloader.sampling.context import image_counts
 from dataloader.vision.decode import Decoded, Pixels, as_image
-from dataloader.vision.kernel import Kernel
+from dataloader.vision.kernel import Kernel, Plan
 from dataloader.vision.ops import FOLDS, Operation, Size
 from dataloader.vision.ops.colour import Grayscale
 from dataloader.vision.ops.filters import Sharpness
 from dataloader.vision.ops.geometry import Resize
-from dataloader.vision.plan import Plan
 
 _DEEPEST = 16  # A longer chain of operations is computed, so that nothing recurses far.
 _RECENT_BYTES = 64 << 20

@@ -3,13 +3,14 @@
 That code then works out its own matrices and tables, in whichever way its release does.
 """
 
+from collections.abc import Callable
 from typing import Any, NoReturn, cast
 
 from PIL import Image
 
+from dataloader.vision.kernel import Plan
 from dataloader.vision.lazy.image import lazy_image
 from dataloader.vision.ops import Operation, Size
-from dataloader.vision.plan import Plan
 
 _BLANK = Image.Image()
 
@@ -17,6 +18,12 @@ _BLANK = Image.Image()
 def tracer(plan: Plan) -> Image.Image:
     """Return an RGB image of the plan's size. What is done to it is added to the plan."""
     return lazy_image(_BLANK, cast(Any, _Trace(plan)), "RGB")
+
+
+def traced(function: Callable[[Any], Any], size: Size = (1, 1)) -> list[Operation]:
+    """Return what a function that draws nothing does to an image of this size."""
+    function(tracer(plan := Plan(size, "RGB")))
+    return plan.operations
 
 
 class _Trace:

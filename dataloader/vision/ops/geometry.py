@@ -8,7 +8,7 @@ from PIL import Image
 from dataloader.vision.ops import Kind, Operation, Size, fold
 
 if TYPE_CHECKING:
-    from dataloader.vision.plan import Plan
+    from dataloader.vision.kernel import Plan
 
 Box = tuple[int, int, int, int]  # This is left, top, width and height.
 

@@ -170,4 +170,5 @@ def _walk(start: float, step: float, count: int) -> NDArray[Any]:
     """This must be a running sum, as a product rounds differently at pixel borders."""
     steps = np.full(count, step, np.float64)
     steps[0] = start
-    return steps.cumsum() // 1
+    places: NDArray[Any] = np.floor(steps.cumsum())
+    return places
