@@ -8,6 +8,7 @@ import argparse
 import os
 import statistics
 import tempfile
+import time
 from functools import partial
 from pathlib import Path
 
@@ -18,7 +19,7 @@ import dataloader
 from benchmarks.harness import in_own_process
 from benchmarks.own_code import same, seconds
 from benchmarks.recipe_peers import COMPARED, PEERS
-from benchmarks.recipes import OTHER_RECIPES, RECIPES
+from benchmarks.recipes import OTHER_RECIPES, RECIPES, Views
 from benchmarks.styles import Usual
 from benchmarks.workloads import BATCH, WORKERS, Work
 
@@ -26,12 +27,22 @@ SAMPLES = BATCH * WORKERS * 8
 OURS = ("Usual", "ImageListDataset", "ImageFolder")
 
 
+def first_sample(transform, path):
+    """In a new process, this many seconds go almost wholly to translating and to trials."""
+    start = time.perf_counter()
+    image = dataloader.open_image(path).convert("RGB")
+    for each in transform.transforms if isinstance(transform, Views) else [transform]:
+        dataloader.fuse(each)(image)
+    return time.perf_counter() - start
+
+
 def measure(recipe, folder, turns):
-    """Return torch's samples per second, each other loader's ratio to that, and equality."""
+    """Return torch's speed, each other loader's ratio to that, the trials' time, and equality."""
     os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
     torch.set_num_threads(1)
     paths, labels = Work(recipe, index := f"{folder}/index.txt").rows()
     transform = {**RECIPES, **OTHER_RECIPES}[recipe]()
+    trials = first_sample(transform, paths[0])
     usual = Usual(paths, labels, transform)
     listed = dataloader.ImageListDataset(index, transform=transform)
 
@@ -61,7 +72,7 @@ def measure(recipe, folder, turns):
         name: statistics.median(a / b for a, b in zip(base, spent, strict=True))
         for name, spent in best.items()
     }
-    return len(paths) / statistics.median(base), ratios, not differing
+    return len(paths) / statistics.median(base), ratios, trials, not differing
 
 
 def lay_out(folder, index):
@@ -83,19 +94,20 @@ def main():
     arguments = parser.parse_args()
 
     columns, means = (*OURS, *PEERS), {name: [] for name in OURS}
-    print(f"| Recipe | torch, samples/s | {' | '.join(columns)} | Batches |\n{'|---' * 8}|")
+    print(f"| Recipe | torch, samples/s | {' | '.join(columns)} | Trials | Batches |")
+    print("|---" * 9 + "|")
     with tempfile.TemporaryDirectory() as folder:
         lay_out(folder, arguments.index)
         for recipe in (name for name in (*RECIPES, *OTHER_RECIPES) if arguments.only in name):
-            rate, ratios, equal = in_own_process(measure, recipe, folder, arguments.turns)
+            rate, ratios, trials, equal = in_own_process(measure, recipe, folder, arguments.turns)
             cells = [f"{ratios[name]:.2f}x" if name in ratios else "" for name in columns]
-            verdict = "Equal" if equal else "DIFFER"
-            print(f"| {recipe} | {rate:,.0f} | {' | '.join(cells)} | {verdict} |", flush=True)
+            cells += [f"{trials:.2f} s", "Equal" if equal else "DIFFER"]
+            print(f"| {recipe} | {rate:,.0f} | {' | '.join(cells)} |", flush=True)
             for name in OURS if recipe in RECIPES else ():
                 means[name].append(ratios[name])
     if count := len(means["Usual"]):
         cells = [f"{statistics.geometric_mean(each):.2f}x" for each in means.values()]
-        print(f"| Geometric mean of the first {count} | | {' | '.join(cells)} | | | |")
+        print(f"| Geometric mean of the first {count} | | {' | '.join(cells)} | | | | |")
 
 
 if __name__ == "__main__":

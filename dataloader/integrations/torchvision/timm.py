@@ -39,7 +39,7 @@ _ENHANCERS: dict[str, Callable[..., Operation]] = {
 
 
 @dataclass(frozen=True)
-class _Traced(Step):
+class Traced(Step):
     """timm's own code, which makes its own draws and calls only what a lazy image records."""
 
     generators = frozenset({"random"})
@@ -87,7 +87,7 @@ class _RandomResizedCrop(Step):
 
 @translator("timm.ResizeKeepRatio")
 def _resize_keep_ratio(transform: Any, v2: bool) -> Step:
-    return _Traced(transform)
+    return Traced(transform)
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,7 @@ def _augment_op(transform: Any, v2: bool) -> Step:
             raise stock.Unfusable("has a function of its own", None)
     if (enhancer := _ENHANCERS.get(getattr(own.aug_fn, "__name__", ""))) is not None:
         own.aug_fn = partial(_enhance, enhancer)
-    return _Traced(own)
+    return Traced(own)
 
 
 def _enhance(make: Callable[..., Operation], image: Any, *factor: float, **_: Any) -> Any:

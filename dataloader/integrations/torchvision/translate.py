@@ -105,9 +105,11 @@ def _step(transforms: Sequence[Any]) -> Step | Refusal:
         parts.append(part)
     translate = TRANSLATORS[stock.name_of(transform) or ""]
     try:
-        for variant in _variants(transforms):
+        for number, variant in enumerate(_variants(transforms)):
             step = translate(*variant, stock.is_v2(transform), *parts)
-            require_agreement(variant, [step])
+            # timm's policies have dozens of steps, whose own code heeds their probability.
+            if not (number and isinstance(step, timm.Traced)):
+                require_agreement(variant, [step])
     except Exception as error:
         return _refusal(transform, error)
     return step

@@ -4,10 +4,10 @@ An unknown release of torchvision or timm thus costs speed, and never gives wron
 """
 
 import copy
+import functools
 import random
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from dataloader.core.dataset import Unsupported
 from dataloader.integrations.torchvision import stock
 from dataloader.integrations.torchvision.draws import DirectDraws
 from dataloader.integrations.torchvision.steps import PagedDraws, Step
-from dataloader.sampling.generators import IsolatedRNG
+from dataloader.sampling.generators import IsolatedRNG, States, get_states
 from dataloader.vision.decode import as_image
 from dataloader.vision.kernel import Kernel, Output, Plan
 from dataloader.vision.ops import Operation, Size
@@ -67,13 +67,13 @@ def require_agreement(
     uses_globals = any(step.generators for step in steps)
 
     def run_all(run: Callable[[Image.Image], Any], draw: Callable[[], float]) -> list[Any]:
-        with IsolatedRNG.seeded(1, ("random", "numpy")) if uses_globals else nullcontext():
+        with IsolatedRNG(_seeded_states()) if uses_globals else nullcontext():
             results = [_result_of(run, image) for image in images]
             return [results, draw(), uses_globals and (random.random(), np.random.random())]
 
     with _OwnGenerator(1):
         expected = run_all(
-            lambda image: reduce(lambda x, transform: transform(x), transforms, image),
+            lambda image: functools.reduce(lambda x, transform: transform(x), transforms, image),
             lambda: torch.rand(1).item(),
         )
     if not any(expected[0]):
@@ -109,6 +109,12 @@ def _crops(transform: Any) -> bool:
     return stock.name_of(transform) == "RandomCrop"
 
 
+@functools.cache
+def _seeded_states() -> States:
+    return get_states({"random": random.Random(1), "numpy": np.random.RandomState(1)})
+
+
+@functools.lru_cache(8)
 def _noise(size: Size) -> Image.Image:
     levels = np.random.default_rng(0).integers(9, 240, (size[1], size[0], 3), dtype=np.uint8)
     (image := Image.fromarray(levels)).info["comment"] = "trial"
