@@ -44,6 +44,8 @@ class Translation(NamedTuple):
     among_others: tuple[int, Run] | None = None
     obstacle: str = ""  # This names the first step that runs as written, if any does.
     turned_off: frozenset[str] = frozenset()
+    # Where `steps` has a container with fused parts, this has the user's own, by its place.
+    originals: Mapping[int, Any] = {}
 
 
 class Translator(Protocol):
@@ -113,18 +115,20 @@ class Fuser:
         self._misses += 1
         self._allowance += 1e-6
         is_resting = self._misses > _PATIENCE and self._misses % _RETRY_EVERY
-        found = None if is_resting else self._current(transform)
-        if found is not None:
-            counts.note(found.obstacle)
-            counts.turned_off |= found.turned_off
-        if found is not None and found.steps and len(inputs) == 1:
-            result, is_fused = _call_alone(found, inputs[0])
-        elif found is not None and found.among_others and len(inputs) > 1:
+        if is_resting or (current := self._current(transform)) is None:
+            return original_type(transform).__call__(transform, *inputs)
+        (snapshot, found), before = current, counts.fused
+        counts.note(found.obstacle)
+        counts.turned_off |= found.turned_off
+        if found.steps and len(inputs) == 1:
+            result, is_fused = _call_alone(found, snapshot, inputs[0])
+        elif found.among_others and len(inputs) > 1:
             result, is_fused = _call_among_others(found, *found.among_others, inputs)
         else:
             return original_type(transform).__call__(transform, *inputs)
-        if is_fused:
-            counts.fused, self._misses = counts.fused + 1, 0
+        counts.fused += is_fused or counts.fused > before
+        if is_fused or not found.runs:  # The parts of a container have their own patience.
+            self._misses = 0
         return result
 
     def translate(self, transform: Any) -> Translation:
@@ -134,31 +138,33 @@ class Fuser:
             return Translation((), obstacle=kernel.reason)
         return translator.translate_runs(transform, kernel)
 
-    def _current(self, transform: Any) -> Translation | None:
+    def _current(self, transform: Any) -> tuple[Snapshot, Translation] | None:
         if (latest := self._latest) is not None and latest[0].holds():
-            return latest[1]
+            return latest
         if self._allowance < 0:
             image_counts().note("the transform changes too often to be fused")
             return None
         began, found = perf_counter(), self.translate(transform)
-        self._latest = Snapshot(found.watched), found._replace(watched=())
+        current = self._latest = Snapshot(found.watched), found._replace(watched=())
         if latest is not None:
             self._allowance = min(self._allowance, 0.2) - (perf_counter() - began)
-        return found
+        return current
 
 
-def _call_alone(found: Translation, value: Any) -> tuple[Any, bool]:
-    """Return the result, and whether any of it was fused."""
-    at, is_fused = 0, False
+def _call_alone(found: Translation, snapshot: Snapshot, value: Any) -> tuple[Any, bool]:
+    """Return the result, and whether any run was fused."""
+    at, is_fused, is_current = 0, False, True
     while at < len(found.steps):
-        run = found.runs.get(at)
+        run = found.runs.get(at) if is_current else None
         has_to_wait = run is not None and run.draws_first and _is_unread(value)
         if run is None or has_to_wait or (made := _render(run, value)) is None:
-            value, at = found.steps[at](value), at + 1
+            step = found.steps[at] if is_current else found.originals.get(at, found.steps[at])
+            value, at = step(value), at + 1
+            # A step may set the arguments of a later one.
+            is_current = is_current and at < len(found.steps) and snapshot.holds()
         else:
             value, at, is_fused = made, run.end, True
-    # With no run at all, the fused steps are inside a container.
-    return value, is_fused or not found.runs
+    return value, is_fused
 
 
 def _call_among_others(

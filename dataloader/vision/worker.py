@@ -29,23 +29,31 @@ def fuse_in_worker(spec: WorkerSpec) -> Unsupported | None:
         while _fusers:
             set_class(transform := _fusers.popitem()[0], original_type(transform))
         return None
-    objection, transforms, covered = None, {}, set[int]()
+    functions, transforms, covered = [], {}, set[int]()
     for value in _reachable(spec):
         if type(value) is FunctionType:
-            if is_users_function(value) and compares_type_with(value.__code__, _IMAGE_CLASSES):
-                objection = Unsupported(f"{value.__qualname__} tests the exact type of an image")
+            functions += [value] if is_users_function(value) else []
         elif id(value) not in transforms and (translator := find_translator(value)) is not None:
             transforms[id(value)] = value
             covered.update(map(id, translator.covered_by(value)))
+
+    @functools.cache
+    def find_type_test(*names: str) -> str | None:
+        tests = (f for f in functions if compares_type_with(f.__code__, frozenset(names)))
+        return next((each.__qualname__ for each in tests), None)
+
     for value in transforms.values():
         # A nested `Compose` is often called on its own too.
-        is_wanted = id(value) not in covered or type(value).__name__ == "Compose"
-        if is_wanted and type(value) is original_type(value):
+        is_wanted = (name := type(value).__name__) == "Compose" or id(value) not in covered
+        if is_wanted and type(value) is original_type(value) and not find_type_test(name):
             # The object itself changes, since it may go by several names.
             _fusers[value] = Fuser()
             set_class(value, _fusing_class(original_type(value)))
-    (plugin.plug_in if objection is None else plugin.unplug)()
-    return objection
+    if (tester := find_type_test(*_IMAGE_CLASSES)) is not None:
+        plugin.unplug()
+        return Unsupported(f"{tester} tests the exact type of an image")
+    plugin.plug_in()
+    return None
 
 
 def _reachable(spec: WorkerSpec) -> Iterator[Any]:

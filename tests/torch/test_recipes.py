@@ -1,6 +1,5 @@
 """Augmentations of torchvision and timm keep their bits and their draws when they are fused."""
 
-import copy
 import random
 
 import numpy as np
@@ -12,7 +11,7 @@ from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 from dataloader import DataLoader, ImageListDataset, fuse, open_image
-from dataloader.integrations.torchvision import blur, translate
+from dataloader.integrations.torchvision import blur, translate, trials
 from dataloader.vision.kernel import Kernel, native
 from dataloader.vision.lazy.pending import Jpeg
 from tests.helpers import examples, noise, slow
@@ -48,7 +47,7 @@ def described(value):
 def outcome(transform, image, seed):
     seed_all(seed)
     try:
-        result = described(transform(image))
+        result = described(made := transform(image)), made is image
     except Exception as error:
         result = type(error), str(error)
     return result, random.random(), np.random.random(), torch.rand(1).item()
@@ -79,7 +78,7 @@ def known_step(rng, depth=0):
         lambda: t.ColorJitter(*(pick(0, 0.4, (1.1, 2.5)) for _ in range(3)), pick(0, 0.1, 0.5)),
         lambda: pick(t.RandomGrayscale(p), t.Grayscale(3), t.RandomVerticalFlip(p)),
         lambda: t.GaussianBlur(pick(3, (5, 9), 23), pick((0.1, 2), 4.0)),
-        lambda: t.RandomRotation(pick(20, (90, 90)), expand=pick(0, 1), center=centre, **how),
+        lambda: t.RandomRotation(pick(20, (90, 90), 0), expand=pick(0, 1), center=centre, **how),
         lambda: t.RandomAffine(15, pick(None, (0.1, 0.3)), pick(None, (0.5, 2)), shear, **how),
         lambda: t.Pad(*padding, pick("constant", "edge", "reflect", "symmetric")),
         lambda: t.RandAugment(pick(1, 3), pick(9, 30), **how),
@@ -88,7 +87,9 @@ def known_step(rng, depth=0):
         lambda: pick(t.RandomInvert(p), t.RandomPosterize(3, p), t.RandomSolarize(99, p)),
         lambda: pick(t.RandomAutocontrast(p), t.RandomEqualize(p), t.RandomAdjustSharpness(2, p)),
         lambda: pick(t.RandomResizedCrop(24), t.Resize(30), t.CenterCrop(40)),
-        lambda: pick(t.RandomHorizontalFlip(), t.RandomCrop(20, pick(None, 4), True)),
+        lambda: pick(
+            t.RandomHorizontalFlip(), t.RandomCrop(pick(20, (41, 50)), pick(None, 4), True)
+        ),
     ]
     containers = [
         lambda: t.RandomApply(parts(), p),
@@ -302,8 +303,72 @@ def test_trials_leave_the_generators_alone(monkeypatch):
     ]
     image = noise(9, 9)
     assert outcome(lambda x: fuse(v1.Compose(steps)) and x, image, 0) == outcome(
-        copy.copy, image, 0
+        lambda x: x, image, 0
     )
+
+
+@pytest.mark.parametrize("t", [v1, v2])
+def test_the_image_itself_is_returned_where_torchvision_returns_it(t):
+    steps = t.RandomRotation(0), t.Resize(9), t.RandomCrop(9), t.CenterCrop(9), t.Pad(0)
+    for transform in (t.Compose([step]) for step in (*steps, t.RandAugment(1, 0))):
+        fused, image = fuse(transform), noise(9, 9)
+        for seed in range(40):
+            assert outcome(fused, image, seed) == outcome(transform, image, seed), transform
+
+
+def test_a_step_may_set_the_arguments_of_later_ones():
+    def pick(image):
+        turn.degrees, maybe.p = [random.choice([10, 20])] * 2, random.choice([0, 1])
+        return image
+
+    turn, maybe = v1.RandomRotation(0), v1.RandomApply([v1.RandomInvert(1), blurred])
+    transform = v1.Compose([pick, turn, maybe, v1.ToTensor()])
+    fused, image = fuse(transform), noise(30, 20)
+    ours = [outcome(fused, image, seed) for seed in range(12)]
+    assert ours == [outcome(transform, image, seed) for seed in range(12)]
+
+
+def test_an_operation_that_is_dropped_from_the_class_is_not_drawn(index, monkeypatch):
+    steps = v2.Compose([v2.Resize((9, 9)), v2.RandAugment(), v2.ToImage()])
+    fused, images, image = fuse(steps), ImageListDataset(index, transform=steps), noise(9, 9)
+    for name in ("Solarize", "Rotate"):
+        assert compare(images).path == "tuned"
+        assert all(outcome(fused, image, n) == outcome(steps, image, n) for n in range(9))
+        monkeypatch.delitem(v2.RandAugment._AUGMENTATION_SPACE, name)
+
+
+class Picky(Usual):
+    def make(self, image, row):
+        for step in self.transform:
+            image = step(image) if row % 2 or type(step) is not v1.ColorJitter else image
+        return image
+
+
+def test_a_dataset_may_test_the_exact_type_of_a_step(paths):  # noqa: F811
+    steps = [v1.Resize((9, 9)), v1.ColorJitter(0.4), v1.ToTensor()]
+    assert compare(Picky(paths, steps), num_workers=2).fused_share == 1
+
+
+def test_another_threads_draw_turns_no_step_off(monkeypatch):
+    def rendered(*given):
+        if not stolen:
+            stolen.append(random.random())
+        return render(*given)
+
+    stolen, render = [], trials._rendered
+    crop = create_transform(24, is_training=True).transforms[0]
+    monkeypatch.setattr(translate, "_known", {})
+    monkeypatch.setattr(trials, "_rendered", rendered)
+    monkeypatch.setattr(trials.threading, "active_count", lambda: 2)
+    assert translate.translate_step(crop).turned_off is None
+    assert not isinstance(translate.translate_step(crop), translate.Refusal)
+
+
+def test_too_large_a_blur_raises_torchs_error(index):
+    steps = v1.Compose([v1.Resize(40), v1.CenterCrop(8), v1.GaussianBlur(23), v1.ToTensor()])
+    with pytest.raises(RuntimeError, match="Padding size should be less") as caught:
+        list(DataLoader(ImageListDataset(index, transform=steps)))
+    assert "line 1" in caught.value.__notes__[0]
 
 
 def test_a_step_that_differs_turns_itself_off(paths, index, monkeypatch):  # noqa: F811

@@ -91,12 +91,10 @@ class GaussianBlur(Step):
     v2: bool
 
     def __call__(self, plan: Plan, draws: Draws) -> None:
-        sigma = draws.uniform(*self.sigma)
+        blur = TorchBlur(self.taps, draws.uniform(*self.sigma), self.v2)
         if any(taps // 2 >= side for taps, side in zip(self.taps, plan.size, strict=True)):
-            raise RuntimeError(
-                f"GaussianBlur's kernel of size {self.taps} reaches across an image of {plan.size}"
-            )
-        plan.add(TorchBlur(self.taps, sigma, self.v2))
+            blur.apply(Image.new("RGB", plan.size))  # torch refuses this, and should do so now.
+        plan.add(blur)
 
 
 @translator("GaussianBlur")

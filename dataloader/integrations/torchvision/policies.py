@@ -37,6 +37,8 @@ class _Policy(Step):
     def __init__(self, transform: Any, v2: bool) -> None:
         stock.fill_of(transform, v2)  # This refuses a fill that depends on the image's type.
         self.transform, self.v2 = transform, v2
+        if v2:  # The class's own may change.
+            transform._AUGMENTATION_SPACE = dict(transform._AUGMENTATION_SPACE)
         self._space = functools.lru_cache(64)(self._find_space)
         self._operations = functools.lru_cache(1024)(self._find_operations)
         for name, (magnitudes, _) in self._space((32, 32)).items():

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterator, Sequence
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 from dataloader.integrations.torchvision import stock
@@ -38,6 +39,7 @@ def translate_runs(transform: Any, kernel: Kernel) -> Translation:
     known = (*TRANSLATORS, *ON_TENSORS)
     watched = [each for each in stock.within(transform) if stock.name_of(each) in known]
     watched += [held for each in watched for held in vars(each).get("_modules", {}).values()]
+    watched.append(SimpleNamespace(spaces=list(map(stock.space_of, watched))))
     if not has_stock_defaults():
         return Translation(watched, obstacle=CHANGED_DEFAULTS)
     flat = stock.flatten(transform)
@@ -45,11 +47,13 @@ def translate_runs(transform: Any, kernel: Kernel) -> Translation:
     steps = [_with_fused_parts(each) if at not in runs else each for at, each in enumerate(flat)]
     if not runs and all(a is b for a, b in zip(steps, flat, strict=True)):
         steps = []
+    originals = {at: flat[at] for at in range(1, len(steps)) if steps[at] is not flat[at]}
     # A step that is the whole transform would call its own fused form.
     steps = [copy.copy(each) if each is transform else each for each in steps]
     obstacle = explain(refusals[0], flat).reason if refusals else ""
     turned_off = frozenset(each.turned_off for each in refusals if each.turned_off)
-    return Translation(watched, steps, runs, _among_others(transform, flat), obstacle, turned_off)
+    among_others = _among_others(transform, flat)
+    return Translation(watched, steps, runs, among_others, obstacle, turned_off, originals)
 
 
 def _find_runs(flat: Sequence[Any]) -> tuple[dict[int, Run], list[Refusal]]:

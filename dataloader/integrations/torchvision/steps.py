@@ -82,7 +82,8 @@ class Resize(FixedStep):
         size = self.size if isinstance(self.size, tuple) else self._fit(self.size, *plan.size)
         if 0 in size:
             raise ValueError(f"an image of size {plan.size} would be resized to {size}")
-        plan.add(geometry.Resize(size, self.filter, self.coarse))
+        if size != plan.size:  # Otherwise torchvision returns the image itself.
+            plan.add(geometry.Resize(size, self.filter, self.coarse))
 
     def _fit(self, side: int | None, width: int, height: int) -> Size:
         short, long = sorted((width, height))
@@ -134,7 +135,8 @@ class RandomCrop(Step):
         moves = not self.v2 and bool(spare_x or spare_y)
         y = draws.below(abs(spare_y) + 1) if spare_y or moves else 0
         x = draws.below(abs(spare_x) + 1) if spare_x or moves else 0
-        plan.add(geometry.Crop((x, y, *self.size)))
+        if spare_x or spare_y or not self.v2:
+            plan.add(geometry.Crop((x, y, *self.size)))
 
 
 def add_padding(plan: Plan, pad: Pad) -> None:

@@ -78,6 +78,11 @@ def flatten(transform: Any) -> list[Any]:
     return [transform] if parts is None else [step for part in parts for step in flatten(part)]
 
 
+def space_of(transform: Any) -> dict[str, Any] | None:
+    """v2's policies keep their operations in the class, and people drop some by editing that."""
+    return getattr(type(transform), "_AUGMENTATION_SPACE", None)
+
+
 def state_of(transforms: Sequence[Any]) -> str:
     """Return a text that changes whenever one of these stock transforms does."""
     return repr(_exactly(transforms))
@@ -93,7 +98,8 @@ def _exactly(value: Any) -> Any:
         return value.dtype, value.tolist()
     if callable(value) and (name := name_of(value)) is not None:
         own = [item for key, item in vars(value).items() if key not in _OF_ANY_MODULE]
-        return name, is_v2(value), _exactly([*own, *vars(value).get("_modules", {}).values()])
+        held = vars(value).get("_modules", {}).values()
+        return name, is_v2(value), _exactly([*own, *held]), space_of(value)
     if hasattr(value, "__getitem__") and not isinstance(value, str | dict):
         raise Unfusable(f"holds a {type(value).__name__}, which may change unseen", None)
     return value

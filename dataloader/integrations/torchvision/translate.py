@@ -22,7 +22,13 @@ from dataloader.integrations.torchvision.registry import TRANSLATORS
 from dataloader.integrations.torchvision.steps import FusedPipeline, Step
 from dataloader.integrations.torchvision.stock import Unfusable
 from dataloader.integrations.torchvision.tensors import ON_TENSORS, Ending
-from dataloader.integrations.torchvision.trials import Disagrees, made_certain, require_agreement
+from dataloader.integrations.torchvision.trials import (
+    Disagrees,
+    Inconclusive,
+    made_certain,
+    require_agreement,
+    with_marks,
+)
 from dataloader.vision.trials import find_kernel
 
 _T = TypeVar("_T")
@@ -36,6 +42,7 @@ class Refusal(NamedTuple):
     reason: str  # This continues a sentence that begins with the transform's name.
     remedy: str | None
     turned_off: str | None = None  # If it failed a trial, this names it and its library's release.
+    is_final: bool = True  # If not, a later attempt may succeed.
 
 
 # A loader without workers asks again for each batch.
@@ -90,7 +97,8 @@ def _remembered(
         # A refusal is kept with its transform's place, since the object is the user's.
         if isinstance(entry := translate(transforms), Refusal):
             entry = entry._replace(transform=[*map(id, everything)].index(id(entry.transform)))
-        _known[key] = entry
+        if not isinstance(entry, Refusal) or entry.is_final:
+            _known[key] = entry
     found: _T | Refusal = entry
     if isinstance(found, Refusal):
         return found._replace(transform=everything[found.transform])
@@ -103,13 +111,17 @@ def _step(transforms: Sequence[Any]) -> Step | Refusal:
         if isinstance(part, Refusal):
             return part
         parts.append(part)
-    translate = TRANSLATORS[stock.name_of(transform) or ""]
+    name, v2 = stock.name_of(transform) or "", stock.is_v2(transform)
+    translate = TRANSLATORS[name]
     try:
-        for number, variant in enumerate(_variants(transforms)):
-            step = translate(*variant, stock.is_v2(transform), *parts)
+        for number, (variant,) in enumerate(_variants(transforms)):
+            step = translate(variant, v2, *parts)
+            if name in stock.CONTAINERS:
+                marked, marks = with_marks(variant, len(parts))
+                require_agreement([marked], [translate(marked, v2, *marks)])
             # timm's policies have dozens of steps, whose own code heeds their probability.
-            if not (number and isinstance(step, timm.Traced)):
-                require_agreement(variant, [step])
+            elif not (number and isinstance(step, timm.Traced)):
+                require_agreement([variant], [step])
     except Exception as error:
         return _refusal(transform, error)
     return step
@@ -147,4 +159,5 @@ def _refusal(transform: Any, error: Exception) -> Refusal:
     library = sys.modules[type(transform).__module__.partition(".")[0]]
     release = f"{name} ({library.__name__} {library.__version__})"
     reason, remedy = error.args
-    return Refusal(transform, reason, remedy, release if type(error) is Disagrees else None)
+    turned_off = release if type(error) is Disagrees else None
+    return Refusal(transform, reason, remedy, turned_off, type(error) is not Inconclusive)

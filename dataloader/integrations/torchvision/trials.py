@@ -6,6 +6,7 @@ An unknown release of torchvision or timm thus costs speed, and never gives wron
 import copy
 import functools
 import random
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from typing import Any
@@ -18,11 +19,12 @@ from torch.overrides import TorchFunctionMode
 from dataloader.core.dataset import Unsupported
 from dataloader.integrations.torchvision import stock
 from dataloader.integrations.torchvision.draws import DirectDraws
-from dataloader.integrations.torchvision.steps import PagedDraws, Step
+from dataloader.integrations.torchvision.steps import Draws, PagedDraws, Step
 from dataloader.sampling.generators import IsolatedRNG, States, get_states
 from dataloader.vision.decode import as_image
 from dataloader.vision.kernel import Kernel, Output, Plan
 from dataloader.vision.ops import Operation, Size
+from dataloader.vision.ops.colour import Table
 from dataloader.vision.trials import find_kernel
 
 _DRAWING = (torch.rand, torch.randint, torch.randperm, torch.multinomial)
@@ -33,6 +35,11 @@ _PROBABILITIES = ("p", "prob", "probability")
 class Disagrees(stock.Unfusable):
     def __init__(self) -> None:
         super().__init__("gives other results on trial images when it is fused", None)
+
+
+class Inconclusive(stock.Unfusable):
+    def __init__(self) -> None:
+        super().__init__("could not be tried, as another thread was drawing random numbers", None)
 
 
 class _OwnGenerator(TorchFunctionMode):
@@ -61,7 +68,7 @@ def require_agreement(
     transforms: Sequence[Any], steps: Sequence[Step], output: Output | None = None
 ) -> None:
     """Compare the pixels, and what is left of the generators. Without `output`, images result."""
-    sizes = [vars(each)["size"] for t in transforms for each in stock.within(t) if _crops(each)]
+    sizes = [vars(each)["size"] for each in transforms if _crops(each)]
     side = max([32, *map(max, sizes)])
     images = [_noise((side + x, side + y)) for x, y in ((37, 9), (3, 50), (20, 20))]
     uses_globals = any(step.generators for step in steps)
@@ -71,24 +78,54 @@ def require_agreement(
             results = [_result_of(run, image) for image in images]
             return [results, draw(), uses_globals and (random.random(), np.random.random())]
 
-    with _OwnGenerator(1):
-        expected = run_all(
-            lambda image: functools.reduce(lambda x, transform: transform(x), transforms, image),
-            lambda: torch.rand(1).item(),
-        )
-    if not any(expected[0]):
+    def theirs() -> list[Any]:
+        with _OwnGenerator(1):
+            return run_all(
+                lambda image: functools.reduce(lambda x, each: each(x), transforms, image),
+                lambda: torch.rand(1).item(),
+            )
+
+    def ours() -> list[Any]:
+        with _OwnGenerator(1) if uses_globals else nullcontext():
+            draws = DirectDraws() if uses_globals else PagedDraws(1, page=16)
+            run = functools.partial(_run_steps, steps, draws, output)
+            return run_all(run, lambda: draws.uniform(0.0, 1.0))
+
+    if not any((expected := theirs())[0]):
         raise stock.Unfusable("fails on trial images", None)
+    if ours() != expected:
+        is_in_doubt = uses_globals and threading.active_count() > 1
+        raise Inconclusive if is_in_doubt and _is_disturbed(theirs, ours) else Disagrees
 
-    def ours(image: Image.Image) -> Any:
-        plan = Plan(image.size, image.mode)
-        for step in steps:
-            step(plan, draws)
-        return _rendered(image, plan) if output is None else _kernel().array(image, plan, output)
 
-    with _OwnGenerator(1) if uses_globals else nullcontext():
-        draws = DirectDraws() if uses_globals else PagedDraws(1, page=16)
-        if run_all(ours, lambda: draws.uniform(0.0, 1.0)) != expected:
-            raise Disagrees
+def _is_disturbed(*sides: Callable[[], list[Any]]) -> bool:
+    """A side that does not repeat itself has lost draws to another thread."""
+    results = [[side() for _ in range(3)] for side in sides]
+    return results[0][0] == results[1][0] or any(a != b or b != c for a, b, c in results)
+
+
+def _run_steps(steps: Sequence[Step], draws: Draws, output: Output | None, image: Any) -> Any:
+    plan = Plan(image.size, image.mode)
+    for step in steps:
+        step(plan, draws)
+    return _rendered(image, plan) if output is None else _kernel().array(image, plan, output)
+
+
+class _Mark(Step):
+    """It takes the place of a container's part, and leaves a trace that depends on the order."""
+
+    def __init__(self, place: int) -> None:
+        self.table = Table(bytes((level * 3 + place) % 256 for level in range(256)))
+
+    def __call__(self, plan: Plan, draws: Draws) -> None:
+        plan.add(self.table)
+
+
+def with_marks(container: Any, count: int) -> tuple[Any, list[Step]]:
+    """Return a copy with cheap parts, and their steps. The real parts have trials of their own."""
+    marks = [_Mark(place) for place in range(count)]
+    vars(marked := copy.copy(container))["transforms"] = [mark.table.apply for mark in marks]
+    return marked, list(marks)
 
 
 def require_operations(

@@ -11,6 +11,7 @@ from PIL import Image
 from dataloader.vision.kernel import Plan
 from dataloader.vision.lazy.image import lazy_image
 from dataloader.vision.ops import Operation, Size
+from dataloader.vision.ops.geometry import Crop
 
 _BLANK = Image.Image()
 
@@ -39,8 +40,8 @@ class _Trace:
         return self._plan.size
 
     def then(self, operation: Operation | None) -> "_Trace":
-        if operation is not None:
-            self._plan.add(operation)
+        # A copy has to show too, since someone may go on to draw on the result.
+        self._plan.add(operation or Crop((0, 0, *self.size)))
         return self
 
     def compute(self, *_: Any) -> NoReturn:
