@@ -12,6 +12,7 @@ from dataloader.sampling.context import image_counts
 from dataloader.vision.decode import require_sound
 from dataloader.vision.disguise import original_type
 from dataloader.vision.kernel import Form, Kernel, Plan
+from dataloader.vision.lazy.pending import LARGE_PIXELS
 from dataloader.vision.sample import SampleRenderer, image_after
 from dataloader.vision.snapshot import Snapshot
 from dataloader.vision.trials import find_kernel
@@ -34,6 +35,7 @@ class Run(NamedTuple):
     add_to: Callable[[Plan], bool]
     form: Form | None  # Without one, the run makes an image.
     draws_first: bool = False  # If so, its steps may draw before they use any pixel.
+    is_light: bool = False  # If so, its steps are quicker as written on a small image.
 
 
 class Translation(NamedTuple):
@@ -156,8 +158,7 @@ def _call_alone(found: Translation, snapshot: Snapshot, value: Any) -> tuple[Any
     at, is_fused, is_current = 0, False, True
     while at < len(found.steps):
         run = found.runs.get(at) if is_current else None
-        has_to_wait = run is not None and run.draws_first and _is_unread(value)
-        if run is None or has_to_wait or (made := _render(run, value)) is None:
+        if run is None or _is_passed_over(run, value) or (made := _render(run, value)) is None:
             step = found.steps[at] if is_current else found.originals.get(at, found.steps[at])
             value, at = step(value), at + 1
             # A step may set the arguments of a later one.
@@ -185,9 +186,13 @@ def _call_among_others(
     return apply(found.steps[run.end :], (made, *others)), True
 
 
-def _is_unread(image: Any) -> bool:
-    """Its file may be damaged, and has to raise between the same two random draws as ever."""
-    return isinstance(image, Image.Image) and bool(vars(image).get("tile"))
+def _is_passed_over(run: Run, image: Any) -> bool:
+    if not isinstance(image, Image.Image):
+        return False
+    # An unread file may be damaged, and has to raise between the same two random draws as ever.
+    if run.draws_first and vars(image).get("tile"):
+        return True
+    return run.is_light and image.width * image.height < LARGE_PIXELS
 
 
 def _render(run: Run, image: Any) -> Any:

@@ -12,6 +12,7 @@ from torchvision.transforms import v2
 
 from dataloader import DataLoader, ImageListDataset, fuse, open_image
 from dataloader.integrations.torchvision import blur, translate, trials
+from dataloader.vision import fusion
 from dataloader.vision.kernel import Kernel, native
 from dataloader.vision.lazy.pending import Jpeg
 from tests.helpers import examples, noise, slow
@@ -138,7 +139,8 @@ def unknown_step(rng):
 
 
 @pytest.mark.parametrize("seed", [0, 1, *map(slow, range(2, 8))])
-def test_any_recipe_gives_the_same_results_draws_and_errors(tmp_path, seed):
+def test_any_recipe_gives_the_same_results_draws_and_errors(tmp_path, seed, monkeypatch):
+    monkeypatch.setattr(fusion, "LARGE_PIXELS", 1500 * (seed % 2))
     rng, files = random.Random(seed), []
     for number, (size, mode) in enumerate([((50, 41), "RGB"), ((30, 44), "L"), ((2, 1), "RGB")]):
         files.append(tmp_path / f"{number}.jpg")
@@ -308,7 +310,8 @@ def test_trials_leave_the_generators_alone(monkeypatch):
 
 
 @pytest.mark.parametrize("t", [v1, v2])
-def test_the_image_itself_is_returned_where_torchvision_returns_it(t):
+def test_the_image_itself_is_returned_where_torchvision_returns_it(t, monkeypatch):
+    monkeypatch.setattr(fusion, "LARGE_PIXELS", 0)
     steps = t.RandomRotation(0), t.Resize(9), t.RandomCrop(9), t.CenterCrop(9), t.Pad(0)
     for transform in (t.Compose([step]) for step in (*steps, t.RandAugment(1, 0))):
         fused, image = fuse(transform), noise(9, 9)

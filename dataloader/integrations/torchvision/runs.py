@@ -22,6 +22,8 @@ from dataloader.sampling.generators import get_states, global_generators, set_st
 from dataloader.vision.fusion import Run, Translation, fuse
 from dataloader.vision.kernel import Form, Kernel, Plan
 
+_LIGHT = (*GEOMETRY, "RandomVerticalFlip", "Pad", "RandomGrayscale", "timm.ResizeKeepRatio")
+
 
 def knows(transform: Any) -> bool:
     """A lone crop, resize or flip gains all that it can from a lazy image."""
@@ -65,7 +67,9 @@ def _find_runs(flat: Sequence[Any]) -> tuple[dict[int, Run], list[Refusal]]:
     def close(at: int, end: int, last: Sequence[Step] = (), form: Form | None = None) -> None:
         for start in range(len(waiting) + (form is not None)):
             steps = (*waiting[start:], *last)
-            runs[at - len(waiting) + start] = _run(end, steps, form, start < len(waiting))
+            first = at - len(waiting) + start
+            is_light = all(stock.name_of(each) in _LIGHT for each in flat[first:end])
+            runs[first] = _run(end, steps, form, first < at)._replace(is_light=is_light)
         waiting.clear()
 
     at, is_tensor = 0, False

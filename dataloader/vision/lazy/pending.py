@@ -20,11 +20,11 @@ from dataloader.vision.ops.geometry import Resize
 _DEEPEST = 16  # A longer chain of operations is computed, so that nothing recurses far.
 _RECENT_BYTES = 64 << 20
 _LEAST_BYTES = 1 << 16  # Smaller sources count as this much, which bounds the queue's length.
-_LARGE_PIXELS = 96 * 96  # On fewer, the C code saves less time than this bookkeeping takes.
+LARGE_PIXELS = 96 * 96  # On fewer, the C code saves less time than this bookkeeping takes.
 
 
 def note_gain(*sizes: Size) -> None:
-    image_counts().gains += any(width * height >= _LARGE_PIXELS for width, height in sizes)
+    image_counts().gains += any(width * height >= LARGE_PIXELS for width, height in sizes)
 
 
 class Jpeg(NamedTuple):
