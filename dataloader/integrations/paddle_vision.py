@@ -41,7 +41,8 @@ def translate_runs(transform: Any, kernel: Kernel) -> Translation:
         obstacle = "the transform has no ToTensor, Normalize or Transpose that can be fused"
         return Translation([transform, *values], obstacle=obstacle)
     run = Run(start + len(values), lambda plan: True, form)
-    return Translation([transform, *values], steps, {start: run})
+    places = [((transform.transforms, at),) for at in range(len(steps))]
+    return Translation([transform, *values], steps, places, {start: run})
 
 
 def _is_value_step(step: Any) -> bool:

@@ -1,7 +1,8 @@
 """A user's transform in which each run of known steps is one pass, and the rest is as written."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from importlib import import_module
+from itertools import islice
 from time import perf_counter
 from typing import Any, NamedTuple, Protocol
 
@@ -26,6 +27,9 @@ _TRANSLATORS = {
 _PATIENCE = 16  # After this many calls in a row without fusing, only some calls try it.
 _RETRY_EVERY = 256
 
+# These are the user's own lists that lead to a step, innermost first, each with an index.
+Place = tuple[tuple[Iterable[Any], int], ...]
+
 
 class Run(NamedTuple):
     """Steps that are fused, from an RGB image up to the step at `end`."""
@@ -41,13 +45,18 @@ class Run(NamedTuple):
 class Translation(NamedTuple):
     watched: Sequence[Any]  # The translation holds until one of these objects changes.
     steps: Sequence[Callable[..., Any]] = ()  # Without any, the transform runs as written.
-    runs: Mapping[int, Run] = {}  # They go by the place of their first step.
-    # This place and run suit an image that comes with a mask or boxes.
+    places: Sequence[Place] = ()  # There is one for each step.
+    runs: Mapping[int, Run] = {}  # They go by the index of their first step.
+    # This index and run suit an image that comes with a mask or boxes.
     among_others: tuple[int, Run] | None = None
     obstacle: str = ""  # This names the first step that runs as written, if any does.
     turned_off: frozenset[str] = frozenset()
-    # Where `steps` has a container with fused parts, this has the user's own, by its place.
-    originals: Mapping[int, Any] = {}
+    has_fused_parts: bool = False  # If so, a step is the copy of a container with fused parts.
+
+    def written_after(self, at: int) -> Iterator[Any]:
+        """Yield the steps that follow this one now, whatever has changed since translating."""
+        for held, index in self.places[at]:
+            yield from islice(held, index + 1, None)
 
 
 class Translator(Protocol):
@@ -125,11 +134,11 @@ class Fuser:
         if found.steps and len(inputs) == 1:
             result, is_fused = _call_alone(found, snapshot, inputs[0])
         elif found.among_others and len(inputs) > 1:
-            result, is_fused = _call_among_others(found, *found.among_others, inputs)
+            result, is_fused = _call_among_others(found, snapshot, *found.among_others, inputs)
         else:
             return original_type(transform).__call__(transform, *inputs)
         counts.fused += is_fused or counts.fused > before
-        if is_fused or not found.runs:  # The parts of a container have their own patience.
+        if is_fused or found.has_fused_parts:  # The parts have their own patience.
             self._misses = 0
         return result
 
@@ -155,35 +164,40 @@ class Fuser:
 
 def _call_alone(found: Translation, snapshot: Snapshot, value: Any) -> tuple[Any, bool]:
     """Return the result, and whether any run was fused."""
-    at, is_fused, is_current = 0, False, True
+    at, is_fused = 0, False
     while at < len(found.steps):
-        run = found.runs.get(at) if is_current else None
+        run = found.runs.get(at)
         if run is None or _is_passed_over(run, value) or (made := _render(run, value)) is None:
-            step = found.steps[at] if is_current else found.originals.get(at, found.steps[at])
-            value, at = step(value), at + 1
-            # A step may set the arguments of a later one.
-            is_current = is_current and at < len(found.steps) and snapshot.holds()
+            value, at = found.steps[at](value), at + 1
+            # A step may change or replace a later one.
+            if at < len(found.steps) and not snapshot.holds():
+                for step in found.written_after(at - 1):
+                    value = step(value)
+                break
         else:
             value, at, is_fused = made, run.end, True
     return value, is_fused
 
 
 def _call_among_others(
-    found: Translation, start: int, run: Run, inputs: tuple[Any, ...]
+    found: Translation, snapshot: Snapshot, start: int, run: Run, inputs: tuple[Any, ...]
 ) -> tuple[Any, bool]:
-    def apply(steps: Sequence[Callable[..., Any]], values: tuple[Any, ...]) -> tuple[Any, ...]:
+    def apply(steps: Iterable[Callable[..., Any]], values: tuple[Any, ...]) -> tuple[Any, ...]:
         for step in steps:
             values = step(*values)
         return values
 
     if start:
         image_counts().note("with a mask or boxes beside the image, its first steps run as written")
-    inputs = apply(found.steps[:start], inputs)
+    for at in range(start):
+        inputs = found.steps[at](*inputs)
+        if not snapshot.holds():
+            return apply(found.written_after(at), inputs), False
     if (made := _render(run, inputs[0])) is None:
-        return apply(found.steps[start:], inputs), False
+        return apply(found.written_after(start), found.steps[start](*inputs)), False
     # The steps may have work to do on a mask or boxes, and need an image beside those.
     _, *others = apply(found.steps[start : run.end], (Image.new("RGB", (1, 1)), *inputs[1:]))
-    return apply(found.steps[run.end :], (made, *others)), True
+    return apply(found.written_after(run.end - 1), (made, *others)), True
 
 
 def _is_passed_over(run: Run, image: Any) -> bool:

@@ -1,11 +1,15 @@
 """Noticing a change to a transform's steps, at a cost that each sample can afford."""
 
 from collections.abc import Iterable
+from types import MappingProxyType
 from typing import Any
 
 
 class Snapshot:
-    """The attributes of some objects, with the lists and arrays among them. It keeps no object."""
+    """The attributes of some objects or classes, with the lists and arrays among them.
+
+    It keeps none of the objects alive.
+    """
 
     def __init__(self, objects: Iterable[Any]) -> None:
         self._arrays: list[Any] = []
@@ -21,7 +25,7 @@ class Snapshot:
 
     def _copy(self, value: Any) -> Any:
         """Copy the containers. Comparing the rest is quick, as it begins with their identity."""
-        if isinstance(value, dict):
+        if isinstance(value, dict | MappingProxyType):
             return {key: self._copy(item) for key, item in value.items()}
         if type(value) in (list, tuple, set):
             return type(value)(map(self._copy, value))

@@ -8,6 +8,7 @@ import torch
 from PIL import Image, ImageFilter, ImageOps
 from timm.data import create_transform
 from torchvision import transforms as v1
+from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from dataloader import DataLoader, ImageListDataset, fuse, open_image
@@ -275,9 +276,11 @@ def test_an_unknown_step_costs_only_itself(monkeypatch):
     transform = v1.Compose([known[0], spy, known[1], inner, known[3], spy])
     fused, expected = fuse(transform), outcome(transform, image, 0)
     assert outcome(fused, image, 0) == expected
-    for step in known:
-        monkeypatch.setattr(type(step), "__call__", None)
+    called, call = [], torch.nn.Module.__call__
+    monkeypatch.setattr(torch.nn.Module, "__call__", lambda *a: called.append(a[0]) or call(*a))
+    monkeypatch.setattr(v1.functional, "to_tensor", None)
     assert outcome(fused, image, 0) == expected
+    assert list(map(type, called)) == [v1.RandomApply]
     assert seen == [Image.Image, Image.Image, torch.Tensor] * 3
 
 
@@ -329,6 +332,78 @@ def test_a_step_may_set_the_arguments_of_later_ones():
     fused, image = fuse(transform), noise(30, 20)
     ours = [outcome(fused, image, seed) for seed in range(12)]
     assert ours == [outcome(transform, image, seed) for seed in range(12)]
+
+
+@pytest.mark.parametrize("t", [v1, v2])
+@pytest.mark.parametrize("where", ["beside", "in a Compose", "in a container", "with it"])
+def test_a_step_may_replace_a_later_one(t, where):
+    def pick(image):
+        new = t.RandomSolarize(random.randint(1, 200), 1)
+        if where == "in a Compose":
+            holder.transforms = [new]
+        else:
+            holder.transforms[1] = new
+        return image
+
+    steps = [pick, t.RandomInvert(1)]
+    holder = t.Compose(steps) if where in ("beside", "in a Compose") else t.RandomApply(steps, 1)
+    first = [pick] if where.startswith("in") else []
+    transform = t.Compose([*first, holder, t.RandomEqualize(1), t.PILToTensor()])
+    fused, image = fuse(transform), noise(30, 20)
+    ours = [outcome(fused, image, seed) for seed in range(12)]
+    assert ours == [outcome(transform, image, seed) for seed in range(12)]
+
+
+def test_a_step_may_set_later_arguments_when_there_is_a_mask():
+    def own_mean(image, mask):
+        normalize.mean = (np.asarray(image).mean((0, 1)) / 255).tolist()
+        return image, mask
+
+    normalize, mask = v2.Normalize(MEAN, STD), tv_tensors.Mask(torch.ones(9, 9))
+    transform = v2.Compose([own_mean, v2.ToImage(), v2.ToDtype(torch.float32, True), normalize])
+    fused = fuse(transform)
+    for image in (Image.new("RGB", (9, 9), colour) for colour in ("red", "red", "blue")):
+        torch.testing.assert_close(fused(image, mask), transform(image, mask), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("t", [v1, v2])
+def test_a_patch_to_a_class_counts_when_it_comes_and_goes(index, t, monkeypatch):
+    def fewer(space):
+        return {name: each for name, each in space.items() if name != "Solarize"}
+
+    def check_both():
+        compare(ImageListDataset(index, transform=steps))
+        assert all(outcome(fused, image, n) == outcome(steps, image, n) for n in range(20))
+
+    steps = t.Compose([t.Resize((9, 9)), t.RandAugment(), t.PILToTensor()])
+    fused, image = fuse(steps), noise(9, 9)
+    name = "_augmentation_space" if t is v1 else "_AUGMENTATION_SPACE"
+    old = getattr(t.RandAugment, name)
+    check_both()
+    with monkeypatch.context() as patch:
+        patch.setattr(t.RandAugment, name, (lambda *a: fewer(old(*a))) if t is v1 else fewer(old))
+        check_both()
+    check_both()
+
+
+@pytest.mark.parametrize(
+    ("step", "share"),
+    [
+        (v1.Resize(16), 0),
+        (v1.Resize(100), 1),
+        (v1.RandomApply([v1.ColorJitter(0.4), lambda image: image], 1), 1),
+    ],
+)
+def test_a_small_image_is_fused_where_the_work_is_not_cheap(step, share):
+    class Small(torch.utils.data.Dataset):
+        def __len__(self):
+            return 40
+
+        def __getitem__(self, row):
+            return fused(noise(32, 32))
+
+    fused = fuse(v1.Compose([v1.RandomHorizontalFlip(), step, np.array]))
+    assert compare(Small()).fused_share == share
 
 
 def test_an_operation_that_is_dropped_from_the_class_is_not_drawn(index, monkeypatch):

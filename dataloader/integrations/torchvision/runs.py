@@ -3,8 +3,9 @@
 import copy
 from collections.abc import Iterator, Sequence
 from functools import partial
-from types import SimpleNamespace
 from typing import Any
+
+import numpy as np
 
 from dataloader.integrations.torchvision import stock
 from dataloader.integrations.torchvision.erasing import ERASERS
@@ -19,8 +20,10 @@ from dataloader.integrations.torchvision.translate import (
     translate_step,
 )
 from dataloader.sampling.generators import get_states, global_generators, set_states
+from dataloader.vision.disguise import original_type
 from dataloader.vision.fusion import Run, Translation, fuse
 from dataloader.vision.kernel import Form, Kernel, Plan
+from dataloader.vision.lazy.pending import LARGE_PIXELS
 
 _LIGHT = (*GEOMETRY, "RandomVerticalFlip", "Pad", "RandomGrayscale", "timm.ResizeKeepRatio")
 
@@ -41,21 +44,27 @@ def translate_runs(transform: Any, kernel: Kernel) -> Translation:
     known = (*TRANSLATORS, *ON_TENSORS)
     watched = [each for each in stock.within(transform) if stock.name_of(each) in known]
     watched += [held for each in watched for held in vars(each).get("_modules", {}).values()]
-    watched.append(SimpleNamespace(spaces=list(map(stock.space_of, watched))))
+    watched += set(map(original_type, watched))
     if not has_stock_defaults():
         return Translation(watched, obstacle=CHANGED_DEFAULTS)
     flat = stock.flatten(transform)
     runs, refusals = _find_runs(flat)
     steps = [_with_fused_parts(each) if at not in runs else each for at, each in enumerate(flat)]
-    if not runs and all(a is b for a, b in zip(steps, flat, strict=True)):
+    has_fused_parts = any(a is not b for a, b in zip(steps, flat, strict=True))
+    if not (runs or has_fused_parts):
         steps = []
-    originals = {at: flat[at] for at in range(1, len(steps)) if steps[at] is not flat[at]}
     # A step that is the whole transform would call its own fused form.
     steps = [copy.copy(each) if each is transform else each for each in steps]
-    obstacle = explain(refusals[0], flat).reason if refusals else ""
-    turned_off = frozenset(each.turned_off for each in refusals if each.turned_off)
-    among_others = _among_others(transform, flat)
-    return Translation(watched, steps, runs, among_others, obstacle, turned_off, originals)
+    return Translation(
+        watched,
+        steps,
+        [place for _, place in stock.placed(transform)],
+        runs,
+        _among_others(transform, flat),
+        obstacle=explain(refusals[0], flat).reason if refusals else "",
+        turned_off=frozenset(each.turned_off for each in refusals if each.turned_off),
+        has_fused_parts=has_fused_parts,
+    )
 
 
 def _find_runs(flat: Sequence[Any]) -> tuple[dict[int, Run], list[Refusal]]:
@@ -68,7 +77,7 @@ def _find_runs(flat: Sequence[Any]) -> tuple[dict[int, Run], list[Refusal]]:
         for start in range(len(waiting) + (form is not None)):
             steps = (*waiting[start:], *last)
             first = at - len(waiting) + start
-            is_light = all(stock.name_of(each) in _LIGHT for each in flat[first:end])
+            is_light = all(map(_is_light, flat[first:end]))
             runs[first] = _run(end, steps, form, first < at)._replace(is_light=is_light)
         waiting.clear()
 
@@ -102,6 +111,14 @@ def _find_runs(flat: Sequence[Any]) -> tuple[dict[int, Run], list[Refusal]]:
     return runs, refusals
 
 
+def _is_light(transform: Any) -> bool:
+    """Whether it is cheap on a small image, which a step that makes a large one is not."""
+    if stock.name_of(transform) not in _LIGHT:
+        return False
+    size = getattr(transform, "size", None)
+    return size is None or int(np.max(size)) ** 2 < LARGE_PIXELS
+
+
 def _reach(flat: Sequence[Any], start: int, names: Sequence[str]) -> int:
     others = (at for at in range(start, len(flat)) if stock.name_of(flat[at]) not in names)
     return next(others, len(flat))
@@ -127,13 +144,30 @@ def _add_to(steps: Sequence[Step], generators: dict[str, Any], plan: Plan) -> bo
     return True
 
 
+class _FusedParts(Sequence[Any]):
+    """A view of a container's own list, since one of its parts may replace another."""
+
+    def __init__(self, parts: Sequence[Any], fused: dict[int, Any]) -> None:
+        self._parts, self._fused = parts, fused
+
+    def __len__(self) -> int:
+        return len(self._parts)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._fused.get(id(part := self._parts[index]), part)
+
+
 def _with_fused_parts(transform: Any) -> Any:
     """A container with an unknown part makes its own draws, and calls the others' fused forms."""
     parts = stock.parts_of(transform) if stock.name_of(transform) in stock.CONTAINERS else None
-    fused = [fuse(part) if callable(part) else part for part in parts or ()]
-    if all(a is b for a, b in zip(fused, parts or (), strict=True)):
+    fused = {
+        id(part): faster
+        for part in filter(callable, parts or ())
+        if (faster := fuse(part)) is not part
+    }
+    if not fused:
         return transform
-    vars(stand_in := copy.copy(transform))["transforms"] = fused
+    vars(stand_in := copy.copy(transform))["transforms"] = _FusedParts(transform.transforms, fused)
     return stand_in
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from dataloader.vision.disguise import find_patched, original_type
+from dataloader.vision.fusion import Place
 from dataloader.vision.ops import BLACK, Colour, Size
 from dataloader.vision.ops.warps import PAD_MODES
 
@@ -17,7 +18,10 @@ CONTAINERS = ("Compose", "RandomApply", "RandomChoice", "RandomOrder")
 HOLDERS = (*CONTAINERS, "timm.RandAugment", "timm.AutoAugment")
 _FILTERS = {"nearest": 0, "nearest-exact": 0, "lanczos": 1, "bilinear": 2, "bicubic": 3}
 _OF_ANY_MODULE = frozenset(vars(torch.nn.Module()))
-_METHODS = ("__call__", "forward", "get_params", "make_params", "transform")
+_METHODS = (
+    *("__call__", "forward", "get_params", "make_params", "transform", "_get_params", "_transform"),
+    *("_augmentation_space", "_get_random_item", "_apply_image_or_video_transform"),
+)
 
 
 class Unfusable(Exception):
@@ -74,13 +78,16 @@ def within(transform: Any) -> Iterator[Any]:
 
 
 def flatten(transform: Any) -> list[Any]:
+    return [step for step, _ in placed(transform)]
+
+
+def placed(transform: Any, place: Place = ()) -> Iterator[tuple[Any, Place]]:
+    """Yield the steps of a `Compose` and of those in it, with where each is held."""
     parts = parts_of(transform) if name_of(transform) == "Compose" else None
-    return [transform] if parts is None else [step for part in parts for step in flatten(part)]
-
-
-def space_of(transform: Any) -> dict[str, Any] | None:
-    """v2's policies keep their operations in the class, and people drop some by editing that."""
-    return getattr(type(transform), "_AUGMENTATION_SPACE", None)
+    if parts is None:
+        yield transform, place
+    for index, part in enumerate(parts or ()):
+        yield from placed(part, ((transform.transforms, index), *place))
 
 
 def state_of(transforms: Sequence[Any]) -> str:
@@ -99,7 +106,9 @@ def _exactly(value: Any) -> Any:
     if callable(value) and (name := name_of(value)) is not None:
         own = [item for key, item in vars(value).items() if key not in _OF_ANY_MODULE]
         held = vars(value).get("_modules", {}).values()
-        return name, is_v2(value), _exactly([*own, *held]), space_of(value)
+        # v2's policies keep their operations in the class, and people drop some by editing that.
+        space = getattr(type(value), "_AUGMENTATION_SPACE", None)
+        return name, is_v2(value), _exactly([*own, *held]), space
     if hasattr(value, "__getitem__") and not isinstance(value, str | dict):
         raise Unfusable(f"holds a {type(value).__name__}, which may change unseen", None)
     return value
