@@ -31,6 +31,12 @@ def built(needs):
     needs(native is not None, "the C extension")
 
 
+@pytest.fixture(autouse=True)
+def no_shapes_yet(monkeypatch):
+    """Only so many shapes are blurred in C, and one test must not use them up for the next."""
+    monkeypatch.setattr(blur, "_orders", {})
+
+
 def seed_all(seed):
     random.seed(seed)
     np.random.seed(seed)
@@ -487,7 +493,6 @@ def test_a_convolution_in_another_order_is_left_to_torch(monkeypatch):
         return convolve(image.double(), kernel.double(), groups=groups).float()
 
     convolve, operation = torch.conv2d, blur.TorchBlur((5, 5), 1.0, False)
-    monkeypatch.setattr(blur, "_orders", {})
     assert is_native(operation, (20, 20)) or not IS_X86
     monkeypatch.setattr(blur, "_orders", {})
     monkeypatch.setattr(torch, "conv2d", in_doubles)
