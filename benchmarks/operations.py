@@ -87,8 +87,7 @@ def main():
 
         def ours(image, operations=operations):
             plan = Plan(image.size, image.mode)
-            for operation in operations:
-                plan.add(operation)
+            plan.extend(operations)
             return kernel.run(image, plan)
 
         equal = all(as_image(ours(each)).tobytes() == theirs(each).tobytes() for each in images)

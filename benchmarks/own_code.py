@@ -96,6 +96,15 @@ def seconds(loader):
     return time.perf_counter() - start
 
 
+def take_turns(rivals, timed, turns):
+    """Return each rival's seconds in each turn. Every other turn is reversed, against drift."""
+    times = {rival: [] for rival in rivals}
+    for turn in range(turns):
+        for rival in rivals[:: -1 if turn % 2 else 1]:
+            times[rival].append(timed(rival))
+    return times
+
+
 def measure(case, index, turns):
     """Return our samples per second, the other side's, the quartiles of the ratio, and equality."""
     torch.set_num_threads(1)
@@ -114,10 +123,7 @@ def measure(case, index, turns):
     else:
         others = [make(dataloader, fuse=False)]
     differing = sum(not same(a, b) for a, *rest in zip(ours, *others, strict=True) for b in rest)
-    times = {loader: [] for loader in (ours, *others)}
-    for turn in range(turns):
-        for loader in list(times)[:: -1 if turn % 2 else 1]:
-            times[loader].append(seconds(loader))
+    times = take_turns([ours, *others], seconds, turns)
     best = min(others, key=lambda loader: statistics.median(times[loader]))
     ratios = [theirs / mine for theirs, mine in zip(times[best], times[ours], strict=True)]
     rates = [len(dataset) / statistics.median(times[loader]) for loader in (ours, best)]

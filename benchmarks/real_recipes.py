@@ -17,7 +17,7 @@ from torchvision.datasets import ImageFolder
 
 import dataloader
 from benchmarks.harness import in_own_process
-from benchmarks.own_code import same, seconds
+from benchmarks.own_code import same, seconds, take_turns
 from benchmarks.recipe_peers import COMPARED, PEERS
 from benchmarks.recipes import OTHER_RECIPES, RECIPES, Views
 from benchmarks.styles import Usual
@@ -61,10 +61,7 @@ def measure(recipe, folder, turns):
         for setting in settings:
             epochs.append((name, epoch := peer(recipe, paths, labels, **setting)))
             epoch()
-    times = {each: [] for each in epochs}
-    for turn in range(turns):
-        for each in epochs[:: -1 if turn % 2 else 1]:
-            times[each].append(each[1]())
+    times = take_turns(epochs, lambda each: each[1](), turns)
     slowest_first = sorted(times.items(), key=lambda item: -statistics.median(item[1]))
     best = {name: spent for (name, _), spent in slowest_first}
     base = best.pop("torch")

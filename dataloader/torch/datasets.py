@@ -18,7 +18,7 @@ from dataloader.sampling.context import SampleContext
 from dataloader.sampling.wrappers import locate
 from dataloader.vision.dataset import ImageList
 from dataloader.vision.fusion import as_written
-from dataloader.vision.kernel import Kernel, Pipeline
+from dataloader.vision.kernel import Pipeline
 from dataloader.vision.masks import transform_with_mask
 from dataloader.vision.trials import choose_kernel
 
@@ -49,13 +49,13 @@ class IterableDataset(Dataset[_T_co], base.IterableDataset[_T_co]):
 class ImageListDataset(ImageList, Dataset[tuple[Any, Any]]):
     """The images listed in a text file, as a torch dataset. See `ImageList` for the arguments."""
 
-    def _fuse(self, transform: Any, kernel: Kernel) -> Pipeline | Unsupported:
+    def _fuse(self, transform: Any) -> Pipeline | Unsupported:
         if self._overrides("load_image"):  # Its images may have any mode.
             reason = "overrides load_image, and the transform is no Preprocess"
             return Unsupported(f"{type(self).__name__} {reason}")
         if self._has_masks and _is_v2(transform):
             return Unsupported("torchvision's v2 transforms move the masks themselves")
-        return (fuse_for_masks if self._has_masks else fuse)(transform, kernel)
+        return (fuse_for_masks if self._has_masks else fuse)(transform)
 
     def _mask_tensor(self, ids: NDArray[np.int64]) -> Any:
         return torch.from_numpy(ids)
@@ -66,7 +66,7 @@ class ImageListDataset(ImageList, Dataset[tuple[Any, Any]]):
             image, ids = cast(Any, self.transform)(image, ids)
             return image, ids.as_subclass(torch.Tensor)
         kernel = choose_kernel()
-        fused = kernel if isinstance(kernel, Unsupported) else self._fuse(transform, kernel)
+        fused = kernel if isinstance(kernel, Unsupported) else self._fuse(transform)
         if isinstance(fused, Unsupported):
             return super()._transform_pair(image, mask)
         return tuple(map(torch.from_numpy, transform_with_mask(fused, image, mask)))

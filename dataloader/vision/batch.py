@@ -101,13 +101,13 @@ class ImageBatchLoader(SampleLoader):
 def image_batch_loader(
     files: Callable[[], ImageFiles],
     transform: Any,
-    fuse: Callable[[Any, Kernel], Pipeline | Unsupported],
+    fuse: Callable[[Any], Pipeline | Unsupported],
 ) -> ImageBatchLoader | Unsupported:
     """`fuse` is asked about any transform but a `Preprocess`."""
     if isinstance(kernel := choose_kernel(), Unsupported):
         return kernel
     transform = as_written(transform)
-    pipeline = transform._pipeline if type(transform) is Preprocess else fuse(transform, kernel)
+    pipeline = transform._pipeline if type(transform) is Preprocess else fuse(transform)
     if isinstance(pipeline, Unsupported):
         return pipeline
     return ImageBatchLoader({0: ImagePart(files, pipeline)}, kernel, choose_readers(kernel))

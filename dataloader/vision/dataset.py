@@ -18,7 +18,7 @@ from dataloader.vision.columns import Paths, label_at, row_number
 from dataloader.vision.decode import decode, grey_or_rgb
 from dataloader.vision.fusion import as_written
 from dataloader.vision.index import Index, Label, Missing, PathLike, parse_line, read_rows
-from dataloader.vision.kernel import Kernel, Pipeline, Plan
+from dataloader.vision.kernel import Pipeline, Plan
 from dataloader.vision.ops import Size
 from dataloader.vision.preprocess import Preprocess
 from dataloader.vision.sources import Source
@@ -265,7 +265,7 @@ class ImageList:
             return Unsupported(f"{type(self).__name__} overrides load_image, and has masks")
         return image_batch_loader(partial(_image_files, self), self.transform, self._fuse)
 
-    def _fuse(self, transform: Any, kernel: Kernel) -> Pipeline | Unsupported:
+    def _fuse(self, transform: Any) -> Pipeline | Unsupported:
         """A framework's subclass knows that framework's transforms."""
         return Unsupported("the transform is not a Preprocess", "make the transform a Preprocess")
 

@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -126,6 +126,10 @@ class Plan:
         self.size = size
         if size[0] * size[1] > _MAX_PIXELS and size[0] * size[1] > width * height:
             require_few_pixels(size, f"the image is {width:,} x {height:,}, and would become")
+
+    def extend(self, operations: Iterable[Operation]) -> None:
+        for operation in operations:
+            self.add(operation)
 
     def begin_pass(self) -> None:
         """Close the present pass, for an operation that cannot be folded into its view."""

@@ -471,7 +471,7 @@ def test_errors_keep_their_type_and_name_the_line(index):
 
 def test_version_1_caches_describe_transforms_in_these_words():
     steps = v1.Compose([v1.Resize(9), v1.CenterCrop((8, 6)), v1.RandomCrop(4), SMALL, TENSOR])
-    assert fusion.fuse(steps, choose_kernel()).cache_key == (
+    assert fusion.fuse(steps).cache_key == (
         "Resize(size=9, longest=None, filter=2, coarse=False);CenterCrop(size=(6, 8))"
     )
 

@@ -21,8 +21,7 @@ pytestmark = pytest.mark.parametrize("kernel", ["auto", "portable"], indirect=Tr
 
 def run(image, *operations):
     plan = Plan(image.size, image.mode)
-    for operation in operations:
-        plan.add(operation)
+    plan.extend(operations)
     return as_image(choose_kernel().run(image, plan))
 
 

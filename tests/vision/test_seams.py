@@ -36,8 +36,7 @@ class Invert(ops.Operation):
 
 def run(image, *operations):
     plan = Plan(image.size, image.mode)
-    for operation in operations:
-        plan.add(operation)
+    plan.extend(operations)
     return as_image(choose_kernel().run(image, plan))
 
 

@@ -5,10 +5,10 @@ from typing import Any
 
 from dataloader.integrations.torchvision import stock
 from dataloader.integrations.torchvision.registry import translator
-from dataloader.integrations.torchvision.steps import Draws, Maybe, Step, permutation
+from dataloader.integrations.torchvision.steps import Always, Draws, Maybe, Step, permutation
 from dataloader.vision.kernel import Plan
 from dataloader.vision.lazy.tracing import traced
-from dataloader.vision.ops import Operation, colour
+from dataloader.vision.ops import colour
 from dataloader.vision.ops.filters import Sharpness
 
 _GREY = colour.Grayscale(keeps_info=False)
@@ -18,14 +18,6 @@ _JITTERS = (
     colour.Saturation,
     lambda share: colour.Hue(int(share * 255)),
 )
-
-
-@dataclass(frozen=True)
-class Always(Step):
-    operation: Operation
-
-    def __call__(self, plan: Plan, draws: Draws) -> None:
-        plan.add(self.operation)
 
 
 @dataclass(frozen=True)

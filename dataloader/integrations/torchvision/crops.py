@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 from PIL import Image
 
 from dataloader.integrations.torchvision import stock
@@ -55,8 +54,8 @@ def _random_crop(step: Any, v2: bool) -> Step:
 
 @translator("RandomResizedCrop")
 def _random_resized_crop(step: Any, v2: bool) -> Step:
-    logs = step._log_ratio if v2 else torch.log(torch.tensor(step.ratio))
-    scale, ratio, logs = map(stock.bounds, (step.scale, step.ratio, logs))
+    logs = stock.log_ratio(step, v2)
+    scale, ratio = map(stock.bounds, (step.scale, step.ratio))
     filter = stock.filter_of(step.interpolation)
     return RandomResizedCrop(stock.size(step.size), scale, ratio, logs, filter)
 

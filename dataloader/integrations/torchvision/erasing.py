@@ -27,8 +27,7 @@ def translate_erasing(transform: Any) -> Step:
 class _Erasing(Step):
     def __init__(self, transform: Any, v2: bool) -> None:
         self._probability, self._scale = float32(transform.p), stock.bounds(transform.scale)
-        logs = transform._log_ratio if v2 else torch.log(torch.tensor(transform.ratio))
-        self._log_ratio, value = stock.bounds(logs), transform.value
+        self._log_ratio, value = stock.log_ratio(transform, v2), transform.value
         is_noise = value is None if v2 else isinstance(value, str)
         self.generators = frozenset({"torch"} if is_noise else ())
         self._values = None if is_noise else np.array(value, np.float32).reshape(-1, 1, 1)

@@ -15,13 +15,12 @@ from dataloader.integrations.torchvision.translate import (
     translate_ending,
     translate_step,
 )
-from dataloader.vision.kernel import Kernel
 
 CHANGED_DEFAULTS = "torch's default dtype or device has been changed"
 _FOLLOWED_BY_MASKS = (*GEOMETRY, "ToTensor", "ToImage", "ToDtype", "Normalize")
 
 
-def fuse(transform: Any, kernel: Kernel) -> FusedPipeline | Unsupported:
+def fuse(transform: Any) -> FusedPipeline | Unsupported:
     if stock.name_of(transform) is None:
         name = title_of(transform)
         reason = f"the transform, {name}, is neither a Preprocess nor one of torchvision's own"
@@ -42,12 +41,12 @@ def fuse(transform: Any, kernel: Kernel) -> FusedPipeline | Unsupported:
     return Unsupported("the transform makes no tensor", "end the transform with ToTensor")
 
 
-def fuse_for_masks(transform: Any, kernel: Kernel) -> FusedPipeline | Unsupported:
+def fuse_for_masks(transform: Any) -> FusedPipeline | Unsupported:
     """With any other step, a `target_transform` takes care of the mask, and gets it as an image."""
     for each in stock.flatten(transform):
         if stock.name_of(each) not in (None, *_FOLLOWED_BY_MASKS):
             return Unsupported(f"a mask does not follow a transform with {title_of(each)}")
-    return fuse(transform, kernel)
+    return fuse(transform)
 
 
 def explain(refusal: Refusal, flat: Sequence[Any]) -> Unsupported:

@@ -50,8 +50,7 @@ class _Policy(Step):
 
     def __call__(self, plan: Plan, draws: Draws) -> None:
         for name, magnitude in self.choose(self._space(plan.size), draws):
-            for operation in self._operations(name, magnitude, plan.size):
-                plan.add(operation)
+            plan.extend(self._operations(name, magnitude, plan.size))
 
     def choose(self, space: Space, draws: Draws) -> Iterator[tuple[str, float]]:
         raise NotImplementedError

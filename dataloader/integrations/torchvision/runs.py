@@ -11,7 +11,7 @@ from dataloader.integrations.torchvision import stock
 from dataloader.integrations.torchvision.erasing import ERASERS
 from dataloader.integrations.torchvision.fuse import CHANGED_DEFAULTS, explain
 from dataloader.integrations.torchvision.registry import TRANSLATORS
-from dataloader.integrations.torchvision.steps import FixedStep, Step, global_draws
+from dataloader.integrations.torchvision.steps import FixedStep, FusedPipeline, Step, global_draws
 from dataloader.integrations.torchvision.tensors import CONVERSIONS, GEOMETRY, ON_TENSORS, VALUES
 from dataloader.integrations.torchvision.translate import (
     Refusal,
@@ -47,7 +47,8 @@ def translate_runs(transform: Any, kernel: Kernel) -> Translation:
     watched += set(map(original_type, watched))
     if not has_stock_defaults():
         return Translation(watched, obstacle=CHANGED_DEFAULTS)
-    flat = stock.flatten(transform)
+    placed = list(stock.placed(transform))
+    flat = [step for step, _ in placed]
     runs, refusals = _find_runs(flat)
     steps = [_with_fused_parts(each) if at not in runs else each for at, each in enumerate(flat)]
     has_fused_parts = any(a is not b for a, b in zip(steps, flat, strict=True))
@@ -58,7 +59,7 @@ def translate_runs(transform: Any, kernel: Kernel) -> Translation:
     return Translation(
         watched,
         steps,
-        [place for _, place in stock.placed(transform)],
+        [place for _, place in placed],
         runs,
         _among_others(transform, flat),
         obstacle=explain(refusals[0], flat).reason if refusals else "",
@@ -85,15 +86,10 @@ def _find_runs(flat: Sequence[Any]) -> tuple[dict[int, Run], list[Refusal]]:
     while at < len(flat):
         name, end = stock.name_of(flat[at]), at + 1
         if name in CONVERSIONS:
-            end = _reach(flat, at, (*VALUES, *ERASERS))
-            refused: list[Refusal] = []
-            while isinstance(ending := translate_ending(flat[at:end]), Refusal):
-                refused = [ending]  # The shortest ending that fails shows which step is at fault.
-                if end == at + 1:
-                    break
-                end -= 1
-            refusals += refused
-            if isinstance(ending, Refusal):
+            end, ending, refusal = _longest_ending(flat, at)
+            if refusal is not None:
+                refusals.append(refusal)
+            if ending is None:
                 close(at, at)
             else:
                 close(at, end, ending.steps, ending.form)
@@ -109,6 +105,18 @@ def _find_runs(flat: Sequence[Any]) -> tuple[dict[int, Run], list[Refusal]]:
         at = end
     close(at, at)
     return runs, refusals
+
+
+def _longest_ending(
+    flat: Sequence[Any], at: int
+) -> tuple[int, FusedPipeline | None, Refusal | None]:
+    """Return the end of what can be fused from a conversion on, that, and why it is no longer."""
+    refusal = None
+    for end in range(_reach(flat, at, (*VALUES, *ERASERS)), at, -1):
+        if not isinstance(ending := translate_ending(flat[at:end]), Refusal):
+            return end, ending, refusal
+        refusal = ending  # The shortest ending that fails shows which step is at fault.
+    return at + 1, None, refusal
 
 
 def _is_light(transform: Any) -> bool:

@@ -52,6 +52,14 @@ class FixedStep(Step):
 
 
 @dataclass(frozen=True)
+class Always(Step):
+    operation: Operation
+
+    def __call__(self, plan: Plan, draws: "Draws") -> None:
+        plan.add(self.operation)
+
+
+@dataclass(frozen=True)
 class Maybe(Step):
     probability: float
     operations: tuple[Operation, ...]
@@ -62,8 +70,7 @@ class Maybe(Step):
 
     def __call__(self, plan: Plan, draws: "Draws") -> None:
         if draws.uniform(0.0, 1.0) < self.probability:
-            for operation in self.operations:
-                plan.add(operation)
+            plan.extend(self.operations)
 
 
 @dataclass(frozen=True)

@@ -132,6 +132,10 @@ def bounds(given: Any) -> tuple[float, float]:
     return float(low), float(high)
 
 
+def log_ratio(transform: Any, v2: bool) -> tuple[float, float]:
+    return bounds(transform._log_ratio if v2 else torch.log(torch.tensor(transform.ratio)))
+
+
 def filter_of(how: Any) -> int:
     filter = how if isinstance(how, int) else _FILTERS.get(getattr(how, "value", how))
     if filter is None or filter not in _FILTERS.values():

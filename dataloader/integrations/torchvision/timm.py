@@ -81,8 +81,7 @@ class _RandomResizedCrop(Step):
         top, left, height, width = given.get_params(tracer(plan), given.scale, given.ratio)
         filter = random.choice(self._filters) if self._draws_filter else self._filters[0]
         both = geometry.Crop((left, top, width, height)), geometry.Resize(self._size, filter)
-        for operation in both if width and height else [_ResizedNothing(*both)]:
-            plan.add(operation)
+        plan.extend(both if width and height else [_ResizedNothing(*both)])
 
 
 @translator("timm.ResizeKeepRatio")

@@ -90,18 +90,21 @@ def _remembered(
         key = stock.state_of(transforms), translate, find_kernel()
     except Unfusable as error:
         return _refusal(transforms[0], error)
-    everything = [each for transform in transforms for each in stock.within(transform)]
+
+    def everything() -> list[Any]:
+        return [each for transform in transforms for each in stock.within(transform)]
+
     if (entry := _known.get(key)) is None:
         if len(_known) >= _MOST_KNOWN:
             _known.clear()
         # A refusal is kept with its transform's place, since the object is the user's.
         if isinstance(entry := translate(transforms), Refusal):
-            entry = entry._replace(transform=[*map(id, everything)].index(id(entry.transform)))
+            entry = entry._replace(transform=[*map(id, everything())].index(id(entry.transform)))
         if not isinstance(entry, Refusal) or entry.is_final:
             _known[key] = entry
     found: _T | Refusal = entry
     if isinstance(found, Refusal):
-        return found._replace(transform=everything[found.transform])
+        return found._replace(transform=everything()[found.transform])
     return found
 
 

@@ -19,7 +19,7 @@ from torch.overrides import TorchFunctionMode
 from dataloader.core.dataset import Unsupported
 from dataloader.integrations.torchvision import stock
 from dataloader.integrations.torchvision.draws import DirectDraws
-from dataloader.integrations.torchvision.steps import Draws, PagedDraws, Step
+from dataloader.integrations.torchvision.steps import Always, Draws, PagedDraws, Step
 from dataloader.sampling.generators import IsolatedRNG, States, get_states
 from dataloader.vision.decode import as_image
 from dataloader.vision.kernel import Kernel, Output, Plan
@@ -111,21 +111,12 @@ def _run_steps(steps: Sequence[Step], draws: Draws, output: Output | None, image
     return _rendered(image, plan) if output is None else _kernel().array(image, plan, output)
 
 
-class _Mark(Step):
-    """It takes the place of a container's part, and leaves a trace that depends on the order."""
-
-    def __init__(self, place: int) -> None:
-        self.table = Table(bytes((level * 3 + place) % 256 for level in range(256)))
-
-    def __call__(self, plan: Plan, draws: Draws) -> None:
-        plan.add(self.table)
-
-
 def with_marks(container: Any, count: int) -> tuple[Any, list[Step]]:
     """Return a copy with cheap parts, and their steps. The real parts have trials of their own."""
-    marks = [_Mark(place) for place in range(count)]
-    vars(marked := copy.copy(container))["transforms"] = [mark.table.apply for mark in marks]
-    return marked, list(marks)
+    # Each of these leaves a trace that depends on the order.
+    marks = [Table(bytes((level * 3 + at) % 256 for level in range(256))) for at in range(count)]
+    vars(marked := copy.copy(container))["transforms"] = [mark.apply for mark in marks]
+    return marked, list(map(Always, marks))
 
 
 def require_operations(
@@ -136,8 +127,7 @@ def require_operations(
     if (expected := _result_of(function, image)) is None:
         raise stock.Unfusable("fails on trial images", None)
     plan = Plan(image.size, image.mode)
-    for operation in operations(image.size):
-        plan.add(operation)
+    plan.extend(operations(image.size))
     if _result_of(lambda each: _rendered(each, plan), image) != expected:
         raise Disagrees
 

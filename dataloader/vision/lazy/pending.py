@@ -137,8 +137,7 @@ class Pending:
         if keeps:
             start.compute()
         plan = Plan(start.size, start.mode)
-        for operation in reversed(operations):
-            plan.add(operation)
+        plan.extend(reversed(operations))
         # What follows is planned as if for an image that is already there.
         plan.mode, plan.operations = self.mode, []
         return start, plan

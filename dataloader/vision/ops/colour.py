@@ -4,6 +4,7 @@ The kernel folds a run of those that map levels into one table.
 """
 
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 from PIL import Image, ImageEnhance, ImageOps
 
@@ -12,10 +13,6 @@ from dataloader.vision.ops import Effect, Kind, Operation, Size, effect
 # Tenths give many results next to a whole level, where any other rounding shows.
 TRIAL_FACTORS = (0.1, 0.6, 0.7, 1.3, 1.9)
 _LARGEST_FACTOR = 1e6
-
-
-def blending(name: str, factor: float, size: Size) -> list[Effect] | None:
-    return [Effect(name, size, (factor,))] if abs(factor) <= _LARGEST_FACTOR else None
 
 
 @dataclass(frozen=True)
@@ -55,47 +52,42 @@ def _table(table: Table, size: Size) -> list[Effect]:
 
 
 @dataclass(frozen=True)
-class Brightness(Operation):
-    kind = Kind.PER_LEVEL
-    keeps_info = False
+class Enhancement(Operation):
+    """One of `ImageEnhance`'s blends. Each subclass has trials of its own."""
+
+    enhancer: ClassVar[Any]
+    effect_name: ClassVar[str]
     factor: float
 
     def apply(self, image: Image.Image) -> Image.Image:
-        return ImageEnhance.Brightness(image).enhance(self.factor)
+        done: Image.Image = self.enhancer(image).enhance(self.factor)
+        return done
+
+    def effects(self, size: Size) -> list[Effect] | None:
+        is_usual = abs(self.factor) <= _LARGEST_FACTOR
+        return [Effect(self.effect_name, size, (self.factor,))] if is_usual else None
 
 
-@effect(*map(Brightness, TRIAL_FACTORS))
-def _brightness(brightness: Brightness, size: Size) -> list[Effect] | None:
-    return blending("brightness", brightness.factor, size)
-
-
-@dataclass(frozen=True)
-class Contrast(Operation):
+class Brightness(Enhancement):
     kind = Kind.PER_LEVEL
     keeps_info = False
-    factor: float
-
-    def apply(self, image: Image.Image) -> Image.Image:
-        return ImageEnhance.Contrast(image).enhance(self.factor)
+    enhancer, effect_name = ImageEnhance.Brightness, "brightness"
 
 
-@effect(*map(Contrast, TRIAL_FACTORS))
-def _contrast(contrast: Contrast, size: Size) -> list[Effect] | None:
-    return blending("contrast", contrast.factor, size)
+class Contrast(Enhancement):
+    kind = Kind.PER_LEVEL
+    keeps_info = False
+    enhancer, effect_name = ImageEnhance.Contrast, "contrast"
 
 
-@dataclass(frozen=True)
-class Saturation(Operation):
+class Saturation(Enhancement):
     kind = Kind.OTHER
-    factor: float
-
-    def apply(self, image: Image.Image) -> Image.Image:
-        return ImageEnhance.Color(image).enhance(self.factor)
+    enhancer, effect_name = ImageEnhance.Color, "saturation"
 
 
-@effect(*map(Saturation, TRIAL_FACTORS))
-def _saturation(saturation: Saturation, size: Size) -> list[Effect] | None:
-    return blending("saturation", saturation.factor, size)
+effect(*map(Brightness, TRIAL_FACTORS))(Enhancement.effects)
+effect(*map(Contrast, TRIAL_FACTORS))(Enhancement.effects)
+effect(*map(Saturation, TRIAL_FACTORS))(Enhancement.effects)
 
 
 @dataclass(frozen=True)

@@ -5,25 +5,19 @@ from dataclasses import dataclass
 from PIL import Image, ImageEnhance, ImageFilter
 
 from dataloader.vision.ops import Effect, Kind, Operation, Size, effect
-from dataloader.vision.ops.colour import TRIAL_FACTORS, blending
+from dataloader.vision.ops.colour import TRIAL_FACTORS, Enhancement
 
 _LARGEST_RADIUS = 30  # Our time grows with the radius, and Pillow's does not.
 
 
-@dataclass(frozen=True)
-class Sharpness(Operation):
+class Sharpness(Enhancement):
     """With a factor of 0, this is Pillow's `SMOOTH` filter."""
 
     kind = Kind.OTHER
-    factor: float
-
-    def apply(self, image: Image.Image) -> Image.Image:
-        return ImageEnhance.Sharpness(image).enhance(self.factor)
+    enhancer, effect_name = ImageEnhance.Sharpness, "sharpness"
 
 
-@effect(*map(Sharpness, (0, *TRIAL_FACTORS)))
-def _sharpness(sharpness: Sharpness, size: Size) -> list[Effect] | None:
-    return blending("sharpness", sharpness.factor, size)
+effect(*map(Sharpness, (0, *TRIAL_FACTORS)))(Enhancement.effects)
 
 
 @dataclass(frozen=True)
