@@ -1,5 +1,6 @@
 import sys
 from glob import glob
+from os.path import basename
 
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
@@ -7,14 +8,16 @@ from setuptools.errors import CCompilerError
 
 POSIX = sys.platform != "win32"
 FOLDER = "dataloader/vision/csrc"
-KERNEL = ("module", "render", "weights", "portable", "avx2", "effects_portable")
+# These need a POSIX system: the readers, and the cache.
+READERS = ("checksum", "decode", "files", "jpeg", "png", "records")
+SOURCES = sorted(glob(f"{FOLDER}/*.c"))
 # A fused multiply-add rounds differently, and the results must be Pillow's. Loops with comparisons
 # of floats are vectorized only if those cannot trap.
 FLAGS = ["-O3", "-ffp-contract=off", "-fno-trapping-math", "-fvisibility=hidden", "-Wno-psabi"]
 
 extension = Extension(
     "dataloader.vision._native",
-    sources=sorted(glob(f"{FOLDER}/*.c")) if POSIX else [f"{FOLDER}/{n}.c" for n in KERNEL],
+    sources=[path for path in SOURCES if POSIX or not basename(path).startswith(READERS)],
     depends=sorted(glob(f"{FOLDER}/*.h")),
     libraries=["m", "z"] if POSIX else [],
     define_macros=[("HAVE_ZLIB", "1")],

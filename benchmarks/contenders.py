@@ -13,13 +13,13 @@ from benchmarks.workloads import BATCH, MEAN, SIZE, STD, WORKERS, digit_bytes, p
 from dataloader.vision.preprocess import random_box
 
 
-def our_loader(work, cache=None, **options):
+def our_loader(work, cache=None, transform=None, **options):
     """Photos go through the same torchvision transform as in torch's loader."""
     from dataloader import DataLoader, ImageListDataset, Preprocess
 
-    if work.name == "digits":
+    if transform is None and work.name == "digits":
         transform = Preprocess(SIZE, interpolation="lanczos", channels="bgr")
-    else:
+    elif transform is None:
         transform = photo_transform(floats=True)
     images = ImageListDataset(work.index, transform=transform, cache=cache)
     return DataLoader(images, BATCH, work.shuffle, **{"num_workers": WORKERS, **options})

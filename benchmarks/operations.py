@@ -16,8 +16,8 @@ from torchvision.transforms import functional
 from benchmarks.workloads import SIZE, Work
 from dataloader.integrations.torchvision.blur import TorchBlur
 from dataloader.vision.decode import as_image
-from dataloader.vision.kernel import Plan
 from dataloader.vision.ops import colour, filters, warps
+from dataloader.vision.plan import Plan
 from dataloader.vision.trials import choose_kernel
 
 PHOTOS, TURNS = 20, 7

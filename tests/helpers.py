@@ -8,7 +8,6 @@ import textwrap
 import threading
 from contextlib import suppress
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import psutil
@@ -16,8 +15,6 @@ import pytest
 from PIL import Image
 
 import dataloader
-from dataloader.sampling.context import Stopwatch
-from dataloader.vision import batch
 from dataloader.vision.sources.folder import LOCAL_FILES
 from dataloader.vision.trials import choose_kernel, choose_readers
 
@@ -157,11 +154,13 @@ def write_images(folder, count=10):
     return folder / "train.txt"
 
 
-def read_ahead(paths, budget=1, upright=True):
+def read_ahead(paths, budget=1, upright=True, draft=None):
     """What the C readers make of some files."""
-    readers = choose_readers(choose_kernel())
-    with mock.patch.object(batch, "_PIXELS_PER_CALL", budget):
-        return list(batch.read_ahead(LOCAL_FILES, paths, readers, upright, Stopwatch()))
+    readers, images = choose_readers(choose_kernel()), []
+    while len(images) < len(paths):
+        files = readers.fetch(LOCAL_FILES, paths[len(images) :])
+        images += readers.open_many(files, budget, Image.MAX_IMAGE_PIXELS, upright, draft).images
+    return images
 
 
 def apply_view(view, image):

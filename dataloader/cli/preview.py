@@ -15,7 +15,7 @@ from dataloader.cli.output import files_of, refuse_to_overwrite, replacing
 from dataloader.core.errors import ImageError
 from dataloader.vision import ImageList, Preprocess
 from dataloader.vision.columns import label_at
-from dataloader.vision.kernel import require_few_pixels
+from dataloader.vision.plan import require_few_pixels
 
 _GAP, _CAPTION = 6, 30
 

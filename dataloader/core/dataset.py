@@ -23,6 +23,16 @@ class SingleColumn(list[Column]):
 
 
 @dataclass(frozen=True)
+class Levels:
+    """A column of images as bytes, which a table turns into their values on a device."""
+
+    levels: Any
+    table: Any  # It has a row of 256 values for each channel.
+    planar: bool  # If so, the channels come before the rows, and otherwise last.
+    patches: Sequence[tuple[Any, Any]]  # Each is an index into the result, and the values there.
+
+
+@dataclass(frozen=True)
 class Unsupported:
     """Why a faster route cannot be taken, and what the user can do about it, if anything."""
 

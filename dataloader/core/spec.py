@@ -54,6 +54,7 @@ class WorkerSpec:
     on_error: str
     seeded: bool  # If so, each sample seeds the global generators.
     fuse: bool
+    sends_levels: bool = False  # If so, images stay bytes until they are on the loop's device.
     resuming: bool = False
     watched: bool = False  # If so, new workers report the held generators that they draw from.
 

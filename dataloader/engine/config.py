@@ -62,6 +62,7 @@ def make_spec(
     iterable: bool,
     collate_fn: Callable[[Any], Any] | None,
     pinning: Pinning | None = None,
+    sends_levels: bool = False,
 ) -> WorkerSpec:
     if iterable and options.on_error != "raise":
         raise ValueError(
@@ -82,4 +83,5 @@ def make_spec(
         # The work of a lost Ray actor must come out the same on another.
         seeded=options.seed is not None or options.backend == "ray",
         fuse=options.fuse,
+        sends_levels=sends_levels,
     )

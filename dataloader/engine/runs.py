@@ -95,11 +95,10 @@ class LoaderRuns:
             return PersistentPool(options) if options.persistent else None
         if pool.watch is None:
             return pool
-        was = pool.options
-        same_work = was.on_error == options.on_error and (was.seed is None) == (
-            options.seed is None
+        was, now = (
+            (each.on_error, each.seed is None, str(each.device)) for each in (pool.options, options)
         )
-        if same_work and not pool.watch.needs_new_workers(config.spec.dataset):
+        if was == now and not pool.watch.needs_new_workers(config.spec.dataset):
             return pool
         return PersistentPool(options, replace(pool.seed, has_served=False))
 

@@ -15,7 +15,8 @@ from PIL import Image
 
 from dataloader.vision.disguise import find_patched, original_type
 from dataloader.vision.fusion import Run, Translation
-from dataloader.vision.kernel import Form, Kernel, Output, Plan
+from dataloader.vision.kernel import Form, Kernel, Output
+from dataloader.vision.plan import Plan
 
 _VALUES = ("ToTensor", "Normalize", "Transpose")
 

@@ -4,6 +4,7 @@ import hashlib
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
@@ -51,6 +52,7 @@ class SampleContext:
         self.loading = False  # While this is set, an error belongs to the sample `key`.
         self.watch = Stopwatch()
         self.slots: BatchSlots | None = None  # These give samples their places in the batch.
+        self.wants_levels = False  # If so, a batch loader may give `Levels`.
         self._task, self._cancelled = task, cancelled
         self._rng: np.random.Generator | None = None
         self._batch_step: tuple[int, ...] = ()
@@ -67,10 +69,15 @@ class SampleContext:
         for key in keys:
             self.begin_sample(key)
             yield key
-            self.loading = False
-            self.offset += 1
-        self._rng = None
+            self.end_samples(1)
         self.check_cancelled()
+
+    @contextmanager
+    def blaming(self, key: Any) -> Iterator[None]:
+        """Give any error to an earlier sample. Otherwise things stay as they were."""
+        before, self.key, self.loading = (self.key, self.loading), key, True
+        yield
+        self.key, self.loading = before
 
     def begin_sample(self, key: Any) -> None:
         self.check_cancelled()
@@ -78,6 +85,9 @@ class SampleContext:
         self.reseed()
         if self.before_sample is not None:
             self.before_sample(key, self)
+
+    def end_samples(self, count: int) -> None:
+        self.loading, self.offset, self._rng = False, self.offset + count, None
 
     def begin_batch(self) -> None:
         """Get ready for `__getitems__`, which has one seed for all its samples."""
@@ -96,6 +106,15 @@ class SampleContext:
 
     def seed(self) -> int:
         return mix_seed(self._task.seed, *self._place())
+
+    def seeds(self, count: int) -> tuple[int, ...]:
+        """Return the `seed` of this sample and the next ones."""
+        seed, age, first = self.stream()
+        return tuple(mix_seed(seed, age, position) for position in range(first, first + count))
+
+    def stream(self) -> tuple[int, int, int]:
+        """Return all that this sample's `rng` is made of."""
+        return self._task.seed, self._task.seed_age, self.position + self.offset
 
     def rng(self) -> np.random.Generator:
         if self._rng is None:

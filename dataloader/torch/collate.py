@@ -1,6 +1,7 @@
 """Samples into tensors."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 import torch
 from torch.utils.data._utils import collate as theirs
 
-from dataloader.core.dataset import Allocate
+from dataloader.core.dataset import Allocate, Levels
 from dataloader.core.errors import require_same
 from dataloader.torch.tensors import is_plain
 from dataloader.transport.buffers import SMALL
@@ -57,7 +58,8 @@ def _stack(tensors: list[torch.Tensor], field: str, allocate: Allocate | None) -
         addresses = (tensor.data_ptr() if tensor.is_contiguous() else 0 for tensor in tensors)
         filled = already_stacked(addresses, first.nbytes)
         memory = allocate((size,), _BYTE) if filled is None else filled
-        out = from_array(memory).view(first.dtype).view(len(tensors), *first.shape)
+        whole: torch.Tensor = from_array(memory)
+        out = whole.view(first.dtype).view(len(tensors), *first.shape)
         if filled is not None:
             return out.detach()
     try:
@@ -79,10 +81,12 @@ def _stacks_into(tensor: Any, first: torch.Tensor) -> bool:
     return is_plain(tensor) and tensor.dtype == first.dtype and tensor.shape == first.shape
 
 
-def from_array(array: Any) -> torch.Tensor:
+def from_array(array: Any) -> Any:
     """Wrap an array that the engine has allocated, without a copy."""
     if isinstance(array, torch.Tensor):
         return array
+    if isinstance(array, Levels):
+        return replace(array, levels=from_array(array.levels))
     # torch tracks copies from pinned memory through the tensor that owns it.
     return array.base if isinstance(array.base, torch.Tensor) else torch.from_numpy(array)
 

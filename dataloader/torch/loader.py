@@ -23,7 +23,7 @@ from dataloader.integrations import lightning
 from dataloader.sampling.order import SampleOrder
 from dataloader.torch.collate import collate_into, default_collate, default_convert, from_array
 from dataloader.torch.datasets import WRAPPERS
-from dataloader.torch.device import TorchPostprocessor
+from dataloader.torch.device import LOOKS_UP_LEVELS, TorchPostprocessor, find_device
 from dataloader.torch.pinning import find_pinner
 from dataloader.torch.samplers import (
     BatchSampler,
@@ -172,9 +172,14 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
         is_default = any(self.collate_fn is default for default in defaults)
         collate_fn = None if is_default and batched else self.collate_fn
         iterable, generator = self._dataset_kind == base._DatasetKind.Iterable, self.generator
-        pinning = find_pinner(self.pin_memory_device) if running and self.pin_memory else None
+        device, pinning = find_device(options.device, running), None
+        is_staged = options.batch_transform is not None or device is not None
+        if running:
+            copies = collate_fn is not None and bool(is_staged or options.num_workers)
+            pinning = find_pinner(self.pin_memory, self.pin_memory_device, device, copies)
+        sends_levels = device is not None and device.type in LOOKS_UP_LEVELS
         order = SampleOrder(
-            make_spec(self, options, _ADAPTER, iterable, collate_fn, pinning),
+            make_spec(self, options, _ADAPTER, iterable, collate_fn, pinning, sends_levels),
             TorchSamplerRules(),
             self.sampler,
             self.batch_sampler,
@@ -183,8 +188,6 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
             iterates_twice=True,
             generator=generator,
         )
-        postprocessor = None
-        if options.batch_transform is not None or options.device is not None:
-            postprocessor = TorchPostprocessor(options, pinning is not None, running)
+        postprocessor = TorchPostprocessor(options, device, pinning, running) if is_staged else None
         datasets = WRAPPERS.inner_datasets(self.dataset)
         return LoaderConfig(options, order, datasets, is_default, postprocessor, lightning.catch_up)

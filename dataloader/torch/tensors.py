@@ -56,17 +56,23 @@ def _rebuild(
     return tensor.requires_grad_() if requires_grad else tensor
 
 
+def sparse_parts(tensor: torch.Tensor) -> list[torch.Tensor]:
+    """Return a sparse tensor's indices and values. Any other tensor has none."""
+    if tensor.layout is torch.sparse_coo:
+        return [tensor._indices(), tensor._values()]
+    if tensor.layout in (torch.sparse_csr, torch.sparse_bsr):
+        return [tensor.crow_indices(), tensor.col_indices(), tensor.values()]
+    if tensor.layout in (torch.sparse_csc, torch.sparse_bsc):
+        return [tensor.ccol_indices(), tensor.row_indices(), tensor.values()]
+    return []
+
+
 def _reduce_sparse(tensor: torch.Tensor) -> Any:
     # Outside torch.load, torch's own unpickling keeps every sparse tensor in a global list.
-    if tensor.layout is torch.sparse_coo:
-        parts = [tensor._indices(), tensor._values()]
-        return _rebuild_coo, (parts, tensor.shape, tensor.is_coalesced())
-    if tensor.layout in (torch.sparse_csr, torch.sparse_bsr):
-        parts = [tensor.crow_indices(), tensor.col_indices(), tensor.values()]
-    elif tensor.layout in (torch.sparse_csc, torch.sparse_bsc):
-        parts = [tensor.ccol_indices(), tensor.row_indices(), tensor.values()]
-    else:
+    if not (parts := sparse_parts(tensor)):
         return NotImplemented
+    if tensor.layout is torch.sparse_coo:
+        return _rebuild_coo, (parts, tensor.shape, tensor.is_coalesced())
     return _rebuild_compressed, (parts, tensor.shape, tensor.layout)
 
 

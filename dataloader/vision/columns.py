@@ -104,7 +104,8 @@ class Paths(Strings):
 
     def take(self, rows: Sequence[int]) -> list[str]:
         paths = [p[2:].lstrip("/") if p[:2] == "./" else p for p in super().take(rows)]
-        paths = [path if path.isascii() else for_system(path) for path in paths]
+        if not "".join(paths).isascii():
+            paths = list(map(for_system, paths))
         if os.sep != "/":
             return [os.path.join(self.root, path) for path in paths]
         start = os.path.join(self.root, "")  # Joining each would take most of the time here.
@@ -140,6 +141,13 @@ def row_number(key: Any, rows: int) -> int:
     if not -rows <= row < rows:
         raise IndexError(f"row {row} is out of range: there are {rows} rows")
     return row % rows
+
+
+def row_numbers(keys: Sequence[Any], rows: int) -> list[int]:
+    found = list(map(operator.index, keys))
+    if found and min(found) >= 0 and max(found) < rows:
+        return found
+    return [row_number(key, rows) for key in found]
 
 
 def label_at(targets: Any, row: int) -> Any:

@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from dataloader.core.dataset import BatchLoader, Unsupported
-from dataloader.vision.batch import ImageBatchLoader, ImagePart
+from dataloader.vision.batch import ImageBatchLoader
+from dataloader.vision.part import ImagePart
 
 _MOST_PARTS = 2000  # Each loop looks at the transform of every part, which takes 50 us or so.
 

@@ -1,5 +1,6 @@
 """The dataset of images listed in a text file."""
 
+import operator
 import os
 from collections.abc import Callable, Sequence, Sized
 from functools import cached_property, partial
@@ -12,14 +13,16 @@ from PIL import Image, UnidentifiedImageError
 from dataloader.core.dataset import BatchLoader, Unsupported
 from dataloader.core.errors import ImageError, add_note
 from dataloader.vision import masks
-from dataloader.vision.batch import ImageFiles, image_batch_loader
+from dataloader.vision.batch import image_batch_loader
 from dataloader.vision.cache.session import Cache, make_cache
-from dataloader.vision.columns import Paths, label_at, row_number
-from dataloader.vision.decode import decode, grey_or_rgb
+from dataloader.vision.columns import Paths, label_at, row_number, row_numbers
+from dataloader.vision.decode import decode, drafted, grey_or_rgb
 from dataloader.vision.fusion import as_written
 from dataloader.vision.index import Index, Label, Missing, PathLike, parse_line, read_rows
-from dataloader.vision.kernel import Pipeline, Plan
+from dataloader.vision.kernel import Pipeline
 from dataloader.vision.ops import Size
+from dataloader.vision.part import ImageFiles
+from dataloader.vision.plan import Plan
 from dataloader.vision.preprocess import Preprocess
 from dataloader.vision.sources import Source
 from dataloader.vision.sources.folder import LOCAL_FILES
@@ -122,7 +125,7 @@ class ImageList:
             return self._with_mask(row)
         path, transform = self.paths[row], self.transform
         if type(transform) is Preprocess:
-            image = self._read(row, path, lambda path: transform(self._image_for_preprocess(path)))
+            image = self._read(row, path, partial(self._preprocess, transform))
         else:
             image = self._read(row, path, self.load_image)
             if transform is not None:
@@ -206,13 +209,15 @@ class ImageList:
     def _overrides(self, method: str) -> bool:
         return getattr(getattr(self, method), "__func__", None) is not getattr(ImageList, method)
 
-    def _image_for_preprocess(self, path: str) -> Any:
+    def _preprocess(self, transform: Preprocess, path: str) -> NDArray[Any]:
         """Leave a grey image as it is, which saves `Preprocess` two thirds of its work."""
-        return self.load_image(path) if self._overrides("load_image") else self._decode(path)
+        if self._overrides("load_image"):
+            return transform(self.load_image(path))
+        return transform(self._decode(path, transform._pipeline.draft))
 
-    def _decode(self, path: str) -> Image.Image:
+    def _decode(self, path: str, draft: Size | None = None) -> Image.Image:
         load = decode if self._image_cache is None else self._image_cache.decode
-        return load(self._byte_source, path, self.exif)
+        return load(self._byte_source, path, self.exif, draft)
 
     def _read(self, row: int, path: str, load: Callable[[str], Any]) -> Any:
         try:
@@ -272,17 +277,29 @@ class ImageList:
 
 def _image_files(images: ImageList) -> ImageFiles:
     """Describe an image list for the tuned path."""
-    row_of = partial(row_number, rows=len(images._index.paths))
+    count, targets = len(images._index.paths), images.targets
     own_loading = images._overrides("load_image")
 
+    def row_of(key: Any) -> int:
+        return row_number(key, count)
+
     def paths(keys: Sequence[Any]) -> list[str]:
-        listed, rows = images.paths, list(map(row_of, keys))
+        listed, rows = images.paths, row_numbers(keys, count)
         return listed.take(rows) if isinstance(listed, Paths) else [listed[row] for row in rows]
 
-    def load(path: str) -> Image.Image:
+    def load(draft: Size | None, path: str) -> Image.Image:
         if own_loading:
-            return grey_or_rgb(images.load_image(path))
-        return decode(images._byte_source, path, images.exif)
+            return grey_or_rgb(drafted(images.load_image(path), draft))
+        return decode(images._byte_source, path, images.exif, draft)
+
+    def read(key: Any, draft: Size | None) -> Any:
+        return images._read(row_of(key), images.paths[row_of(key)], partial(load, draft))
+
+    def numbers(keys: Sequence[Any]) -> list[Any]:
+        return list(map(targets.item, map(operator.index, keys)))
+
+    has_numbers = type(targets) is np.ndarray and targets.shape == (count,)
+    has_numbers = has_numbers and targets.dtype.kind in "biuf" and images.target_transform is None
 
     def mask(key: Any, size: Size, plan: Plan) -> Any:
         return images._followed_mask(row_of(key), size, plan)
@@ -291,13 +308,14 @@ def _image_files(images: ImageList) -> ImageFiles:
         source=images._byte_source,
         paths=paths,
         label=None if images.targets is None else lambda key: images._label(row_of(key)),
-        decode=lambda key: images._read(row_of(key), images.paths[row_of(key)], load),
+        decode=read,
         blame=lambda key, error: _blame(images, row_of(key), error),
         how_to_cache="pass cache='memory' or cache=FOLDER to the dataset",
         own_labels=images.target_transform is not None,
         own_loading=own_loading,
         exif=images.exif,
         cache=images._image_cache,
+        labels=numbers if has_numbers else None,
         mask=mask if images._has_masks else None,
     )
 

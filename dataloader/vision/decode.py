@@ -1,15 +1,15 @@
 """From a file to upright 8-bit pixels. Grey stays one channel, which is a third of the work."""
 
 import io
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import numpy as np
 from PIL import ExifTags, Image
+from PIL.JpegImagePlugin import JpegImageFile
 
 from dataloader.vision import png
+from dataloader.vision.ops import Size
 from dataloader.vision.sources import Source
-
-MAX_FILE_BYTES = {"PNG": 4 << 20, "JPEG": 64 << 20}  # The C readers take no larger files.
 
 # Pillow looks for an orientation under these keys. Asking it costs more than looking first.
 _ORIENTATION_SOURCES = frozenset({"exif", "Raw profile type exif", "XML:com.adobe.xmp", "xmp"})
@@ -22,6 +22,8 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_QUARTER_TURNS = [_TURNS[orientation] for orientation in (5, 6, 7, 8)]
+_T = TypeVar("_T")
 
 
 class Pixels(NamedTuple):
@@ -44,18 +46,18 @@ def as_image(image: Decoded) -> Image.Image:
     return Image.frombytes(image.mode, image.size, image.data, "raw", stored)
 
 
-def decode(source: Source, path: str, exif: bool) -> Image.Image:
+def decode(source: Source, path: str, exif: bool, draft: Size | None = None) -> Image.Image:
     """Decode the file with Pillow, into mode L or RGB."""
     with source.open(path) as file:
-        image = load(file)
+        image = load(file, draft, exif)
         return turned_upright(grey_or_rgb(image), image) if exif else grey_or_rgb(image)
 
 
-def load(file: BinaryIO) -> Image.Image:
-    """Decode the file as it is stored."""
+def load(file: BinaryIO, draft: Size | None = None, exif: bool = False) -> Image.Image:
+    """Decode the file as it is stored. With `exif`, `draft` is a size of the upright image."""
     try:
         image = Image.open(file)
-        require_sound(image)
+        require_sound(drafted(image, draft, exif))
     except ValueError as error:
         if "decompressed data too large" not in str(error).lower():
             raise
@@ -68,6 +70,23 @@ def load(file: BinaryIO) -> Image.Image:
     return image
 
 
+def jpeg_from_pillow(content: bytes, shrink: int) -> Image.Image:
+    """Decode at one of a draft's scales. Unlike `Image.open`, this has no limit on pixels."""
+    image = JpegImageFile(io.BytesIO(content))
+    if shrink > 1:
+        image.draft(None, (image.width // shrink, image.height // shrink))
+    image.load()
+    return image
+
+
+def drafted(image: _T, size: Size | None, exif: bool = False) -> _T:
+    """Have a JPEG file that is still unread decode at a smaller scale, if it stays this large."""
+    if size is not None and isinstance(image, JpegImageFile):
+        is_on_side = exif and _turn_of(image) in _QUARTER_TURNS
+        image.draft(None, (size[1], size[0]) if is_on_side else size)
+    return image
+
+
 def require_sound(image: Image.Image) -> None:
     """Raise whatever loading the image does. A lazy image checks its file, and stays lazy."""
     getattr(image, "_check_file", image.load)()
@@ -75,18 +94,21 @@ def require_sound(image: Image.Image) -> None:
 
 def turned_upright(image: Image.Image, original: Image.Image) -> Image.Image:
     """Turn the image as the metadata of `original` says."""
-    if _ORIENTATION_SOURCES.isdisjoint(original.info):
-        return image
     # ImageOps.exif_transpose would write all tags again, and fail on any odd one.
-    try:
-        turn = _TURNS.get(original.getexif().get(ExifTags.Base.Orientation, 1))
-    except Exception:  # The pixels are sound, and viewers show them as stored.
-        turn = None
-    if turn is not None:
+    if (turn := _turn_of(original)) is not None:
         image = image.transpose(turn)
         # With the orientation left in, a user's own correction would turn it again.
         image.info = {k: v for k, v in image.info.items() if k not in _ORIENTATION_SOURCES}
     return image
+
+
+def _turn_of(image: Image.Image) -> Image.Transpose | None:
+    if _ORIENTATION_SOURCES.isdisjoint(image.info):
+        return None
+    try:
+        return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # The pixels are sound, and viewers show them as stored.
+        return None
 
 
 def grey_or_rgb(image: Image.Image) -> Image.Image:

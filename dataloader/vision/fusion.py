@@ -12,8 +12,9 @@ from dataloader.core.dataset import Unsupported
 from dataloader.sampling.context import image_counts
 from dataloader.vision.decode import require_sound
 from dataloader.vision.disguise import original_type
-from dataloader.vision.kernel import Form, Kernel, Plan
+from dataloader.vision.kernel import Form, Kernel
 from dataloader.vision.lazy.pending import LARGE_PIXELS
+from dataloader.vision.plan import Plan
 from dataloader.vision.sample import SampleRenderer, image_after
 from dataloader.vision.snapshot import Snapshot
 from dataloader.vision.trials import find_kernel

@@ -1,9 +1,11 @@
-"""The C backend. It folds an image's operations into few passes, and runs them without the GIL."""
+"""The C backend, which opens many files or renders many images in one call without the GIL."""
 
 import sys
 import threading
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
+from itertools import takewhile
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -12,25 +14,27 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from dataloader._imports import optional
+from dataloader.core.dataset import Unsupported
+from dataloader.sampling.context import SampleContext
 from dataloader.vision.decode import Decoded, Pixels, as_image
 from dataloader.vision.effects import effects_for
-from dataloader.vision.ops import FOLDS, Effect, Operation, Size
-from dataloader.vision.ops.geometry import Box, View
+from dataloader.vision.ops import Effect, Operation, Size
+from dataloader.vision.ops.geometry import View
+from dataloader.vision.plan import Plan
+from dataloader.vision.sources import Source
 
 native = optional("dataloader.vision._native")
 
-Picture = tuple[Any, ...]  # This is an image and one pass over it, as the extension reads them.
+# This is one pass over an image, as the extension reads it: the image's size, the bytes of a pixel,
+# the view, the effects, and the size of the result. A picture adds the image's memory in front.
+# A view that the C code has drawn stays in the form of `View.as_bytes`.
+Layout = tuple[Size, int, View | bytes, tuple[Effect, ...], Size]
+Picture = tuple[object, Layout]
 
-# Rounding between the two passes of a resize makes their order matter. These say whether the
-# vertical pass comes first, in Pillow 13, in the late releases of 12, and before those.
-PASS_ORDERS = (
-    lambda old, new: old[1] > new[1] and old[1] - new[1] > 2 * (old[0] - new[0]),
-    lambda old, new: old[1] > new[1] and old[1] > 100 * old[0],
-    lambda old, new: False,
-)
+PASS_ORDERS = range(3)  # `csrc/module.c` has these rules for the order of a resize's two passes.
 
 _MAX_SIDE = 1 << 24
-_MAX_PIXELS = 1 << 28  # No step may enlarge an image beyond this, which takes 1 GiB.
+MAX_FILE_BYTES = {"PNG": 4 << 20, "JPEG": 64 << 20}  # The readers take no larger files.
 _STREAM_FROM = 4 << 20  # A batch this large would only push everything else out of the CPU cache.
 # Pillow 11.2 can lend its pixels too, but never frees an image that it has lent.
 _CAN_LEND = tuple(map(int, PIL.__version__.split(".")[:2])) >= (11, 3)
@@ -52,16 +56,30 @@ class Output:
         (width, height), depth = size, len(self.mean)
         return (depth, height, width) if self.planar else (height, width, depth)
 
-    def patch(self, array: NDArray[Any], plan: "Plan") -> None:
+    def values(self) -> NDArray[Any]:
+        """Return the table, with a row for each channel."""
+        return np.frombuffer(self.table, self.dtype).reshape(-1, 256)
+
+    def of_levels(self) -> "Output":
+        """Return the output that holds the places in this one's table, and not the values."""
+        table = bytes(range(256)) * len(self.mean)
+        return replace(self, table=table, dtype=np.dtype(np.uint8))
+
+    def patches(self, plan: Plan) -> Iterator[tuple[tuple[slice, ...], NDArray[Any]]]:
+        """Yield each of the plan's patches as an index into the array, and its values."""
         for (left, top, width, height), values in plan.patches:
-            planes = array if self.planar else array.transpose(2, 0, 1)
-            planes[:, top : top + height, left : left + width] = values
+            box = slice(top, top + height), slice(left, left + width)
+            yield ((slice(None), *box), values) if self.planar else (box, values.transpose(1, 2, 0))
+
+    def patch(self, array: NDArray[Any], plan: Plan) -> None:
+        for where, values in self.patches(plan):
+            array[where] = values
 
     def convert(self, image: Image.Image) -> NDArray[Any]:
         """Define the result for an L or RGB image, which the C kernel must equal."""
         pixels = np.atleast_3d(np.asarray(image))[..., :: -1 if self.bgr else 1]
-        table = np.frombuffer(self.table, self.dtype).reshape(-1, 256)
-        planes = [values.take(pixels[..., c % pixels.shape[2]]) for c, values in enumerate(table)]
+        depth = pixels.shape[2]
+        planes = [values.take(pixels[..., c % depth]) for c, values in enumerate(self.values())]
         return np.stack(planes, 0 if self.planar else 2)
 
 
@@ -72,69 +90,33 @@ class Form(NamedTuple):
     wrap: Callable[[NDArray[Any]], Any] = np.asarray
 
 
-class Pass(NamedTuple):
-    view: View
-    effects: list[Operation]
+class CropKind(IntEnum):
+    FLIP = 0
+    CROP_V1 = 1
+    CROP_V2 = 2
+    RESIZED_CROP = 3
 
 
-class Patch(NamedTuple):
-    """Values that replace a box of the finished array. They broadcast with the channels first."""
+class CropStep(NamedTuple):
+    """A random crop or flip, as `csrc/crops.c` draws it for many images at once."""
 
-    box: Box
-    values: NDArray[Any]
+    kind: CropKind
+    size: Size = (1, 1)
+    numbers: tuple[float, float, float, float] = (0, 0, 0, 0)
+    filter: int = 0
+    coarse: bool = False
+
+    @classmethod
+    def flip(cls, probability: float) -> "CropStep":
+        return cls(CropKind.FLIP, numbers=(probability, 0, 0, 0))
 
 
-def require_few_pixels(size: Size, lead: str) -> None:
-    if size[0] * size[1] > _MAX_PIXELS:
-        raise ValueError(
-            f"{lead} {size[0]:,} x {size[1]:,} pixels, which would take "
-            f"{size[0] * size[1] * 4 / 1e9:,.1f} GB. The limit is {_MAX_PIXELS:,} pixels"
-        )
-
-
-class Plan:
-    """The operations for one image, and the kernel's passes that give the same pixels.
-
-    In a pass, crops, resizes and flips fold into one `view`, and all other operations follow as
-    its `effects`. Nearly always there is one pass, and nothing `earlier`.
-    """
-
-    __slots__ = ("earlier", "effects", "mode", "operations", "patches", "size", "view")
-
-    def __init__(self, size: Size, mode: str) -> None:
-        if 0 in size:
-            raise ValueError("the image has no pixels")
-        self.size = size  # This is the image's size after the operations so far.
-        self.mode = mode  # This is the mode of the decoded file.
-        self.operations: list[Operation] = []
-        self.earlier: list[Pass] = []
-        self.view = View.whole(size)
-        self.effects: list[Operation] = []
-        self.patches: list[Patch] = []
-
-    def add(self, operation: Operation) -> None:
-        self.operations.append(operation)
-        width, height = self.size
-        if (fold := FOLDS.get(type(operation))) is None:
-            self.effects.append(operation)
-            size = operation.output_size(self.size)
-        else:
-            if self.effects:
-                self.begin_pass()
-            fold(operation, self)
-            size = self.view.size
-        self.size = size
-        if size[0] * size[1] > _MAX_PIXELS and size[0] * size[1] > width * height:
-            require_few_pixels(size, f"the image is {width:,} x {height:,}, and would become")
-
-    def extend(self, operations: Iterable[Operation]) -> None:
-        for operation in operations:
-            self.add(operation)
-
-    def begin_pass(self) -> None:
-        """Close the present pass, for an operation that cannot be folded into its view."""
-        self.earlier.append(Pass(self.view, self.effects))
-        self.view, self.effects = View.whole(self.size), []
+def draw_crops(
+    steps: tuple[CropStep, ...], twister: object, seeds: tuple[int, ...], layouts: list[Layout]
+) -> list[Layout]:
+    """A twister has a seed for each layout, or none. Without one, `seeds` is a sample's stream."""
+    drawn: list[Layout] = native.draw_crops(tuple(layouts), steps, twister, seeds)
+    return drawn
 
 
 class Pipeline(Protocol):
@@ -152,6 +134,10 @@ class Pipeline(Protocol):
         """This names what `apply_fixed` does. Disk caches rely on its exact words."""
 
     @property
+    def draft(self) -> Size | None:
+        """If set, a JPEG file is decoded at the smallest scale that leaves it this large."""
+
+    @property
     def is_random(self) -> bool: ...
 
     @property
@@ -164,24 +150,79 @@ class Pipeline(Protocol):
     def apply_random(self, plan: Plan) -> None:
         """Make the random choices, and add the other operations."""
 
+    def draws_in_c(self, context: SampleContext) -> Callable[[list[Layout]], list[Layout]] | None:
+        """Return what does `apply_random` for this sample and the next, as far as it can."""
+
 
 class _Thread(threading.local):
     def __init__(self) -> None:
         self.workspace = native and native.workspace()
+        self.stock: object = None  # The readers keep this thread's files in it.
 
 
 _thread = _Thread()
+
+
+class Opened(NamedTuple):
+    images: list[Pixels | None]  # None leaves a file to Pillow.
+    size: int  # They take this many bytes.
+    reading: float  # This many seconds were spent on the file system.
+
+
+class Readers(NamedTuple):
+    """The readers of PNG and JPEG files."""
+
+    vector: bool
+    # For each format, these say why Pillow reads it instead.
+    no_png: Unsupported | None = None
+    no_jpeg: Unsupported | None = None
+
+    def open(self, content: bytes, upright: bool = False, shrink: int = 1) -> Pixels | None:
+        """Open a file that may be kept for long. A JPEG file shrinks as in a draft, by up to 8."""
+        return self._open(None, (content,), 1, sys.maxsize, upright, (1, 1), shrink).images[0]
+
+    def fetch(self, source: Source, paths: Sequence[str | None]) -> Sequence[bytes | str | None]:
+        """Get what `open_many` needs of the first files. Those of other formats are not read."""
+        endings = (() if self.no_png else (".png",)) + (() if self.no_jpeg else (".jpg", "jpeg"))
+        wanted: list[Any] = [path for path in paths if path and path[-4:].lower() in endings]
+        found = source.read_many(wanted, MAX_FILE_BYTES["JPEG"]) if wanted else ()
+        if len(wanted) == len(paths):
+            return found
+        files, awaited = dict(zip(wanted, found, strict=False)), set(wanted)
+        ready = takewhile(lambda path: path in files or path not in awaited, paths)
+        return list(map(files.get, ready))
+
+    def open_many(
+        self,
+        files: Sequence[bytes | str | None],
+        budget: int,
+        max_pixels: int | None,
+        upright: bool,
+        draft: Size | None,
+    ) -> Opened:
+        """Open the first of these contents or paths, until they take `budget` bytes.
+
+        Once they have all been dropped, this thread's next files reuse their memory.
+        """
+        stock = _thread.stock = _thread.stock or native.stock()
+        limit = int(min(max_pixels or sys.maxsize, sys.maxsize))
+        draft, shrink = ((1, 1), 1) if draft is None else (draft, 8)
+        return self._open(stock, tuple(files), budget, limit, upright, draft, shrink)
+
+    def _open(self, stock: object, files: tuple[Any, ...], budget: int, *options: Any) -> Opened:
+        able = self.vector, not self.no_png, not self.no_jpeg
+        return Opened(*native.open_files(Pixels, stock, files, budget, able, *options))
 
 
 @dataclass(frozen=True)
 class Kernel:
     """Its methods return None if a lazily decoded image turns out to be flawed."""
 
-    avx2: bool
-    vertical_first: Callable[[Size, Size], bool]  # This orders the two passes of a resize.
+    vector: bool  # If so, it uses AVX2 or NEON.
+    pass_order: int
 
     def check(self, image: Decoded, plan: Plan) -> None:
-        longest = max(*image.size, *plan.size, *plan.view.scaled, *plan.view.size)
+        longest = max(image.size + plan.size + plan.view.scaled + plan.view.size)
         for view, _ in plan.earlier:
             longest = max(longest, *view.scaled, *view.size)
         if longest > _MAX_SIDE:
@@ -189,12 +230,13 @@ class Kernel:
 
     def picture(self, image: Decoded, view: View, effects: Sequence[Effect] = ()) -> Picture:
         """Describe a pass over an L or RGB image, which must not change until it is rendered."""
-        first = not view.coarse and self.vertical_first(view.box[2:], view.scaled)
-        bands = 1 if image.mode == "L" else 4
-        return (_memory_of(image), image.size, bands, view, first, tuple(effects))
+        size = effects[-1].size if effects else view.size
+        return _memory_of(image), (image.size, _bands(image), view, tuple(effects), size)
 
     def last_pass(self, image: Decoded, plan: Plan) -> Picture | None:
         """Run all but the plan's last pass, and describe that."""
+        if not (plan.earlier or plan.effects):
+            return self.picture(image, plan.view)
         for view, operations in plan.earlier:
             picture = self._describe(image, view, operations)
             if picture is None or (done := self._pixels(picture)) is None:
@@ -224,17 +266,17 @@ class Kernel:
 
     def render(
         self, output: Output, pictures: Sequence[Picture], out: NDArray[Any], at: int
-    ) -> tuple[int, float]:
-        """Write the pictures into the batch `out`, from slot `at` on.
+    ) -> tuple[int, bool, float]:
+        """Write the pictures into the batch `out`, from slot `at` on, for up to 0.1 seconds.
 
-        Return how many came before the first flawed one, and the seconds that decoding took.
+        Return how many are done, whether the next is flawed, and the seconds that decoding took.
         """
         slots, stream = out[at : at + len(pictures)], out.nbytes >= _STREAM_FROM
         mean, std = (output.mean * 3)[:3], (output.std * 3)[:3]
         format = (len(output.mean), output.bgr, output.planar, output.table, mean, std)
-        size = _final_size(pictures[0])
-        done: tuple[int, float] = native.render(
-            _thread.workspace, self.avx2, format, size, tuple(pictures), slots, stream
+        way, size = (self.vector, self.pass_order), pictures[0][1][-1]
+        done: tuple[int, bool, float] = native.render(
+            _thread.workspace, *way, format, size, tuple(pictures), slots, stream
         )
         return done
 
@@ -254,25 +296,20 @@ class Kernel:
         return self.picture(image, view, effects)
 
     def _pixels(self, picture: Picture) -> Pixels | None:
-        size = _final_size(picture)
-        if (data := native.pixels(_thread.workspace, self.avx2, size, picture)) is None:
+        way, size = (self.vector, self.pass_order), picture[1][-1]
+        if (data := native.pixels(_thread.workspace, *way, size, picture)) is None:
             return None
         return Pixels(data, size, "L" if len(data) == size[0] * size[1] else "RGB")
 
 
-def _final_size(picture: Picture) -> Size:
-    _, _, _, view, _, effects = picture
-    size: Size = (effects[-1] if effects else view).size
-    return size
+def with_image(layout: Layout, image: Decoded) -> Picture:
+    """Apply a layout to another image of the same size."""
+    size, _, view, effects, final_size = layout
+    return _memory_of(image), (size, _bands(image), view, effects, final_size)
 
 
-def open_files(
-    files: Sequence[object], max_pixels: int | None, budget: int, upright: bool, jpeg: bool
-) -> list[Pixels | None]:
-    """Open JPEG or else PNG files until `budget` pixels are reached. None leaves one to Pillow."""
-    limit = int(min(max_pixels or sys.maxsize, sys.maxsize))
-    found = native.decode(tuple(files), limit, budget, upright, jpeg)
-    return [image and Pixels(*image) for image in found]
+def _bands(image: Decoded) -> int:
+    return 1 if image.mode == "L" else 4
 
 
 def _memory_of(image: Decoded) -> object:

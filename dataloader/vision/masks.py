@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from dataloader.vision.decode import load, turned_upright
-from dataloader.vision.kernel import Pipeline, Plan
+from dataloader.vision.kernel import Pipeline
 from dataloader.vision.ops import Kind
 from dataloader.vision.ops.foreign import kinds_held_by, kinds_run_by
+from dataloader.vision.plan import Plan
 from dataloader.vision.preprocess import Preprocess, random_runs, transform_image
 from dataloader.vision.sources import Source
 

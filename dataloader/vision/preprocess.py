@@ -1,9 +1,10 @@
 """The usual steps from an image to a network's input, as one transform."""
 
+import functools
 import inspect
 import math
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,13 +14,15 @@ from PIL import Image
 
 from dataloader.core.dataset import Unsupported
 from dataloader.core.options import check_choice, check_count, is_in_own_method
-from dataloader.sampling.context import image_counts
+from dataloader.core.tasks import Task
+from dataloader.sampling.context import SampleContext, image_counts
 from dataloader.sampling.context import rng as sample_rng
-from dataloader.vision.decode import grey_or_rgb
-from dataloader.vision.kernel import Form, Output, Pipeline, Plan, require_few_pixels
+from dataloader.vision.decode import drafted, grey_or_rgb
+from dataloader.vision.kernel import CropKind, CropStep, Form, Layout, Output, Pipeline, draw_crops
 from dataloader.vision.ops import Size
 from dataloader.vision.ops.colour import Grayscale
-from dataloader.vision.ops.geometry import Box, Crop, HorizontalFlip, Resize, centre_box
+from dataloader.vision.ops.geometry import Box, Crop, HorizontalFlip, Resize, View, centre_box
+from dataloader.vision.plan import Plan, require_few_pixels
 from dataloader.vision.sample import SampleRenderer
 from dataloader.vision.trials import choose_kernel
 
@@ -38,6 +41,9 @@ class Preprocess:
             channel in the output's order.
         dtype: "float32", "float16", or "uint8" for unscaled pixels.
         layout: "chw" or "hwc".
+        draft: Decode a JPEG file at a half, a quarter or an eighth of its size, as Pillow's `draft`
+            does, if that leaves it as large as `resize`, or else `size`. This is much faster for
+            large photos, and changes the pixels. It does nothing to an image that is decoded.
     """
 
     def __init__(
@@ -53,6 +59,7 @@ class Preprocess:
         std: float | Sequence[float] | None = None,
         dtype: DTypeLike = "float32",
         layout: str = "chw",
+        draft: bool = False,
     ) -> None:
         check_choice("crop", crop, (None, "center", "random", "random_resized"))
         check_choice("interpolation", interpolation, ("nearest", "bilinear", "bicubic", "lanczos"))
@@ -63,6 +70,11 @@ class Preprocess:
             raise ValueError(f"flip must be a probability such as 0.5, not {flip!r}")
         if kind == np.uint8 and (mean is not None or std is not None):
             raise ValueError("mean and std need a float dtype: uint8 output is unscaled")
+        check_choice("draft", draft, (False, True))
+        if draft and resize is None and crop in ("center", "random"):
+            raise ValueError(
+                f"with draft=True, crop={crop!r} would show more of a large photo: set resize too"
+            )
         depth = 1 if channels == "gray" else 3
         means = _per_channel("mean", 0.0 if mean is None else mean, depth)
         stds = _per_channel("std", 1.0 if std is None else std, depth)
@@ -82,10 +94,11 @@ class Preprocess:
             filter=Image.Resampling[interpolation.upper()],
             channels=channels,
             output=Output(table, kind, means, stds, layout == "chw", channels == "bgr"),
+            draft=None if not draft else sides if resize is None else (resize, resize),
         )
 
     def __call__(self, image: Image.Image) -> NDArray[Any]:
-        return transform_image(self._pipeline, image)[0]
+        return transform_image(self._pipeline, drafted(image, self._pipeline.draft))[0]
 
     def __setattr__(self, name: str, value: Any) -> None:
         # A subclass may keep attributes of these names for its own use.
@@ -104,7 +117,7 @@ class Preprocess:
             f"{type(self).__name__}({steps.size[::-1]}, resize={steps.resize}, "
             f"crop={steps.crop!r}, flip={steps.flip}, interpolation={steps.filter.name.lower()!r}, "
             f"channels={steps.channels!r}, {scaling}dtype={out.dtype.name!r}, "
-            f"layout={'chw' if out.planar else 'hwc'!r})"
+            f"layout={'chw' if out.planar else 'hwc'!r}{', draft=True' if steps.draft else ''})"
         )
 
 
@@ -129,6 +142,7 @@ class _Steps:
     filter: Image.Resampling
     channels: str
     output: Output
+    draft: Size | None = None
     uses_globals = False
 
     @property
@@ -170,6 +184,30 @@ class _Steps:
                 plan.add(Resize(self.size, self.filter))
         if flip:
             plan.add(HorizontalFlip())
+
+    def draws_in_c(self, context: SampleContext) -> Callable[[list[Layout]], list[Layout]] | None:
+        return functools.partial(self._draw_many, context) if _draws_as_numpy() else None
+
+    def _draw_many(self, context: SampleContext, layouts: list[Layout]) -> list[Layout]:
+        steps = [CropStep.flip(self.flip)]
+        if self.crop in ("random", "random_resized"):
+            kind = CropKind.CROP_V1 if self.crop == "random" else CropKind.RESIZED_CROP
+            steps.append(CropStep(kind, self.size, filter=self.filter))
+        stream = context.stream()
+        return draw_crops(tuple(steps), None, stream, layouts) if max(stream) < 2**63 else []
+
+
+@functools.cache
+def _draws_as_numpy() -> bool:
+    """NumPy does not promise that its generator gives the same numbers in every release."""
+    steps, size = Preprocess(8, crop="random_resized", flip=0.5)._pipeline, (999, 777)
+    layouts: list[Layout] = [(size, 1, View.whole(size), (), size)] * 8
+    with SampleContext(Task((), 2**40 + 1, 2, 3), lambda: False) as context:
+        found = [layout[2] for layout in steps._draw_many(context, layouts)]
+        plans = [Plan(size, "L") for _ in layouts]
+        for plan in context.walk(plans):
+            steps.apply_random(plan)
+    return found == [plan.view.as_bytes() for plan in plans]
 
 
 def transform_image(pipeline: Pipeline, image: Image.Image) -> tuple[NDArray[Any], Plan]:

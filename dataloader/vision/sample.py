@@ -7,10 +7,11 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from dataloader.sampling.context import current
-from dataloader.vision.kernel import Kernel, Output, Plan
+from dataloader.vision.kernel import Kernel, Output
 from dataloader.vision.lazy import files
 from dataloader.vision.lazy.image import lazy_image, pending_of
 from dataloader.vision.lazy.pending import Pending
+from dataloader.vision.plan import Plan
 
 
 class SampleRenderer:

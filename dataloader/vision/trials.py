@@ -7,17 +7,15 @@ import functools
 import io
 import os
 import warnings
-from typing import NamedTuple
 
 import numpy as np
 import PIL
 from PIL import Image
-from PIL.JpegImagePlugin import JpegImageFile
 
 from dataloader.core.dataset import Unsupported
 from dataloader.core.options import check_choice
-from dataloader.vision.decode import as_image
-from dataloader.vision.kernel import PASS_ORDERS, Kernel, native, open_files
+from dataloader.vision.decode import as_image, jpeg_from_pillow
+from dataloader.vision.kernel import PASS_ORDERS, Kernel, Readers, native
 from dataloader.vision.ops.geometry import View
 
 # These resizes lie on both sides of the border of each of `PASS_ORDERS`.
@@ -29,13 +27,6 @@ _TRIAL_SIZES = (
     ((3, 300), (9, 120)),
     ((3, 301), (9, 120)),
 )
-
-
-class Readers(NamedTuple):
-    """For each format that the C code could read, why Pillow reads it instead, or else None."""
-
-    no_png: Unsupported | None
-    no_jpeg: Unsupported | None
 
 
 def choose_kernel() -> Kernel | Unsupported:
@@ -69,7 +60,7 @@ def _find(wish: str) -> Kernel | Unsupported:
     reason = "the C extension is missing; install a C compiler and reinstall dataloader"
     if native is not None:
         for order in PASS_ORDERS:
-            kernel = Kernel(wish == "auto" and bool(native.HAS_AVX2), order)
+            kernel = Kernel(wish == "auto" and bool(native.VECTORS), order)
             if _resizes_as_pillow(kernel):
                 return kernel
         reason = f"Pillow {PIL.__version__} resizes differently from the C kernel"
@@ -81,11 +72,11 @@ def choose_readers(kernel: Kernel) -> Readers:
     no_png = no_jpeg = None
     if not getattr(native, "HAS_PNG", False):
         no_png = Unsupported("built without zlib, so Pillow reads PNG files")
-    if not (kernel.avx2 and getattr(native, "HAS_JPEG", False)):
+    if not getattr(native, "HAS_JPEG", False):
         no_jpeg = Unsupported("Pillow reads JPEG files")
     elif not _decodes_as_pillow(kernel):
         no_jpeg = Unsupported(f"Pillow {PIL.__version__} has its own JPEG pixels and reads those")
-    return Readers(no_png, no_jpeg)
+    return Readers(kernel.vector, no_png, no_jpeg)
 
 
 def _resizes_as_pillow(kernel: Kernel) -> bool:
@@ -102,17 +93,17 @@ def _resizes_as_pillow(kernel: Kernel) -> bool:
 
 def _decodes_as_pillow(kernel: Kernel) -> bool:
     """Pillow may be built on another libjpeg, whose pixels differ."""
-    noise = Image.frombytes("RGB", (21, 19), np.random.default_rng(0).bytes(21 * 19 * 3))
+    noise = Image.frombytes("RGB", (37, 19), np.random.default_rng(0).bytes(37 * 19 * 3))
     for subsampling in range(3):
         file = io.BytesIO()
         try:
             noise.save(file, "JPEG", subsampling=subsampling)
         except (KeyError, OSError):
             return False
-        # `Image.open` would apply the user's limit on pixels.
-        expected = JpegImageFile(io.BytesIO(file.getvalue())).tobytes()
-        (found,) = open_files([file.getvalue()], None, budget=1, upright=True, jpeg=True)
-        pixels = found and kernel.pixels(found, View.whole(noise.size))
-        if not pixels or as_image(pixels).tobytes() != expected:
-            return False
+        for shrink in (1, 2, 4, 8):
+            found = Readers(kernel.vector).open(file.getvalue(), shrink=shrink)
+            pixels = found and kernel.pixels(found, View.whole(found.size))
+            expected = jpeg_from_pillow(file.getvalue(), shrink)
+            if not pixels or as_image(pixels).tobytes() != expected.tobytes():
+                return False
     return True

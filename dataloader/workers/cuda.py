@@ -1,4 +1,4 @@
-"""CUDA does not survive a fork. This finds out about it without starting it."""
+"""What workers have to know of CUDA, which does not survive a fork. Nothing here starts it."""
 
 import ctypes
 import os
@@ -12,6 +12,8 @@ REMEDIES = (
     "pass multiprocessing_context='spawn' and build it in each worker, or use backend='thread'."
 )
 
+_RELAXED_CAPTURE = 2
+
 # This matches torch's own check, and the driver's error as torch, Paddle and CuPy word it.
 _SYMPTOM = re.compile(r"(?is)cuda in forked|cuda.{0,80}(initialization ?error|not_initialized)")
 
@@ -19,9 +21,19 @@ _SYMPTOM = re.compile(r"(?is)cuda in forked|cuda.{0,80}(initialization ?error|no
 def has_started() -> bool:
     if (torch := sys.modules.get("torch")) is not None and torch.cuda.is_initialized():
         return True
-    try:  # For any other framework the driver is asked, if something has loaded it.
+    return _ask_driver("cuDeviceGetCount", 0)  # This is for any other framework.
+
+
+def ignore_graph_captures() -> None:
+    """Otherwise an allocation or a wait on this thread spoils a graph that another captures."""
+    _ask_driver("cuThreadExchangeStreamCaptureMode", _RELAXED_CAPTURE)
+
+
+def _ask_driver(function: str, number: int) -> bool:
+    """Call a function on the address of a number, if something has loaded the driver."""
+    try:
         driver = ctypes.CDLL("libcuda.so.1", mode=os.RTLD_NOLOAD)
-        return bool(driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == 0)
+        return bool(getattr(driver, function)(ctypes.byref(ctypes.c_int(number))) == 0)
     except (OSError, AttributeError):
         return False
 

@@ -223,6 +223,7 @@ class Fetcher:
             if isinstance(batch_loader, SampleLoader) and spec.collate_fn is not None:
                 samples = batch_loader.load_samples(keys, context)
             elif batch_loader is not None:
+                context.wants_levels = spec.sends_levels
                 columns, adapter = batch_loader.load(keys, context, allocate), spec.adapter
                 batch = [
                     adapter.collate(tuple(column), allocate)

@@ -36,6 +36,12 @@ class BatchPostprocessor:
     def __init__(self, transform: Callable[[Any], Any] | None) -> None:
         self.transform = transform
 
+    def set_up_thread(self) -> None:
+        """This is called on the thread, before its first batch."""
+
+    def note_loop(self) -> None:
+        """This is called on the loop's thread, before it may load a batch."""
+
     def snapshot(self, batch: Any) -> Any:
         """Copy what the user's code may refill while `prepare` still reads it."""
         return map_leaves(self._copy_leaf, batch, keep_tuples=True)
@@ -138,7 +144,7 @@ class StagedSession(MailboxSession):
         self._arrived: dict[int, Result] = {}
         self._queued: deque[int] = deque()
         self._room = STAGED_BATCHES  # Finished batches may take a device's memory.
-        self._busy = False
+        self._busy = self._is_set_up = False
         transform = None if options.seed is None else postprocessor.transform
         self._draws = None if transform is None else _SeededDraws(transform)
         self._in_step = False  # If so, the one batch under way is finished while the loop waits.
@@ -151,6 +157,7 @@ class StagedSession(MailboxSession):
             self._admit()
 
     def receive(self, timeout: float | None) -> Result | None:
+        self._postprocessor.note_loop()
         self._admit(loop_waits=True)
         try:
             result = super().receive(timeout)
@@ -181,6 +188,9 @@ class StagedSession(MailboxSession):
     def pass_on(self, number: int) -> bool:
         """Finish one result on the thread. An error ends the thread, as it ends the session."""
         try:
+            if not self._is_set_up:
+                self._is_set_up = True
+                self._postprocessor.set_up_thread()
             result = self._await(number)
             if result.report is not None and not (result.skipped or result.ended):
                 result = self._prepare(result)

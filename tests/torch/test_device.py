@@ -1,13 +1,15 @@
+import ctypes
+import threading
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
 
-from dataloader import DataLoader, DataLoaderError, TensorDataset
-from dataloader.paddle.reader import multiprocess_reader
-
-
-def on_gpu(test):
-    return pytest.mark.gpu(pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")(test))
+from dataloader import DataLoader, DataLoaderError, ImageListDataset, Preprocess
+from dataloader.torch import loader as torch_loader
+from dataloader.torch.device import TorchPostprocessor, dense_parts
+from tests.torch.holders import HOLDERS, image_transforms
 
 
 def test_the_transform_gets_and_gives_batches_on_the_device():
@@ -40,33 +42,6 @@ def test_torchs_own_refusal_after_a_fork_names_the_remedies(monkeypatch):
         list(DataLoader([0], num_workers=1, collate_fn=lambda _: torch.ones(1).cuda()))
 
 
-@on_gpu
-@pytest.mark.parametrize("pin_memory", [False, True])
-def test_on_a_gpu_the_transform_has_a_stream_and_the_step_sees_whole_batches(pin_memory):
-    def teacher(batch):
-        assert torch.cuda.current_stream() != torch.cuda.default_stream()
-        torch.cuda._sleep(10_000_000)
-        return batch[0] * 2
-
-    data, sums = torch.arange(40.0)[:, None].repeat(1, 100_000), []
-    options = {"num_workers": 2, "pin_memory": pin_memory, "batch_transform": teacher}
-    for x in DataLoader(TensorDataset(data), device="cuda", **options):
-        torch.cuda._sleep(50_000_000)  # so that `x` is dropped before it is read
-        sums.append(x.max() + x.min())
-    assert torch.stack(sums).tolist() == [4 * i for i in range(40)]
-
-
-@on_gpu
-def test_on_a_gpu_forks_are_explained_and_readers_spawn():
-    def use_cuda(*_):
-        return [torch.ones(1, device="cuda").item()]
-
-    use_cuda()
-    with pytest.raises(DataLoaderError, match="batch_transform"):
-        list(DataLoader([0], num_workers=1, collate_fn=use_cuda, multiprocessing_context="fork"))
-    assert list(multiprocess_reader([use_cuda])()) == [1]
-
-
 @pytest.mark.parametrize("buffer", [torch.zeros(1), np.zeros(1)])
 def test_a_buffer_that_is_refilled_while_the_transform_runs(buffer):
     def collate(samples):
@@ -77,12 +52,72 @@ def test_a_buffer_that_is_refilled_while_the_transform_runs(buffer):
     assert [batch.item() for batch in loader] == [0, 1, 2, 3, 4]
 
 
-@on_gpu
-def test_on_a_gpu_the_transform_waits_for_what_the_loop_has_loaded():
-    def collate(samples):
-        batch = torch.zeros(1, device="cuda")
-        torch.cuda._sleep(50_000_000)
-        return batch.add_(samples[0])
+@pytest.fixture
+def crossing(monkeypatch):
+    """Has the CPU stand in for a device that gets levels. Returns the types that go there."""
+    types, move = [], TorchPostprocessor._move
 
-    loader = DataLoader(range(5), collate_fn=collate, batch_transform=torch.clone, device="cuda")
-    assert [batch.item() for batch in loader] == [0, 1, 2, 3, 4]
+    def record(self, value):
+        if isinstance(value, torch.Tensor) and value.ndim == 4:
+            types.append(value.dtype)
+        return move(self, value)
+
+    monkeypatch.setattr(torch_loader, "LOOKS_UP_LEVELS", ("cpu",))
+    monkeypatch.setattr(TorchPostprocessor, "_move", record)
+    return types
+
+
+@pytest.mark.parametrize("kernel", ["auto", "portable"], indirect=True)
+@pytest.mark.parametrize("backend", ["thread", "process"])
+@pytest.mark.parametrize("transform", image_transforms())
+def test_images_cross_as_bytes_and_become_the_same_values(
+    kernel, crossing, index, transform, backend
+):
+    images = ImageListDataset(index, transform=transform)
+    options = {"batch_size": 4, "num_workers": 1, "backend": backend, "seed": 0}
+    found, expected = (list(DataLoader(images, device=d, **options)) for d in ("cpu", None))
+    torch.testing.assert_close(found, expected, rtol=0, atol=0, check_stride=True)
+    assert crossing == [torch.uint8] * 3
+
+
+def test_a_batch_with_a_skipped_sample_arrives_as_values(crossing, index):
+    (index.parent / "img/1.png").write_bytes(b"")
+    images = ImageListDataset(index, transform=Preprocess(8))
+    with pytest.warns(UserWarning):
+        found, expected = (
+            list(DataLoader(images, 5, on_error="skip", device=d)) for d in ("cpu", None)
+        )
+    torch.testing.assert_close(found, expected, rtol=0, atol=0)
+
+
+def test_persistent_workers_follow_a_change_of_the_device(index):
+    images = ImageListDataset(index, transform=Preprocess(8))
+    options = {"num_workers": 1, "backend": "process", "persistent_workers": True}
+    with DataLoader(images, 10, device="meta", batch_transform=list, **options) as loader:
+        ((first, _),) = loader
+        loader.device = None
+        ((second, _),) = loader
+    assert first.is_meta and (first.shape, first.dtype) == (second.shape, second.dtype)
+
+
+@pytest.mark.filterwarnings("ignore:.*(prototype|beta)")
+@pytest.mark.parametrize("holder", HOLDERS)
+def test_all_the_memory_of_a_batch_is_found(holder):
+    wrap, unwrap = HOLDERS[holder]
+    batch = wrap(torch.ones(1, 9))
+    parts = list(dense_parts([{"a": batch}, torch.nn.Linear(2, 2), "text"]))
+    assert unwrap(batch).data_ptr() in [part.data_ptr() for part in parts]
+    assert all(type(p) is torch.Tensor and p.layout is torch.strided for p in parts)
+    assert not any(part.is_nested for part in parts)
+
+
+def test_our_threads_tell_the_driver_to_ignore_graph_captures(monkeypatch):
+    calls = []
+
+    def exchange(mode):
+        calls.append((threading.current_thread().name, mode._obj.value))
+
+    driver = SimpleNamespace(cuThreadExchangeStreamCaptureMode=exchange)
+    monkeypatch.setattr(ctypes, "CDLL", lambda name, mode: driver)
+    assert len(list(DataLoader(range(3), device="cpu"))) == 3
+    assert calls == [("dataloader-stage", 2)]

@@ -13,10 +13,10 @@ from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 from dataloader import ConcatDataset, DataLoader, ImageError, ImageListDataset, Preprocess, Subset
+from dataloader.core.dataset import Unsupported
 from dataloader.integrations.torchvision import fuse as fusion
 from dataloader.integrations.torchvision import translate
-from dataloader.integrations.torchvision.draws import DirectDraws, SeededDraws, find_rounding
-from dataloader.integrations.torchvision.steps import PagedDraws
+from dataloader.integrations.torchvision.draws import DirectDraws, PrivateDraws, private_draws
 from dataloader.vision.trials import choose_kernel
 from tests.helpers import noise, run_python, slow
 
@@ -28,7 +28,7 @@ NATIVE = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 
 @pytest.fixture(autouse=True)
 def built(needs):
-    needs(not isinstance(choose_kernel(), str), "the C extension")
+    needs(not isinstance(choose_kernel(), Unsupported), "the C extension")
 
 
 def usual(t=v1):
@@ -120,34 +120,21 @@ def test_workers_draw_what_torchs_workers_draw(index, t, persistent, backend):
     assert (stats.path, stats.backend) == ("tuned", backend.replace("auto", "thread"))
 
 
-def test_pages_of_draws_equal_single_draws():
-    rng = np.random.default_rng(0)
-    paged, direct = (
-        PagedDraws(2**62 + 1, 64),
-        DirectDraws(torch.Generator().manual_seed(2**62 + 1)),
-    )
-    for kind in rng.integers(4, size=20_000):
-        name, *arguments = [
-            ("uniform", 0.0, 1.0),
-            ("uniform", 0.08, 1.0),
-            ("of_exp_uniform", -0.287682, 0.287682, float),
-            ("below", int(2 ** rng.uniform(0, 25))),
-        ][kind]
-        assert getattr(paged, name)(*arguments) == getattr(direct, name)(*arguments)
-
-
 @pytest.mark.parametrize("use", [float, lambda aspect: round(3000 * aspect)])
-def test_seeded_draws_equal_torchs(use):
-    rng, ours = np.random.default_rng(0), SeededDraws(find_rounding())
-    assert find_rounding() is not None
-    for seed in rng.integers(2**63, size=1500).tolist():
+@pytest.mark.parametrize("reseed_every", [1, 1000])
+def test_private_draws_equal_torchs(use, reseed_every):
+    rng, both = np.random.default_rng(0), (private_draws(0), DirectDraws(torch.Generator()))
+    assert type(both[0]) is PrivateDraws
+    for round, seed in enumerate(rng.integers(2**63, size=1500).tolist()):
         low, high = sorted(rng.uniform(-2, 2, 2).tolist())
-        both = ours.seed(seed), DirectDraws(torch.Generator().manual_seed(seed))
+        for draws in both if round % reseed_every == 0 else ():
+            draws.seed(seed)
         for name, *arguments in [
             ("uniform", low, high),
             ("of_exp_uniform", low, high, use),
             ("below", int(2 ** rng.uniform(0, 25))),
             ("uniform", 1.0, 1.0),
+            ("uniform", 1.0, 1 + 2**-22),
             ("uniform", 0.0, 1.0),
         ]:
             assert len({getattr(draws, name)(*arguments) for draws in both}) == 1

@@ -11,7 +11,7 @@ import pytest
 from dataloader import DataLoaderError
 from dataloader.vision import Preprocess
 from dataloader.vision.cache import store
-from dataloader.vision.cache.session import make_key
+from dataloader.vision.cache.session import make_keys
 from dataloader.vision.decode import Pixels, as_image
 from dataloader.vision.ops.geometry import View
 from dataloader.vision.sources import folder
@@ -31,7 +31,7 @@ def content(count=80):
     for n in range(count):
         size, mode = (1 + n % 7, 1 + n % 3), "RGB" if n % 2 else "L"
         data = bytes((n + 3 * i) % 256 for i in range(size[0] * size[1] * (4 if n % 2 else 1)))
-        key = make_key(f"/images/{n}.jpg", STAMP, True, "", pillow="13.0.0")
+        (key,) = make_keys([(f"/images/{n}.jpg", STAMP)], True, "", pillow="13.0.0")
         yield key, Pixels(data, size, mode), n % 3 == 0
 
 

@@ -3,6 +3,7 @@
 import io
 import struct
 import warnings
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -11,22 +12,21 @@ from PIL import Image
 from dataloader import ImageError, Loader
 from dataloader.vision import ImageList, Preprocess, trials
 from dataloader.vision.decode import Pixels, as_image, decode
-from dataloader.vision.kernel import native, open_files
+from dataloader.vision.kernel import Readers, native
 from dataloader.vision.ops.geometry import View
 from dataloader.vision.sources.folder import LOCAL_FILES
 from dataloader.vision.trials import choose_kernel
 from tests.helpers import apply_view, noise, read_ahead
 
 
-@pytest.fixture(autouse=True)
-def built(needs):
+@pytest.fixture(autouse=True, params=["auto", "portable"])
+def built(needs, request, monkeypatch):
     needs(hasattr(native, "HAS_JPEG"), "the JPEG reader")
-    if not native.HAS_JPEG:
-        pytest.skip("needs a CPU with AVX2")
+    monkeypatch.setenv("DATALOADER_KERNEL", request.param)
 
 
-def parse(data):
-    return open_files([data], None, budget=1, upright=True, jpeg=True)[0]
+def parse(data, draft=None):
+    return Readers(choose_kernel().vector).open_many([data], 1, None, True, draft).images[0]
 
 
 def encode(image, **options):
@@ -57,15 +57,15 @@ def random_view(size, rng):
     return View(box, (w, h), (0, 0), (w, h))
 
 
-def compare(data, path, rng, views):
+def compare(data, path, rng, views, draft=None):
     """How many views the route has vouched for."""
-    found = parse(data)
+    found = parse(data, draft)
     if found is None or found[1][0] * found[1][1] > 10**6:
         return 0
     path.write_bytes(data)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about corrupt EXIF data
-        expected = decode(LOCAL_FILES, str(path), exif=True)
+        expected = decode(LOCAL_FILES, str(path), True, draft)
     source, taken = Pixels(*found), 0
     assert (source.size, source.mode) == (expected.size, expected.mode)
     for view in [View.whole(source.size), *(random_view(source.size, rng) for _ in range(views))]:
@@ -80,6 +80,32 @@ def test_any_box_of_any_ordinary_file(tmp_path):
     for round in range(500):
         data = random_file(rng, 40 if round % 2 else 120)
         assert compare(data, tmp_path / "a.jpg", rng, views=8) == 9
+
+
+@pytest.mark.parametrize("orientation", range(10))
+def test_any_box_of_a_photo_that_is_turned(tmp_path, orientation):
+    rng = np.random.default_rng(orientation)
+    for _ in range(30):
+        data = random_file(rng, 70, exif=exif_bytes(orientation))
+        assert compare(data, tmp_path / "a.jpg", rng, views=4) == 5
+
+
+def test_any_box_of_any_draft(tmp_path):
+    rng, scales = np.random.default_rng(2), Counter()
+    for number in range(600):
+        data = random_file(rng, 130, exif=exif_bytes(number % 9))
+        draft = tuple(int(2 ** rng.uniform(0, 5)) for _ in range(2))
+        if (found := parse(data, draft)) is None:  # Only a very narrow draft is declined.
+            assert min(decode(LOCAL_FILES, saved(tmp_path, data), True, draft).size) <= 4
+            continue
+        assert compare(data, tmp_path / "a.jpg", rng, 4, draft) == 5
+        scales[round(np.log2(max(parse(data).size) / max(found.size)))] += 1
+    assert len(scales) == 4 and min(scales.values()) > 30
+
+
+def saved(folder, data):
+    (folder / "a.jpg").write_bytes(data)
+    return str(folder / "a.jpg")
 
 
 def test_every_colour(tmp_path):
@@ -109,6 +135,7 @@ def xmp_bytes(orientation):
 
 METADATA = [
     (0xE1, exif_bytes(1)),
+    (0xE1, exif_bytes(6)),
     (0xE1, xmp_bytes(1)),
     (0xE2, b"ICC_PROFILE\0\1\1abc"),
     (0xED, b"Photoshop 3.0\0" + b"8BIM\x04\x04\0\0\0\0\0\3abc\0" * 2),
@@ -135,19 +162,36 @@ def test_fuzzed_files(tmp_path):
                 broken = with_segments(data[:2] + data[20:], (marker, damage(body, rng)))
             else:
                 broken = damage(data, rng, *[(0, scan + 14), (scan, None)][round % 3])
-            taken[round % 3] += bool(compare(broken, tmp_path / "a.jpg", rng, views=2))
+            draft = (round // 3 + 1,) * 2 if round % 2 else None
+            taken[round % 3] += bool(compare(broken, tmp_path / "a.jpg", rng, 2, draft))
     assert all(300 < count < 2900 for count in taken), taken
 
 
 def test_ordinary_metadata_is_taken(tmp_path):
-    data = with_segments(encode(noise(20, 20), comment=b"hello"), *METADATA)
+    data = with_segments(encode(noise(20, 20), comment=b"hello"), *METADATA[1:])
     assert compare(data, tmp_path / "a.jpg", np.random.default_rng(0), views=0) == 1
+
+
+def test_a_phones_photo_with_a_second_picture(tmp_path):
+    file, rng = io.BytesIO(), np.random.default_rng(0)
+    options = {"save_all": True, "append_images": [noise(9, 9, seed=1)], "exif": exif_bytes(6)}
+    noise(30, 20).save(file, "MPO", **options)
+    data = file.getvalue()
+    assert compare(data, tmp_path / "a.jpg", rng, views=2) == 3
+    start, taken = data.index(b"MPF\0") + 4, 0
+    for _ in range(1000):
+        at = start + int(rng.integers(82))
+        broken = data[:at] + bytes([rng.choice([0, 1, 2, 7, rng.integers(256)])]) + data[at + 1 :]
+        if compare(broken, tmp_path / "a.jpg", rng, views=0):
+            Image.open(io.BytesIO(broken))  # A warning would be an error here.
+            taken += 1
+    assert 300 < taken < 900
 
 
 def test_the_rest_is_left_to_pillow(tmp_path, monkeypatch):
     image, plain = noise(20, 10), encode(noise(20, 10))
     turned = {
-        "exif.jpg": with_segments(plain, (0xE1, exif_bytes(6))),
+        "after-a-flaw.jpg": with_segments(plain, (0xE1, exif_bytes(6)[:-20])),
         "xmp.JPEG": with_segments(plain, (0xE1, xmp_bytes(3))),
     }
     others = {
@@ -192,7 +236,7 @@ def test_a_truncated_file_is_an_error_even_if_the_crop_is_whole(tmp_path):
 
 
 def test_another_libjpeg_costs_speed_not_pixels(monkeypatch):
-    assert trials.choose_readers(choose_kernel()) == (None, None)
-    theirs = trials.JpegImageFile
-    monkeypatch.setattr(trials, "JpegImageFile", lambda f: theirs(f).point(lambda v: v | 1))
+    assert trials.choose_readers(choose_kernel()).no_jpeg is None
+    theirs = trials.jpeg_from_pillow
+    monkeypatch.setattr(trials, "jpeg_from_pillow", lambda *a: theirs(*a).point(lambda v: v | 1))
     assert "own JPEG pixels" in trials.choose_readers.__wrapped__(choose_kernel()).no_jpeg.reason

@@ -11,8 +11,9 @@ from PIL import Image, ImageEnhance, ImageOps
 from dataloader import Loader, open_image
 from dataloader.vision import effects
 from dataloader.vision.decode import as_image
-from dataloader.vision.kernel import Plan, native
+from dataloader.vision.kernel import native
 from dataloader.vision.ops import EFFECTS, Effect, colour, filters, geometry, warps
+from dataloader.vision.plan import Plan
 from dataloader.vision.trials import choose_kernel
 from tests.helpers import examples, noise, slow
 

@@ -9,8 +9,8 @@ from PIL import Image
 from dataloader.vision import Preprocess, trials
 from dataloader.vision import kernel as driver
 from dataloader.vision.decode import Pixels, as_image
-from dataloader.vision.kernel import Plan
 from dataloader.vision.ops.geometry import Crop, HorizontalFlip, Resize, View
+from dataloader.vision.plan import Plan
 from tests.helpers import apply_view, noise
 
 FILTERS = ["nearest", "bilinear", "bicubic", "lanczos"]

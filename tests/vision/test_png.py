@@ -100,7 +100,7 @@ def test_the_rest_is_left_to_pillow(tmp_path, monkeypatch):
     exif[274] = 6
     noise(5, 4).save(tmp_path / "turned.png", exif=exif)
     noise(5, 4, "1").save(tmp_path / "one-bit.png")
-    noise(5, 4).save(tmp_path / "jpeg.png", "JPEG")
+    noise(5, 4).save(tmp_path / "gif.png", "GIF")
     noise(50, 4).save(tmp_path / "over-the-limit.png")
     (tmp_path / "empty.png").touch()
     (tmp_path / "folder.png").mkdir()

@@ -9,19 +9,18 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 import pytest
-from PIL import ImageOps
+from PIL import Image, ImageOps
 from torchvision import transforms as v1
 
 import dataloader
 from dataloader import DataLoader, ImageError, ImageListDataset, Loader, Preprocess
 from dataloader.vision import ImageList, ops
 from dataloader.vision.decode import as_image
-from dataloader.vision.kernel import Plan, open_files
 from dataloader.vision.ops.geometry import Crop, HorizontalFlip, Resize
 from dataloader.vision.ops.warps import Pad
-from dataloader.vision.sources.folder import LOCAL_FILES
+from dataloader.vision.plan import Plan
 from dataloader.vision.trials import choose_kernel
-from tests.helpers import noise
+from tests.helpers import noise, read_ahead
 
 needs_kernel = pytest.mark.parametrize("kernel", ["auto"], indirect=True)
 
@@ -125,15 +124,15 @@ def test_another_source_serves_the_index_the_tuned_path_and_the_cache(kernel, in
 
 
 @needs_kernel
-def test_a_folder_reads_no_file_that_is_too_large(kernel, tmp_path):
-    noise(5, 4, "L").save(tmp_path / "a.png")
-    size = (tmp_path / "a.png").stat().st_size
-    paths = [str(tmp_path / name) for name in ("a.png", "missing", "")]
-    file, *others = [LOCAL_FILES.read_many([path], size)[0] for path in paths]
-    assert others == [None, None] and LOCAL_FILES.read_many(paths[:1], size - 1) == [None]
-    # The decoder takes the file's memory over, so a second use of it must be declined.
-    first, second = [open_files([file], None, 1, upright=True, jpeg=False)[0] for _ in range(2)]
-    assert (first.data, second) == (noise(5, 4, "L").tobytes(), None)
+def test_files_keep_their_memory_until_they_are_dropped(kernel, tmp_path):
+    paths = [str(tmp_path / f"{n}.jpg") for n in range(3)]
+    for n, path in enumerate(paths):
+        noise(40, 30, seed=n).save(path)
+    kept = []
+    for path in paths * 2:
+        read_ahead(paths)
+        kept += read_ahead([path])
+    assert [run(image).tobytes() for image in kept] == [Image.open(p).tobytes() for p in paths * 2]
 
 
 @needs_kernel

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from dataloader.integrations.torchvision import stock
+from dataloader.integrations.torchvision.draws import Draws
 from dataloader.integrations.torchvision.registry import translator
-from dataloader.integrations.torchvision.steps import Draws, Step
-from dataloader.vision.kernel import Plan
+from dataloader.integrations.torchvision.steps import Step
 from dataloader.vision.lazy.tracing import tracer
 from dataloader.vision.ops import Colour
+from dataloader.vision.plan import Plan
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,13 @@ import torch
 from PIL import Image
 
 from dataloader.integrations.torchvision import stock
+from dataloader.integrations.torchvision.draws import Draws
 from dataloader.integrations.torchvision.registry import translator
-from dataloader.integrations.torchvision.steps import Draws, Step
+from dataloader.integrations.torchvision.steps import Step
 from dataloader.sampling.context import image_counts
-from dataloader.vision.kernel import Plan
 from dataloader.vision.ops import Effect, Kind, Operation, Size, effect
 from dataloader.vision.ops.warps import Pad, pad_effects
+from dataloader.vision.plan import Plan
 
 _MOST_TAPS = 127
 _MOST_SHAPES = 32  # Each shape costs a convolution in torch. Any further ones are left to it.

@@ -4,12 +4,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from dataloader.integrations.torchvision import stock
+from dataloader.integrations.torchvision.draws import Draws
 from dataloader.integrations.torchvision.registry import translator
-from dataloader.integrations.torchvision.steps import Always, Draws, Maybe, Step, permutation
-from dataloader.vision.kernel import Plan
+from dataloader.integrations.torchvision.steps import Always, Maybe, Step, permutation
 from dataloader.vision.lazy.tracing import traced
 from dataloader.vision.ops import colour
 from dataloader.vision.ops.filters import Sharpness
+from dataloader.vision.plan import Plan
 
 _GREY = colour.Grayscale(keeps_info=False)
 _JITTERS = (

@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 
-from dataloader.integrations.torchvision.draws import float32
+from dataloader.integrations.torchvision.draws import Draws, float32
 from dataloader.integrations.torchvision.registry import translator
-from dataloader.integrations.torchvision.steps import Draws, Step, permutation
-from dataloader.vision.kernel import Plan
+from dataloader.integrations.torchvision.steps import Step, permutation
+from dataloader.vision.plan import Plan
 
 
 class Choice(Step):

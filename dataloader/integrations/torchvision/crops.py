@@ -6,10 +6,10 @@ from typing import Any
 from PIL import Image
 
 from dataloader.integrations.torchvision import stock
+from dataloader.integrations.torchvision.draws import Draws
 from dataloader.integrations.torchvision.registry import translator
 from dataloader.integrations.torchvision.steps import (
     CenterCrop,
-    Draws,
     Maybe,
     RandomCrop,
     RandomResizedCrop,
@@ -17,9 +17,9 @@ from dataloader.integrations.torchvision.steps import (
     Step,
     add_padding,
 )
-from dataloader.vision.kernel import Plan
 from dataloader.vision.ops import geometry
 from dataloader.vision.ops.warps import Margins, Pad, Transpose
+from dataloader.vision.plan import Plan
 
 
 @dataclass(frozen=True)

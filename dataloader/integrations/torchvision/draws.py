@@ -4,10 +4,12 @@ import functools
 import math
 import struct
 from collections.abc import Callable
-from typing import Any, TypeVar
+from itertools import product
+from typing import TypeVar
 
-import numpy as np
 import torch
+
+from dataloader.vision.kernel import native
 
 _T = TypeVar("_T")
 
@@ -25,6 +27,10 @@ class DirectDraws:
             self._real = torch.empty(1, dtype=torch.float32, device="cpu")
             self._whole = torch.empty(1, dtype=torch.int64, device="cpu")
         self._reals, self._wholes = self._real.numpy(), self._whole.numpy()
+
+    def seed(self, seed: int) -> None:
+        assert self._generator is not None
+        self._generator.manual_seed(seed)
 
     def uniform(self, low: float, high: float) -> float:
         self._real.uniform_(low, high, generator=self._generator)
@@ -44,60 +50,45 @@ def float32(value: float) -> float:
     return rounded
 
 
-class SeededDraws:
-    """Works out a newly seeded generator's numbers without torch, and so keeps the GIL.
+class PrivateDraws:
+    """Works out the numbers of a generator of its own without torch, and so keeps the GIL."""
 
-    NumPy's old generator gives the same words. With `fused`, torch was built to multiply and add
-    with one rounding.
-    """
-
-    def __init__(self, fused: bool) -> None:
-        self._fused = fused
-        self._source = np.random.RandomState(0)
-        self._word: Callable[[], Any] = self._source._bit_generator.random_raw
-        self._seed = self._used = 0
-
-    def seed(self, seed: int) -> "SeededDraws":
-        self._source.seed(seed & 0xFFFFFFFF)
-        self._seed, self._used = seed, 0
-        return self
-
-    def uniform(self, low: float, high: float) -> float:
-        self._used += 1
-        start, end = float32(low), float32(high)
-        scaled = (self._word() & 0xFFFFFF) * 2**-24 * float32(end - start)
-        value = float32((scaled if self._fused else float32(scaled)) + start)
-        # Releases of torch differ on a number that is rounded up to the end.
-        return value if value < end else self._from_torch().uniform(low, high)
+    def __init__(self, rounding: tuple[bool, bool]) -> None:
+        twister = self.twister = native.Twister(*rounding)
+        self.seed: Callable[[int], None] = twister.seed
+        self.uniform: Callable[[float, float], float] = twister.uniform
+        self.below: Callable[[int], int] = twister.below
 
     def of_exp_uniform(self, low: float, high: float, use: Callable[[float], _T]) -> _T:
         """`use` rounds its result, so the last bits of torch's `exp` seldom matter."""
-        value = math.exp(self.uniform(low, high))
+        value = math.exp(power := self.uniform(low, high))
         result = use(value * (1 - _EXP_ERROR))
         if result == use(value * (1 + _EXP_ERROR)):
             return result
-        return self._from_torch().of_exp_uniform(low, high, use)
+        return use(torch.tensor([power], dtype=torch.float32, device="cpu").exp_().item())
 
-    def below(self, count: int) -> int:
-        self._used += 1
-        return int(self._word()) % count
 
-    def _from_torch(self) -> DirectDraws:
-        """Return torch's own generator, as it is before the latest draw."""
-        generator = torch.Generator().manual_seed(self._seed)
-        torch.rand(self._used - 1, generator=generator, dtype=torch.float32, device="cpu")
-        return DirectDraws(generator)
+Draws = DirectDraws | PrivateDraws
+
+
+def private_draws(seed: int) -> Draws:
+    """Draw what a torch generator with this seed would."""
+    rounding = find_rounding()
+    draws = DirectDraws(torch.Generator()) if rounding is None else PrivateDraws(rounding)
+    draws.seed(seed)
+    return draws
 
 
 @functools.cache
-def find_rounding() -> bool | None:
-    """Return the `fused` with which `SeededDraws` agrees with this torch, if there is one."""
-    seed = 2**40 + 1
+def find_rounding() -> tuple[bool, bool] | None:
+    """Find the way of rounding with which `PrivateDraws` agrees with this torch, if any."""
 
-    def trial(draws: DirectDraws | SeededDraws) -> list[float]:
-        ranges = [(0.08, 1.0), (-0.3, 0.7), (0.0, 1.0)] * 24
+    def trial(draws: Draws) -> list[float]:
+        draws.seed(2**40 + 1)
+        # The last range is so short that numbers are often rounded up to its end.
+        ranges = [(0.08, 1.0), (-0.3, 0.7), (0.0, 1.0), (1.0, 1 + 2**-23)] * 24
         return [*(draws.uniform(low, high) for low, high in ranges), draws.below(1000)]
 
-    expected = trial(DirectDraws(torch.Generator().manual_seed(seed)))
-    agreeing = (each for each in (False, True) if trial(SeededDraws(each).seed(seed)) == expected)
-    return next(agreeing, None)
+    expected = trial(DirectDraws(torch.Generator()))
+    ways = product((False, True), (False, True)) if native else ()
+    return next((way for way in ways if trial(PrivateDraws(way)) == expected), None)

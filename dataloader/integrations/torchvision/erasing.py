@@ -8,9 +8,9 @@ import numpy as np
 import torch
 
 from dataloader.integrations.torchvision import stock
-from dataloader.integrations.torchvision.draws import float32
-from dataloader.integrations.torchvision.steps import Draws, Step, window
-from dataloader.vision.kernel import Patch, Plan
+from dataloader.integrations.torchvision.draws import Draws, float32
+from dataloader.integrations.torchvision.steps import Step, window
+from dataloader.vision.plan import Patch, Plan
 
 ERASERS = ("RandomErasing", "timm.RandomErasing")
 

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -10,7 +11,10 @@ from PIL import Image
 from dataloader.core.dataset import BatchLoader, Unsupported
 from dataloader.core.errors import add_note
 from dataloader.integrations.torchvision.fuse import fuse
-from dataloader.vision.batch import ImageFiles, image_batch_loader
+from dataloader.vision.batch import image_batch_loader
+from dataloader.vision.decode import drafted
+from dataloader.vision.ops import Size
+from dataloader.vision.part import ImageFiles
 from dataloader.vision.sources.folder import LOCAL_FILES
 
 _READ = frozenset({"samples", "loader", "transform", "target_transform"})
@@ -21,11 +25,17 @@ def _image_files(samples: Any, loader: Any, target_transform: Any) -> ImageFiles
         _, label = samples[key]
         return label if target_transform is None else target_transform(label)
 
+    def labels(keys: Sequence[Any]) -> list[Any]:
+        return list(map(label, keys))
+
     def blame(key: Any, error: Exception) -> None:
         add_note(error, f"The image is {samples[key][0]}.")
 
-    def decode(key: Any) -> Image.Image:
+    def decode(key: Any, draft: Size | None) -> Image.Image:
         try:
+            if draft is not None:
+                with open(samples[key][0], "rb") as file:
+                    return drafted(Image.open(file), draft).convert("RGB")
             image: Image.Image = loader(samples[key][0])
         except Exception as error:
             blame(key, error)
@@ -40,6 +50,7 @@ def _image_files(samples: Any, loader: Any, target_transform: Any) -> ImageFiles
         blame=blame,
         how_to_cache="list the images in a text file, and use ImageListDataset with cache=",
         own_labels=target_transform is not None,
+        labels=labels if target_transform is None else None,
     )
 
 

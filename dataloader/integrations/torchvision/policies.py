@@ -9,14 +9,14 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from dataloader.integrations.torchvision import stock
-from dataloader.integrations.torchvision.draws import float32
+from dataloader.integrations.torchvision.draws import Draws, float32
 from dataloader.integrations.torchvision.registry import translator
-from dataloader.integrations.torchvision.steps import Draws, Step
+from dataloader.integrations.torchvision.steps import Step
 from dataloader.integrations.torchvision.trials import require_operations
-from dataloader.vision.kernel import Plan
 from dataloader.vision.lazy.tracing import traced
 from dataloader.vision.ops import Operation, Size, colour
 from dataloader.vision.ops.filters import Sharpness
+from dataloader.vision.plan import Plan
 
 # These read the pixels, so they cannot be traced.
 _ENHANCERS: dict[str, Callable[[float], Operation]] = {

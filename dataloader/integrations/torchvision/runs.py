@@ -22,8 +22,9 @@ from dataloader.integrations.torchvision.translate import (
 from dataloader.sampling.generators import get_states, global_generators, set_states
 from dataloader.vision.disguise import original_type
 from dataloader.vision.fusion import Run, Translation, fuse
-from dataloader.vision.kernel import Form, Kernel, Plan
+from dataloader.vision.kernel import Form, Kernel
 from dataloader.vision.lazy.pending import LARGE_PIXELS
+from dataloader.vision.plan import Plan
 
 _LIGHT = (*GEOMETRY, "RandomVerticalFlip", "Pad", "RandomGrayscale", "timm.ResizeKeepRatio")
 

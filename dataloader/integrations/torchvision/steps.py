@@ -10,30 +10,33 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import takewhile
-from typing import Any, TypeVar
-
-import torch
+from typing import Any
 
 from dataloader.integrations.torchvision.draws import (
     DirectDraws,
-    SeededDraws,
-    find_rounding,
+    Draws,
+    PrivateDraws,
     float32,
+    private_draws,
 )
-from dataloader.sampling.context import current, is_thread
-from dataloader.vision.kernel import Form, Output, Plan
+from dataloader.sampling.context import SampleContext, current, is_thread
+from dataloader.vision.kernel import CropKind, CropStep, Form, Layout, Output, draw_crops
 from dataloader.vision.ops import Colour, Operation, Size, geometry
 from dataloader.vision.ops.geometry import Box
 from dataloader.vision.ops.warps import Margins, Pad
-
-_T = TypeVar("_T")
+from dataloader.vision.plan import Plan
 
 
 class Step:
     # It draws from these global generators, of "torch", "random" and "numpy", besides `draws`.
     generators: frozenset[str] = frozenset()
 
-    def __call__(self, plan: Plan, draws: "Draws") -> None:
+    @property
+    def in_c(self) -> CropStep | None:
+        """The same step for the C code, which draws it for many images at once."""
+        return None
+
+    def __call__(self, plan: Plan, draws: Draws) -> None:
         raise NotImplementedError
 
 
@@ -47,7 +50,7 @@ class FixedStep(Step):
     def add_to(self, plan: Plan) -> None:
         raise NotImplementedError
 
-    def __call__(self, plan: Plan, draws: "Draws") -> None:
+    def __call__(self, plan: Plan, draws: Draws) -> None:
         self.add_to(plan)
 
 
@@ -55,7 +58,7 @@ class FixedStep(Step):
 class Always(Step):
     operation: Operation
 
-    def __call__(self, plan: Plan, draws: "Draws") -> None:
+    def __call__(self, plan: Plan, draws: Draws) -> None:
         plan.add(self.operation)
 
 
@@ -68,7 +71,12 @@ class Maybe(Step):
     def of(cls, transform: Any, *operations: Operation) -> "Maybe":
         return cls(float32(transform.p), operations)
 
-    def __call__(self, plan: Plan, draws: "Draws") -> None:
+    @property
+    def in_c(self) -> CropStep | None:
+        is_flip = self.operations == (geometry.HorizontalFlip(),)
+        return CropStep.flip(self.probability) if is_flip else None
+
+    def __call__(self, plan: Plan, draws: Draws) -> None:
         if draws.uniform(0.0, 1.0) < self.probability:
             plan.extend(self.operations)
 
@@ -124,7 +132,13 @@ class RandomCrop(Step):
     fill: Colour
     v2: bool  # v2 pads in one go, and draws only for a side with room to spare.
 
-    def __call__(self, plan: Plan, draws: "Draws") -> None:
+    @property
+    def in_c(self) -> CropStep | None:
+        if any(self.margins) and (self.mode != "constant" or any(self.fill)):
+            return None
+        return CropStep(CropKind.CROP_V2 if self.v2 else CropKind.CROP_V1, self.size, self.margins)
+
+    def __call__(self, plan: Plan, draws: Draws) -> None:
         left, top, right, bottom = self.margins
         spare_x = plan.size[0] + left + right - self.size[0]
         spare_y = plan.size[1] + top + bottom - self.size[1]
@@ -163,11 +177,16 @@ class RandomResizedCrop(Step):
     filter: int
     coarse: bool = False
 
-    def __call__(self, plan: Plan, draws: "Draws") -> None:
+    @property
+    def in_c(self) -> CropStep:
+        ranges = (*self.scale, *self.log_ratio)
+        return CropStep(CropKind.RESIZED_CROP, self.size, ranges, self.filter, self.coarse)
+
+    def __call__(self, plan: Plan, draws: Draws) -> None:
         plan.add(geometry.Crop(self._box(draws, *plan.size)))
         plan.add(geometry.Resize(self.size, self.filter, self.coarse))
 
-    def _box(self, draws: "Draws", width: int, height: int) -> Box:
+    def _box(self, draws: Draws, width: int, height: int) -> Box:
         for _ in range(10):
             area = width * height * draws.uniform(*self.scale)
             w, h = draws.of_exp_uniform(*self.log_ratio, partial(window, area))
@@ -191,6 +210,7 @@ class FusedPipeline:
     steps: tuple[Step, ...]
     output: Output
     form: Form | None
+    draft = None
 
     @cached_property
     def _fixed(self) -> tuple[FixedStep, ...]:
@@ -219,66 +239,28 @@ class FusedPipeline:
         for step in self.steps[len(self._fixed) :]:
             step(plan, draws := draws or current_draws())
 
+    @cached_property
+    def _in_c(self) -> tuple[CropStep, ...]:
+        """These are the random steps, or none if the C code lacks one of them."""
+        steps = [step.in_c for step in self.steps[len(self._fixed) :]]
+        return () if None in steps else tuple(filter(None, steps))
 
-def _uniform(count: int, generator: torch.Generator, low: float, high: float) -> Any:
-    empty = torch.empty(count, dtype=torch.float32, device="cpu")
-    return empty.uniform_(low, high, generator=generator)
+    def draws_in_c(self, context: SampleContext) -> Callable[[list[Layout]], list[Layout]] | None:
+        if not self._in_c or not isinstance(draws := current_draws(), PrivateDraws):
+            return None
 
+        def draw(layouts: list[Layout]) -> list[Layout]:
+            seeds = context.seeds(len(layouts)) if context.seeded else ()
+            return draw_crops(self._in_c, draws.twister, seeds, layouts)
 
-def _exp_uniform(count: int, generator: torch.Generator, low: float, high: float) -> Any:
-    """torchvision takes this `exp` in float32, which `math.exp` would round differently."""
-    return _uniform(count, generator, low, high).exp()
-
-
-def _words(count: int, generator: torch.Generator) -> Any:
-    """Draw the generator's own 32-bit words, of which a 64-bit number takes two."""
-    pairs = torch.empty(count // 2, dtype=torch.int64, device="cpu")
-    halves = pairs.random_(-(2**63), None, generator=generator).numpy()
-    return (halves[:, None] >> [32, 0]).ravel() & 0xFFFFFFFF
-
-
-class PagedDraws:
-    """Draws the same numbers from a private generator, without handing over the GIL for each.
-
-    Any draw takes one word. So torch turns a page of words into each kind of number that is
-    asked for, and a draw takes the next place in its kind's column.
-    """
-
-    def __init__(self, seed: int, page: int = 2048) -> None:
-        self._generator = torch.Generator().manual_seed(seed)
-        self._start = self._generator.get_state()
-        self._page, self._used = page, 0
-        self._columns: dict[tuple[Any, ...], list[Any]] = {}
-
-    def uniform(self, low: float, high: float) -> float:
-        return float(self._take(_uniform, low, high))
-
-    def of_exp_uniform(self, low: float, high: float, use: Callable[[float], _T]) -> _T:
-        return use(self._take(_exp_uniform, low, high))
-
-    def below(self, count: int) -> int:
-        return int(self._take(_words)) % count
-
-    def _take(self, *kind: Any) -> Any:
-        if self._used == self._page:  # The last column has left the generator at the page's end.
-            self._start, self._used, self._columns = self._generator.get_state(), 0, {}
-        if (column := self._columns.get(kind)) is None:
-            draw: Callable[..., Any] = kind[0]
-            self._generator.set_state(self._start)
-            column = self._columns[kind] = draw(self._page, self._generator, *kind[1:]).tolist()
-        self._used += 1
-        return column[self._used - 1]
-
-
-Draws = DirectDraws | PagedDraws | SeededDraws
+        return draw
 
 
 class _Thread(threading.local):
     def __init__(self) -> None:
-        self.generator = torch.Generator()
-        self.private, self.shared = DirectDraws(self.generator), DirectDraws()
-        self.paged: PagedDraws | None = None
-        self.seeded: SeededDraws | None = None
+        self.shared = DirectDraws()
+        self.for_sample: Draws | None = None
+        self.for_life: Draws | None = None
 
 
 _thread = _Thread()
@@ -292,17 +274,15 @@ def current_draws() -> Draws:
     """Choose the generator for the sample that is being loaded."""
     context, info = current.context, current.worker
     if context is not None and context.seeded and context.seed_globals is None:
-        if (fused := find_rounding()) is not None:
-            _thread.seeded = _thread.seeded or SeededDraws(fused)
-            return _thread.seeded.seed(context.seed())
-        _thread.generator.manual_seed(context.seed())
-        return _thread.private
+        draws = _thread.for_sample = _thread.for_sample or private_draws(0)
+        draws.seed(context.seed())
+        return draws
     if info is None or not is_thread(info):
         return _thread.shared
     # A worker thread has one generator for life, seeded as torch would seed a process.
-    if _thread.paged is None:
-        _thread.paged = PagedDraws(info.seed)
-    return _thread.paged
+    if _thread.for_life is None:
+        _thread.for_life = private_draws(info.seed)
+    return _thread.for_life
 
 
 def permutation(draws: Draws, count: int) -> list[int]:

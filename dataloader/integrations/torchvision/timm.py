@@ -17,14 +17,15 @@ from PIL import Image
 
 from dataloader.integrations.torchvision import stock
 from dataloader.integrations.torchvision.containers import Choice
+from dataloader.integrations.torchvision.draws import Draws
 from dataloader.integrations.torchvision.registry import translator
-from dataloader.integrations.torchvision.steps import Draws, Step, add_padding
-from dataloader.vision.kernel import Plan
+from dataloader.integrations.torchvision.steps import Step, add_padding
 from dataloader.vision.lazy.image import record
 from dataloader.vision.lazy.tracing import tracer
 from dataloader.vision.ops import Colour, Kind, Operation, Size, colour, geometry
 from dataloader.vision.ops.filters import Sharpness
 from dataloader.vision.ops.warps import Pad
+from dataloader.vision.plan import Plan
 
 # These functions read the pixels, so they cannot be traced.
 _ENHANCERS: dict[str, Callable[..., Operation]] = {

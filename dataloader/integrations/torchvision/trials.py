@@ -18,13 +18,14 @@ from torch.overrides import TorchFunctionMode
 
 from dataloader.core.dataset import Unsupported
 from dataloader.integrations.torchvision import stock
-from dataloader.integrations.torchvision.draws import DirectDraws
-from dataloader.integrations.torchvision.steps import Always, Draws, PagedDraws, Step
+from dataloader.integrations.torchvision.draws import DirectDraws, Draws, private_draws
+from dataloader.integrations.torchvision.steps import Always, Step
 from dataloader.sampling.generators import IsolatedRNG, States, get_states
 from dataloader.vision.decode import as_image
-from dataloader.vision.kernel import Kernel, Output, Plan
+from dataloader.vision.kernel import Kernel, Output
 from dataloader.vision.ops import Operation, Size
 from dataloader.vision.ops.colour import Table
+from dataloader.vision.plan import Plan
 from dataloader.vision.trials import find_kernel
 
 _DRAWING = (torch.rand, torch.randint, torch.randperm, torch.multinomial)
@@ -87,7 +88,7 @@ def require_agreement(
 
     def ours() -> list[Any]:
         with _OwnGenerator(1) if uses_globals else nullcontext():
-            draws = DirectDraws() if uses_globals else PagedDraws(1, page=16)
+            draws = DirectDraws() if uses_globals else private_draws(1)
             run = functools.partial(_run_steps, steps, draws, output)
             return run_all(run, lambda: draws.uniform(0.0, 1.0))
 

@@ -2,9 +2,10 @@
 
 import hashlib
 import os
+import sys
 import time
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
@@ -24,6 +25,7 @@ from dataloader.vision.sources import Source
 from dataloader.vision.trials import choose_kernel
 
 _REST = 30.0  # After a failure, nothing is written for this many seconds.
+_ENCODING = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
 
 
 class Entry(NamedTuple):
@@ -37,13 +39,19 @@ class Entry(NamedTuple):
 UNCACHEABLE = Entry(b"")
 
 
-def make_key(
-    path: str, fingerprint: bytes, exif: bool, steps: str, pillow: str = PIL.__version__
-) -> bytes:
-    """Hash all that decides a file's pixels. Disk caches rely on these exact bytes."""
+def make_keys(
+    files: Iterable[tuple[str, bytes]], exif: bool, steps: str, pillow: str = PIL.__version__
+) -> list[bytes]:
+    """Hash each path and fingerprint with all else that decides the pixels.
+
+    Disk caches rely on these exact bytes.
+    """
     how = f"exif={bool(exif)};truncated={bool(ImageFile.LOAD_TRUNCATED_IMAGES)};{steps}"
-    parts = (os.fsencode(path), pillow.encode(), how.encode(), fingerprint)
-    return hashlib.blake2b(b"\0".join(parts), digest_size=16).digest()
+    middle = f"\0{pillow}\0{how}\0".encode()
+    return [
+        hashlib.blake2b(path.encode(*_ENCODING) + middle + fingerprint, digest_size=16).digest()
+        for path, fingerprint in files
+    ]
 
 
 class Cache:
@@ -69,19 +77,19 @@ class Cache:
             if store is not None:
                 store.close()
 
-    def decode(self, source: Source, path: str, exif: bool) -> Image.Image:
+    def decode(self, source: Source, path: str, exif: bool, draft: Size | None) -> Image.Image:
         """Load one whole image, for the plain path. Cached or not, it has no metadata."""
         kernel = choose_kernel()
         with self.session(source) as session:
             if session is None or isinstance(kernel, Unsupported):
-                image = decode(source, path, exif)
+                image = decode(source, path, exif, draft)
                 return Image.frombytes(image.mode, image.size, image.tobytes())
-            (entry,) = session.look_up([os.fsdecode(path)], exif, "")
+            (entry,) = session.look_up([os.fsdecode(path)], exif, draft, "")
             pixels = entry.pixels and kernel.pixels(entry.pixels, View.whole(entry.pixels.size))
             if pixels and current.context is not None:
                 current.context.watch.cached_samples += 1
             if not pixels:
-                image = decode(source, path, exif)
+                image = decode(source, path, exif, draft)
                 pixels = kernel.pixels(image, View.whole(image.size))
                 assert pixels is not None
                 session.store(entry, pixels, prepared=True)
@@ -131,10 +139,13 @@ class CacheSession:
     def __init__(self, cache: Cache, store: Store, source: Source) -> None:
         self._cache, self._store, self._source = cache, store, source
 
-    def look_up(self, paths: Sequence[str], exif: bool, steps: str) -> list[Entry]:
+    def look_up(
+        self, paths: Sequence[str], exif: bool, draft: Size | None, steps: str
+    ) -> list[Entry]:
         """Call this before reading the files. `steps` tells how images are prepared."""
+        steps = steps if draft is None else f"draft {draft};{steps}"
         usable = {at: mark for at, mark in enumerate(self._source.fingerprints(paths)) if mark}
-        keys = [make_key(paths[at], mark, exif, steps) for at, mark in usable.items()]
+        keys = make_keys([(paths[at], mark) for at, mark in usable.items()], exif, steps)
         entries = [UNCACHEABLE] * len(paths)
         for at, key, found in zip(usable, keys, self._store.find(keys), strict=True):
             entries[at] = Entry(key, *found, paths[at], usable[at])

@@ -10,6 +10,7 @@ import struct
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 from dataloader.core.errors import DataLoaderError
 from dataloader.sampling.context import check_cancelled
@@ -88,8 +89,8 @@ class Store:
         """Find each key's pixels, readable until `close`, and whether they are prepared."""
         if not self._chains:
             return [(None, False)] * len(keys)
-        found = native.find_records(self._fd, self._chains, b"".join(keys))
-        return [(image and Pixels(*image), prepared) for image, prepared in found]
+        found: list[Any] = native.find_records(Pixels, self._fd, self._chains, b"".join(keys))
+        return found
 
     def has_room(self, size: int) -> bool:
         self._end = self._end or self._find_end()

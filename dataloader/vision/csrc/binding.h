@@ -5,20 +5,59 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
+#include "cpu.h"
 #include "image.h"
+#include "random.h"
 
 /* This keeps every product of two sizes far from overflow. */
 #define MAX_SIDE (1 << 24)
 /* A call returns after this long, so that a cancelled batch stops even on a slow disk. */
-#define MAX_SECONDS 0.02
-/* It holds a file and JPEG_SLACK more bytes, and its context is the file's size. A decoder takes
- * the memory over by removing the name. Going through `bytes` would cost two copies. */
-#define FILE_CAPSULE "dataloader.file"
+#define MAX_SECONDS 0.1
 
-/* These exist only on POSIX systems. Each returns -1 on failure. */
+/* Each returns -1 on failure. All but the first two exist only on POSIX systems. */
+int add_twister(PyObject *module);
+int add_crop_functions(PyObject *module);
 int add_file_functions(PyObject *module);
 int add_decode_functions(PyObject *module);
 int add_record_functions(PyObject *module);
+
+typedef struct {
+    PyObject_HEAD
+    Twister twister;
+} PyTwister;
+
+extern PyTypeObject twister_type;
+
+/* This is `kernel.Layout`: one pass over an image, without its pixels. */
+typedef struct {
+    int width, height, bands;
+    View view;
+    PyObject *effects; /* This tuple is borrowed. */
+} Layout;
+
+/* This checks the sizes, so that no loop has to. */
+bool read_layout(PyObject *item, Layout *layout);
+/* This copies a layout that has been read, and has no effects. */
+PyObject *with_view(PyObject *item, const View *view);
+
+static inline bool fail(const char *message) {
+    PyErr_SetString(PyExc_ValueError, message);
+    return false;
+}
+
+static inline bool fits(int start, int length, int total) {
+    return start >= 0 && length > 0 && total > 0 && total <= MAX_SIDE && start <= total - length;
+}
+
+/* This gives a path's bytes as the system takes them, or NULL for anything that names no file. */
+static inline PyObject *system_name(PyObject *path) {
+    PyObject *name = NULL;
+    if (PyUnicode_Check(path) && !PyUnicode_FSConverter(path, &name)) {
+        PyErr_Clear();
+        return NULL;
+    }
+    return name;
+}
 
 /* This moves `item` into the list. If it is NULL, the list is dropped and set to NULL. */
 static inline void put(PyObject **list, Py_ssize_t i, PyObject *item) {
@@ -30,17 +69,45 @@ static inline void put(PyObject **list, Py_ssize_t i, PyObject *item) {
     }
 }
 
-/* This returns `(capsule, size, mode)`, or None for NULL. If it fails, it drops the source. */
-static inline PyObject *wrap_lazy(LazyImage *source, void (*drop)(LazyImage *),
-                                    PyCapsule_Destructor destructor) {
+static inline PyObject *size_of(int width, int height) {
+    PyObject *sides[2] = {PyLong_FromLong(width), PyLong_FromLong(height)};
+    PyObject *size = sides[0] && sides[1] ? PyTuple_Pack(2, sides[0], sides[1]) : NULL;
+    Py_XDECREF(sides[0]);
+    Py_XDECREF(sides[1]);
+    return size;
+}
+
+/* This returns a `Pixels`, which is the given type, and takes `data` over. That may be NULL. */
+static inline PyObject *as_pixels(PyTypeObject *type, PyObject *data, int width, int height, int bands) {
+    static PyObject *modes[2];
+    PyObject **mode = &modes[bands == 1], *pixels = NULL;
+    if (!*mode) *mode = PyUnicode_InternFromString(bands == 1 ? "L" : "RGB");
+    PyObject *size = size_of(width, height);
+    if (data && size && *mode && (pixels = type->tp_alloc(type, 3))) {
+        PyTuple_SET_ITEM(pixels, 0, Py_NewRef(data));
+        PyTuple_SET_ITEM(pixels, 1, Py_NewRef(size));
+        PyTuple_SET_ITEM(pixels, 2, Py_NewRef(*mode));
+    }
+    Py_XDECREF(data);
+    Py_XDECREF(size);
+    return pixels;
+}
+
+/* This reads that type for `PyArg_ParseTuple`. */
+static inline int pixels_type(PyObject *given, void *to) {
+    *(PyObject **)to = given;
+    return (PyType_Check(given) && PyType_IsSubtype((PyTypeObject *)given, &PyTuple_Type)) ||
+           fail("expected a type of tuple");
+}
+
+/* This returns None for NULL. If it fails, it drops the source. */
+static inline PyObject *wrap_lazy(PyTypeObject *type, LazyImage *source, void (*drop)(LazyImage *),
+                                  PyCapsule_Destructor destructor) {
     if (!source) return Py_NewRef(Py_None);
     PyObject *capsule = PyCapsule_New(source, LAZY_CAPSULE, destructor);
-    if (!capsule) {
-        drop(source);
-        return NULL;
-    }
-    return Py_BuildValue("N(ii)s", capsule, source->width, source->height,
-                         source->bands == 1 ? "L" : "RGB");
+    if (capsule) return as_pixels(type, capsule, source->width, source->height, source->bands);
+    drop(source);
+    return NULL;
 }
 
 #endif

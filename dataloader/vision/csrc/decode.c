@@ -1,121 +1,214 @@
-/* The Python binding of the PNG and JPEG decoders. They take bytes, wherever those came from. */
+/* Opening many PNG and JPEG files in one call, without the GIL: reading them, checking them, and
+ * decoding the PNG files. A JPEG file is decoded when the kernel asks for its pixels. */
 #include "binding.h"
 #include "jpeg.h"
 
-#define MAX_FILE (64 << 20)
-/* A PNG file is decoded now and a JPEG file later. Decoded pixels use up the budget this many
- * times as fast, because they should still be in the CPU cache when the kernel gets them. */
-#define DECODED_WEIGHT 32
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define MAX_PNG_FILE (4 << 20)
+#define MAX_JPEG_FILE (64 << 20)
+
+#define STOCK "dataloader.stock"
+#define STOCK_SIZE (32 << 20)
+
+/* A thread reads its files into this. The allocator would give a batch's memory back to the system,
+ * with the GIL held, and the next batch would fault each page in again. */
+typedef struct {
+    size_t used;
+    size_t users; /* This many images lie in it. Only the GIL's holder changes this. */
+    uint8_t bytes[STOCK_SIZE];
+} Stock;
 
 typedef struct {
-    LazyImage *jpeg;
+    Jpeg jpeg;
+    bool in_stock;
+    PyObject *stock; /* Once Python has the image, this keeps its stock alive. */
+} JpegFile;
+
+typedef struct {
+    PyObject *given; /* These bytes are the file's content, or its path. It may be NULL. */
+    bool is_path;
+    JpegFile *jpeg;
     Decoded png;
 } Image;
 
-static bool has_jpeg(void) {
-#if JPEG_DECODER
-    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2");
-#else
-    return false;
+typedef struct {
+    PyTypeObject *type;
+    Stock *stock; /* It may be NULL. */
+    int vector, reads_png, reads_jpeg;
+    JpegOptions options;
+    double reading; /* This many seconds were spent on the file system. */
+    size_t held;    /* The images take this many bytes. */
+} Call;
+
+/* Both decoders work in place, so they need memory of their own. */
+typedef struct {
+    uint8_t *bytes;
+    size_t size;
+    bool in_stock;
+} Content;
+
+static Content make_room(const Call *call, size_t size) {
+    Stock *stock = call->stock;
+    if (!size || size > MAX_JPEG_FILE) return (Content){0};
+    if (stock && size + JPEG_SLACK <= STOCK_SIZE - stock->used)
+        return (Content){stock->bytes + stock->used, size, true};
+    return (Content){malloc(size + JPEG_SLACK), size, false};
+}
+
+static void let_go(Content *content) {
+    if (!content->in_stock) free(content->bytes);
+    content->bytes = NULL;
+}
+
+static Content read_file(Call *call, const char *path) {
+    const double start = now();
+    Content content = {0};
+    const int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    struct stat about;
+    uint8_t first;
+    if (fd >= 0 && !fstat(fd, &about) && S_ISREG(about.st_mode) && about.st_size <= MAX_JPEG_FILE &&
+        (about.st_size <= MAX_PNG_FILE || (pread(fd, &first, 1, 0) == 1 && first == 0xff)))
+        content = make_room(call, about.st_size);
+    if (content.bytes && read(fd, content.bytes, content.size) != about.st_size) let_go(&content);
+    if (fd >= 0) close(fd);
+    call->reading += now() - start;
+    return content;
+}
+
+static JpegFile *open_jpeg(Call *call, Content content) {
+    JpegFile *file = calloc(1, sizeof *file);
+    if (!file) return NULL;
+    memset(content.bytes + content.size, 0, JPEG_SLACK);
+    file->jpeg.file = content.bytes;
+    if (!jpeg_parse(&file->jpeg, content.size, &call->options)) {
+        free(file->jpeg.bounds);
+        free(file);
+        return NULL;
+    }
+    file->jpeg.source.read = jpeg_read_portable;
+#ifdef VECTORS
+    if (call->vector) file->jpeg.source.read = jpeg_read_vector;
 #endif
+    if ((file->in_stock = content.in_stock)) call->stock->used += content.size + JPEG_SLACK;
+    call->held += content.size;
+    return file;
+}
+
+static void open_image(Call *call, Image *image) {
+    const char *given = PyBytes_AS_STRING(image->given);
+    Content content =
+        image->is_path ? read_file(call, given) : make_room(call, PyBytes_GET_SIZE(image->given));
+    if (!content.bytes) return;
+    if (!image->is_path) memcpy(content.bytes, given, content.size);
+    if (content.bytes[0] == 0xff) {
+        if (call->reads_jpeg && (image->jpeg = open_jpeg(call, content))) return;
+    } else if (call->reads_png && content.size <= MAX_PNG_FILE) {
+#if HAVE_ZLIB
+        image->png = png_decode(content.bytes, content.size, call->options.max_pixels);
+        call->held += (size_t)image->png.width * image->png.height * image->png.bands;
+#endif
+    }
+    let_go(&content);
 }
 
 static void drop(LazyImage *source) {
-    Jpeg *jpeg = (Jpeg *)source;
-    free(jpeg->bounds);
-    free(jpeg->file);
-    free(jpeg);
+    JpegFile *file = (JpegFile *)source;
+    if (file->in_stock)
+        ((Stock *)PyCapsule_GetPointer(file->stock, STOCK))->users--;
+    else
+        free(file->jpeg.file);
+    Py_XDECREF(file->stock);
+    free(file->jpeg.bounds);
+    free(file);
 }
 
 static void drop_capsule(PyObject *capsule) { drop(PyCapsule_GetPointer(capsule, LAZY_CAPSULE)); }
 
-/* Both decoders work in place, so they need memory of their own. Nothing here needs the GIL. */
-static uint8_t *take(PyObject *content, size_t *size) {
-    if (PyCapsule_IsValid(content, FILE_CAPSULE)) {
-        uint8_t *file = PyCapsule_GetPointer(content, FILE_CAPSULE);
-        *size = (size_t)PyCapsule_GetContext(content);
-        PyCapsule_SetName(content, NULL);
-        return file;
+static PyObject *as_python(const Image *image, const Call *call, PyObject *stock) {
+    const Decoded png = image->png;
+    if (png.pixels) {
+        const Py_ssize_t size = (Py_ssize_t)png.width * png.height * png.bands;
+        PyObject *bytes = PyBytes_FromStringAndSize((char *)png.pixels, size);
+        return as_pixels(call->type, bytes, png.width, png.height, png.bands);
     }
-    *size = PyBytes_Check(content) ? PyBytes_GET_SIZE(content) : 0;
-    uint8_t *file = *size && *size <= MAX_FILE ? malloc(*size + JPEG_SLACK) : NULL;
-    return file ? memcpy(file, PyBytes_AS_STRING(content), *size) : NULL;
+    if (image->jpeg && image->jpeg->in_stock) {
+        image->jpeg->stock = Py_NewRef(stock);
+        call->stock->users++;
+    }
+    return wrap_lazy(call->type, (LazyImage *)image->jpeg, drop, drop_capsule);
 }
 
-static Image decode(PyObject *content, size_t max_pixels, bool upright, bool is_jpeg) {
-    size_t size;
-    uint8_t *file = take(content, &size);
-    Image image = {0};
-    if (!file) return image;
-    Jpeg *jpeg = is_jpeg && has_jpeg() ? calloc(1, sizeof *jpeg) : NULL;
-    if (!jpeg) {
-#if HAVE_ZLIB
-        if (!is_jpeg) image.png = png_decode(file, size, max_pixels);
-#endif
-        free(file);
-        return image;
-    }
-    memset(file + size, 0, JPEG_SLACK);
-    jpeg->file = file;
-    if (!jpeg_parse(jpeg, size, max_pixels, upright)) {
-        drop(&jpeg->source);
-        return image;
-    }
-#if JPEG_DECODER
-    jpeg->source.read = jpeg_read;
-#endif
-    return (Image){.jpeg = &jpeg->source};
-}
-
-static PyObject *as_python(Image image) {
-    const Decoded png = image.png;
-    if (!png.pixels) return wrap_lazy(image.jpeg, drop, drop_capsule);
-    return Py_BuildValue("y#(ii)s", png.pixels, (Py_ssize_t)png.width * png.height * png.bands,
-                         png.width, png.height, png.bands == 1 ? "L" : "RGB");
-}
-
-static PyObject *py_decode(PyObject *module, PyObject *args) {
-    PyObject *files;
+static PyObject *py_open(PyObject *module, PyObject *args) {
+    PyObject *stock, *files;
     Py_ssize_t max_pixels, budget, done = 0;
-    int upright, is_jpeg;
-    if (!PyArg_ParseTuple(args, "O!nnpp", &PyTuple_Type, &files, &max_pixels, &budget, &upright,
-                          &is_jpeg))
+    Call call = {0};
+    JpegOptions *options = &call.options;
+    int upright;
+    if (!PyArg_ParseTuple(args, "O&OO!n(ppp)np(ii)i", pixels_type, &call.type, &stock, &PyTuple_Type,
+                          &files, &budget, &call.vector, &call.reads_png, &call.reads_jpeg,
+                          &max_pixels, &upright, &options->least_width, &options->least_height,
+                          &options->most_shrink))
         return NULL;
+    if (options->least_width < 1 || options->least_height < 1 || (call.vector && !has_vectors()))
+        return PyErr_Format(PyExc_ValueError, "bad size of the draft, or no vector instructions");
+    if (stock != Py_None && !(call.stock = PyCapsule_GetPointer(stock, STOCK))) return NULL;
+    if (call.stock && !call.stock->users) call.stock->used = 0;
+    options->max_pixels = Py_MAX(max_pixels, 0);
+    options->upright = upright;
+
     const Py_ssize_t count = PyTuple_GET_SIZE(files);
     Image *images = PyMem_Calloc(count, sizeof *images);
     if (!images) return PyErr_NoMemory();
+    for (Py_ssize_t i = 0; i < count; i++) {
+        PyObject *file = PyTuple_GET_ITEM(files, i);
+        images[i].is_path = PyUnicode_Check(file);
+        images[i].given = PyBytes_Check(file) ? Py_NewRef(file) : system_name(file);
+    }
 
+    if (call.stock) call.stock->users++; /* A finalizer may open files before these are counted. */
     Py_BEGIN_ALLOW_THREADS
     const double deadline = now() + MAX_SECONDS;
-    for (; done < count && (!done || (budget > 0 && now() < deadline)); done++) {
-        PyObject *file = PyTuple_GET_ITEM(files, done);
-        const Image image = decode(file, Py_MAX(max_pixels, 0), upright, is_jpeg);
-        if (image.jpeg) budget -= (Py_ssize_t)image.jpeg->width * image.jpeg->height;
-        budget -= (Py_ssize_t)image.png.width * image.png.height * DECODED_WEIGHT;
-        images[done] = image;
-    }
+    for (; done < count && (!done || ((Py_ssize_t)call.held < budget && now() < deadline)); done++)
+        if (images[done].given) open_image(&call, &images[done]);
     Py_END_ALLOW_THREADS
 
     PyObject *list = PyList_New(done);
-    for (Py_ssize_t i = 0; i < done; i++) {
-        put(&list, i, as_python(images[i]));
+    for (Py_ssize_t i = 0; i < count; i++) {
+        if (i < done) put(&list, i, as_python(&images[i], &call, stock));
         free(images[i].png.pixels);
+        Py_XDECREF(images[i].given);
     }
+    if (call.stock) call.stock->users--;
     PyMem_Free(images);
-    return list;
+    return Py_BuildValue("Nnd", list, (Py_ssize_t)call.held, call.reading);
+}
+
+static void drop_stock(PyObject *capsule) { free(PyCapsule_GetPointer(capsule, STOCK)); }
+
+static PyObject *py_stock(PyObject *module, PyObject *unused) {
+    Stock *stock = malloc(sizeof *stock);
+    if (!stock) return PyErr_NoMemory();
+    stock->used = stock->users = 0;
+    PyObject *capsule = PyCapsule_New(stock, STOCK, drop_stock);
+    if (!capsule) free(stock);
+    return capsule;
 }
 
 static PyMethodDef methods[] = {
-    {"decode", py_decode, METH_VARARGS,
-     "Open the first files, at least one, until `budget` pixels are reached. "
-     "Each gives its pixels, size and mode, or None if it was declined."},
+    {"open_files", py_open, METH_VARARGS,
+     "Open the first files, at least one, until they take `budget` bytes. Each gives its Pixels, "
+     "or None if it was declined. Their bytes and the seconds of reading follow."},
+    {"stock", py_stock, METH_NOARGS, "New memory for files, for one thread."},
     {NULL, NULL, 0, NULL},
 };
 
 int add_decode_functions(PyObject *module) {
     jpeg_init();
     if (PyModule_AddIntConstant(module, "HAS_PNG", HAVE_ZLIB) < 0 ||
-        PyModule_AddIntConstant(module, "HAS_JPEG", has_jpeg()) < 0)
+        PyModule_AddIntConstant(module, "HAS_JPEG", 1) < 0)
         return -1;
     return PyModule_AddFunctions(module, methods);
 }

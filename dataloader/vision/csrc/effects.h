@@ -5,6 +5,7 @@
 
 #include <stdlib.h>
 
+#include "cpu.h"
 #include "image.h"
 
 typedef enum { RENDERED, NO_MEMORY, DECLINED, INVALID } Outcome; /* Only a lazy image declines. */
@@ -54,6 +55,6 @@ typedef struct {
     void (*apply_table)(Canvas *canvas);
 } Effects;
 
-extern const Effects portable_effects, avx2_effects;
+extern const Effects portable_effects, vector_effects;
 
 #endif

@@ -1,7 +1,6 @@
 /* The list of effects, and what their loops share. The loops are shaped for compilers to vectorize.
  * Wherever they use floats, the order of the steps is part of the result. */
 
-#define INLINE static inline __attribute__((always_inline))
 #define OPAQUE 0xff000000u
 
 INLINE size_t pixel_count(const Canvas *c) { return (size_t)c->width * c->height; }

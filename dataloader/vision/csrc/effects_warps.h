@@ -73,7 +73,7 @@ static Outcome warp_nearest(Canvas *c, const Effect *e) {
 /* Pillow interpolates in doubles and cuts the fraction off, so nothing coarser gives its levels. */
 typedef double Colour __attribute__((vector_size(32)));
 
-#ifdef WITH_AVX2
+#if defined(EFFECTS_ARE_VECTORS) && defined(WITH_AVX2)
 INLINE Colour load_colour(const int bands, const uint8_t *in) {
     int pixel = 0;
     memcpy(&pixel, in, bands);

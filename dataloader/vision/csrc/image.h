@@ -16,6 +16,15 @@ typedef struct {
     int left, top, width, height;
 } Box;
 
+/* Take a box of the source, resize it to the scaled size, keep the window, and flip it.
+ * Where the window reaches outside, it is black. */
+typedef struct {
+    Box box;
+    int scaled_width, scaled_height;
+    Box window;
+    int flip, filter, coarse;
+} View;
+
 typedef struct LazyImage {
     int width, height;
     int bands; /* A pixel has 1 byte for grey, and 4 for RGBX. */

@@ -6,7 +6,7 @@
 
 enum {
     SOF0 = 0xc0, SOF1 = 0xc1, DHT = 0xc4, RST0 = 0xd0, SOI = 0xd8, EOI = 0xd9, SOS = 0xda,
-    DQT = 0xdb, DRI = 0xdd, APP0 = 0xe0, APP1 = 0xe1, APP15 = 0xef, COM = 0xfe,
+    DQT = 0xdb, DRI = 0xdd, APP0 = 0xe0, APP15 = 0xef, COM = 0xfe,
 };
 
 #define MAX_SIDE 65500 /* This is libjpeg's limit. */
@@ -14,7 +14,7 @@ enum {
 typedef struct {
     const uint8_t *frame; /* Each component has three bytes: id, sampling and quantizer. */
     const uint8_t *quantizers[4];
-    int exifs;
+    Metadata metadata;
 } Seen;
 
 static int big_endian(const uint8_t *p) { return p[0] << 8 | p[1]; }
@@ -33,9 +33,9 @@ static bool read_frame(Jpeg *jpeg, Seen *seen, const uint8_t *data, size_t size)
         if (!distinct || c[0] == 'R' || c[4] != 0x11 || c[7] != 0x11) return false;
         luma->across = c[1] >> 4;
         luma->down = c[1] & 15;
-        if (luma->across == 2 && width <= 4) return false; /* libjpeg upsamples these differently. */
     }
-    jpeg->source = (LazyImage){.width = width, .height = height, .bands = count == 1 ? 1 : 4};
+    jpeg->width = width;
+    jpeg->height = height;
     jpeg->count = count;
     jpeg->columns = (width - 1) / (8 * luma->across) + 1;
     jpeg->rows = (height - 1) / (8 * luma->down) + 1;
@@ -102,7 +102,31 @@ static bool gather_segments(Jpeg *jpeg, uint8_t *from, const uint8_t *end) {
     return false;
 }
 
-bool jpeg_parse(Jpeg *jpeg, size_t size, size_t max_pixels, bool upright) {
+/* This settles the size of the result, as Pillow's `draft` and an upright turn give it. */
+static bool choose_size(Jpeg *jpeg, const Seen *seen, const JpegOptions *options) {
+    if ((size_t)jpeg->width * jpeg->height > options->max_pixels) return false;
+    jpeg->orientation = options->upright ? jpeg_orientation(&seen->metadata) : 1;
+    const bool swaps = jpeg->orientation > 4;
+    const int width = swaps ? jpeg->height : jpeg->width, height = swaps ? jpeg->width : jpeg->height;
+    const int room = least(width / options->least_width, height / options->least_height);
+    int shrink = 8;
+    while (shrink > 1 && shrink > least(room, options->most_shrink)) shrink /= 2;
+    jpeg->width = (jpeg->width - 1) / shrink + 1;
+    jpeg->height = (jpeg->height - 1) / shrink + 1;
+    jpeg->source.width = swaps ? jpeg->height : jpeg->width;
+    jpeg->source.height = swaps ? jpeg->width : jpeg->height;
+    jpeg->source.bands = jpeg->count == 1 ? 1 : 4;
+
+    Component *c = jpeg->components;
+    c[0].side = 8 / shrink;
+    /* Where it can, libjpeg shrinks chroma less, and then need not upsample it. */
+    c[1].side = c[2].side = least(c->side * c->down, 8);
+    const bool is_upsampled = c->across * c->side > c[1].side;
+    /* libjpeg upsamples a very narrow image in another way. */
+    return jpeg->orientation && !(is_upsampled && jpeg->width <= 4);
+}
+
+bool jpeg_parse(Jpeg *jpeg, size_t size, const JpegOptions *options) {
     uint8_t *at = jpeg->file, *end = at + size;
     if (size < 2 || at[0] != 0xff || at[1] != SOI) return false;
     Seen seen = {0};
@@ -114,8 +138,7 @@ bool jpeg_parse(Jpeg *jpeg, size_t size, size_t max_pixels, bool upright) {
         bool ok = marker == COM;
         if (marker == SOS) {
             return read_scan_header(jpeg, &seen, data, length) &&
-                   (size_t)jpeg->source.width * jpeg->source.height <= max_pixels &&
-                   gather_segments(jpeg, at, end);
+                   choose_size(jpeg, &seen, options) && gather_segments(jpeg, at, end);
         } else if (marker == SOF0 || marker == SOF1) {
             ok = read_frame(jpeg, &seen, data, length);
         } else if (marker == DQT) {
@@ -126,8 +149,7 @@ bool jpeg_parse(Jpeg *jpeg, size_t size, size_t max_pixels, bool upright) {
             jpeg->interval = big_endian(data);
             ok = true;
         } else if (marker >= APP0 && marker <= APP15) {
-            seen.exifs += marker == APP1 && length >= 4 && !memcmp(data, "Exif", 4);
-            ok = seen.exifs <= 1 && jpeg_is_harmless(marker, data, length, upright);
+            ok = jpeg_read_metadata(&seen.metadata, marker, data, length);
         }
         if (!ok) return false;
     }

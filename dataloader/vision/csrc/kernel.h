@@ -28,8 +28,10 @@ typedef struct {
     int taps;
     int low, span;    /* Only these source pixels are read. */
     int32_t *start;   /* Its shape is [count]. */
+    int32_t *used;    /* Of each output's taps, those after this many weigh nothing. */
     int32_t *weights; /* Its shape is [count][taps]. */
     uint32_t *split;  /* [count][(taps + 1) / 2][2] holds the low and high parts of two weights. */
+    Buffer memory;    /* The arrays lie in this. */
 } Axis;
 
 /* This is the same for every image of a batch. */
@@ -44,17 +46,14 @@ typedef struct {
     float scale[2];        /* Their sum is the factor before those. It is zero if no formula fits. */
 } Format;
 
-/* Take a box of the source, resize it to the scaled size, and keep the window.
- * Where the window reaches outside, it is black. The effects then run on that. */
+/* The effects run on what the view gives. */
 typedef struct {
     const uint8_t *pixels; /* If this is NULL, they come from `source`. */
     const LazyImage *source;
     int width, height;
     int bands; /* A pixel has 1 byte for grey, and 4 for RGBX. */
-    Box box;
-    int scaled_width, scaled_height;
-    Box window;
-    int flip, filter, coarse, vertical_first;
+    View view;
+    bool vertical_first;
     Effect *effects;
     int effect_count;
 } Picture;
@@ -80,7 +79,7 @@ typedef struct {
 } Workspace;
 
 extern const Loops portable_loops;
-const Loops *avx2_loops(void); /* This is NULL if the CPU or the compiler has no AVX2. */
+const Loops *vector_loops(void); /* This is NULL without AVX2 or NEON. */
 
 Outcome render(Workspace *space, const Loops *loops, const Format *format, const Picture *picture,
                uint8_t *out);
@@ -88,7 +87,6 @@ Outcome render(Workspace *space, const Loops *loops, const Format *format, const
 Outcome paint(Workspace *space, const Loops *loops, const Picture *picture);
 bool axis_prepare(Axis *axis, AxisKey key); /* This fails when memory runs out. */
 
-void axis_clear(Axis *axis);
 void workspace_clear(Workspace *space);
 
 /* This finds the band of the source that feeds an output channel. */

@@ -1,4 +1,4 @@
-/* The extension module and the kernel's binding. Sizes are checked here, so no loop has to. */
+/* The extension module and the kernel's binding. Sizes are checked first, so no loop has to. */
 #include "binding.h"
 #include "kernel.h"
 
@@ -12,15 +12,6 @@ struct ArrowArray {
     void (*release)(struct ArrowArray *);
     void *private_data;
 };
-
-static bool fail(const char *message) {
-    PyErr_SetString(PyExc_ValueError, message);
-    return false;
-}
-
-static bool fits(int start, int length, int total) {
-    return start >= 0 && length > 0 && total > 0 && total <= MAX_SIDE && start <= total - length;
-}
 
 static bool read_pixels(PyObject *source, Picture *p) {
     int64_t size;
@@ -42,8 +33,6 @@ static bool read_pixels(PyObject *source, Picture *p) {
     }
     return size == (int64_t)p->width * p->height * p->bands || fail("pixels of the wrong size");
 }
-
-static bool is_near(int at) { return at >= -MAX_SIDE && at <= MAX_SIDE; }
 
 /* `size` is the image's before the effect, and becomes that after it. */
 static bool read_effect(PyObject *item, const Loops *loops, Box *size, Effect *e) {
@@ -68,25 +57,25 @@ static bool read_effect(PyObject *item, const Loops *loops, Box *size, Effect *e
     return true;
 }
 
+/* Rounding between the two passes of a resize makes their order matter. The rules are those of
+ * Pillow 13, of the late releases of 12, and of all before. torch never goes down first. */
+static bool is_vertical_first(int rule, const View *v) {
+    const int64_t width = v->box.width, height = v->box.height;
+    if (v->coarse || height <= v->scaled_height) return false;
+    if (rule == 0) return height - v->scaled_height > 2 * (width - v->scaled_width);
+    return rule == 1 && height > 100 * width;
+}
+
 /* The picture starts zeroed. The caller frees its effects, also after a failure. */
-static bool read_picture(PyObject *item, const Loops *loops, const Format *format, Picture *p) {
-    PyObject *source, *effects;
-    Box *w = &p->window;
-    if (!PyTuple_Check(item)) return fail("a picture must be a tuple");
-    if (!PyArg_ParseTuple(item, "O(ii)i((iiii)(ii)(ii)(ii)pip)pO!", &source, &p->width, &p->height,
-                          &p->bands, &p->box.left, &p->box.top, &p->box.width, &p->box.height,
-                          &p->scaled_width, &p->scaled_height, &w->left, &w->top, &w->width,
-                          &w->height, &p->flip, &p->filter, &p->coarse, &p->vertical_first,
-                          &PyTuple_Type, &effects))
-        return false;
-    if (p->bands != 1 && p->bands != 4) return fail("a pixel must have 1 or 4 bytes");
-    if (p->filter < NEAREST || p->filter > BICUBIC) return fail("unknown filter");
-    if (!fits(p->box.left, p->box.width, p->width) || !fits(p->box.top, p->box.height, p->height) ||
-        !fits(0, p->scaled_width, MAX_SIDE) || !fits(0, p->scaled_height, MAX_SIDE) ||
-        !fits(0, w->width, MAX_SIDE) || !fits(0, w->height, MAX_SIDE) || !is_near(w->left) ||
-        !is_near(w->top))
-        return fail("the crop lies outside the image, or a side is over 16,777,216 pixels");
-    Box size = *w;
+static bool read_picture(PyObject *item, const Loops *loops, int order, const Format *format,
+                         Picture *p) {
+    Layout layout;
+    if (!PyTuple_Check(item) || PyTuple_GET_SIZE(item) != 2) return fail("a picture must be a pair");
+    if (!read_layout(PyTuple_GET_ITEM(item, 1), &layout)) return false;
+    *p = (Picture){NULL, NULL, layout.width, layout.height, layout.bands, layout.view,
+                   is_vertical_first(order, &layout.view)};
+    PyObject *source = PyTuple_GET_ITEM(item, 0), *effects = layout.effects;
+    Box size = p->view.window;
     p->effect_count = (int)PyTuple_GET_SIZE(effects);
     if (p->effect_count && !(p->effects = PyMem_New(Effect, p->effect_count))) {
         PyErr_NoMemory();
@@ -122,15 +111,15 @@ static bool read_format(PyObject *spec, Format *f) {
     return fail("a table of the wrong size");
 }
 
-static const Loops *choose_loops(int avx2) {
-    const Loops *loops = avx2 ? avx2_loops() : &portable_loops;
-    if (!loops) fail("this CPU has no AVX2");
+static const Loops *choose_loops(int vector) {
+    const Loops *loops = vector ? vector_loops() : &portable_loops;
+    if (!loops) fail("this CPU has no vector instructions");
     return loops;
 }
 
-/* This returns how many pictures came before the first that was declined, or -1 with an error. */
-static Py_ssize_t render_all(Workspace *space, const Loops *loops, Format *format, PyObject *items,
-                             Py_buffer *out) {
+/* This returns how many pictures were done in time and before any was declined, or -1 with an error. */
+static Py_ssize_t render_all(Workspace *space, const Loops *loops, int order, Format *format,
+                             PyObject *items, Py_buffer *out, bool *declined) {
     const Py_ssize_t count = PyTuple_GET_SIZE(items);
     const int64_t size =
         (int64_t)format->width * format->height * format->channels * format->item_size;
@@ -142,18 +131,20 @@ static Py_ssize_t render_all(Workspace *space, const Loops *loops, Format *forma
     Outcome outcome = pictures ? RENDERED : NO_MEMORY;
     Py_ssize_t done = 0;
     for (Py_ssize_t i = 0; pictures && !done && i < count; i++)
-        if (!read_picture(PyTuple_GET_ITEM(items, i), loops, format, &pictures[i])) done = -1;
+        if (!read_picture(PyTuple_GET_ITEM(items, i), loops, order, format, &pictures[i])) done = -1;
     if (pictures && !done) {
         /* The tuples keep the pixels alive, and no other thread can change a tuple. */
         Py_BEGIN_ALLOW_THREADS
         loops->prepare(format);
-        for (uint8_t *to = out->buf; done < count; done++, to += size)
+        const double deadline = now() + MAX_SECONDS;
+        for (uint8_t *to = out->buf; done < count && (!done || now() < deadline); done++, to += size)
             if ((outcome = render(space, loops, format, &pictures[done], to)) != RENDERED) break;
         loops->finish();
         Py_END_ALLOW_THREADS
     }
     for (Py_ssize_t i = 0; pictures && i < count; i++) PyMem_Free(pictures[i].effects);
     PyMem_Free(pictures);
+    *declined = outcome == DECLINED;
     return succeeded(outcome) ? done : -1;
 }
 
@@ -161,19 +152,20 @@ static PyObject *py_render(PyObject *module, PyObject *args) {
     PyObject *capsule, *spec, *items;
     Py_buffer out;
     Format format = {0};
-    int avx2;
-    if (!PyArg_ParseTuple(args, "OpO!(ii)O!w*p", &capsule, &avx2, &PyTuple_Type, &spec,
+    int vector, order;
+    if (!PyArg_ParseTuple(args, "OpiO!(ii)O!w*p", &capsule, &vector, &order, &PyTuple_Type, &spec,
                           &format.width, &format.height, &PyTuple_Type, &items, &out, &format.stream))
         return NULL;
     Workspace *space = PyCapsule_GetPointer(capsule, WORKSPACE);
-    const Loops *loops = space ? choose_loops(avx2) : NULL;
+    const Loops *loops = space ? choose_loops(vector) : NULL;
     Py_ssize_t done = -1;
+    bool declined = false;
     if (loops && read_format(spec, &format)) {
         space->reading = 0;
-        done = render_all(space, loops, &format, items, &out);
+        done = render_all(space, loops, order, &format, items, &out, &declined);
     }
     PyBuffer_Release(&out);
-    return done < 0 ? NULL : Py_BuildValue("nd", done, space->reading);
+    return done < 0 ? NULL : Py_BuildValue("nid", done, declined, space->reading);
 }
 
 static PyObject *pixels_of(Workspace *space, const Loops *loops, const Format *format,
@@ -202,12 +194,13 @@ static PyObject *py_pixels(PyObject *module, PyObject *args) {
     PyObject *capsule, *item, *pixels = NULL;
     Format format = {0};
     Picture picture = {0};
-    int avx2;
-    if (!PyArg_ParseTuple(args, "Op(ii)O", &capsule, &avx2, &format.width, &format.height, &item))
+    int vector, order;
+    if (!PyArg_ParseTuple(args, "Opi(ii)O", &capsule, &vector, &order, &format.width, &format.height,
+                          &item))
         return NULL;
     Workspace *space = PyCapsule_GetPointer(capsule, WORKSPACE);
-    const Loops *loops = space ? choose_loops(avx2) : NULL;
-    if (loops && read_picture(item, loops, &format, &picture))
+    const Loops *loops = space ? choose_loops(vector) : NULL;
+    if (loops && read_picture(item, loops, order, &format, &picture))
         pixels = pixels_of(space, loops, &format, &picture);
     PyMem_Free(picture.effects);
     return pixels;
@@ -256,8 +249,8 @@ static PyObject *py_workspace(PyObject *module, PyObject *unused) {
 
 static PyMethodDef methods[] = {
     {"render", py_render, METH_VARARGS,
-     "Write pictures into consecutive slots of a buffer, until one proves flawed. "
-     "Gives their number, and the seconds spent on decoding."},
+     "Write pictures into consecutive slots of a buffer, until one proves flawed or time is up. "
+     "Gives their number, whether the next is flawed, and the seconds spent on decoding."},
     {"pixels", py_pixels, METH_VARARGS, "One picture as grey or RGBX, or None if declined."},
     {"rgb", py_rgb, METH_VARARGS, "Grey or RGBX pixels with three bytes for each."},
     {"workspace", py_workspace, METH_NOARGS, "New scratch memory, for one thread."},
@@ -270,7 +263,12 @@ static int add_functions(PyObject *module) {
         add_record_functions(module) < 0)
         return -1;
 #endif
-    return PyModule_AddIntConstant(module, "HAS_AVX2", avx2_loops() != NULL);
+    const char *vectors = "";
+#ifdef VECTORS
+    if (has_vectors()) vectors = VECTORS;
+#endif
+    if (add_twister(module) < 0 || add_crop_functions(module) < 0) return -1;
+    return PyModule_AddStringConstant(module, "VECTORS", vectors);
 }
 
 static PyModuleDef_Slot slots[] = {{Py_mod_exec, add_functions}, {0, NULL}};

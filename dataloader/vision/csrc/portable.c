@@ -39,7 +39,7 @@ static void vertical(const Axis *axis, int y, const uint8_t *in, size_t stride, 
         size_t n = bytes - at < BLOCK ? bytes - at : BLOCK;
         int32_t sum[BLOCK];
         for (size_t i = 0; i < n; i++) sum[i] = HALF;
-        for (int t = 0; t < axis->taps; t++) {
+        for (int t = 0; t < axis->used[y]; t++) {
             const uint8_t *row = in + t * stride + at;
             /* Factors have 16 bits, as baseline x86 lacks a full 32-bit vector multiply. */
             int16_t low = weights[t] & ((1 << SPLIT_BITS) - 1), high = weights[t] >> SPLIT_BITS;

@@ -5,10 +5,7 @@
 
 #include <unistd.h>
 
-#if defined(__x86_64__) && defined(__GNUC__)
-#include <immintrin.h>
-#define X86 1
-#endif
+#include "checksum.h"
 
 #define KEY 16
 #define HEADER 40
@@ -21,49 +18,34 @@ static uint64_t little_endian(const uint8_t *p, int bytes) {
     return value;
 }
 
-static uint32_t crc_table[256];
-
-/* These two continue a CRC-32C, without its inversions. */
-static uint32_t crc_portable(uint32_t crc, const uint8_t *data, size_t size) {
-    while (size--) crc = crc >> 8 ^ crc_table[(crc ^ *data++) & 0xff];
-    return crc;
-}
-
-#ifdef X86
-__attribute__((target("sse4.2"))) static uint32_t crc_x86(uint32_t crc, const uint8_t *data,
-                                                          size_t size) {
-    uint64_t wide = crc, word;
-    for (; size >= 8; size -= 8, data += 8) {
-        memcpy(&word, data, 8);
-        wide = _mm_crc32_u64(wide, word);
-    }
-    return crc_portable((uint32_t)wide, data, size);
-}
-
-/* This turns four RGB pixels at a time into RGBX, and returns how many it did. */
-__attribute__((target("sse4.2"))) static int spread_x86(const uint8_t *in, int count, uint8_t *out) {
-    const __m128i order = _mm_setr_epi8(0, 1, 2, -1, 3, 4, 5, -1, 6, 7, 8, -1, 9, 10, 11, -1);
+#ifdef VECTORS
+BEGIN_VECTORS
+/* This turns RGB pixels into RGBX, a vector at a time, and returns how many it did. */
+static int spread_vectors(const uint8_t *in, int count, uint8_t *out) {
     int x = 0;
-    for (; x + 4 <= count; x += 4) {
-        __m128i pixels = _mm_loadu_si128((const __m128i *)(in + x * 3));
-        _mm_storeu_si128((__m128i *)(out + x * 4), _mm_shuffle_epi8(pixels, order));
+#ifdef WITH_AVX2
+    const __m256i order = _mm256_broadcastsi128_si256(
+        _mm_setr_epi8(0, 1, 2, -1, 3, 4, 5, -1, 6, 7, 8, -1, 9, 10, 11, -1));
+    for (; x + 8 <= count; x += 8, in += 24) {
+        const __m256i rgb = _mm256_loadu2_m128i((const __m128i *)(in + 12), (const __m128i *)in);
+        _mm256_storeu_si256((__m256i *)(out + x * 4), _mm256_shuffle_epi8(rgb, order));
     }
+#else
+    for (; x + 16 <= count; x += 16, in += 48) {
+        const uint8x16x3_t rgb = vld3q_u8(in);
+        vst4q_u8(out + x * 4, ((uint8x16x4_t){{rgb.val[0], rgb.val[1], rgb.val[2]}}));
+    }
+#endif
     return x;
 }
+END_VECTORS
 #endif
-
-static uint32_t checksum(uint32_t from, const uint8_t *data, size_t size) {
-#ifdef X86
-    if (__builtin_cpu_supports("sse4.2")) return ~crc_x86(~from, data, size);
-#endif
-    return ~crc_portable(~from, data, size);
-}
 
 /* This may read four bytes past the pixels, where a row has its checksum. */
 static void spread(const uint8_t *in, int count, uint8_t *out) {
     int x = 0;
-#ifdef X86
-    if (__builtin_cpu_supports("sse4.2")) x = spread_x86(in, count, out);
+#ifdef VECTORS
+    if (has_vectors()) x = spread_vectors(in, count, out);
 #endif
     for (; x < count; x++) memcpy(out + x * 4, in + x * 3, 4);
 }
@@ -80,17 +62,34 @@ static bool read_at(int fd, void *to, size_t size, uint64_t at) {
     return at <= INT64_MAX && pread(fd, to, size, (off_t)at) == (ssize_t)size;
 }
 
+/* `from` starts the first row's checksum, and grows by one with each row. */
+static bool rows_are_sound(uint32_t from, const uint8_t *rows, int count, size_t size) {
+    const size_t pitch = size + 4;
+    for (int y = 0; y < count; y += ABREAST) {
+        uint32_t sums[ABREAST];
+        const uint8_t *row[ABREAST];
+        for (int i = 0; i < ABREAST; i++) {
+            sums[i] = from + least(y + i, count - 1);
+            row[i] = rows + least(y + i, count - 1) * pitch;
+        }
+        checksums(sums, row, size);
+        for (int i = 0; i < ABREAST; i++)
+            if (sums[i] != little_endian(row[i] + size, 4)) return false;
+    }
+    return true;
+}
+
 static bool read_rows(const LazyImage *source, Box box, uint8_t *out, size_t stride) {
     const Record *record = (const Record *)source;
     const size_t depth = source->bands == 1 ? 1 : 3, size = source->width * depth, pitch = size + 4;
-    const int at_once = least((int)(READ_AT_ONCE / pitch) + 1, box.height);
+    const int at_once = least((int)(READ_AT_ONCE / pitch / ABREAST + 1) * ABREAST, box.height);
     uint8_t *rows = malloc(at_once * pitch);
     bool ok = rows != NULL;
     for (int y = box.top, end = y + box.height; ok && y < end;) {
         const int count = least(at_once, end - y);
         ok = read_at(record->fd, rows, count * pitch, record->pixels + y * pitch);
+        ok = ok && rows_are_sound(record->seed + y, rows, count, size);
         for (const uint8_t *row = rows; ok && row < rows + count * pitch; row += pitch, y++) {
-            ok = checksum(record->seed + y, row, size) == little_endian(row + size, 4);
             if (depth == 1)
                 memcpy(out, row + box.left, box.width);
             else
@@ -127,11 +126,12 @@ static void drop(LazyImage *source) { free(source); }
 static void drop_capsule(PyObject *capsule) { free(PyCapsule_GetPointer(capsule, LAZY_CAPSULE)); }
 
 static PyObject *py_find(PyObject *module, PyObject *args) {
+    PyTypeObject *type;
     int fd;
     unsigned chains;
     const uint8_t *keys;
     Py_ssize_t size;
-    if (!PyArg_ParseTuple(args, "iIy#", &fd, &chains, &keys, &size)) return NULL;
+    if (!PyArg_ParseTuple(args, "O&iIy#", pixels_type, &type, &fd, &chains, &keys, &size)) return NULL;
     if (!chains || size % KEY) return PyErr_Format(PyExc_ValueError, "bad keys or table size");
     const Py_ssize_t count = size / KEY;
     LazyImage **found = PyMem_New(LazyImage *, count);
@@ -142,7 +142,7 @@ static PyObject *py_find(PyObject *module, PyObject *args) {
     PyObject *list = PyList_New(count);
     for (Py_ssize_t i = 0; i < count; i++) {
         PyObject *prepared = found[i] && ((Record *)found[i])->prepared ? Py_True : Py_False;
-        put(&list, i, Py_BuildValue("NO", wrap_lazy(found[i], drop, drop_capsule), prepared));
+        put(&list, i, Py_BuildValue("NO", wrap_lazy(type, found[i], drop, drop_capsule), prepared));
     }
     PyMem_Free(found);
     return list;
@@ -191,10 +191,6 @@ static PyMethodDef methods[] = {
 };
 
 int add_record_functions(PyObject *module) {
-    for (uint32_t i = 0; i < 256; i++) {
-        uint32_t crc = i;
-        for (int bit = 0; bit < 8; bit++) crc = crc >> 1 ^ (crc & 1 ? 0x82f63b78 : 0);
-        crc_table[i] = crc;
-    }
+    checksum_init();
     return PyModule_AddFunctions(module, methods);
 }

@@ -21,29 +21,30 @@ static void emit(const Loops *loops, const Format *format, int bands, const uint
 }
 
 /* This finds the part of the scaled image that the window shows. It may be empty. */
-static Box visible(const Format *format, const Picture *p) {
-    const int left = most(p->window.left, 0), top = most(p->window.top, 0);
-    const int width = least(p->window.left + format->width, p->scaled_width) - left;
-    const int height = least(p->window.top + format->height, p->scaled_height) - top;
+static Box visible(const Format *format, const View *v) {
+    const int left = most(v->window.left, 0), top = most(v->window.top, 0);
+    const int width = least(v->window.left + format->width, v->scaled_width) - left;
+    const int height = least(v->window.top + format->height, v->scaled_height) - top;
     return width > 0 && height > 0 ? (Box){left, top, width, height} : (Box){0};
 }
 
 static Outcome render_window(Workspace *space, const Loops *loops, const Format *format,
                              const Picture *p, uint8_t *out) {
     const int bands = p->bands;
-    const Box seen = visible(format, p);
-    const bool resize_x = seen.width && p->box.width != p->scaled_width;
-    const bool resize_y = seen.width && p->box.height != p->scaled_height;
+    const View *v = &p->view;
+    const Box seen = visible(format, v);
+    const bool resize_x = seen.width && v->box.width != v->scaled_width;
+    const bool resize_y = seen.width && v->box.height != v->scaled_height;
     const bool vertical_first = resize_x && resize_y && p->vertical_first;
     Axis *ax = &space->x, *ay = &space->y;
-    AxisKey kx = {p->filter, p->box.width, p->scaled_width, seen.left, seen.width, p->coarse,
+    AxisKey kx = {v->filter, v->box.width, v->scaled_width, seen.left, seen.width, v->coarse,
                   bands == 1 ? 8 : 2};
-    AxisKey ky = {p->filter, p->box.height, p->scaled_height, seen.top, seen.height, p->coarse, 1};
+    AxisKey ky = {v->filter, v->box.height, v->scaled_height, seen.top, seen.height, v->coarse, 1};
     if ((resize_x && !axis_prepare(ax, kx)) || (resize_y && !axis_prepare(ay, ky))) return NO_MEMORY;
 
     /* Only the source pixels that reach the window are read. */
-    const Box used = {p->box.left + (resize_x ? ax->low : seen.left),
-                      p->box.top + (resize_y ? ay->low : seen.top),
+    const Box used = {v->box.left + (resize_x ? ax->low : seen.left),
+                      v->box.top + (resize_y ? ay->low : seen.top),
                       resize_x ? ax->span : seen.width, resize_y ? ay->span : seen.height};
     const int rows = vertical_first ? seen.height : used.height;
 
@@ -82,17 +83,17 @@ static Outcome render_window(Workspace *space, const Loops *loops, const Format 
         stride = pitch;
     }
     for (int y = 0; y < format->height; y++) {
-        const int at = p->window.top + y - seen.top;
+        const int at = v->window.top + y - seen.top;
         const uint8_t *row = line;
         if (at < 0 || at >= seen.height)
             row = black;
         else if (resize_y && !vertical_first)
-            loops->vertical(ay, at, in, stride, pitch, line + (seen.left - p->window.left) * bands);
+            loops->vertical(ay, at, in, stride, pitch, line + (seen.left - v->window.left) * bands);
         else if (pitch < line_size)
-            memcpy(line + (seen.left - p->window.left) * bands, in + at * stride, pitch);
+            memcpy(line + (seen.left - v->window.left) * bands, in + at * stride, pitch);
         else
             row = in + at * stride;
-        if (p->flip) {
+        if (v->flip) {
             mirror(row, format->width, bands, mirrored);
             row = mirrored;
         }
@@ -103,7 +104,7 @@ static Outcome render_window(Workspace *space, const Loops *loops, const Format 
 
 Outcome paint(Workspace *space, const Loops *loops, const Picture *p) {
     Canvas *canvas = &space->canvas;
-    const Format raw = {.width = p->window.width, .height = p->window.height};
+    const Format raw = {.width = p->view.window.width, .height = p->view.window.height};
     if (!reserve(&canvas->pixels, (size_t)raw.width * raw.height * 4)) return NO_MEMORY;
     canvas->width = raw.width;
     canvas->height = raw.height;
@@ -128,8 +129,8 @@ Outcome render(Workspace *space, const Loops *loops, const Format *format, const
 }
 
 void workspace_clear(Workspace *space) {
-    axis_clear(&space->x);
-    axis_clear(&space->y);
+    free(space->x.memory.bytes);
+    free(space->y.memory.bytes);
     free(space->scratch.bytes);
     free(space->canvas.pixels.bytes);
     free(space->canvas.spare.bytes);

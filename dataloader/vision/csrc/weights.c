@@ -11,7 +11,7 @@ static double sinc(double x) {
     return sin(x) / x;
 }
 
-static double response(int filter, double x) {
+INLINE double response(int filter, double x) {
     if (filter == LANCZOS) return x >= -3.0 && x < 3.0 ? sinc(x) * sinc(x / 3) : 0.0;
     x = fabs(x);
     if (filter == BILINEAR) return x < 1.0 ? 1.0 - x : 0.0;
@@ -23,8 +23,8 @@ static double response(int filter, double x) {
 /* Before padding, an output has `length` weights, from pixel `first` on. */
 typedef struct {
     size_t pitch;
-    int *first, *length;
-    int32_t *weights;
+    int32_t *first, *length, *weights;
+    double *shares; /* These are one output's weights before rounding. */
 } Windows;
 
 static void pick_nearest(AxisKey key, Windows *w) {
@@ -38,20 +38,20 @@ static void pick_nearest(AxisKey key, Windows *w) {
     }
 }
 
-static double reach_of(AxisKey key) {
+INLINE double reach_of(AxisKey key) {
     double radius = key.filter == LANCZOS ? 3 : key.filter == BICUBIC ? 2 : 1;
     return key.source > key.scaled ? radius * ((double)key.source / key.scaled) : radius;
 }
 
 /* This finds the weights of output `i`, which add up to one, and returns their number. */
-static inline int shares_of(AxisKey key, int i, int *first, double *shares) {
+INLINE int shares_of(AxisKey key, int i, int32_t *first, double *restrict shares) {
     const double step = (double)key.source / key.scaled, reach = reach_of(key);
     const double shrink = 1.0 / (step > 1.0 ? step : 1.0), centre = (i + 0.5) * step;
-    *first = most((int)(centre - reach + 0.5), 0);
-    const int length = least((int)(centre + reach + 0.5), key.source) - *first;
+    const int low = *first = most((int)(centre - reach + 0.5), 0);
+    const int length = least((int)(centre + reach + 0.5), key.source) - low;
     double total = 0.0;
     for (int t = 0; t < length; t++)
-        total += shares[t] = response(key.filter, (*first + t - centre + 0.5) * shrink);
+        total += shares[t] = response(key.filter, (low + t - centre + 0.5) * shrink);
     for (int t = 0; total != 0.0 && t < length; t++) shares[t] /= total;
     return length;
 }
@@ -67,13 +67,14 @@ static int coarse_bits(AxisKey key, double *shares) {
     return bits;
 }
 
-static void sample_filter(AxisKey key, Windows *w, double *shares) {
-    const int bits = key.coarse ? coarse_bits(key, shares) : WEIGHT_BITS;
+INLINE void sample_filter(AxisKey key, const int filter, Windows w) {
+    key.filter = filter;
+    const int bits = key.coarse ? coarse_bits(key, w.shares) : WEIGHT_BITS;
     for (int i = 0; i < key.count; i++) {
-        const int length = w->length[i] = shares_of(key, key.first + i, &w->first[i], shares);
-        int32_t *weights = w->weights + i * w->pitch;
+        const int length = w.length[i] = shares_of(key, key.first + i, &w.first[i], w.shares);
+        int32_t *weights = w.weights + i * w.pitch;
         for (int t = 0; t < length; t++) {
-            const int32_t rounded = (int32_t)(shares[t] * (1 << bits) + (shares[t] < 0 ? -0.5 : 0.5));
+            const int32_t rounded = (int32_t)(w.shares[t] * (1 << bits) + copysign(0.5, w.shares[t]));
             weights[t] = rounded * (1 << (WEIGHT_BITS - bits));
         }
     }
@@ -84,35 +85,36 @@ static uint32_t pair(int32_t a, int32_t b) {
 }
 
 /* Give every output the same number of taps, so that the inner loops have no edge cases. */
-static bool pad(Axis *axis, AxisKey key, const Windows *w) {
+static bool pad(Axis *axis, AxisKey key, Windows w) {
     int taps = 1;
-    for (int i = 0; i < key.count; i++)
-        if (w->length[i] > taps) taps = w->length[i];
-    int padded = (taps + key.multiple - 1) / key.multiple * key.multiple;
+    for (int i = 0; i < key.count; i++) taps = most(taps, w.length[i]);
+    const int padded = (taps + key.multiple - 1) / key.multiple * key.multiple;
     if (padded <= key.source) taps = padded;
 
-    size_t count = key.count, pairs = (taps + 1) / 2;
-    axis->start = calloc(count, sizeof *axis->start);
-    axis->weights = calloc(count * taps, sizeof *axis->weights);
-    axis->split = calloc(count * pairs * 2, sizeof *axis->split);
-    if (!axis->start || !axis->weights || !axis->split) return false;
+    const size_t count = key.count, even = taps + taps % 2;
+    if (!reserve(&axis->memory, count * (2 + taps + even) * sizeof(int32_t))) return false;
+    axis->start = (int32_t *)axis->memory.bytes;
+    axis->used = axis->start + count;
+    axis->weights = memset(axis->used + count, 0, count * taps * sizeof(int32_t));
+    axis->split = (uint32_t *)axis->weights + count * taps;
 
-    int last = key.source - taps, mask = (1 << SPLIT_BITS) - 1;
+    const int last = key.source - taps, mask = (1 << SPLIT_BITS) - 1;
     axis->taps = taps;
-    axis->low = w->first[0] < last ? w->first[0] : last;
+    axis->low = least(w.first[0], last);
     for (size_t i = 0; i < count; i++) {
-        int start = w->first[i] < last ? w->first[i] : last;
-        int32_t *weights = axis->weights + i * taps;
-        memcpy(weights + w->first[i] - start, w->weights + i * w->pitch,
-               w->length[i] * sizeof *weights);
+        const int start = least(w.first[i], last), before = w.first[i] - start;
+        for (int t = 0; t < w.length[i]; t++)
+            axis->weights[i * taps + before + t] = w.weights[i * w.pitch + t];
         axis->start[i] = start - axis->low;
-        uint32_t *split = axis->split + i * pairs * 2;
-        for (int t = 0; t < taps; t += 2) {
-            int32_t a = weights[t], b = t + 1 < taps ? weights[t + 1] : 0;
-            split[t] = pair(a & mask, b & mask);
-            split[t + 1] = pair(a >> SPLIT_BITS, b >> SPLIT_BITS);
-        }
+        axis->used[i] = most(before + w.length[i], 1);
     }
+    for (size_t i = 0; i < count; i++)
+        for (int t = 0; t < taps; t += 2) {
+            const int32_t *weights = axis->weights + i * taps + t;
+            const int32_t a = weights[0], b = t + 1 < taps ? weights[1] : 0;
+            axis->split[i * even + t] = pair(a & mask, b & mask);
+            axis->split[i * even + t + 1] = pair(a >> SPLIT_BITS, b >> SPLIT_BITS);
+        }
     axis->span = axis->start[count - 1] + taps;
     return true;
 }
@@ -120,32 +122,22 @@ static bool pad(Axis *axis, AxisKey key, const Windows *w) {
 bool axis_prepare(Axis *axis, AxisKey key) {
     /* Lanczos weights cost more than resizing a small image, and sizes often repeat. */
     if (memcmp(&axis->key, &key, sizeof key) == 0) return true;
-    axis_clear(axis);
+    axis->key = (AxisKey){0};
 
     Windows w = {.pitch = key.filter == NEAREST ? 1 : 2 * (size_t)ceil(reach_of(key)) + 1};
-    w.first = malloc(key.count * sizeof *w.first);
-    w.length = malloc(key.count * sizeof *w.length);
-    w.weights = malloc(key.count * w.pitch * sizeof *w.weights);
-    double *raw = malloc(w.pitch * sizeof *raw);
-    bool ok = w.first && w.length && w.weights && raw;
-    if (ok) {
-        if (key.filter == NEAREST)
-            pick_nearest(key, &w);
-        else
-            sample_filter(key, &w, raw);
-        ok = pad(axis, key, &w);
-    }
+    w.shares = malloc(w.pitch * sizeof *w.shares + key.count * (2 + w.pitch) * sizeof(int32_t));
+    if (!w.shares) return false;
+    w.first = (int32_t *)(w.shares + w.pitch);
+    w.length = w.first + key.count;
+    w.weights = w.length + key.count;
+    if (key.filter == NEAREST)
+        pick_nearest(key, &w);
+    else if (key.filter == BILINEAR) /* The usual filter gets a loop without choices. */
+        sample_filter(key, BILINEAR, w);
+    else
+        sample_filter(key, key.filter, w);
+    const bool ok = pad(axis, key, w);
     if (ok) axis->key = key;
-    free(w.first);
-    free(w.length);
-    free(w.weights);
-    free(raw);
+    free(w.shares);
     return ok;
-}
-
-void axis_clear(Axis *axis) {
-    free(axis->start);
-    free(axis->weights);
-    free(axis->split);
-    memset(axis, 0, sizeof *axis);
 }

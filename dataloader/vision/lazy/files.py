@@ -10,9 +10,9 @@ from PIL.PngImagePlugin import PngImageFile
 
 from dataloader.core.dataset import Unsupported
 from dataloader.sampling.context import image_counts
-from dataloader.vision.decode import MAX_FILE_BYTES, Pixels
+from dataloader.vision.decode import Pixels
 from dataloader.vision.disguise import disguise, find_patched, set_class
-from dataloader.vision.kernel import open_files
+from dataloader.vision.kernel import MAX_FILE_BYTES, Readers
 from dataloader.vision.lazy.image import LazyImage, settle
 from dataloader.vision.lazy.pending import Jpeg, Pending, note_gain
 from dataloader.vision.trials import choose_readers, find_kernel
@@ -101,8 +101,8 @@ class _LazyFile(LazyImage):
             self.fp.close()
         self.fp = None
 
-    def _decode(self, data: bytes) -> Pixels | None:
-        (pixels,) = open_files([data], None, 1, upright=False, jpeg=self.format == "JPEG")
+    def _decode(self, readers: Readers, data: bytes, shrink: int = 1) -> Pixels | None:
+        pixels = readers.open(data, shrink=shrink)
         return pixels if pixels and (pixels.size, pixels.mode) == (self.size, self.mode) else None
 
 
@@ -110,16 +110,17 @@ class LazyJpegImageFile(_LazyFile, JpegImageFile):  # type: ignore[misc]
     def _read(self) -> Pending | Unsupported:
         if isinstance(kernel := find_kernel(), Unsupported):
             return kernel
-        if missing := choose_readers(kernel).no_jpeg:
+        if missing := (readers := choose_readers(kernel)).no_jpeg:
             return missing
-        if self.decoderconfig or self.tile != [("jpeg", (0, 0, *self.size), 0, (self.mode, ""))]:
+        shrink, *others = self.decoderconfig or (1,)
+        if any(others) or self.tile != [("jpeg", (0, 0, *self.size), 0, (self.mode, ""))]:
             return Unsupported("draft() has changed how it is decoded")
         if "progressive" in self.info:
             return Unsupported("it is progressive")
         data = _content(self.fp, MAX_FILE_BYTES["JPEG"])
-        if (pixels := self._decode(data)) is None:
+        if (pixels := self._decode(readers, data, shrink)) is None:
             return Unsupported("it is damaged or unusual")
-        return Pending(Jpeg(pixels, data), self.size, self.mode, kernel)
+        return Pending(Jpeg(pixels, data, shrink), self.size, self.mode, kernel)
 
 
 class LazyPngImageFile(_LazyFile, PngImageFile):  # type: ignore[misc]
@@ -128,14 +129,14 @@ class LazyPngImageFile(_LazyFile, PngImageFile):  # type: ignore[misc]
             return Unsupported(f"it is a PNG of over {_MOST_PNG_PIXELS:,} pixels, or not L or RGB")
         if isinstance(kernel := find_kernel(), Unsupported):
             return kernel
-        if missing := choose_readers(kernel).no_png:
+        if missing := (readers := choose_readers(kernel)).no_png:
             return missing
         ((_, box, start, stored),) = self.tile
         data = _content(self.fp, MAX_FILE_BYTES["PNG"])
         # Pillow adds to `info` what it finds behind the pixels, so nothing may be there.
         rest = data[start + int.from_bytes(data[start - 8 : start - 4], "big") + 4 :]
         is_usual = rest == _PNG_END and (box, stored) == ((0, 0, *self.size), self.mode)
-        if not is_usual or self.png is None or (pixels := self._decode(data)) is None:
+        if not is_usual or self.png is None or (pixels := self._decode(readers, data)) is None:
             return Unsupported("it is damaged or unusual")
         self._text = self.png.im_text
         self.png.close()

@@ -1,21 +1,20 @@
 """Pixels that have not been computed yet: a file or an image, and the operations on it."""
 
-import io
 import threading
 import weakref
 from collections import deque
 from typing import NamedTuple
 
 from PIL import Image
-from PIL.JpegImagePlugin import JpegImageFile
 
 from dataloader.sampling.context import image_counts
-from dataloader.vision.decode import Decoded, Pixels, as_image
-from dataloader.vision.kernel import Kernel, Plan
+from dataloader.vision.decode import Decoded, Pixels, as_image, jpeg_from_pillow
+from dataloader.vision.kernel import Kernel
 from dataloader.vision.ops import FOLDS, Operation, Size
 from dataloader.vision.ops.colour import Grayscale
 from dataloader.vision.ops.filters import Sharpness
 from dataloader.vision.ops.geometry import Resize
+from dataloader.vision.plan import Plan
 
 _DEEPEST = 16  # A longer chain of operations is computed, so that nothing recurses far.
 _RECENT_BYTES = 64 << 20
@@ -32,11 +31,7 @@ class Jpeg(NamedTuple):
 
     pixels: Pixels
     data: bytes
-
-    def from_pillow(self) -> Image.Image:
-        image = JpegImageFile(io.BytesIO(self.data))
-        image.load()
-        return image
+    shrink: int = 1  # A draft has made each side this many times shorter.
 
 
 class Step(NamedTuple):
@@ -99,7 +94,7 @@ class Pending:
         content = self.content
         if isinstance(content, Jpeg):
             whole = self.kernel.run(content.pixels, Plan(self.size, self.mode))
-            done = whole or content.from_pillow()
+            done = whole or jpeg_from_pillow(content.data, content.shrink)
         elif not isinstance(content, Step):
             return content
         elif content.operation is None:

@@ -8,10 +8,10 @@ from typing import Any, NoReturn, cast
 
 from PIL import Image
 
-from dataloader.vision.kernel import Plan
 from dataloader.vision.lazy.image import lazy_image
 from dataloader.vision.ops import Operation, Size
 from dataloader.vision.ops.geometry import Crop
+from dataloader.vision.plan import Plan
 
 _BLANK = Image.Image()
 

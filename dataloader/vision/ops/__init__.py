@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 from PIL import Image
 
 if TYPE_CHECKING:
-    from dataloader.vision.kernel import Plan
+    from dataloader.vision.plan import Plan
 
 Size = tuple[int, int]  # This is (width, height), as in Pillow.
 Colour = tuple[int, int, int]

@@ -1,5 +1,6 @@
 """Crops, resizes and the horizontal flip. The kernel does a run of them in one pass."""
 
+import struct
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -8,7 +9,7 @@ from PIL import Image
 from dataloader.vision.ops import Kind, Operation, Size, fold
 
 if TYPE_CHECKING:
-    from dataloader.vision.kernel import Plan
+    from dataloader.vision.plan import Plan
 
 Box = tuple[int, int, int, int]  # This is left, top, width and height.
 
@@ -30,6 +31,10 @@ class View(NamedTuple):
     @classmethod
     def whole(cls, size: Size) -> "View":
         return cls((0, 0, *size), size, (0, 0), size)
+
+    def as_bytes(self) -> bytes:
+        """Return it as the C code holds it."""
+        return struct.pack("13i", *self.box, *self.scaled, *self.corner, *self.size, *self[4:])
 
     @property
     def keeps_all(self) -> bool:

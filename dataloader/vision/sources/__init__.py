@@ -13,11 +13,11 @@ class Source(Protocol):
     def open(self, path: str) -> BinaryIO:
         """Open one file, or raise the OSError that says what is wrong with it."""
 
-    def read_many(self, paths: Sequence[str], max_bytes: int) -> Sequence[object]:
+    def read_many(self, paths: Sequence[str], max_bytes: int) -> Sequence[bytes | str | None]:
         """Read the first files, at least one and as many as take a moment.
 
-        Each is bytes, a capsule from `_native.read_files`, or None if it is larger or is left to
-        `open` for another reason. This never raises.
+        Each is its content, or a path in the file system from which the C code is to read it, or
+        None if it is larger or is left to `open` for another reason. This never raises.
         """
 
     def fingerprints(self, paths: Sequence[str]) -> Sequence[bytes | None]:

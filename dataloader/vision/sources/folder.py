@@ -3,7 +3,6 @@
 import os
 import stat
 import struct
-import sys
 import time
 from collections.abc import Sequence
 from typing import BinaryIO
@@ -21,19 +20,17 @@ STAMP = struct.Struct("<Q5q")
 # File times advance in ticks, so a second change within one tick would not show.
 _TICK = 0.02
 _COARSE_TICK = 2.0  # Some file systems keep only whole seconds.
-_ENCODING = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
 
 
 class FolderSource:
     def open(self, path: str) -> BinaryIO:
         return open(path, "rb", opener=_open_regular)
 
-    def read_many(self, paths: Sequence[str], max_bytes: int) -> Sequence[object]:
-        files: list[object] = native.read_files(tuple(map(_system_name, paths)), max_bytes)
-        return files
+    def read_many(self, paths: Sequence[str], max_bytes: int) -> Sequence[str]:
+        return paths
 
     def fingerprints(self, paths: Sequence[str]) -> Sequence[bytes | None]:
-        names = tuple(map(_system_name, paths))
+        names = tuple(paths)
         stamps: list[Stamp | None] = []
         while len(stamps) < len(names):
             check_cancelled()
@@ -60,14 +57,6 @@ def _open_regular(path: str, flags: int) -> int:
     if not stat.S_ISREG(kind) and not stat.S_ISDIR(kind):
         raise OSError("not a regular file")
     return os.open(path, flags)
-
-
-def _system_name(path: str) -> bytes:
-    """Encode the path as the system takes it. One that cannot name a file becomes empty."""
-    try:
-        return b"" if "\0" in path else path.encode(*_ENCODING)
-    except UnicodeError:
-        return b""
 
 
 def _settled(stamps: list[Stamp | None]) -> list[Stamp | None]:

@@ -1,15 +1,6 @@
 /* The inner loops in AVX2. Shapes too small for a vector go to the portable loops. */
-#include "kernel.h"
 
-#if defined(__x86_64__) && defined(__GNUC__)
-#include <immintrin.h>
-#include <string.h>
-
-/* The target is set for each function, so that the rest of the module runs on any x86 CPU. */
-#define AVX2 __attribute__((target("avx2,fma")))
-#define INLINE AVX2 static inline __attribute__((always_inline))
-
-AVX2 static inline __m128i load8(const uint8_t *from) {
+INLINE __m128i load8(const uint8_t *from) {
     return _mm_loadl_epi64((const __m128i *)from);
 }
 
@@ -18,24 +9,24 @@ typedef struct {
     __m256i low, high;
 } Sum;
 
-AVX2 static inline Sum sum_start(void) {
+INLINE Sum sum_start(void) {
     return (Sum){_mm256_set1_epi32(HALF), _mm256_setzero_si256()};
 }
 
 /* `pixels` holds two taps in each 32-bit lane. */
-AVX2 static inline void sum_add(Sum *sum, __m256i pixels, const uint32_t *split) {
+INLINE void sum_add(Sum *sum, __m256i pixels, const uint32_t *split) {
     __m256i low = _mm256_set1_epi32((int)split[0]), high = _mm256_set1_epi32((int)split[1]);
     sum->low = _mm256_add_epi32(sum->low, _mm256_madd_epi16(pixels, low));
     sum->high = _mm256_add_epi32(sum->high, _mm256_madd_epi16(pixels, high));
 }
 
-AVX2 static inline __m256i sum_end(Sum sum) {
+INLINE __m256i sum_end(Sum sum) {
     __m256i total = _mm256_add_epi32(sum.low, _mm256_slli_epi32(sum.high, SPLIT_BITS));
     return _mm256_srai_epi32(total, WEIGHT_BITS);
 }
 
 /* This makes eight outputs at a time. The last group overlaps the one before it. */
-AVX2 static void grey_row(const Axis *axis, const uint8_t *in, uint8_t *out) {
+static void grey_row(const Axis *axis, const uint8_t *in, uint8_t *out) {
     const int taps = axis->taps, count = axis->key.count;
     for (int next = 0; next < count; next += 8) {
         int x = next + 8 <= count ? next : count - 8;
@@ -111,8 +102,8 @@ INLINE void colour_rows(const Axis *axis, int pairs, const uint8_t *in, size_t s
     default: call(pairs);                                                                          \
     }
 
-AVX2 static void horizontal(const Axis *axis, int bands, const uint8_t *in, size_t stride, int rows,
-                            uint8_t *out) {
+static void horizontal(const Axis *axis, int bands, const uint8_t *in, size_t stride, int rows,
+                       uint8_t *out) {
     const size_t pitch = (size_t)axis->key.count * bands;
     if (bands == 1 && axis->taps % 8 == 0 && axis->key.count >= 8) {
         for (int y = 0; y < rows; y++) grey_row(axis, in + y * stride, out + y * pitch);
@@ -153,63 +144,26 @@ INLINE void columns(const uint8_t *in, size_t stride, const uint8_t *last,
     }
 }
 
-AVX2 static void vertical(const Axis *axis, int y, const uint8_t *in, size_t stride, size_t bytes,
-                          uint8_t *out) {
+static void vertical(const Axis *axis, int y, const uint8_t *in, size_t stride, size_t bytes,
+                     uint8_t *out) {
     if (bytes < 32) {
         portable_loops.vertical(axis, y, in, stride, bytes, out);
         return;
     }
-    const int all_pairs = (axis->taps + 1) / 2;
-    const uint32_t *split = axis->split + (size_t)y * all_pairs * 2;
+    const uint32_t *split = axis->split + (size_t)y * ((axis->taps + 1) / 2) * 2;
     in += axis->start[y] * stride;
-    const uint8_t *last = in + (axis->taps - 1) * stride;
+    const uint8_t *last = in + (axis->used[y] - 1) * stride;
 #define COLUMNS(pairs) columns(in, stride, last, split, pairs, bytes, out)
-    WITH_PAIRS(all_pairs, COLUMNS)
+    WITH_PAIRS((axis->used[y] + 1) / 2, COLUMNS)
 }
 
-/* This computes (pixel * scale - mean) / std. A division would be the slowest step by far. */
-typedef struct {
-    __m256 high, low, mean, std, inverse;
-} Formula;
-
-AVX2 static inline Formula formula(const Format *f, int channel) {
-    return (Formula){_mm256_set1_ps(f->scale[0]), _mm256_set1_ps(f->scale[1]),
-                     _mm256_set1_ps(f->mean[channel]), _mm256_set1_ps(f->std[channel]),
-                     _mm256_set1_ps(1 / f->std[channel])};
-}
-
-AVX2 static inline __m256 apply(Formula f, bool normalize, __m256i pixels) {
-    const __m256 x = _mm256_cvtepi32_ps(pixels);
-    const __m256 scaled = _mm256_fmadd_ps(x, f.high, _mm256_mul_ps(x, f.low));
+/* This is `value_of`. Without `normalize`, it leaves out steps that would change nothing. */
+INLINE __m256 values_of(Formula f, bool normalize, __m256i levels) {
+    const __m256 x = _mm256_cvtepi32_ps(levels), inverse = _mm256_set1_ps(f.inverse);
+    const __m256 scaled = _mm256_fmadd_ps(x, _mm256_set1_ps(f.high), x * f.low);
     if (!normalize) return scaled;
-    const __m256 centred = _mm256_sub_ps(scaled, f.mean), guess = _mm256_mul_ps(centred, f.inverse);
-    return _mm256_fmadd_ps(_mm256_fnmadd_ps(guess, f.std, centred), f.inverse, guess);
-}
-
-static bool normalizes(const Format *format, int channel) {
-    return format->mean[channel] != 0.0f || format->std[channel] != 1.0f;
-}
-
-AVX2 static bool gives_the_table(const Format *format) {
-    for (int c = 0; c < format->channels; c++)
-        for (int x = 0; x < 256; x += 8) {
-            const __m256i pixels =
-                _mm256_add_epi32(_mm256_set1_epi32(x), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
-            const __m256 values = apply(formula(format, c), normalizes(format, c), pixels);
-            if (memcmp(&values, format->table + (c * 256 + x) * 4, 32)) return false;
-        }
-    return true;
-}
-
-/* The table is the truth. A formula is used only if it gives every value of it, bit for bit. */
-AVX2 static void prepare(Format *format) {
-    const float inverse = 1.0f / 255, rest = (float)(1.0 / 255 - inverse);
-    const float scales[][2] = {{inverse, rest}, {inverse, 0}, {1, 0}, {0, 0}};
-    if (format->item_size != 4 || !format->planar || format->width < 8) return;
-    for (int i = 0; i < 4; i++) {
-        memcpy(format->scale, scales[i], sizeof format->scale);
-        if (gives_the_table(format)) return;
-    }
+    const __m256 centred = scaled - f.mean, guess = centred * inverse;
+    return _mm256_fmadd_ps(_mm256_fnmadd_ps(guess, _mm256_set1_ps(f.std), centred), inverse, guess);
 }
 
 INLINE void write_plane(Formula f, bool normalize, bool stream, int bands, int band,
@@ -222,19 +176,14 @@ INLINE void write_plane(Formula f, bool normalize, bool stream, int bands, int b
             bands == 1 ? _mm256_cvtepu8_epi32(load8(row + x))
                        : _mm256_shuffle_epi8(_mm256_loadu_si256((const __m256i *)(row + x * 4)), pick);
         if (stream)
-            _mm256_stream_ps(to + x, apply(f, normalize, pixels));
+            _mm256_stream_ps(to + x, values_of(f, normalize, pixels));
         else
-            _mm256_storeu_ps(to + x, apply(f, normalize, pixels));
+            _mm256_storeu_ps(to + x, values_of(f, normalize, pixels));
     }
 }
 
-AVX2 static void write_row(const Format *format, int bands, const uint8_t *row, int y,
-                           uint8_t *out) {
+static void write_floats(const Format *format, int bands, const uint8_t *row, int y, uint8_t *out) {
     const size_t width = format->width;
-    if (format->scale[0] == 0) {
-        portable_loops.write(format, bands, row, y, out);
-        return;
-    }
     const bool stream = format->stream && width % 8 == 0 && (uintptr_t)out % 32 == 0;
     for (int c = 0; c < format->channels; c++) {
         float *to = (float *)out + ((size_t)c * format->height + y) * width;
@@ -243,25 +192,14 @@ AVX2 static void write_row(const Format *format, int bands, const uint8_t *row, 
         /* The arguments are constants, so that the usual cases get loops without branches. */
         if (stream && bands == 4)
             write_plane(f, true, true, 4, band, row, width, to);
-        else if (stream && normalizes(format, c))
+        else if (stream && normalizes(f))
             write_plane(f, true, true, 1, band, row, width, to);
         else if (stream)
             write_plane(f, false, true, 1, band, row, width, to);
         else
-            write_plane(f, normalizes(format, c), false, bands, band, row, width, to);
+            write_plane(f, normalizes(f), false, bands, band, row, width, to);
     }
 }
 
 /* Streamed stores must be visible before another thread reads the batch. */
 static void finish(void) { _mm_sfence(); }
-
-const Loops *avx2_loops(void) {
-    static const Loops loops = {horizontal, vertical, write_row, prepare, finish, &avx2_effects};
-    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") ? &loops : NULL;
-}
-
-#else
-
-const Loops *avx2_loops(void) { return NULL; }
-
-#endif

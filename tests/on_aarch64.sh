@@ -1,0 +1,34 @@
+#!/usr/bin/env bash
+# Runs the tests of equal pixels on an emulated 64-bit ARM CPU, against Pillow's and torch's builds
+# for it. It needs Debian 12 with qemu-user and gcc-aarch64-linux-gnu. Arguments go to pytest.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+home=${ARM_HOME:-$PWD/build/aarch64}
+
+if [ ! -e "$home/ready" ]; then
+    mkdir -p "$home/lists/partial" "$home/debs"
+    apt=(apt-get -qq -oAPT::Architecture=arm64 -oAPT::Architectures=arm64)
+    apt+=("-oDir::State::Lists=$home/lists" "-oDir::Cache=$home/debs")
+    "${apt[@]}" update
+    (cd "$home/debs" && "${apt[@]}" download python3.11-minimal libpython3.11-{minimal,stdlib,dev} \
+        libc6 libexpat1 zlib1g{,-dev} libssl3 libffi8 libbz2-1.0 liblzma5 libsqlite3-0 libuuid1 \
+        libgcc-s1 libstdc++6)
+    for package in "$home"/debs/*.deb; do dpkg -x "$package" "$home/root"; done
+    # Later releases of torch for ARM bring gigabytes of CUDA.
+    python3 -m pip install --quiet --target "$home/site" --only-binary=:all: --python-version 3.11 \
+        --platform=manylinux{_2_28,_2_27,2014}_aarch64 \
+        cloudpickle hypothesis numpy pillow psutil pytest pytest-timeout \
+        torch==2.9.1 torchvision==0.24.1
+    touch "$home/ready"
+fi
+
+flags=$(sed -n 's/^FLAGS = \[\(.*\)\]/\1/p' setup.py | tr -d '",')
+include=$home/root/usr/include
+aarch64-linux-gnu-gcc -shared -fPIC $flags -DHAVE_ZLIB=1 -I"$include/python3.11" -idirafter "$include" \
+    dataloader/vision/csrc/*.c "$home/root/lib/aarch64-linux-gnu/libz.so.1" -lm \
+    -o dataloader/vision/_native.cpython-311-aarch64-linux-gnu.so
+
+[ $# -gt 0 ] || set -- tests/vision/test_{pixels,jpeg,png,draft,operations,preprocess,cache_file}.py \
+    tests/torch/test_{batch_plans,fusion}.py
+CI=true QUICK_TESTS=1 PYTHONPATH="$home/site" qemu-aarch64 -cpu neoverse-n1 -L "$home/root" \
+    "$home/root/usr/bin/python3.11" -m pytest -p no:cacheprovider --timeout=3000 "$@"
