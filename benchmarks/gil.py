@@ -5,22 +5,22 @@ py-spy samples the worker from outside, and so needs the right to trace a proces
 
 import argparse
 import multiprocessing
+import re
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from itertools import islice
 from pathlib import Path
 
 from benchmarks.contenders import our_loader
 from benchmarks.harness import in_own_process, repeated
 from benchmarks.recipes import reference_v2
-from benchmarks.workloads import BATCH, MEAN, REPEATS, SIZE, STD, Work
+from benchmarks.workloads import MEAN, REPEATS, SIZE, STD, Work
 from dataloader import Preprocess
 
-TURNS = 31
-STEPS = (0.02, 0.06)  # These are seconds. A GPU that takes 3,200 images a second needs the first.
+TURNS = 61
+STEPS = (0.02, 0.08)  # These are seconds. A GPU that takes 3,200 images a second needs the first.
 
 
 def variants(workload):
@@ -48,11 +48,14 @@ def _load_for_ever(work, options, pipe):
 
 
 def _worker_samples(pid, seconds, *flags):
+    """Pausing the worker would distort it. A sample that fails, as its stack changes, counts."""
     with tempfile.NamedTemporaryFile("r") as out:
         command = [Path(sys.executable).with_name("py-spy"), "record", "--pid", str(pid), *flags]
-        command += ["--threads", "--format=raw", "--rate=500", f"--duration={seconds}"]
-        subprocess.run([*command, "--output", out.name], check=True, capture_output=True)
-        return sum(int(line.split()[-1]) for line in out if "dataloader-worker" in line)
+        command += ["--nonblocking", "--idle", "--threads", "--format=raw", "--rate=1000"]
+        command += [f"--duration={seconds}", "--output", out.name]
+        report = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+        failed = int(re.search(r"Errors: (\d+)", report)[1])
+        return failed + sum(int(line.split()[-1]) for line in out if "dataloader-worker" in line)
 
 
 def gil_share(work, options, seconds):
@@ -65,8 +68,8 @@ def gil_share(work, options, seconds):
     far.close()
     try:
         rate = near.recv()
-        holding = _worker_samples(child.pid, seconds, "--gil", "--idle")
-        return rate, holding / _worker_samples(child.pid, seconds, "--idle")
+        holding = _worker_samples(child.pid, seconds, "--gil")
+        return rate, holding / _worker_samples(child.pid, seconds)
     finally:
         child.kill()
         child.join()
@@ -79,28 +82,49 @@ def _step(count):
     return total
 
 
+def _load_on_demand(work, pipe):
+    for _ in our_loader(work, num_workers=1).cycle():
+        pipe.recv()
+
+
 def busy_loop(workload, index, step):
-    """A loop's speed with one worker beside it, over its speed alone, in each turn."""
-    loader = our_loader(Work(workload, index), num_workers=1, persistent_workers=True)
-    list(map(len, loader))
+    """For each turn, a loop's speed with one worker beside it, over its speed alone.
+
+    A busy core can slow another, whatever it runs. So the second figure is against the loop with
+    that worker in another process, and the third is the share of the time in which the loop ran.
+    """
+    work, (near, far) = Work(workload, index), multiprocessing.Pipe()
+    fork = multiprocessing.get_context("fork")
+    fork.Process(target=_load_on_demand, args=(work, far), daemon=True).start()
     start = time.perf_counter()
     _step(10**6)
-    count, steps = int(10**6 * step / (time.perf_counter() - start)), round(0.4 / step)
+    count, steps = int(10**6 * step / (time.perf_counter() - start)), round(0.25 / step)
 
-    def seconds(batches):
-        start = time.perf_counter()
-        for _ in islice(batches, steps):
+    def seconds(take):
+        time.sleep(0.15)  # The workers fill their queues, and are then idle.
+        for _ in range(2):  # Now they are as busy as they will stay.
+            take(), _step(count)
+        start, running = time.perf_counter(), 0.0
+        for _ in range(steps):
+            take()
+            before = time.thread_time()
             _step(count)
-        return time.perf_counter() - start
+            running += time.thread_time() - before
+        return time.perf_counter() - start, running
 
-    batches, ratios = loader.cycle(), []
-    for _ in range(TURNS):
-        time.sleep(0.2)  # The worker fills its queue, and is then idle.
-        alone = seconds(range(steps))
-        for _ in islice(batches, 2):  # Now it is as busy as it will stay.
-            _step(count)
-        ratios.append(alone / seconds(batches))
-    return ratios
+    turns = []
+    with our_loader(work, num_workers=1).cycle() as batches:
+        for _ in range(TURNS):
+            alone, _ = seconds(lambda: None)
+            ours, running = seconds(batches.__next__)
+            apart, _ = seconds(lambda: near.send(None))
+            turns.append((alone / ours, apart / ours, running / ours))
+    return turns
+
+
+def _middle(shares):
+    low, median, high = statistics.quantiles(shares)
+    return f"{median:.1%} ({low:.1%} to {high:.1%})"
 
 
 def main():
@@ -122,12 +146,12 @@ def main():
                 rate, share = gil_share(work, options, arguments.seconds)
                 limit = f"{1 / share:.0f} workers | {rate / share:,.0f}"
                 print(f"| {title} | {rate:,.0f} | {share:.1%} | {limit} |", flush=True)
-        print(f"\n| A step in Python, for {BATCH} images | Speed, against alone | Middle half |")
-        print("|---" * 3 + "|")
+        print("\n| Step in Python | Against alone | Against another process | Time in steps |")
+        print("|---" * 4 + "|")
         for work, step in (works[0], STEPS[0]), (works[0], STEPS[1]), (works[1], STEPS[1]):
-            ratios = in_own_process(busy_loop, work.name, work.index, step)
-            low, median, high = statistics.quantiles(ratios)
-            print(f"| {work.name}, {step * 1000:.0f} ms | {median:.1%} | {low:.1%} to {high:.1%} |")
+            turns = in_own_process(busy_loop, work.name, work.index, step)
+            figures = " | ".join(map(_middle, zip(*turns, strict=True)))
+            print(f"| {work.name}, {step * 1000:.0f} ms | {figures} |", flush=True)
 
 
 if __name__ == "__main__":

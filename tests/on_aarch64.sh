@@ -14,11 +14,12 @@ if [ ! -e "$home/ready" ]; then
         libc6 libexpat1 zlib1g{,-dev} libssl3 libffi8 libbz2-1.0 liblzma5 libsqlite3-0 libuuid1 \
         libgcc-s1 libstdc++6)
     for package in "$home"/debs/*.deb; do dpkg -x "$package" "$home/root"; done
-    # Later releases of torch for ARM bring gigabytes of CUDA.
-    python3 -m pip install --quiet --target "$home/site" --only-binary=:all: --python-version 3.11 \
-        --platform=manylinux{_2_28,_2_27,2014}_aarch64 \
-        cloudpickle hypothesis numpy pillow psutil pytest pytest-timeout \
-        torch==2.9.1 torchvision==0.24.1
+    pip=(python3 -m pip install --quiet --target "$home/site" --only-binary=:all:)
+    pip+=(--python-version 3.11 --platform=manylinux{_2_28,_2_27,2014}_aarch64)
+    "${pip[@]}" cloudpickle hypothesis numpy pillow psutil pytest pytest-timeout \
+        filelock fsspec jinja2 networkx sympy typing-extensions
+    # This release needs no CUDA on ARM, but pip would judge that by the machine that it runs on.
+    "${pip[@]}" --no-deps torch==2.9.1 torchvision==0.24.1
     touch "$home/ready"
 fi
 

@@ -116,8 +116,8 @@ class Epoch:
     def tasks(self, dataset_epoch: int | None) -> Iterator[tuple[Task, Position]]:
         """Yield each task with the position that its delivery leads to."""
         start, spec = self.start, self.order.spec
-        model = Task(None, start.seed, start.seed_age, 0, self._lap, dataset_epoch=dataset_epoch)
         if self.order.index_sampler is None:
+            model = Task(None, start.seed, start.seed_age, 0, self._lap, (), None, dataset_epoch)
             for samples in count(0, spec.batch_size):
                 yield model._replace(position=samples), self.position
         drawn, drawn_early = iter(self._draw, END), []
@@ -125,10 +125,10 @@ class Epoch:
             while self.lacks_fallback_keys() and (batch := next(drawn, None)):
                 drawn_early.append(batch)
                 self.add_fallback_keys(batch[0])
-        model = model._replace(fallback_keys=start.fallback_keys)
+        rest = self._lap, start.fallback_keys, None, dataset_epoch
         batches, samples = self.position.batches, self.position.samples
         for keys, sampler_states in chain(drawn_early, drawn):
-            task = model._replace(keys=keys, position=samples)
+            task = Task(keys, start.seed, start.seed_age, samples, *rest)
             batches, samples = batches + 1, samples + len(keys)
             yield task, Position(start, batches, samples, keys, sampler_states)
         start.total_batches = batches
@@ -137,8 +137,8 @@ class Epoch:
         """Copy the keys, as a sampler may refill one list. `__getitems__` may rely on its type."""
         if not self.order.spec.batched:
             return [item]
-        if not isinstance(item, Sized):
-            return list(item)  # type: ignore[unreachable, unused-ignore]
+        if type(item) is list or not isinstance(item, Sized):
+            return list(item)
         return item.clone() if hasattr(item, "clone") else copy.copy(item)
 
     def lacks_fallback_keys(self) -> bool:

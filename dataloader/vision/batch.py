@@ -23,7 +23,7 @@ from dataloader.sampling.context import SampleContext
 from dataloader.vision.fusion import as_written
 from dataloader.vision.kernel import Kernel, Output, Picture, Pipeline, Readers, native, with_image
 from dataloader.vision.ops import Size
-from dataloader.vision.part import ImageFiles, ImagePart, PartReader
+from dataloader.vision.part import ImageFiles, ImagePart, Layouts, PartReader
 from dataloader.vision.plan import Plan
 from dataloader.vision.preprocess import Preprocess
 from dataloader.vision.trials import choose_kernel, choose_readers
@@ -96,7 +96,8 @@ def image_batch_loader(
     pipeline = transform._pipeline if type(transform) is Preprocess else fuse(transform)
     if isinstance(pipeline, Unsupported):
         return pipeline
-    return ImageBatchLoader({0: ImagePart(files, pipeline, {})}, kernel, choose_readers(kernel))
+    part = ImagePart(files, pipeline, Layouts(pipeline, kernel))
+    return ImageBatchLoader({0: part}, kernel, choose_readers(kernel))
 
 
 class _Batch:

@@ -103,13 +103,18 @@ class Paths(Strings):
                 part[part == ord("\\")] = ord("/")
 
     def take(self, rows: Sequence[int]) -> list[str]:
-        paths = [p[2:].lstrip("/") if p[:2] == "./" else p for p in super().take(rows)]
-        if not "".join(paths).isascii():
+        paths = super().take(rows)
+        if sys.getfilesystemencoding() == "ascii":
             paths = list(map(for_system, paths))
         if os.sep != "/":
-            return [os.path.join(self.root, path) for path in paths]
+            return [
+                os.path.join(self.root, p[2:].lstrip("/") if p[:2] == "./" else p) for p in paths
+            ]
         start = os.path.join(self.root, "")  # Joining each would take most of the time here.
-        return [path if path[:1] == "/" else start + path for path in paths]
+        return [
+            start + p[2:].lstrip("/") if p[:2] == "./" else p if p[:1] == "/" else start + p
+            for p in paths
+        ]
 
 
 class Lines(Rows[int]):

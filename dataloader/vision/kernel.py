@@ -27,7 +27,7 @@ native = optional("dataloader.vision._native")
 
 # This is one pass over an image, as the extension reads it: the image's size, the bytes of a pixel,
 # the view, the effects, and the size of the result. A picture adds the image's memory in front.
-# A view that the C code has drawn stays in the form of `View.as_bytes`.
+# The view may be in the form of `View.as_bytes`, which is quicker to read.
 Layout = tuple[Size, int, View | bytes, tuple[Effect, ...], Size]
 Picture = tuple[object, Layout]
 
@@ -231,7 +231,7 @@ class Kernel:
     def picture(self, image: Decoded, view: View, effects: Sequence[Effect] = ()) -> Picture:
         """Describe a pass over an L or RGB image, which must not change until it is rendered."""
         size = effects[-1].size if effects else view.size
-        return _memory_of(image), (image.size, _bands(image), view, tuple(effects), size)
+        return _memory_of(image), (image.size, _bands(image.mode), view, tuple(effects), size)
 
     def last_pass(self, image: Decoded, plan: Plan) -> Picture | None:
         """Run all but the plan's last pass, and describe that."""
@@ -302,14 +302,19 @@ class Kernel:
         return Pixels(data, size, "L" if len(data) == size[0] * size[1] else "RGB")
 
 
+def layout_of(size: Size, plan: Plan) -> Layout:
+    """Describe a plan that is just a view of an image of this size."""
+    return size, _bands(plan.mode), plan.view.as_bytes(), (), plan.size
+
+
 def with_image(layout: Layout, image: Decoded) -> Picture:
     """Apply a layout to another image of the same size."""
     size, _, view, effects, final_size = layout
-    return _memory_of(image), (size, _bands(image), view, effects, final_size)
+    return _memory_of(image), (size, _bands(image.mode), view, effects, final_size)
 
 
-def _bands(image: Decoded) -> int:
-    return 1 if image.mode == "L" else 4
+def _bands(mode: str) -> int:
+    return 1 if mode == "L" else 4
 
 
 def _memory_of(image: Decoded) -> object:

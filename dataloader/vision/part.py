@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from itertools import takewhile
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from PIL import Image
 
 from dataloader.sampling.context import SampleContext
-from dataloader.vision.cache.session import UNCACHEABLE, Cache, CacheSession
+from dataloader.vision.cache.session import UNCACHEABLE, Cache, CacheSession, Entry
 from dataloader.vision.decode import Decoded, Pixels
-from dataloader.vision.kernel import Kernel, Layout, Picture, Pipeline, Readers
+from dataloader.vision.kernel import Kernel, Layout, Picture, Pipeline, Readers, layout_of
 from dataloader.vision.ops import Size
 from dataloader.vision.plan import Plan
 from dataloader.vision.sources import Source
@@ -41,14 +43,38 @@ class ImageFiles(NamedTuple):
     mask: Callable[[Any, Size, Plan], Any] | None = None
 
 
+class Layouts(dict[Any, Layout | None]):
+    """The pass that a pipeline makes before any random step, or None if it needs more than a view.
+
+    A key is an image's size and mode, and a third item if it has been through the fixed steps.
+    """
+
+    def __init__(self, pipeline: Pipeline, kernel: Kernel) -> None:
+        self._pipeline, self._kernel = pipeline, kernel
+
+    def __missing__(self, kind: tuple[Any, ...]) -> Layout | None:
+        size, mode, *prepared = kind
+        try:
+            plan = Plan(size, mode)
+            if not prepared:
+                self._pipeline.apply_fixed(plan)
+            if not self._pipeline.is_random:
+                self._pipeline.apply_random(plan)
+            self._kernel.check(Pixels(None, size, mode), plan)
+        except Exception:
+            return None  # The image's own plan will meet the same error, and report it.
+        if len(self) >= _MOST_LAYOUTS:
+            self.clear()
+        found = self[kind] = None if plan.earlier or plan.effects else layout_of(size, plan)
+        return found
+
+
 class ImagePart(NamedTuple):
     """One dataset of a concatenation, or the only one."""
 
     files: Callable[[], ImageFiles]
     pipeline: Pipeline
-    # This has the layout before any random step, or None if it needs more than a view. Its keys are
-    # an image's size and mode, and whether it has been through the fixed steps.
-    layouts: dict[tuple[Size, str, bool], Layout | None]
+    layouts: Layouts
 
 
 class PartReader:
@@ -65,6 +91,7 @@ class PartReader:
         self._draft = None if self.files.mask else self.pipeline.draft
         # This is what the cache or a reader has for the first keys. None leaves one to Pillow.
         self._opened: list[Pixels | None] = []
+        self._kinds: list[Any] = []  # Each has its key to the layouts, if it needs no more.
         self._fetched: Sequence[bytes | str | None] = ()  # The source has given the next ones.
         self.labels: list[Any] | None = None  # Without them, each comes in its sample's turn.
         self._refusals = 0
@@ -106,9 +133,12 @@ class PartReader:
         watch.lap("decode")
         watch.move(reading, "decode", "read")
         self._fetched = files[len(images) :]
-        if self._cache is not None:
+        if self._cache is None:
+            self._kinds += [image and image[1:] for image in images]
+        else:
             entries = self.entries[number : number + len(images)]
             images = [entry.pixels or image for entry, image in zip(entries, images, strict=True)]
+            self._kinds += map(_kind_in_cache, entries)
         self._opened += images
         count = len(images) - images.count(None)
         watch.images.opened += count
@@ -129,37 +159,15 @@ class PartReader:
         if draw is None:
             self._refusals = _MOST_REFUSALS
             return []
-        memories, layouts, known = [], [], self._layouts
-        for at in range(number, min(number + most, len(self._opened))):
-            image, entry = self._opened[at], self.entries[at]
-            if image is None or (entry.key and not entry.pixels):
-                break
-            memory, size, mode = image
-            kind = size, mode, entry.prepared
-            if (layout := known.get(kind) or self._first_layout(image, kind)) is None:
-                break
-            memories.append(memory)
-            layouts.append(layout)
+        # These iterators run no Python for an image, and stop at the first without a layout.
+        kinds = takewhile(bool, self._kinds[number : number + most])
+        layouts: list[Any] = list(takewhile(bool, map(self._layouts.__getitem__, kinds)))
         drawn = draw(layouts) if layouts else []
         self._refusals += len(drawn) < len(layouts)
-        self._opened[number : number + len(drawn)] = [None] * len(drawn)
-        return list(zip(memories, drawn, strict=False))
-
-    def _first_layout(self, image: Pixels, kind: tuple[Size, str, bool]) -> Layout | None:
-        if kind in self._layouts:
-            return None
-        try:
-            plan = self._new_plan(image, fixed_steps=not kind[2])
-            if not self.pipeline.is_random:
-                self.pipeline.apply_random(plan)
-            self._kernel.check(image, plan)
-        except Exception:
-            return None  # `plan` will meet the same error, and report it.
-        if len(self._layouts) >= _MOST_LAYOUTS:
-            self._layouts.clear()
-        layout = None if plan.earlier or plan.effects else self._kernel.picture(image, plan.view)[1]
-        self._layouts[kind] = layout
-        return layout
+        taken = slice(number, number + len(drawn))
+        images: list[Any] = self._opened[taken]
+        self._opened[taken] = [None] * len(drawn)
+        return list(zip(map(itemgetter(0), images), drawn, strict=True))
 
     def plan(self, number: int, opened: Pixels | None) -> tuple[Decoded, Plan]:
         image, entry = opened or self._decode(number), self.entries[number]
@@ -251,3 +259,8 @@ class PartReader:
             counts.opened += 1
             counts.note(f"Pillow reads {self.files.paths([key])[0]}")
         return image
+
+
+def _kind_in_cache(entry: Entry) -> tuple[Any, ...] | None:
+    """An image that is not in the cache has none, since it may have to be added."""
+    return entry.pixels and entry.pixels[1:] + (True,) * entry.prepared

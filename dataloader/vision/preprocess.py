@@ -18,10 +18,19 @@ from dataloader.core.tasks import Task
 from dataloader.sampling.context import SampleContext, image_counts
 from dataloader.sampling.context import rng as sample_rng
 from dataloader.vision.decode import drafted, grey_or_rgb
-from dataloader.vision.kernel import CropKind, CropStep, Form, Layout, Output, Pipeline, draw_crops
+from dataloader.vision.kernel import (
+    CropKind,
+    CropStep,
+    Form,
+    Layout,
+    Output,
+    Pipeline,
+    draw_crops,
+    layout_of,
+)
 from dataloader.vision.ops import Size
 from dataloader.vision.ops.colour import Grayscale
-from dataloader.vision.ops.geometry import Box, Crop, HorizontalFlip, Resize, View, centre_box
+from dataloader.vision.ops.geometry import Box, Crop, HorizontalFlip, Resize, centre_box
 from dataloader.vision.plan import Plan, require_few_pixels
 from dataloader.vision.sample import SampleRenderer
 from dataloader.vision.trials import choose_kernel
@@ -201,10 +210,10 @@ class _Steps:
 def _draws_as_numpy() -> bool:
     """NumPy does not promise that its generator gives the same numbers in every release."""
     steps, size = Preprocess(8, crop="random_resized", flip=0.5)._pipeline, (999, 777)
-    layouts: list[Layout] = [(size, 1, View.whole(size), (), size)] * 8
+    plans = [Plan(size, "L") for _ in range(8)]
+    layouts = [layout_of(size, plan) for plan in plans]
     with SampleContext(Task((), 2**40 + 1, 2, 3), lambda: False) as context:
         found = [layout[2] for layout in steps._draw_many(context, layouts)]
-        plans = [Plan(size, "L") for _ in layouts]
         for plan in context.walk(plans):
             steps.apply_random(plan)
     return found == [plan.view.as_bytes() for plan in plans]

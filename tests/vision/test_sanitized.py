@@ -5,12 +5,14 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
-from tests.helpers import REPO, slow
+from tests.helpers import REPO, noise, slow
+from tests.vision.test_jpeg import METADATA, exif_bytes, random_file, with_segments
 
 FLAGS = "-g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-wrapv"
-FILES = ("pixels", "png", "jpeg", "cache_file", "lazy_image", "operations")
+FILES = ("pixels", "png", "jpeg", "cache_file", "lazy_image", "operations", "draft", "seams")
 QUICK = (
     "any_plan or any_chain or refuses_sizes or refuses_wrong or version_1 or left_to_pillow"
     " or truncated_file or packing"
@@ -34,9 +36,8 @@ def test_under_the_sanitizers(selection, tmp_path, needs):
         shutil.copytree(REPO / name, tmp_path / name, ignore=shutil.ignore_patterns("*.so"))
     for name in ("setup.py", "setup.cfg", "pyproject.toml", "README.md"):
         shutil.copy(REPO / name, tmp_path)
-    if (
-        selection == QUICK
-    ):  # Most of the quick case's time would go to optimizing the sanitizers' checks.
+    # Most of the quick case's time would go to optimizing the sanitizers' checks.
+    if selection == QUICK:
         (tmp_path / "setup.py").write_text((REPO / "setup.py").read_text().replace("-O3", "-O0"))
 
     def run(*arguments, **env):
@@ -55,8 +56,40 @@ def test_under_the_sanitizers(selection, tmp_path, needs):
     run(
         *("-m", "pytest", "-xs", "--timeout=600", "-k", selection),
         *(f"tests/vision/test_{name}.py" for name in FILES),
+        *(() if selection == QUICK else ["tests/torch/test_batch_plans.py"]),
         LD_PRELOAD=runtime(),
         ASAN_OPTIONS="detect_leaks=0",  # Python itself frees little at exit
         PYTHONMALLOC="malloc",
         CI="true",
     )
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(3600)
+@pytest.mark.skipif(not shutil.which("clang"), reason="needs clang with libFuzzer")
+def test_the_readers_under_libfuzzer(tmp_path):
+    rng, source, seeds = np.random.default_rng(0), REPO / "dataloader/vision/csrc", tmp_path / "in"
+    seeds.mkdir()
+    for at in range(90):
+        data = random_file(rng, 60, exif=exif_bytes(at % 9))
+        (seeds / f"{at}").write_bytes(with_segments(data, *METADATA[2:][: at % 6]))
+    noise(9, 9).save(seeds / "two", "MPO", save_all=True, append_images=[noise(8, 8)])
+    for mode in ("L", "P", "RGB", "RGBA"):
+        noise(9, 7, mode).save(seeds / mode, "PNG")
+    for path in seeds.iterdir():
+        path.write_bytes(path.read_bytes() + rng.bytes(8))
+    build = ["clang", "-O2", *FLAGS.split(), "-fsanitize=fuzzer", f"-I{source}", "-o", "fuzz"]
+    build += [
+        REPO / "tests/vision/fuzz_readers.c",
+        source / "png.c",
+        *source.glob("jpeg*.c"),
+        "-lz",
+    ]
+    seconds = os.environ.get("FUZZ_SECONDS", "30")
+    for command in (
+        build,
+        ["./fuzz", "in", "-seed=1", "-timeout=10", f"-max_total_time={seconds}"],
+    ):
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr[-4000:]
+    print(*done.stderr.splitlines()[-12:], sep="\n")

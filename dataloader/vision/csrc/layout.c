@@ -24,7 +24,6 @@ static bool read_pair(PyObject *tuple, int place, int *first, int *second) {
 
 static bool is_near(int at) { return at >= -MAX_SIDE && at <= MAX_SIDE; }
 
-/* A view that the C code has made stays its bytes. */
 static bool read_view(PyObject *item, View *v) {
     if (PyBytes_Check(item) && PyBytes_GET_SIZE(item) == sizeof *v)
         return memcpy(v, PyBytes_AS_STRING(item), sizeof *v);
