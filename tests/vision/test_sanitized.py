@@ -12,7 +12,8 @@ from tests.helpers import REPO, noise, slow
 from tests.vision.test_jpeg import METADATA, exif_bytes, random_file, with_segments
 
 FLAGS = "-g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-wrapv"
-FILES = ("pixels", "png", "jpeg", "cache_file", "lazy_image", "operations", "draft", "seams")
+FILES = ("pixels", "png", "jpeg", "cache_file", "lazy_image", "operations", "draft")
+WITH_TORCH = ("tests/vision/test_seams.py", "tests/torch/test_batch_plans.py")
 QUICK = (
     "any_plan or any_chain or refuses_sizes or refuses_wrong or version_1 or left_to_pillow"
     " or truncated_file or packing"
@@ -56,8 +57,8 @@ def test_under_the_sanitizers(selection, tmp_path, needs):
     run(
         *("-m", "pytest", "-xs", "--timeout=600", "-k", selection),
         *(f"tests/vision/test_{name}.py" for name in FILES),
-        *(() if selection == QUICK else ["tests/torch/test_batch_plans.py"]),
-        LD_PRELOAD=runtime(),
+        *(() if selection == QUICK else WITH_TORCH),
+        LD_PRELOAD=f"{runtime()} libstdc++.so.6",  # It has to see torch's exceptions.
         ASAN_OPTIONS="detect_leaks=0",  # Python itself frees little at exit
         PYTHONMALLOC="malloc",
         CI="true",
