@@ -33,6 +33,9 @@ class FrameworkAdapter:
 class Pinning(Protocol):
     """Page-locked memory, which only the training process can make."""
 
+    def set_up_thread(self) -> None:
+        """Call this before a batch is loaded."""
+
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]: ...
 
     def pin(self, batch: Any) -> Any: ...

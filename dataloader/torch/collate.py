@@ -1,6 +1,7 @@
 """Samples into tensors."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,6 +12,7 @@ from torch.utils.data._utils import collate as theirs
 
 from dataloader.core.dataset import Allocate, Levels
 from dataloader.core.errors import require_same
+from dataloader.sampling.context import current, is_thread
 from dataloader.torch.tensors import is_plain
 from dataloader.transport.buffers import SMALL
 from dataloader.workers.collate import already_stacked, collate, map_leaves
@@ -29,6 +31,14 @@ def merge(allocate: Allocate | None, values: Sequence[Any], field: str) -> Any:
         return _stack([as_tensor(value) for value in values], field, allocate)
     if isinstance(first, torch.Tensor):
         return _stack(list(values), field, allocate)
+    if (
+        type(first) is int
+        and allocate
+        and is_thread(current.worker)
+        and set(map(type, values)) == {int}
+    ):
+        with suppress(OverflowError):  # Unlike `torch.tensor`, this keeps the GIL.
+            return torch.from_numpy(np.array(values, np.int64))
     if isinstance(first, np.number | np.bool_ | int):
         return torch.tensor(values)
     if isinstance(first, float):

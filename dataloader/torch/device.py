@@ -42,7 +42,6 @@ class TorchPostprocessor(BatchPostprocessor):
     ) -> None:
         super().__init__(options.batch_transform)
         self._device, self._pinner = device, pinner
-        self._threads = 0 if pinner is None else torch.get_num_threads()
         self._stream: Any = None
         self._loop_streams: frozenset[Any] = frozenset()
         on_cuda = device is not None and device.type == "cuda"
@@ -54,8 +53,8 @@ class TorchPostprocessor(BatchPostprocessor):
 
     def set_up_thread(self) -> None:
         ignore_graph_captures()
-        if self._threads and torch.get_num_threads() != self._threads:
-            torch.set_num_threads(self._threads)  # It has taken the number of a pinning thread.
+        if self._pinner is not None and torch.get_num_threads() != self._pinner.threads:
+            torch.set_num_threads(self._pinner.threads)  # It began just as a pinning thread did.
 
     def note_loop(self) -> None:
         if self._stream is not None:
@@ -128,7 +127,7 @@ def _on_gpu(batch: Any) -> list[torch.Tensor]:
 
 
 def dense_parts(batch: Any) -> Iterator[torch.Tensor]:
-    """Yield ordinary tensors over all the tensors' memory that a batch holds, in any object."""
+    """Yield ordinary tensors over all the tensors' memory that a batch holds, also in objects."""
     waiting, seen = [batch], {}
     while waiting:
         value = waiting.pop()
@@ -138,7 +137,9 @@ def dense_parts(batch: Any) -> Iterator[torch.Tensor]:
         if not isinstance(value, torch.Tensor):
             if not isinstance(value, type | ModuleType | torch.nn.Module):
                 waiting += () if inspect.isroutine(value) else gc.get_referents(value)
-        elif hasattr(value, "__tensor_flatten__"):  # A jagged tensor is one such wrapper.
+            continue
+        waiting += vars(value).values()
+        if hasattr(value, "__tensor_flatten__"):  # A jagged tensor is one such wrapper.
             waiting += (getattr(value, name) for name in value.__tensor_flatten__()[0])
         elif value.layout is not torch.strided:
             waiting += sparse_parts(value)

@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 from dataloader.core.dataset import Levels
+from dataloader.sampling.context import current
 from dataloader.torch.tensors import is_plain
 from dataloader.transport.buffers import require_room
 from dataloader.workers.collate import map_leaves
@@ -30,51 +31,72 @@ class Pinner:
     """Pins for one device, from any thread."""
 
     device: int
-    is_asked_for: bool = True  # If not, it is for our own copy, and pins only ordinary tensors.
-    copies: bool = False  # If so, `collate_fn` may refill a tensor while its batch still waits.
+    threads: int  # The loop has this many intra-op threads.
+    is_asked_for: bool  # If not, it is for our own copy, and pins only ordinary tensors.
+    copies: bool  # If so, `collate_fn` may refill a tensor while its batch still waits.
+
+    def set_up_thread(self) -> None:
+        if not this_thread.is_ours:
+            return
+        self._select_device()
+        if _thread.is_set_up:
+            return
+        _thread.is_set_up = True
+        ignore_graph_captures()
+        # A copy would take every core. Unasked, this must not change how a dataset's sums round.
+        if self.is_asked_for or current.worker is None:
+            torch.get_num_threads()  # This makes the thread's number its own.
+            torch.set_num_threads(1)
+            # That has also set the number for all later threads, which only another one can undo.
+            undo = threading.Thread(target=torch.set_num_threads, args=(self.threads,))
+            undo.start()
+            undo.join()
 
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
         """Use torch's cache of pinned memory, which reuses none that a copy is still reading."""
         require_room(math.prod(shape) * dtype.itemsize)
-        self._set_up_thread()
         kind = torch.from_numpy(np.empty(0, dtype)).dtype
         return torch.empty(shape, dtype=kind, device="cpu", pin_memory=True).numpy()
 
     def pin(self, batch: Any) -> Any:
-        self._set_up_thread()
+        self.set_up_thread()
         return map_leaves(self._pin, batch, keep_tuples=True)
 
     def pin_again(self, batch: Any) -> Any:
         """Pin what `batch_transform` has returned. Its thread keeps all its intra-op threads."""
         self._select_device()
-        return map_leaves(Pinner(self.device, is_asked_for=False)._pin, batch, keep_tuples=True)
+        lenient = replace(self, is_asked_for=False, copies=False)
+        return map_leaves(lenient._pin, batch, keep_tuples=True)
 
     def _pin(self, value: Any) -> Any:
         if isinstance(value, Levels):
             return replace(value, levels=value.levels.pin_memory())
-        if not isinstance(value, torch.Tensor):
-            is_due = self.is_asked_for and hasattr(value, "pin_memory")
-            return value.pin_memory() if is_due else NotImplemented
-        # torch cannot pin an expanded tensor.
-        if not self.is_asked_for and not (is_plain(value) and 0 not in value.stride()):
-            return value.clone() if self.copies else value
-        pinned = value.pin_memory()
-        # A tensor that was pinned before comes back as it is.
-        return value.clone().pin_memory() if self.copies and pinned is value else pinned
+        if isinstance(value, torch.Tensor):
+            return self._pin_tensor(value)
+        if self.is_asked_for:
+            return value.pin_memory() if hasattr(value, "pin_memory") else NotImplemented
+        # A container of the user's may not survive being rebuilt. The loop's thread has to copy.
+        is_usual = type(value) in (list, tuple, dict) or hasattr(value, "_fields")
+        return NotImplemented if is_usual or not this_thread.is_ours else value
 
-    def _set_up_thread(self) -> None:
-        self._select_device()
-        if this_thread.is_ours and not _thread.is_set_up:
-            _thread.is_set_up = True
-            ignore_graph_captures()
-            # A copy would take every core. The first call makes this thread's setting its own.
-            torch.get_num_threads()
-            torch.set_num_threads(1)
+    def _pin_tensor(self, tensor: torch.Tensor) -> torch.Tensor:
+        if not self.is_asked_for and not (is_plain(tensor) and _is_dense(tensor)):
+            return tensor.clone() if self.copies else tensor
+        pinned = tensor.pin_memory()
+        # A tensor that was pinned before comes back as it is.
+        return tensor.clone().pin_memory() if self.copies and pinned is tensor else pinned
 
     def _select_device(self) -> None:
         # A new thread is on device 0, and pinning there would take memory from another rank.
         if torch.accelerator.current_device_index() != self.device:
             torch.accelerator.set_device_index(self.device)
+
+
+def _is_dense(tensor: torch.Tensor) -> bool:
+    """torch pins the gaps of a view too, and cannot pin an expanded one."""
+    steps = zip(tensor.shape, tensor.stride(), strict=True)
+    span = 1 + sum((size - 1) * stride for size, stride in steps)
+    return span == tensor.numel() and 0 not in tensor.stride()
 
 
 def find_pinner(
@@ -90,6 +112,5 @@ def find_pinner(
     if device is None or device.type == "mps":
         warnings.warn("pin_memory=True is ignored: no accelerator here can use it", stacklevel=7)
         return None
-    torch.get_num_threads()  # Otherwise the loop would later take the number of a pinning thread.
     index = target.index if target and is_for_gpu else torch.accelerator.current_device_index()
-    return Pinner(index, pin_memory, copies)
+    return Pinner(index, torch.get_num_threads(), pin_memory, copies)

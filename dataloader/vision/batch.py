@@ -1,7 +1,7 @@
 """The tuned path: from files to a batch, with two calls into C."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import count, groupby, repeat
 from operator import itemgetter
@@ -160,7 +160,7 @@ class _Batch:
         else:
             for where, values in patches:
                 out[where] = values
-        return [out, _as_column(self._labels)] if self._labels else SingleColumn([out])
+        return [out, self._labels] if self._labels else SingleColumn([out])
 
     def load_samples(self) -> list[Any]:
         images = []
@@ -219,11 +219,3 @@ class _Batch:
                     image = part.load_again(number, layout[0])
                 waiting[0] = with_image(layout, image)
         self._opened_bytes = self._decoded_pixels = 0
-
-
-def _as_column(labels: list[Any]) -> Column:
-    """Collate integers here, since torch would hand the GIL over to do it."""
-    if set(map(type, labels)) == {int}:
-        with suppress(OverflowError):
-            return np.array(labels, np.int64)
-    return labels

@@ -16,14 +16,14 @@ from dataloader.vision import masks
 from dataloader.vision.batch import image_batch_loader
 from dataloader.vision.cache.session import Cache, make_cache
 from dataloader.vision.columns import Paths, label_at, row_number, row_numbers
-from dataloader.vision.decode import decode, drafted, grey_or_rgb
+from dataloader.vision.decode import decode, drafted_if_unread, grey_or_rgb
 from dataloader.vision.fusion import as_written
 from dataloader.vision.index import Index, Label, Missing, PathLike, parse_line, read_rows
 from dataloader.vision.kernel import Pipeline
 from dataloader.vision.ops import Size
 from dataloader.vision.part import ImageFiles
 from dataloader.vision.plan import Plan
-from dataloader.vision.preprocess import Preprocess
+from dataloader.vision.preprocess import Preprocess, transform_image
 from dataloader.vision.sources import Source
 from dataloader.vision.sources.folder import LOCAL_FILES
 
@@ -213,7 +213,8 @@ class ImageList:
         """Leave a grey image as it is, which saves `Preprocess` two thirds of its work."""
         if self._overrides("load_image"):
             return transform(self.load_image(path))
-        return transform(self._decode(path, transform._pipeline.draft))
+        steps = transform._pipeline
+        return transform_image(steps, self._decode(path, steps.draft))[0]
 
     def _decode(self, path: str, draft: Size | None = None) -> Image.Image:
         load = decode if self._image_cache is None else self._image_cache.decode
@@ -289,7 +290,7 @@ def _image_files(images: ImageList) -> ImageFiles:
 
     def load(draft: Size | None, path: str) -> Image.Image:
         if own_loading:
-            return grey_or_rgb(drafted(images.load_image(path), draft))
+            return grey_or_rgb(drafted_if_unread(images.load_image(path), draft))
         return decode(images._byte_source, path, images.exif, draft)
 
     def read(key: Any, draft: Size | None) -> Any:

@@ -1,6 +1,7 @@
 """From a file to upright 8-bit pixels. Grey stays one channel, which is a third of the work."""
 
 import io
+import warnings
 from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import numpy as np
@@ -85,6 +86,20 @@ def drafted(image: _T, size: Size | None, exif: bool = False) -> _T:
         is_on_side = exif and _turn_of(image) in _QUARTER_TURNS
         image.draft(None, (size[1], size[0]) if is_on_side else size)
     return image
+
+
+def drafted_if_unread(image: _T, size: Size | None) -> _T:
+    """Draft an image from the user's code, and warn if that comes too late."""
+    if size is not None and isinstance(image, Image.Image) and not vars(image).get("tile"):
+        is_large = image.width >= 2 * size[0] and image.height >= 2 * size[1]
+        if is_large and image.format in (None, "JPEG", "MPO"):
+            warnings.warn(
+                "draft=True does nothing here, because the image is already decoded. Make the "
+                "Preprocess itself the transform of an ImageListDataset, or call it on "
+                "Image.open(path) without convert.",
+                stacklevel=1,
+            )
+    return drafted(image, size)
 
 
 def require_sound(image: Image.Image) -> None:

@@ -17,7 +17,7 @@ from dataloader.core.options import check_choice, check_count, is_in_own_method
 from dataloader.core.tasks import Task
 from dataloader.sampling.context import SampleContext, image_counts
 from dataloader.sampling.context import rng as sample_rng
-from dataloader.vision.decode import drafted, grey_or_rgb
+from dataloader.vision.decode import drafted_if_unread, grey_or_rgb
 from dataloader.vision.kernel import (
     CropKind,
     CropStep,
@@ -107,7 +107,7 @@ class Preprocess:
         )
 
     def __call__(self, image: Image.Image) -> NDArray[Any]:
-        return transform_image(self._pipeline, drafted(image, self._pipeline.draft))[0]
+        return transform_image(self._pipeline, drafted_if_unread(image, self._pipeline.draft))[0]
 
     def __setattr__(self, name: str, value: Any) -> None:
         # A subclass may keep attributes of these names for its own use.

@@ -154,6 +154,7 @@ class Fetcher:
         with SampleContext(task, cancelled, self.spec.seeded) as context:
             try:
                 if pinning is not None:
+                    pinning.set_up_thread()
                     allocate = pinning.allocate
                 for indices in self._subset_indices:
                     task = task._replace(

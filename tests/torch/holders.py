@@ -29,6 +29,12 @@ class Graph:
         return self.store[0]["x"]
 
 
+def attached(x):
+    carrier = torch.zeros(1, device=x.device)
+    carrier.mask = x
+    return carrier
+
+
 def nested(layout):
     return lambda x: torch.nested.as_nested_tensor([x[0], x[0, :5]], layout=layout)
 
@@ -37,6 +43,7 @@ def nested(layout):
 HOLDERS = {
     "slots": (Slotted, lambda batch: batch.x),
     "callable": (Graph, lambda batch: batch()),
+    "attribute": (attached, lambda batch: batch.mask),
     "jagged": (nested(torch.jagged), lambda batch: batch.values()),
     "nested": (nested(torch.strided), lambda batch: batch.values()),
     "coo": (lambda x: x.to_sparse(), lambda batch: batch.values()),

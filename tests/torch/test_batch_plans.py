@@ -127,3 +127,13 @@ def test_an_image_folder_is_drafted(kernel, folder):
     images = ImageFolder(folder, transform := Preprocess(8, draft=True))
     ((found, _),) = DataLoader(images, 40)
     assert np.array_equal(found, [transform(Image.open(path)) for path, _ in images.samples])
+
+
+@pytest.mark.parametrize("num_workers", [0, 1])
+def test_labels_are_collated_as_the_user_has_registered(kernel, folder, monkeypatch, num_workers):
+    def as_int32(labels, collate_fn_map):
+        return torch.tensor(labels, dtype=torch.int32)
+
+    monkeypatch.setitem(torch.utils.data._utils.collate.default_collate_fn_map, int, as_int32)
+    ((_, labels),) = DataLoader(ImageFolder(folder, USUAL), 40, num_workers=num_workers)
+    assert labels.dtype == torch.int32

@@ -1,10 +1,13 @@
 import threading
+from collections import UserDict
 
 import pytest
 import torch
 
 from dataloader import DataLoader, ImageListDataset, Preprocess
+from dataloader.torch import loader as torch_loader
 from dataloader.torch.pinning import find_pinner
+from tests.helpers import Made
 
 
 @pytest.fixture
@@ -100,20 +103,61 @@ def test_only_the_pinning_thread_is_held_to_one_core(pinned, backend):
     options["batch_transform"] = lambda pinning: (pinning, torch.get_num_threads())
     for _ in range(2):
         assert list(DataLoader([0], collate_fn=lambda _: Counting(), **options)) == [(1, 2)]
-    assert torch.get_num_threads() == 2
+    later = DataLoader([0], batch_transform=lambda _: torch.get_num_threads())
+    assert [torch.get_num_threads(), *later] == [2, 2]
 
 
 def test_what_batch_transform_returns_is_pinned(pinned):
     def transform(x):
-        return {"new": x * 2, "moved": x.to("meta")}
+        return {"new": x * 2, "moved": x.to("meta"), "shape": x.shape}
 
     (batch,) = DataLoader([4], pin_memory=True, batch_transform=transform)
     assert batch["new"].is_pinned() and batch["new"].item() == 8 and batch["moved"].is_meta
+    assert type(batch["shape"]) is torch.Size
 
 
 def test_a_gpu_gets_ordinary_tensors_pinned_unasked(pinned):
     pinner = find_pinner(False, "", torch.device("cuda:3"), copies=False)
-    others = [Unpinnable(), torch.ones(1).expand(3), torch.ones(1, device="meta")]
+    others = [Unpinnable(), torch.ones(1).expand(3), torch.ones(4, 4)[:, 0]]
+    others += [torch.ones(1, device="meta")]
     plain, *rest = pinner.pin([torch.ones(2), *others])
     assert plain.is_pinned() and list(map(id, rest)) == list(map(id, others))
     assert find_pinner(False, "", torch.device("cpu"), copies=False) is None
+
+
+@pytest.fixture
+def unasked(pinned, monkeypatch):
+    """Any device is pinned for as the GPU of this number would be."""
+
+    def pin_for(number):
+        gpu = torch.device("cuda", number)
+        pinner = lambda asked, name, _, copies: find_pinner(asked, name, gpu, copies)  # noqa: E731
+        monkeypatch.setattr(torch_loader, "find_pinner", pinner)
+
+    return pin_for
+
+
+def test_the_loop_stays_on_its_own_device(unasked):
+    unasked(1)
+    assert len(list(DataLoader(range(4), 2, device="cpu"))) == 2
+    assert torch.accelerator.current_device_index() == 3
+
+
+def test_an_object_with_its_own_to_is_left_to_that(unasked):
+    class Batch(UserDict):
+        def to(self, device):
+            return self
+
+    unasked(3)
+    made, options = Batch(x=torch.ones(1)), {"num_workers": 1, "backend": "thread"}
+    (found,) = DataLoader([0], collate_fn=lambda _: made, device="cpu", **options)
+    assert found is made
+
+
+@pytest.mark.parametrize(("pin_memory", "threads"), [(False, 2), (True, 1)])
+def test_every_sample_on_a_thread_has_as_many_cores(unasked, pin_memory, threads):
+    unasked(3)
+    torch.set_num_threads(2)
+    options = {"num_workers": 1, "backend": "thread", "pin_memory": pin_memory, "device": "cpu"}
+    loader = DataLoader(Made(4, lambda _: torch.get_num_threads()), **options)
+    assert [x.item() for x in loader] == [threads] * 4

@@ -57,7 +57,8 @@ def test_an_unread_image_is_drafted_and_a_decoded_one_is_not(photos, opener):
     for name in ("1.jpg", "3.jpg", "4.jpg", "5.jpg"):
         (small := Image.open(path := photos.parent / name)).draft("RGB", (10, 10))
         assert np.array_equal(drafting(opener(path)), plain(small))
-        assert np.array_equal(drafting(opener(path).convert("RGB")), plain(Image.open(path)))
+        with pytest.warns(UserWarning, match="already decoded"):
+            assert np.array_equal(drafting(opener(path).convert("RGB")), plain(Image.open(path)))
 
 
 def test_an_override_that_leaves_the_file_unread(photos):
