@@ -30,7 +30,10 @@ aarch64-linux-gnu-gcc -shared -fPIC $flags -DHAVE_ZLIB=1 -I"$include/python3.11"
     dataloader/vision/csrc/*.c "$home/root/lib/aarch64-linux-gnu/libz.so.1" -lm \
     -o dataloader/vision/_native.cpython-311-aarch64-linux-gnu.so
 
-[ $# -gt 0 ] || set -- tests/vision/test_{pixels,jpeg,png,draft,operations,preprocess,cache_file}.py \
-    tests/torch/test_{batch_plans,fusion}.py
+# The emulator cannot start a thread in a forked process, which rules out worker processes.
+[ $# -gt 0 ] || set -- -m "not slow" \
+    tests/vision/test_{pixels,jpeg,png,draft,operations,preprocess,cache_file}.py \
+    tests/torch/test_batch_plans.py::test_any_{steps_of_torchvision,stream_of_a_preprocess} \
+    tests/torch/test_fusion.py::test_private_draws_equal_torchs
 CI=true QUICK_TESTS=1 PYTHONPATH="$home/site" qemu-aarch64 -cpu neoverse-n1 -L "$home/root" \
     "$home/root/usr/bin/python3.11" -m pytest -p no:cacheprovider --timeout=3000 "$@"
