@@ -105,7 +105,7 @@ class SampleContext:
             self.seed_globals(self.seed())
 
     def seed(self) -> int:
-        return mix_seed(self._task.seed, *self._place())
+        return mix_seed(*self.stream(), *self._batch_step)
 
     def seeds(self, count: int) -> tuple[int, ...]:
         """Return the `seed` of this sample and the next ones."""
@@ -118,7 +118,8 @@ class SampleContext:
 
     def rng(self) -> np.random.Generator:
         if self._rng is None:
-            entropy = np.random.SeedSequence(self._task.seed, spawn_key=self._place())
+            seed, *place = self.stream()
+            entropy = np.random.SeedSequence(seed, spawn_key=(*place, *self._batch_step))
             self._rng = np.random.default_rng(entropy)
         return self._rng
 
@@ -133,9 +134,6 @@ class SampleContext:
     def check_cancelled(self) -> None:
         if self._cancelled():
             raise Cancelled
-
-    def _place(self) -> tuple[int, ...]:
-        return self._task.seed_age, self.position + self.offset, *self._batch_step
 
 
 @dataclass

@@ -177,9 +177,9 @@ class Readers(NamedTuple):
     no_png: Unsupported | None = None
     no_jpeg: Unsupported | None = None
 
-    def open(self, content: bytes, upright: bool = False, shrink: int = 1) -> Pixels | None:
-        """Open a file that may be kept for long. A JPEG file shrinks as in a draft, by up to 8."""
-        return self._open(None, (content,), 1, sys.maxsize, upright, (1, 1), shrink).images[0]
+    def open(self, content: bytes, shrink: int = 1) -> Pixels | None:
+        """Open a file as it is stored, to be kept for long. A JPEG file shrinks as in a draft."""
+        return self._open(None, (content,), 1, sys.maxsize, False, (1, 1), shrink).images[0]
 
     def fetch(self, source: Source, paths: Sequence[str | None]) -> Sequence[bytes | str | None]:
         """Get what `open_many` needs of the first files. Those of other formats are not read."""

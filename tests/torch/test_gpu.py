@@ -1,6 +1,7 @@
 """What only a GPU can show. `_sleep` holds a stream up, so that a race is always lost."""
 
 import threading
+from functools import partial
 
 import pytest
 import torch
@@ -13,6 +14,12 @@ from tests.torch.holders import HOLDERS, image_transforms
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
 
 LONG = 50_000_000  # cycles
+
+
+def filled_late(size, samples):
+    batch = torch.zeros(size, device="cuda")
+    torch.cuda._sleep(LONG)
+    return batch.add_(samples[0])
 
 
 def rows(count=12):
@@ -45,11 +52,7 @@ def test_forks_are_explained_and_readers_spawn():
 
 
 def test_the_transform_waits_for_what_the_loop_has_loaded():
-    def collate(samples):
-        batch = torch.zeros(1, device="cuda")
-        torch.cuda._sleep(LONG)
-        return batch.add_(samples[0])
-
+    collate = partial(filled_late, 1)
     loader = DataLoader(range(5), collate_fn=collate, batch_transform=torch.clone, device="cuda")
     assert [batch.item() for batch in loader] == [0, 1, 2, 3, 4]
 
@@ -136,11 +139,7 @@ def test_what_batch_transform_returns_is_pinned():
 
 
 def test_a_loop_on_a_stream_of_its_own():
-    def collate(samples):
-        batch = torch.zeros(100_000, device="cuda")
-        torch.cuda._sleep(LONG)
-        return batch.add_(samples[0])
-
+    collate = partial(filled_late, 100_000)
     loader = DataLoader(range(9), collate_fn=collate, batch_transform=torch.clone, device="cuda")
     batches, found = iter(loader), []
     with torch.cuda.stream(torch.cuda.Stream()):

@@ -31,7 +31,7 @@ def built(needs):
 @pytest.fixture
 def photo(tmp_path):
     if not getattr(native, "HAS_JPEG", False):
-        pytest.skip("needs a CPU with AVX2")
+        pytest.skip("needs the JPEG reader")
     noise(120, 90).save(path := tmp_path / "photo.jpg")
     return path
 
