@@ -233,3 +233,39 @@ FAULTS = """
 def test_a_worker_reuses_its_samples_pages_unless_malloc_is_tuned():
     kept, trimmed = (run_python(FAULTS, env=env) for env in ({}, {"MALLOC_TRIM_THRESHOLD_": "1"}))
     assert int(kept.stdout) < 100 < int(trimmed.stdout), kept.stderr + trimmed.stderr
+
+
+GARBAGE = """
+    import gc, os
+    from dataloader import Loader
+
+    class Executor:
+        def __del__(self):
+            os.write(1, b"here " if os.getpid() == parent else b"there ")
+
+    class Collecting:
+        def __len__(self):
+            return 2
+
+        def __getitem__(self, index):
+            gc.collect()
+            return gc.isenabled()
+
+    def leave_garbage():
+        executor = Executor()
+        executor.cycle = executor
+
+    # Enough new objects start a collection, and any library may make some right after a fork.
+    os.register_at_fork(before=leave_garbage, after_in_child=lambda: [[] for _ in range(50_000)])
+    parent = os.getpid()
+    {setup}
+    in_workers = list(Loader(Collecting(), None, num_workers=2, multiprocessing_context="fork"))
+    gc.collect()
+    print(*in_workers, gc.isenabled())
+"""
+
+
+@pytest.mark.parametrize(("setup", "collects"), [("", True), ("gc.disable()", False)])
+def test_a_forked_worker_never_destroys_its_parents_garbage(setup, collects):
+    done = run_python(GARBAGE.format(setup=setup))
+    assert done.stdout.split() == ["here"] * 2 + [str(collects)] * 3, done.stderr

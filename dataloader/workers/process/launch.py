@@ -4,7 +4,7 @@ import dataclasses
 import multiprocessing
 import signal
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from dataloader.core.errors import DataLoaderError
@@ -12,6 +12,7 @@ from dataloader.core.spec import WorkerSpec
 from dataloader.transport.channel import handing_over
 from dataloader.transport.outbound import dump_spec
 from dataloader.workers.process import child, files
+from dataloader.workers.process.garbage import pausing_collector
 from dataloader.workers.process.thread_pools import find_thread_pools
 
 
@@ -56,8 +57,9 @@ class Launch:
                 name=f"dataloader-worker-{config.id}",
                 daemon=False,  # A dataset may start processes of its own.
             )
+            pause = pausing_collector() if method == "fork" else nullcontext()
             # `start` would refuse to work in a Pool, and would make exit wait for the child.
-            with _holding_back_ctrl_c(method):
+            with _holding_back_ctrl_c(method), pause:
                 self.popen = process._Popen(process)
 
 
