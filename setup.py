@@ -11,8 +11,8 @@ FOLDER = "dataloader/vision/csrc"
 # These need a POSIX system: the readers, and the cache.
 READERS = ("checksum", "decode", "files", "jpeg", "png", "records")
 SOURCES = sorted(glob(f"{FOLDER}/*.c"))
-# A fused multiply-add rounds differently, and the results must be Pillow's. Loops with comparisons
-# of floats are vectorized only if those cannot trap.
+# The results must be Pillow's, so the code and not the compiler decides where a multiply-add is
+# fused. Loops with comparisons of floats are vectorized only if those cannot trap.
 FLAGS = ["-O3", "-ffp-contract=off", "-fno-trapping-math", "-fvisibility=hidden", "-Wno-psabi"]
 
 extension = Extension(

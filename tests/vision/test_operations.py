@@ -2,7 +2,6 @@
 
 import functools
 import math
-import platform
 import random
 
 import numpy as np
@@ -19,11 +18,6 @@ from dataloader.vision.trials import choose_kernel
 from tests.helpers import examples, noise, slow
 
 pytestmark = pytest.mark.parametrize("kernel", ["auto", "portable"], indirect=True)
-
-# Pillow's builds for ARM round these differently, so there they have to run as they are defined.
-ROUNDED = (colour.Contrast, colour.Saturation, filters.Sharpness, warps.Affine)
-MAY_DECLINE = () if platform.machine().lower() in ("x86_64", "amd64") else ROUNDED
-all_native = pytest.mark.skipif(bool(MAY_DECLINE), reason="some operations may be turned off")
 
 
 def run(image, *operations):
@@ -50,7 +44,7 @@ def test_every_operation_passes_its_trials(kernel):
     pillows = [kind for kind in EFFECTS if kind.__module__.startswith("dataloader.vision.")]
     assert pillows
     for kind in pillows:
-        assert is_native(EFFECTS[kind].trials[0], (30, 30)) or kind in MAY_DECLINE, kind
+        assert is_native(EFFECTS[kind].trials[0], (30, 30)), kind
 
 
 def table_of(function):
@@ -82,7 +76,7 @@ POSTERIZE = functools.partial(ImageOps.posterize, bits=3)
 )
 def test_colour_operations_on_every_colour(kernel, operations, step):
     for operation in operations:
-        assert is_native(operation, (1, 1)) or type(operation) in MAY_DECLINE
+        assert is_native(operation, (1, 1))
         check(colours(step), operation)
 
 
@@ -167,7 +161,7 @@ def test_spatial_operations_down_to_one_pixel(kernel, family):
         image = random_image(rng)
         check(image, operation := SPATIAL[family](rng, image.size))
         done_natively += is_native(operation, image.size)
-    assert done_natively > count / 2 or type(operation) in MAY_DECLINE
+    assert done_natively > count / 2
 
 
 def test_any_chain_of_operations(kernel):
@@ -215,7 +209,6 @@ class Smoothed:
         return np.asarray(ImageEnhance.Sharpness(image).enhance(2).transpose(1))
 
 
-@all_native
 def test_an_operation_that_differs_turns_itself_off(kernel, tmp_path, monkeypatch):
     noise(40, 30).save(path := tmp_path / "a.png")
     expected = Smoothed(path)[0]
@@ -233,7 +226,6 @@ def test_an_operation_that_differs_turns_itself_off(kernel, tmp_path, monkeypatc
     assert not is_native(trials[0], (9, 9)) and is_native(filters.Sharpness(1), (9, 9))
 
 
-@all_native
 def test_a_whole_recipe_is_one_call(kernel, monkeypatch):
     operations = [
         geometry.Resize((20, 20), 3),

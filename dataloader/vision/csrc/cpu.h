@@ -1,4 +1,4 @@
-/* Which vector instructions this build can use. */
+/* What differs between CPUs: their vector instructions, and how Pillow rounds on them. */
 #ifndef DATALOADER_CPU_H
 #define DATALOADER_CPU_H
 
@@ -36,6 +36,14 @@ static inline bool has_vectors(void) { return true; }
 
 static inline bool has_vectors(void) { return false; }
 
+#endif
+
+/* Pillow's builds for 64-bit ARM round a product and its sum once, and those for x86 twice. */
+#ifdef __aarch64__
+#include <math.h>
+#define MULTIPLY_ADD(a, b, c) _Generic((a) * (b) + (c), float: fmaf, double: fma)(a, b, c)
+#else
+#define MULTIPLY_ADD(a, b, c) ((a) * (b) + (c))
 #endif
 
 #ifdef __GNUC__

@@ -22,7 +22,7 @@ static Outcome take_spare(Canvas *c, const Effect *e) {
 
 /* Go from `base` towards `level`, or beyond it. Callers keep `factor` far from overflow. */
 INLINE int blend(int base, int level, float factor) {
-    return clamp((int)((float)base + factor * (float)(level - base)), 0, 255);
+    return clamp((int)MULTIPLY_ADD(factor, (float)(level - base), (float)base), 0, 255);
 }
 
 INLINE bool is_factor(double number) { return fabs(number) <= 1e6; }

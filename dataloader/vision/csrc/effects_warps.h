@@ -95,11 +95,20 @@ INLINE void store_colour(const int bands, Colour colour, uint8_t *out) {
 }
 #endif
 
+INLINE Colour multiply_add(Colour a, double b, Colour c) {
+#ifdef __aarch64__
+    return (Colour){fma(a[0], b, c[0]), fma(a[1], b, c[1]), fma(a[2], b, c[2]), fma(a[3], b, c[3])};
+#else
+    return MULTIPLY_ADD(a, b, c);
+#endif
+}
+
 /* The result lies `share` of the way between the middle two of two or four values. */
 INLINE Colour interpolate(const int taps, const Colour *v, double share) {
-    if (taps == 2) return v[0] + (v[1] - v[0]) * share;
+    if (taps == 2) return multiply_add(v[1] - v[0], share, v[0]);
     const Colour cubic = v[1] - v[0] - v[2] + v[3], square = 2.0 * (v[0] - v[1]) + v[2] - v[3];
-    return ((cubic * share + square) * share + (v[2] - v[0])) * share + v[1];
+    const Colour slope = multiply_add(multiply_add(cubic, share, square), share, v[2] - v[0]);
+    return multiply_add(slope, share, v[1]);
 }
 
 /* For a stretch of results, these are the source pixel whose centre comes just before each, and the
@@ -114,8 +123,8 @@ typedef struct {
 static void find_places(const double *m, int first, int y, double width, double height,
                         Places *restrict p) {
     for (int i = 0; i < STRETCH; i++) {
-        const double at_x = m[0] * (first + i + 0.5) + m[1] * (y + 0.5) + m[2];
-        const double at_y = m[3] * (first + i + 0.5) + m[4] * (y + 0.5) + m[5];
+        const double at_x = MULTIPLY_ADD(m[0], first + i + 0.5, m[1] * (y + 0.5)) + m[2];
+        const double at_y = MULTIPLY_ADD(m[3], first + i + 0.5, m[4] * (y + 0.5)) + m[5];
         const double left = floor(at_x - 0.5), top = floor(at_y - 0.5);
         const bool is_inside = (at_x >= 0) & (at_x < width) & (at_y >= 0) & (at_y < height);
         p->left[i] = (int)(is_inside ? left : OUTSIDE);

@@ -16,8 +16,8 @@ INLINE double response(int filter, double x) {
     x = fabs(x);
     if (filter == BILINEAR) return x < 1.0 ? 1.0 - x : 0.0;
     /* This is Keys' cubic with a = -1/2. */
-    if (x < 1.0) return (1.5 * x - 2.5) * x * x + 1;
-    return x < 2.0 ? (((x - 5) * x + 8) * x - 4) * -0.5 : 0.0;
+    if (x < 1.0) return MULTIPLY_ADD(MULTIPLY_ADD(1.5, x, -2.5) * x, x, 1);
+    return x < 2.0 ? MULTIPLY_ADD(MULTIPLY_ADD(x - 5, x, 8), x, -4) * -0.5 : 0.0;
 }
 
 /* Before padding, an output has `length` weights, from pixel `first` on. */
