@@ -3,8 +3,10 @@
 import fcntl
 import json
 import os
+import signal
 import sys
 import tarfile
+import tempfile
 import zipfile
 
 import numpy as np
@@ -269,3 +271,15 @@ GARBAGE = """
 def test_a_forked_worker_never_destroys_its_parents_garbage(setup, collects):
     done = run_python(GARBAGE.format(setup=setup))
     assert done.stdout.split() == ["here"] * 2 + [str(collects)] * 3, done.stderr
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGVTALRM])
+def test_a_forked_worker_keeps_what_only_its_parents_handler_holds(number):
+    folder = tempfile.TemporaryDirectory()
+    name, before = folder.name, signal.signal(number, lambda *_, held=folder: None)
+    del folder
+    try:
+        assert values(Loader(range(2), num_workers=1, multiprocessing_context="fork")) == [[0], [1]]
+        assert os.path.isdir(name)
+    finally:
+        signal.signal(number, before).__kwdefaults__["held"].cleanup()

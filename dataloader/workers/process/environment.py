@@ -28,10 +28,14 @@ STACK_SIGNAL = getattr(signal, "SIGURG", None)
 # This makes a worker unwind and leave. Schedulers and trainers use the usual signals themselves.
 DISMISS_SIGNAL = getattr(signal, "SIGVTALRM", None)
 
+_parents_handlers: list[object] = []
+
 
 def prepare_process(lifeline: socket.socket, stacks: socket.socket, linux: bool) -> None:
     # Collecting the parent's garbage would copy its pages and run its destructors.
     gc.freeze()
+    # So would replacing a signal handler that is the only owner of some object.
+    _parents_handlers.extend(map(signal.getsignal, signal.valid_signals()))
     this_thread.is_ours, current.worker = False, None
     # Ctrl-C reaches the whole process group, and is the parent's to report. It gets a handler,
     # because programs that the dataset runs would inherit SIG_IGN.

@@ -7,32 +7,33 @@ threads that the fork did not copy, and crashes.
 import gc
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from typing import Any
 
 _forking = threading.RLock()  # Otherwise one thread could end the pause during another's fork.
 _is_paused = False
 
 
-@contextmanager
-def pausing_collector() -> Iterator[None]:
-    """Fork inside this, as Python and other libraries run code in the child before we can."""
+def without_collecting(fork: Callable[[], Any]) -> Any:
+    """The pause begins in the parent, as other libraries run code in the child before we can.
+
+    A context manager would not do: Ctrl-C could leave it suspended, with the collector off.
+    """
     global _is_paused
     with _forking:
         if not gc.isenabled():
-            yield
-            return
+            return fork()
         try:
             _is_paused = True
             gc.disable()
-            yield
+            return fork()
         finally:
             gc.enable()
             _is_paused = False
 
 
 def _resume_in_child() -> None:
-    """A child never leaves the `with` block, and it may be another thread's child."""
+    """No child reaches the `finally` above, be it a worker or the child of another thread."""
     global _forking, _is_paused
     if _is_paused:
         gc.freeze()

@@ -1,10 +1,11 @@
 """Starting a worker process, by fork, spawn or forkserver."""
 
 import dataclasses
+import functools
 import multiprocessing
 import signal
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
 from dataloader.core.errors import DataLoaderError
@@ -12,7 +13,7 @@ from dataloader.core.spec import WorkerSpec
 from dataloader.transport.channel import handing_over
 from dataloader.transport.outbound import dump_spec
 from dataloader.workers.process import child, files
-from dataloader.workers.process.garbage import pausing_collector
+from dataloader.workers.process.garbage import without_collecting
 from dataloader.workers.process.thread_pools import find_thread_pools
 
 
@@ -57,10 +58,10 @@ class Launch:
                 name=f"dataloader-worker-{config.id}",
                 daemon=False,  # A dataset may start processes of its own.
             )
-            pause = pausing_collector() if method == "fork" else nullcontext()
             # `start` would refuse to work in a Pool, and would make exit wait for the child.
-            with _holding_back_ctrl_c(method), pause:
-                self.popen = process._Popen(process)
+            start = functools.partial(process._Popen, process)
+            with _holding_back_ctrl_c(method):
+                self.popen = without_collecting(start) if method == "fork" else start()
 
 
 @contextmanager
