@@ -2,6 +2,7 @@
 # Runs the tests of equal pixels on an emulated 64-bit ARM CPU, against Pillow's and torch's builds
 # for it. It needs Debian 12 with qemu-user and gcc-aarch64-linux-gnu.
 # Any arguments go to pytest in place of the list of tests.
+# With QUICK_TESTS set but empty, property tests try all of their examples.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 home=${ARM_HOME:-$PWD/build/aarch64}
