@@ -21,6 +21,7 @@ if TYPE_CHECKING:
         Dataset,
         ImageListDataset,
         IterableDataset,
+        ShardDataset,
         StackDataset,
         Subset,
         TensorDataset,
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from dataloader.torch.padding import pad_collate
     from dataloader.torch.samplers import (
         BatchSampler,
+        BlockShuffleSampler,
         DistributedSampler,
         RandomSampler,
         Sampler,
@@ -43,6 +45,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "BatchSampler",
+    "BlockShuffleSampler",
     "ChainDataset",
     "ConcatDataset",
     "DataLoader",
@@ -58,6 +61,7 @@ __all__ = [
     "RandomSampler",
     "Sampler",
     "SequentialSampler",
+    "ShardDataset",
     "StackDataset",
     "Subset",
     "SubsetRandomSampler",

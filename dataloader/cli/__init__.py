@@ -17,7 +17,7 @@ _CODES = "exit codes: 0 all is well, 1 problems were found, 2 the command could 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
-        prog="dataloader", description="Tools for images listed in a text file.", epilog=_CODES
+        prog="dataloader", description="Tools for images in lists and shards.", epilog=_CODES
     )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")

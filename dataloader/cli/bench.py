@@ -6,16 +6,18 @@ from collections.abc import Iterator
 from typing import Any
 
 from dataloader._machine import count_cores
-from dataloader.cli import common
+from dataloader.cli import common, inputs
 from dataloader.cli.common import Result
+from dataloader.core.dataset import row_groups
+from dataloader.core.progress import progress
 from dataloader.generic.loader import Loader
-from dataloader.vision import ImageList, Preprocess
+from dataloader.vision import BlockShuffleSampler, Preprocess
 
 _WORTH_IT = 1.05  # A costlier setting must be this much faster.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    common.add_index_arguments(parser)
+    inputs.add_arguments(parser)
     parser.add_argument("--batch-size", type=common.positive, default=64)
     parser.add_argument("--size", type=common.positive, default=224, help="of the output images")
     parser.add_argument("--augment", action="store_true", help="a random resized crop and a flip")
@@ -26,12 +28,7 @@ def run(arguments: argparse.Namespace) -> Result:
     if not 0 <= arguments.seconds < 1e6:
         raise ValueError(f"--seconds must be a duration, not {arguments.seconds}")
     steps: dict[str, Any] = {"crop": "random_resized", "flip": 0.5} if arguments.augment else {}
-    images = ImageList(
-        arguments.index,
-        transform=Preprocess(arguments.size, **steps),
-        exif=arguments.exif,
-        **common.index_options(arguments),
-    )
+    images = inputs.open_images(arguments, Preprocess(arguments.size, **steps))
     cores = count_cores()
     counts = sorted({cores, 2 * cores, *(2**power for power in range(cores.bit_length()))})
     settings: list[dict[str, Any]] = [{"num_workers": 0}]
@@ -40,18 +37,20 @@ def run(arguments: argparse.Namespace) -> Result:
     _rate(images, arguments, {"num_workers": cores})
     trials = [
         {**setting, "images_per_second": _rate(images, arguments, setting)}
-        for setting in common.progress(([s] for s in settings), len(settings), "timing")
+        for setting in progress(([s] for s in settings), len(settings), "timing")
     ]
     top = max(trial["images_per_second"] for trial in trials)
     best = next(t for t in trials if t["images_per_second"] * _WORTH_IT >= top)
-    code = f"batch_size={arguments.batch_size}, shuffle=True, num_workers={best['num_workers']}"
+    order = "shuffle=True" if row_groups(images) is None else "sampler=BlockShuffleSampler(images)"
+    code = f"batch_size={arguments.batch_size}, {order}, num_workers={best['num_workers']}"
     if best["num_workers"]:
         code += f", backend={best['backend']!r}, persistent_workers=True"
     return {"ok": True, "trials": trials, "best": best, "code": f"DataLoader(images, {code})"}
 
 
-def _rate(images: ImageList, arguments: argparse.Namespace, setting: dict[str, Any]) -> float:
-    loader = Loader(images, arguments.batch_size, shuffle=True, **setting)
+def _rate(images: inputs.Images, arguments: argparse.Namespace, setting: dict[str, Any]) -> float:
+    sampler = None if row_groups(images) is None else BlockShuffleSampler(images)
+    loader = Loader(images, arguments.batch_size, sampler is None, sampler, **setting)
     turn = max(setting["num_workers"], 1)  # Batches arrive in bursts of this many.
 
     def take(count: int) -> int:

@@ -3,58 +3,78 @@
 import argparse
 import hashlib
 import os
+import pickle
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from dataloader._machine import count_cores
-from dataloader.cli import common
+from dataloader.cli import common, inputs
 from dataloader.cli.clean import write_clean
 from dataloader.cli.common import Result
-from dataloader.cli.output import files_of, refuse_to_overwrite
+from dataloader.cli.output import refuse_to_overwrite
 from dataloader.core.errors import ImageError, IndexFileError
+from dataloader.core.progress import progress
 from dataloader.generic.loader import Loader
 from dataloader.vision.columns import label_at
 from dataloader.vision.dataset import ImageList
 from dataloader.vision.index import Index, read_rows
 from dataloader.vision.index.files import has_suffix
+from dataloader.vision.shards.dataset import ShardDataset
+from dataloader.vision.sources import Source
+from dataloader.vision.sources.folder import LOCAL_FILES
 
 _SHOWN = 20  # Each list shows this many entries, but all errors are shown.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    common.add_index_arguments(parser)
+    inputs.add_arguments(parser)
     parser.add_argument("--against", metavar="OTHER", help="find images that it lists too")
     parser.add_argument("--write-clean", metavar="FILE", help="write the good rows here")
     parser.add_argument("--workers", type=int, default=count_cores())
 
 
-class _Inspection(ImageList):
-    """A sample is its image's size and digest, or what is wrong with it."""
+def _describe_sample(load: Callable[[int], Any], row: int, with_label: bool) -> Any:
+    """Return the image's size and digest and what stands for its label, or what is wrong."""
+    try:
+        sample = load(row)
+    except ImageError as error:
+        return error.with_traceback(None)
+    image, label = sample if isinstance(sample, tuple) else (sample, None)
+    digest = hashlib.sha256(repr(image.size).encode() + image.tobytes()).digest()[:16]
+    if with_label and not (type(label) is int and label.bit_length() < 64):
+        label = hashlib.sha256(pickle.dumps(label)).digest()[:8]
+    return image.size, digest, label if with_label else None
 
-    def __init__(self, index: Index, exif: bool) -> None:
-        self._use(index, exif)
+
+class _ListInspection(ImageList):
+    def __init__(self, index: Index, source: Source, exif: bool) -> None:
+        self._use(index, source, exif)
 
     def __getitem__(self, row: int) -> Any:
-        try:
-            sample: Any = super().__getitem__(row)
-        except ImageError as error:
-            return _problem(error)
-        image = sample[0] if isinstance(sample, tuple) else sample
-        digest = hashlib.sha256(repr(image.size).encode() + image.tobytes())
-        return image.size, digest.digest()[:16]
+        return _describe_sample(super().__getitem__, row, with_label=False)
+
+
+class _ShardInspection(ShardDataset):
+    def __getitem__(self, row: int) -> Any:
+        return _describe_sample(super().__getitem__, row, with_label=True)
 
 
 @dataclass
 class _Findings:
+    images: inputs.Images
     index: Index
     bad: list[dict[str, Any]]
     good: list[int] = field(default_factory=list)
     sizes: Counter[tuple[int, int]] = field(default_factory=Counter)
     copies: dict[bytes, list[int]] = field(default_factory=dict)  # Equal pixels share a key.
+
+    @property
+    def unit(self) -> str:
+        return "line" if isinstance(self.images, ImageList) else "sample"
 
     def lines(self, digest: bytes) -> list[int]:
         return [self.index.lines[row] for row in self.copies[digest]]
@@ -72,32 +92,44 @@ def _problem(error: ImageError | IndexFileError) -> dict[str, Any]:
     }
 
 
-def _inspect(file: str, arguments: argparse.Namespace) -> _Findings:
+def _inspect(given: list[str], arguments: argparse.Namespace) -> _Findings:
     bad: list[dict[str, Any]] = []
-    options = common.index_options(arguments)
-    index = read_rows(file, classes=None, on_bad=lambda e: bad.append(_problem(e)), **options)
+    images: inputs.Images
+    if are_shards := inputs.are_shards(given):
+        images = _ShardInspection(given, **inputs.shard_options(arguments))
+    else:
+        options = inputs.index_options(arguments)
+        options["on_bad"] = lambda error: bad.append(_problem(error))
+        images = _ListInspection(*read_rows(given[0], classes=None, **options), arguments.exif)
     if arguments.write_clean:
-        refuse_to_overwrite(arguments.write_clean, files_of(index))
-    found, images = _Findings(index, bad), _Inspection(index, arguments.exif)
+        refuse_to_overwrite(arguments.write_clean, inputs.files_of(images))
+    found, labels = _Findings(images, inputs.index_of(images), bad), []
     with iter(Loader(images, 16, num_workers=arguments.workers, collate_fn=list)) as batches:
-        for row, outcome in enumerate(common.progress(batches, len(index), "checking")):
-            if isinstance(outcome, dict):
-                bad.append(outcome)
+        for row, outcome in enumerate(progress(batches, len(images), "checking")):
+            if isinstance(outcome, ImageError):
+                in_shard = {"line": row, "error": str(outcome)} if are_shards else {}
+                bad.append(_problem(outcome) | in_shard)
             else:
                 found.good.append(row)
                 found.sizes[outcome[0]] += 1
                 found.copies.setdefault(outcome[1], []).append(row)
+            labels.append(0 if isinstance(outcome, ImageError) else outcome[2])
+    if are_shards:
+        are_numbers = all(type(label) is int for label in labels)
+        found.index.targets = np.array(labels) if are_numbers else labels
     bad.sort(key=lambda problem: problem["line"])
     return found
 
 
 def run(arguments: argparse.Namespace) -> Result:
     if clean := arguments.write_clean:
-        refuse_to_overwrite(clean, [arguments.index, arguments.against])
+        if inputs.are_shards(arguments.inputs):
+            raise ValueError("--write-clean is for an index file. For shards, use on_error='skip'")
+        refuse_to_overwrite(clean, [*arguments.inputs, arguments.against])
         # A row that cannot be read may name an image too.
         if os.path.exists(clean) and (has_suffix(clean) or has_suffix(os.path.realpath(clean))):
             raise ValueError(f"{clean} is an image: choose another name")
-    found = _inspect(arguments.index, arguments)
+    found = _inspect(arguments.inputs, arguments)
     index = found.index
     result = {
         "ok": not found.bad,
@@ -113,17 +145,22 @@ def run(arguments: argparse.Namespace) -> Result:
         "classes": _count_classes(found),
         "sizes": {f"{w}x{h}": count for (w, h), count in found.sizes.most_common()},
     }
+    if found.unit != "line":
+        result["unit"] = found.unit
     if arguments.against:
-        other = _inspect(arguments.against, arguments)
+        other = _inspect([arguments.against], arguments)
         shared = [
             {"path": found.path(d), "lines": found.lines(d), "other_lines": other.lines(d)}
             for d in found.copies
             if d in other.copies
         ]
         result |= {"against": other.index.file, "shared": shared, "other_bad": other.bad}
+        result |= {} if other.unit == "line" else {"other_unit": other.unit}
         result["ok"] = not (found.bad or shared or other.bad)
     if arguments.write_clean:
-        write_clean(index, found.good, {p["line"] for p in found.bad}, clean, arguments.missing)
+        is_loose = getattr(found.images, "_byte_source", None) is LOCAL_FILES
+        bad_lines = {problem["line"] for problem in found.bad}
+        write_clean(index, found.good, bad_lines, clean, arguments.missing, is_loose)
         result["clean"] = arguments.write_clean
     return result
 
@@ -144,9 +181,14 @@ def _count_classes(found: _Findings) -> dict[str, int] | None:
 
 
 def describe(result: Result) -> Iterator[str]:
-    for file, kind in (("index", "bad"), ("against", "other_bad")):
+    unit, other_unit = result.get("unit", "line"), result.get("other_unit", "line")
+    for file, kind, its_unit in (("index", "bad", unit), ("against", "other_bad", other_unit)):
         for problem in result.get(kind, ()):
-            yield f"{result[file]}, line {problem['line']}: {problem['error']}"
+            # An error in a shard names its own place.
+            yield (
+                f"{result[file]}, line {problem['line']}: " * (its_unit == "line")
+                + problem["error"]
+            )
     yield f"{result['rows']:,} rows: {result['good']:,} good, {len(result['bad']):,} bad"
     if classes := result["classes"]:
         least, most = min(classes.values()), max(classes.values())
@@ -159,7 +201,8 @@ def describe(result: Result) -> Iterator[str]:
     yield f"images listed more than once: {len(result['duplicates']):,}"
     yield from _some(
         [
-            f"{d['path']}: {_lines(d['lines'])}{', with different labels' * d['labels_differ']}"
+            f"{d['path']}: {_lines(d['lines'], unit)}"
+            + ", with different labels" * d["labels_differ"]
             for d in result["duplicates"]
         ]
     )
@@ -167,7 +210,8 @@ def describe(result: Result) -> Iterator[str]:
         yield f"images shared with {result['against']}: {len(result['shared']):,}"
         yield from _some(
             [
-                f"{s['path']}: {_lines(s['lines'])} here, {_lines(s['other_lines'])} there"
+                f"{s['path']}: {_lines(s['lines'], unit)} here, "
+                f"{_lines(s['other_lines'], other_unit)} there"
                 for s in result["shared"]
             ]
         )
@@ -175,9 +219,9 @@ def describe(result: Result) -> Iterator[str]:
         yield f"wrote the good rows to {result['clean']}"
 
 
-def _lines(numbers: list[int]) -> str:
+def _lines(numbers: list[int], unit: str) -> str:
     more = " and more" * (len(numbers) > 8)
-    return f"line{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers[:8]))}{more}"
+    return f"{unit}{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers[:8]))}{more}"
 
 
 def _some(entries: list[str], limit: int = _SHOWN) -> Iterator[str]:

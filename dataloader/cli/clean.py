@@ -1,21 +1,33 @@
 """Writing an index file's good rows."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from dataloader.cli.output import listed, replacing, write_rows
+from dataloader.cli.output import as_cell, listed, replacing, write_rows
 from dataloader.vision.columns import Paths, label_at
 from dataloader.vision.index import Index, Missing
 from dataloader.vision.index.text import Text
 
 
 def write_clean(
-    index: Index, good: list[int], bad_lines: set[int], output: str, missing: Missing
+    index: Index,
+    good: list[int],
+    bad_lines: set[int],
+    output: str,
+    missing: Missing,
+    is_loose: bool,
 ) -> None:
-    """Copy the good lines if `output` is beside the original. Elsewhere, rewrite the paths."""
+    """Copy the good lines if `output` is beside the original. Elsewhere, rewrite the paths.
+
+    They start from `output`'s folder if the images are loose local files, and else from the root.
+    """
+    spell = (
+        partial(listed, file=os.path.abspath(output)) if is_loose else partial(_below, index.root)
+    )
     is_beside = os.path.isfile(index.file) and os.path.samefile(
         os.path.dirname(os.path.abspath(output)), os.path.dirname(index.file)
     )
@@ -23,7 +35,7 @@ def write_clean(
         if is_beside:
             _copy_lines(index, {index.lines[row] for row in good}, bad_lines, file)
         else:
-            write_rows(file, _table(index, good, os.path.abspath(output), missing), ",")
+            write_rows(file, _table(index, good, spell, missing), ",")
 
 
 def _copy_lines(index: Index, good: set[int], bad: set[int], output: str) -> None:
@@ -39,15 +51,21 @@ def _copy_lines(index: Index, good: set[int], bad: set[int], output: str) -> Non
                 out.write(line.encode("utf-8", "replace").decode() + "\n")
 
 
-def _table(index: Index, good: list[int], output: str, missing: Missing) -> Iterator[list[Any]]:
+def _below(root: str, path: str) -> str:
+    return as_cell(path.removeprefix(f"{root}/"))
+
+
+def _table(
+    index: Index, good: list[int], spell: Callable[[str], str], missing: Missing
+) -> Iterator[list[Any]]:
     yield ["path"] if index.targets is None else ["path", "label"]
     for row in good:
         label = label_at(index.targets, row)
         if isinstance(index.targets, Paths):
-            label = listed(label, output)
+            label = spell(label)
         elif isinstance(label, np.ndarray):
             label = str(label.tolist())
         elif index.classes is not None:
             is_blank = label == missing and label not in range(len(index.classes))
             label = "" if is_blank else index.classes[label]
-        yield [listed(index.paths[row], output), *([] if label is None else [label])]
+        yield [spell(index.paths[row]), *([] if label is None else [label])]

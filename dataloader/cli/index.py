@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from itertools import chain
 
-from dataloader.cli import common
 from dataloader.cli.common import Result
 from dataloader.cli.output import listed, refuse_to_overwrite, replacing, sync, write_rows
+from dataloader.core.progress import progress
 from dataloader.vision.index.files import has_suffix
 
 
@@ -77,7 +77,7 @@ def run(arguments: argparse.Namespace) -> Result:
 
 def _find_classes(folder: str, ignored: list[str]) -> dict[str, list[str]]:
     names, classes = _visible(folder), {}
-    for name in common.progress(([name] for name in names), len(names), "listing"):
+    for name in progress(([name] for name in names), len(names), "listing"):
         path = os.path.join(folder, name)
         if not os.path.isdir(path):
             ignored += [path] * has_suffix(name)

@@ -9,9 +9,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from dataloader.vision.columns import Paths
-from dataloader.vision.index import Index
-
 
 def refuse_to_overwrite(output: str, inputs: Iterable[str | None]) -> None:
     """Links to an input count too."""
@@ -28,11 +25,6 @@ def _is_at(path: str, target: os.stat_result) -> bool:
         return os.path.samestat(os.stat(path), target)
     except (OSError, ValueError):
         return False
-
-
-def files_of(index: Index) -> Iterator[str]:
-    yield from index.paths
-    yield from index.targets if isinstance(index.targets, Paths) else ()
 
 
 @contextmanager
@@ -70,7 +62,10 @@ def sync(file: str) -> None:
 
 def listed(path: str, file: str) -> str:
     """Return the path as the index file `file` should list it."""
-    relative = Path(os.path.relpath(path, os.path.realpath(os.path.dirname(file)))).as_posix()
+    return as_cell(Path(os.path.relpath(path, os.path.realpath(os.path.dirname(file)))).as_posix())
+
+
+def as_cell(relative: str) -> str:
     # Other first characters may pass for a comment, a quote, a byte order mark or a formula.
     return relative if relative[0].isalnum() or relative[0] in "._" else f"./{relative}"
 

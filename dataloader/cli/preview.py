@@ -9,19 +9,21 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from dataloader.cli import common
+from dataloader.cli import common, inputs
 from dataloader.cli.common import Result
-from dataloader.cli.output import files_of, refuse_to_overwrite, replacing
+from dataloader.cli.output import refuse_to_overwrite, replacing
 from dataloader.core.errors import ImageError
+from dataloader.core.progress import progress
 from dataloader.vision import ImageList, Preprocess
-from dataloader.vision.columns import label_at
+from dataloader.vision.columns import Paths, label_at
+from dataloader.vision.index import Index
 from dataloader.vision.plan import require_few_pixels
 
 _GAP, _CAPTION = 6, 30
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    common.add_index_arguments(parser)
+    inputs.add_arguments(parser)
     parser.add_argument("-o", "--output", default="sheet.png", metavar="IMAGE")
     parser.add_argument("-n", "--count", type=common.positive, default=24, help="of images")
     parser.add_argument("--size", type=common.positive, default=160, help="of each, in pixels")
@@ -31,13 +33,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Result:
-    refuse_to_overwrite(arguments.output, [arguments.index, arguments.font])
+    refuse_to_overwrite(arguments.output, [*arguments.inputs, arguments.font])
     side, transform = arguments.size, None
     if arguments.augment:
         transform = Preprocess(side, crop="random_resized", flip=0.5, dtype="uint8", layout="hwc")
-    options = common.index_options(arguments)
-    images = ImageList(arguments.index, transform=transform, exif=arguments.exif, **options)
-    refuse_to_overwrite(arguments.output, files_of(images._index))
+    images = inputs.open_images(arguments, transform)
+    refuse_to_overwrite(arguments.output, inputs.files_of(images))
     np.random.seed(arguments.seed)
     rows = sorted(np.random.permutation(len(images))[: arguments.count].tolist())
     font = ImageFont.truetype(arguments.font, 11) if arguments.font else ImageFont.load_default()
@@ -47,19 +48,23 @@ def run(arguments: argparse.Namespace) -> Result:
     size = columns * step[0] + _GAP, math.ceil(len(rows) / columns) * step[1] + _GAP
     require_few_pixels(size, "the sheet would have")
     sheet, bad = Image.new("RGB", size, "white"), []
-    draw, lines = ImageDraw.Draw(sheet), images._index.lines
-    for place, row in enumerate(common.progress(([r] for r in rows), len(rows), "drawing")):
+    draw, index = ImageDraw.Draw(sheet), inputs.index_of(images)
+    is_list, lines = isinstance(images, ImageList), index.lines
+    is_masked = isinstance(index.targets, Paths)
+    for place, row in enumerate(progress(([r] for r in rows), len(rows), "drawing")):
         x, y = _GAP + place % columns * step[0], _GAP + place // columns * step[1]
+        label = label_at(index.targets, row)
         try:
-            sheet.paste(_tile(images[row], images._has_masks, side), (x, y))
+            sheet.paste(_tile(sample := images[row], is_masked, side), (x, y))
+            label = sample[1] if isinstance(sample, tuple) and not is_list else label
         except ImageError as error:
             bad.append(
                 {"line": error.line, "path": error.path, "error": common.as_flags(str(error))}
             )
             draw.rectangle((x, y, x + side - 1, y + side - 1), "#fdd", "red")
             draw.text((x + 4, y + 4), _fit("cannot be loaded", font, side - 8), "red", font)
-        source = f"line {lines[row]}: {os.path.basename(images.paths[row])}"
-        draw.text((x, y + side + 2), _fit(_caption(images, row), font, side), "black", font)
+        source = f"line {lines[row]}: " * is_list + os.path.basename(index.paths[row])
+        draw.text((x, y + side + 2), _fit(_caption(index, label), font, side), "black", font)
         draw.text((x, y + side + 15), _fit(source, font, side), "#666", font)
     with replacing(arguments.output) as file:
         sheet.save(file)
@@ -83,14 +88,13 @@ def _tile(sample: Any, masked: bool, side: int) -> Image.Image:
     return ImageOps.pad(image, (side, side), color="#eee")
 
 
-def _caption(images: ImageList, row: int) -> str:
-    label = label_at(images.targets, row)
-    if images._has_masks:
+def _caption(index: Index, label: Any) -> str:
+    if isinstance(index.targets, Paths):
         return os.path.basename(str(label))
-    if isinstance(label, np.ndarray):
-        return " ".join(f"{value:g}" for value in label)
-    if images.classes and label in range(len(images.classes)):
-        return images.classes[int(label)]
+    if isinstance(label, np.ndarray) and label.dtype.kind in "biuf":
+        return " ".join(f"{value:g}" for value in label.flat[:100])
+    if index.classes and label in range(len(index.classes)):
+        return index.classes[int(label)]
     return "" if label is None else str(label)
 
 

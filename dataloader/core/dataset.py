@@ -17,6 +17,8 @@ Allocate = Callable[[tuple[int, ...], np.dtype[Any]], NDArray[Any]]
 # One field of a batch is a finished array or tensor, or a list of values still to be collated.
 Column = Any
 
+READ_AHEAD_BYTES = 128 << 20  # A worker that holds this much begins to read no further batch.
+
 
 class SingleColumn(list[Column]):
     """The only column of samples that are bare values, not tuples."""
@@ -73,6 +75,13 @@ class SampleLoader(ABC):
         """Load what indexing would give, each sample in memory of its own."""
 
 
+class Reads(Protocol):
+    """What a remote dataset's `_start_reads` has begun. It goes on for as long as it is held."""
+
+    size: int
+    cached_share: float
+
+
 def has_samples(loader: BatchLoader) -> TypeGuard[SampleLoader]:
     return isinstance(loader, SampleLoader) and loader.has_samples
 
@@ -88,8 +97,27 @@ def find_batch_loader(dataset: Any) -> BatchLoader | Unsupported:
 
 def is_library_code(dataset: Any) -> bool:
     """Whether this library alone loads the dataset's samples, so that threads can share it."""
-    ask = getattr(type(dataset), "_is_library_code", None)
-    return ask is not None and bool(ask(dataset))
+    return bool(_ask(dataset, "_is_library_code"))
+
+
+def is_remote(dataset: Any) -> bool:
+    """Whether the dataset can begin to fetch the samples of later batches."""
+    return bool(_ask(dataset, "_is_remote"))
+
+
+def makes_many_requests(dataset: Any) -> bool:
+    """Whether each sample takes a request, whose Python would hold the GIL for long."""
+    return bool(_ask(dataset, "_makes_many_requests"))
+
+
+def row_groups(dataset: Any) -> Any:
+    """Return the `RowGroups` of a dataset that can read no single sample, and otherwise None."""
+    return _ask(dataset, "_row_groups")
+
+
+def _ask(dataset: Any, method: str) -> Any:
+    ask = getattr(type(dataset), method, None)
+    return ask and ask(dataset)
 
 
 def is_declared_thread_safe(dataset: Any) -> bool:

@@ -58,6 +58,7 @@ class WorkerSpec:
     seeded: bool  # If so, each sample seeds the global generators.
     fuse: bool
     sends_levels: bool = False  # If so, images stay bytes until they are on the loop's device.
+    reads_ahead: bool = False  # If so, a dataset is remote, and can fetch later batches early.
     resuming: bool = False
     watched: bool = False  # If so, new workers report the held generators that they draw from.
 

@@ -34,6 +34,7 @@ class Task(NamedTuple):
     fallback_keys: Sequence[Any] = ()  # These can stand in for a batch that fails altogether.
     resume: WorkerState | None = None  # A worker gets this with its first task after a checkpoint.
     dataset_epoch: int | None = None  # The worker passes this on to its dataset's `set_epoch`.
+    next_keys: Sequence[tuple[int, ...]] = ()  # The worker's next batches have these.
 
     def __str__(self) -> str:
         if self.keys is None:

@@ -83,7 +83,8 @@ class BaseLoader:
         """Which path the batches take, how the latest iterator fared, and what to change."""
         if (collector := self.__runs.collector) is None:
             config = self._loader_config(running=False)
-            collector = StatsCollector(config.options, config.spec.batch_loader())
+            route, order = config.spec.batch_loader(), config.order
+            collector = StatsCollector(config.options, route, order.scatters_row_groups)
         return summarize(collector)
 
     def close(self) -> None:

@@ -5,10 +5,17 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from dataloader.core.dataset import Unsupported, is_declared_thread_safe, is_library_code
+from dataloader.core.dataset import (
+    Unsupported,
+    is_declared_thread_safe,
+    is_library_code,
+    is_remote,
+    makes_many_requests,
+)
 from dataloader.core.options import LoaderOptions
 from dataloader.core.spec import FrameworkAdapter, Pinning, WorkerSpec
 from dataloader.sampling.order import SampleOrder
+from dataloader.sampling.wrappers import datasets_in
 from dataloader.workers.stage import BatchPostprocessor
 
 
@@ -33,7 +40,7 @@ class LoaderConfig:
         options, backend = self.requested, self.requested.backend
         thread_safe = all(map(is_declared_thread_safe, self.inner_datasets))
         if backend == "auto":
-            backend = "thread" if thread_safe or self._runs_no_unsafe_code() else "process"
+            backend = "thread" if thread_safe or self._suits_threads() else "process"
         shared_by_threads = backend == "thread" and options.num_workers > 1
         if shared_by_threads and self.spec.iterable and not thread_safe:
             raise ValueError(
@@ -46,8 +53,10 @@ class LoaderConfig:
         staged = self.postprocessor is not None and self.postprocessor.needs_thread
         return replace(options, backend=backend, staged=staged)
 
-    def _runs_no_unsafe_code(self) -> bool:
+    def _suits_threads(self) -> bool:
         if not self.default_collate or self.spec.worker_init_fn is not None:
+            return False
+        if any(map(makes_many_requests, datasets_in(self.spec.dataset))):
             return False
         if all(is_library_code(d) or is_declared_thread_safe(d) for d in self.inner_datasets):
             return True
@@ -84,4 +93,5 @@ def make_spec(
         seeded=options.seed is not None or options.backend == "ray",
         fuse=options.fuse,
         sends_levels=sends_levels,
+        reads_ahead=not iterable and any(map(is_remote, datasets_in(loader.dataset))),
     )

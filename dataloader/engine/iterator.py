@@ -77,8 +77,14 @@ class LoaderIterator(ClosingIterator):
 class StatsCollector:
     """Adds up the reports of one iterator's batches. The loop writes, and any thread may read."""
 
-    def __init__(self, options: LoaderOptions, batch_loader: BatchLoader | Unsupported) -> None:
+    def __init__(
+        self,
+        options: LoaderOptions,
+        batch_loader: BatchLoader | Unsupported,
+        scatters_row_groups: bool = False,
+    ) -> None:
         self.options, self.batch_loader = options, batch_loader
+        self.scatters_row_groups = scatters_row_groups
         self.samples = self.cached_samples = 0
         # These are seconds. `startup` ends with the first batch, and `span` runs from there on.
         self.startup = self.span = self.waited = self.cpu = 0.0

@@ -2,6 +2,7 @@
 
 import weakref
 from dataclasses import replace
+from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -12,6 +13,7 @@ from dataloader.engine.lifecycle import PersistentPool, close_together
 from dataloader.engine.mistakes import Mistakes
 from dataloader.engine.prefetch import Prefetcher
 from dataloader.engine.skips import ErrorBudget, Skipped
+from dataloader.sampling.ahead import with_next_keys
 from dataloader.sampling.held import HeldWatch
 from dataloader.sampling.tracker import EpochTracker
 
@@ -46,10 +48,14 @@ class LoaderRuns:
         if endless or spec.iterable:
             options.check_endless_prefetch()
         # Asking for the batch loader also chooses the kernel, so any warning comes only once.
-        collector = StatsCollector(options, spec.batch_loader())
+        collector = StatsCollector(options, spec.batch_loader(), config.order.scatters_row_groups)
         pool = self.persistent_pool = self._choose_pool(config)
         budget = self.error_budget = ErrorBudget(self.skipped, options)
         schedule = self.epochs.start(config.order, options, pool.seed if pool else None, endless)
+        if spec.reads_ahead and options.in_order:  # Otherwise nobody knows who gets which task.
+            tell = partial(with_next_keys, workers=options.num_workers or 1)
+            later = schedule.later_epochs and map(tell, schedule.later_epochs)
+            schedule = schedule._replace(tasks=tell(schedule.tasks), later_epochs=later)
         if pending is not None:
             spec = replace(spec, resuming=True)
             if schedule.resumed:

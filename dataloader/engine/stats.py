@@ -11,6 +11,10 @@ from dataloader.engine.iterator import StatsCollector
 
 _LEAST_FOR_IMAGE = 1e-4  # A dataset that takes fewer seconds for a sample opens no images.
 _KEEPING_UP = 0.05  # The loop may wait this share of the time.
+_BLOCKS = (
+    "Parquet is read in whole row groups, so a shuffle reads each of them many times: pass "
+    "sampler=BlockShuffleSampler(dataset) in place of shuffle=True or another sampler."
+)
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,7 @@ class Stats:
                 lines.append(f"images: {shares}{first}")
             if self.turned_off:
                 lines.append(f"turned off, as trial images differ: {', '.join(self.turned_off)}")
+        if self.images_per_second or self.advice == _BLOCKS:
             lines.append(self.advice)
         return "\n".join(lines)
 
@@ -62,7 +67,7 @@ def summarize(totals: StatsCollector) -> Stats:
     spent = dict(sorted(totals.stage_seconds.copy().items(), key=lambda item: -item[1]))
     if "dataset" in spent and not isinstance(route, Unsupported):
         route = Unsupported("the dataset was changed after the loop began")
-    images = totals.images
+    images, advice = totals.images, _confinement(totals) + _advise(totals, spent.copy(), route)
     return Stats(
         backend=totals.options.backend,
         path="plain" if isinstance(route, Unsupported) else "tuned",
@@ -73,7 +78,7 @@ def summarize(totals: StatsCollector) -> Stats:
         first_batch_seconds=totals.startup,
         cached_share=totals.cached_samples / samples if samples else 0.0,
         stages={stage: seconds / samples for stage, seconds in spent.items() if samples},
-        advice=_confinement(totals) + _advise(totals, spent.copy(), route),
+        advice=_BLOCKS if totals.scatters_row_groups else advice,
         read_share=images.read / max(images.opened, images.read, 1),
         fused_share=images.fused / max(images.transformed or images.opened, 1),
         obstacle=escaped(_obstacle(totals)),

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
         Dataset,
         ImageListDataset,
         IterableDataset,
+        ShardDataset,
         Subset,
         TensorDataset,
         random_split,
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from dataloader.paddle.loader import DataLoader
     from dataloader.paddle.samplers import (
         BatchSampler,
+        BlockShuffleSampler,
         DistributedBatchSampler,
         RandomSampler,
         Sampler,
@@ -33,6 +35,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "BatchSampler",
+    "BlockShuffleSampler",
     "ChainDataset",
     "ComposeDataset",
     "ConcatDataset",
@@ -44,6 +47,7 @@ __all__ = [
     "RandomSampler",
     "Sampler",
     "SequenceSampler",
+    "ShardDataset",
     "Subset",
     "SubsetRandomSampler",
     "TensorDataset",

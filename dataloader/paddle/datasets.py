@@ -13,6 +13,7 @@ import paddle.io as base
 from dataloader.generic.datasets import FrameworkSubclassMixin, Wrappers, split
 from dataloader.sampling.wrappers import locate
 from dataloader.vision.dataset import ImageList
+from dataloader.vision.shards import dataset as shards
 
 _T = TypeVar("_T")
 
@@ -30,6 +31,10 @@ class IterableDataset(Dataset[_T], base.IterableDataset[_T]):
 
 class ImageListDataset(ImageList, Dataset[tuple[Any, Any]]):
     """The images listed in a text file, as a Paddle dataset. See `ImageList` for the arguments."""
+
+
+class ShardDataset(shards.ShardDataset, Dataset[tuple[Any, Any]]):
+    __doc__ = shards.ShardDataset.__doc__
 
 
 class TensorDataset(base.TensorDataset, Dataset[Any]):

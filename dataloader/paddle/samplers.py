@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from dataloader.core.options import check_count
 from dataloader.generic.datasets import FrameworkSubclassMixin
 from dataloader.integrations.samplers import TrainerSamplerRules
+from dataloader.sampling import blocks
 from dataloader.sampling.epoch import as_ints, count_batches, in_batches
 
 _T = TypeVar("_T")
@@ -98,6 +99,10 @@ class SubsetRandomSampler(base.SubsetRandomSampler, Sampler[int]):
 
     def __iter__(self) -> Iterator[int]:
         yield from (self.indices[at] for at in as_ints(paddle.randperm(len(self)).numpy()))
+
+
+class BlockShuffleSampler(blocks.BlockShuffleSampler, Sampler[int]):
+    __doc__ = blocks.BlockShuffleSampler.__doc__
 
 
 class BatchSampler(base.BatchSampler, Sampler[Sequence[int]]):

@@ -46,6 +46,7 @@ _SIGNATURE_WORDS = {
     "world": "sampler's number of ranks",
     "sampler_seed": "sampler's seed",
     "shuffled": "shuffling",
+    "blocks": "BlockShuffleSampler",
 }
 
 
@@ -195,6 +196,7 @@ class Checkpoint:
         ours = {**own.signature, "world": own.world_size, "seed": own.seed}
         theirs = {**self.signature, "world": self.world_size, "seed": self.seed}
         theirs.setdefault("sampler_seed", ours["sampler_seed"])  # This key is optional.
+        ours.setdefault("blocks", None)  # Only a loader with that sampler has this one.
         resized = ours["world"] != theirs["world"] and None not in (ours["world"], theirs["world"])
         may_differ = {"world", "batch_size"} if resized else set()
         if own.rank != self.rank and None not in (own.seed, self.seed):

@@ -180,6 +180,11 @@ class Stopwatch:
         before, self._last = self._last, perf_counter()
         self.seconds[stage] = self.seconds.get(stage, 0.0) + self._last - before
 
+    def set_aside(self, seconds: float, stage: str) -> None:
+        """Give a part of the lap that is running to a stage of its own."""
+        self._last += seconds
+        self.seconds[stage] = self.seconds.get(stage, 0.0) + seconds
+
     def move(self, seconds: float, source: str, target: str) -> None:
         """Give a part of the last lap, which C code has timed, to another stage."""
         if seconds:
@@ -232,6 +237,15 @@ def image_counts() -> ImageCounts:
     """Return the counts of the batch that is being loaded. Outside a loader, nobody reads them."""
     context = current.context
     return ImageCounts() if context is None else context.watch.images
+
+
+@contextmanager
+def timing(stage: str) -> Iterator[None]:
+    """Count the block for this stage of the batch that is being loaded, if there is one."""
+    began = perf_counter()
+    yield
+    if current.context is not None:
+        current.context.watch.set_aside(perf_counter() - began, stage)
 
 
 def check_cancelled() -> None:

@@ -7,7 +7,9 @@ from functools import cached_property
 from numbers import Integral
 from typing import Any
 
+from dataloader.core.dataset import row_groups
 from dataloader.core.spec import WorkerSpec
+from dataloader.sampling.blocks import BlockShuffleSampler
 from dataloader.sampling.context import mix_seed
 from dataloader.sampling.epoch import count_batches, in_batches
 from dataloader.sampling.generators import IsolatedRNG, global_generators, owned_by
@@ -63,7 +65,9 @@ class SampleOrder:
         drop_last = getattr(spec if spec.iterable else self.index_sampler, "drop_last", False)
         # One rank's state cannot vouch for the keys of another, so the sampler's seed does.
         seed = getattr(self.shard.sampler, "seed", None) if self.shard and self.is_stock else None
+        blocks = self._block_sampler
         return {
+            **({"blocks": blocks._signature()} if blocks is not None else {}),
             "stream": spec.iterable,
             "size": size,
             "batch_size": self.rank_batch_size,
@@ -178,6 +182,17 @@ class SampleOrder:
     @property
     def _is_shared_stream(self) -> bool:
         return self.spec.iterable and self.rules.is_shared_stream(self.spec.dataset)
+
+    @property
+    def scatters_row_groups(self) -> bool:
+        """Whether the keys jump between runs of samples that can only be read whole."""
+        if self._block_sampler is not None or self.rules.shuffles(self._key_sampler) is False:
+            return False
+        return any(row_groups(each) is not None for each in datasets_in(self.spec.dataset))
+
+    @property
+    def _block_sampler(self) -> BlockShuffleSampler | None:
+        return next((s for s in self.samplers if isinstance(s, BlockShuffleSampler)), None)
 
     @property
     def _key_sampler(self) -> Any:

@@ -13,6 +13,7 @@ from dataloader.core.options import LoaderOptions
 from dataloader.core.spec import WorkerSpec
 from dataloader.core.tasks import Saved, WorkerState
 from dataloader.sampling import stateful
+from dataloader.sampling.blocks import BlockShuffleSampler
 from dataloader.sampling.checkpoint import Checkpoint, digest
 from dataloader.sampling.epoch import END, Epoch, Progress, as_ints, count_batches, in_batches
 from dataloader.sampling.generators import set_states
@@ -112,14 +113,18 @@ def _share_of_remainder(epoch: Epoch) -> Iterator[Any]:
     order, (first_world, *later_worlds) = epoch.order, epoch.start.earlier_worlds
     assert order.shard is not None
     sampler, rank, world_size = order.shard
-    rest = order.rules.remainder(sampler, *first_world)
-    rest = rest[sum(ranks * taken for ranks, taken in later_worlds) :]
-    if getattr(sampler, "pad", True):
-        rest = np.resize(rest, count_batches(len(rest), world_size, False) * world_size)
-    share, size = rest[rank::world_size], order.rank_batch_size or 1
+    if isinstance(sampler, BlockShuffleSampler):
+        count, keys = sampler._share_after(epoch.start.earlier_worlds)
+    else:
+        rest = order.rules.remainder(sampler, *first_world)
+        rest = rest[sum(ranks * taken for ranks, taken in later_worlds) :]
+        if getattr(sampler, "pad", True):
+            rest = np.resize(rest, count_batches(len(rest), world_size, False) * world_size)
+        count, keys = len(share := rest[rank::world_size]), as_ints(share)
+    size = order.rank_batch_size or 1
     drop_last = getattr(order.index_sampler, "drop_last", False) and order.spec.batched
-    epoch.start.total_batches = count_batches(len(share), size, drop_last)
-    return in_batches(as_ints(share), size, drop_last) if order.spec.batched else as_ints(share)
+    epoch.start.total_batches = count_batches(count, size, drop_last)
+    return in_batches(keys, size, drop_last) if order.spec.batched else keys
 
 
 def restore_datasets(

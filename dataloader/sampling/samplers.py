@@ -125,6 +125,14 @@ def process_rank() -> int:
     return int(rank) if rank.isdecimal() else 0
 
 
+def process_world_size() -> int:
+    group = sys.modules.get("torch.distributed")
+    if group is not None and group.is_available() and group.is_initialized():
+        return int(group.get_world_size())
+    size = os.environ.get("WORLD_SIZE") or os.environ.get("PADDLE_TRAINERS_NUM", "")
+    return int(size) if size.isdecimal() else 1
+
+
 class EpochListener:
     """A sampler that counts its `set_epoch` calls, so that even a repeated number shows."""
 

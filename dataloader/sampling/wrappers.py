@@ -67,6 +67,11 @@ def locate(ends: Sequence[int], index: Any) -> tuple[int, int]:
 
 def dataset_for(dataset: Any, key: Any) -> Any:
     """Return the dataset, within stock subsets and concatenations, that loads this key."""
+    return find_sample(dataset, key)[0]
+
+
+def find_sample(dataset: Any, key: Any) -> tuple[Any, Any]:
+    """Return what `dataset_for` does, and the key there."""
     with suppress(Exception):  # Loading the key will say what is wrong with it.
         while (kind := type(dataset)).__module__.startswith(_HOMES):
             if kind.__name__ == "Subset":
@@ -76,4 +81,4 @@ def dataset_for(dataset: Any, key: Any) -> Any:
                 dataset = dataset.datasets[part]
             else:
                 break
-    return dataset
+    return dataset, key

@@ -20,6 +20,7 @@ from dataloader.vision.dataset import ImageList
 from dataloader.vision.fusion import as_written
 from dataloader.vision.kernel import Pipeline
 from dataloader.vision.masks import transform_with_mask
+from dataloader.vision.shards import dataset as shards
 from dataloader.vision.trials import choose_kernel
 
 _T = TypeVar("_T")
@@ -70,6 +71,13 @@ class ImageListDataset(ImageList, Dataset[tuple[Any, Any]]):
         if isinstance(fused, Unsupported):
             return super()._transform_pair(image, mask)
         return tuple(map(torch.from_numpy, transform_with_mask(fused, image, mask)))
+
+
+class ShardDataset(shards.ShardDataset, Dataset[tuple[Any, Any]]):
+    __doc__ = shards.ShardDataset.__doc__
+
+    def _fuse(self, transform: Any) -> Pipeline | Unsupported:
+        return fuse(transform)
 
 
 def _is_v2(transform: Any) -> bool:

@@ -12,6 +12,7 @@ import torch.utils.data as base
 from dataloader.core.options import check_count
 from dataloader.generic.datasets import FrameworkSubclassMixin
 from dataloader.integrations.samplers import TrainerSamplerRules
+from dataloader.sampling import blocks
 from dataloader.sampling.epoch import as_ints, count_batches, flatten, in_batches
 from dataloader.sampling.generators import get_states, global_generators, owned_by, set_states
 from dataloader.sampling.samplers import EpochListener
@@ -194,6 +195,12 @@ class DistributedSampler(_Stock, base.DistributedSampler[_T_co], Sampler[_T_co])
     def set_epoch(self, epoch: int) -> None:
         super().set_epoch(epoch)
         self.epoch = epoch
+
+
+class BlockShuffleSampler(blocks.BlockShuffleSampler, base.DistributedSampler[int], Sampler[int]):
+    # Lightning shares any sampler out among the ranks, unless it is a `DistributedSampler`.
+    __doc__ = blocks.BlockShuffleSampler.__doc__
+    shuffle = True
 
 
 class NoKeys(_Stock, Sampler[None]):

@@ -1,9 +1,19 @@
-"""Images listed in a text file, without a framework. This package never imports torch."""
+"""Images in lists, archives and shards, without a framework. This package never imports torch."""
 
+from dataloader.sampling.blocks import BlockShuffleSampler
 from dataloader.vision.dataset import ImageList
 from dataloader.vision.fusion import fuse
 from dataloader.vision.index import read_index
 from dataloader.vision.lazy.files import open_image
 from dataloader.vision.preprocess import Preprocess
+from dataloader.vision.shards.dataset import ShardDataset
 
-__all__ = ["ImageList", "Preprocess", "fuse", "open_image", "read_index"]
+__all__ = [
+    "BlockShuffleSampler",
+    "ImageList",
+    "Preprocess",
+    "ShardDataset",
+    "fuse",
+    "open_image",
+    "read_index",
+]

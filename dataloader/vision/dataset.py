@@ -10,11 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, UnidentifiedImageError
 
-from dataloader.core.dataset import BatchLoader, Unsupported
+from dataloader.core.dataset import BatchLoader, Reads, Unsupported
 from dataloader.core.errors import ImageError, add_note
 from dataloader.vision import masks
 from dataloader.vision.batch import image_batch_loader
-from dataloader.vision.cache.session import Cache, make_cache
+from dataloader.vision.cache.files import cache_for
+from dataloader.vision.cache.session import Cache
 from dataloader.vision.columns import Paths, label_at, row_number, row_numbers
 from dataloader.vision.decode import decode, drafted_if_unread, grey_or_rgb
 from dataloader.vision.fusion import as_written
@@ -26,6 +27,8 @@ from dataloader.vision.plan import Plan
 from dataloader.vision.preprocess import Preprocess, transform_image
 from dataloader.vision.sources import Source
 from dataloader.vision.sources.folder import LOCAL_FILES
+from dataloader.vision.sources.members import MemberSource
+from dataloader.vision.sources.roots import Options
 
 
 class ImageList:
@@ -34,16 +37,18 @@ class ImageList:
     Without labels, a sample is the image alone.
 
     Args:
-        index: The text file.
-        root: The folder that paths are relative to. By default it is the index file's folder,
-            or the working directory if the images are there instead.
+        index: The text file, or its URL.
+        root: The folder, zip file, tar file or URL that paths are relative to. By default it is
+            the index file's folder, or the working directory if the images are there instead.
         transform: Called on each PIL RGB image. A `Preprocess` runs on the tuned path.
         target_transform: Called on each label.
         label, classes, header, encoding, missing: How to read the file; see `read_index`.
         exif: Whether to turn photos upright as their EXIF orientation says.
-        cache: "memory" or a folder, to decode each image only once.
+        cache: "memory" or a folder, to decode each image only once. If the images are behind a
+            URL, it keeps their files instead.
         cache_size: The cache's budget in bytes. By default it is a quarter of the free memory,
             or half of the free space on the folder's disk.
+        storage_options: What fsspec needs for a URL, such as credentials.
     """
 
     transform: Callable[[Any], Any] | None = None
@@ -67,6 +72,7 @@ class ImageList:
         cache: PathLike | None = None,
         cache_size: int | None = None,
         missing: Missing = None,
+        storage_options: Options = None,
     ) -> None:
         for name, given in (("transform", transform), ("target_transform", target_transform)):
             if given is not None and not callable(given):
@@ -75,19 +81,22 @@ class ImageList:
         self.target_transform = target_transform
         parse = self.parse_line if self._overrides("parse_line") else None
         own = self._overrides("load_image") or self._makes_own_samples()
-        options = label, classes, header, encoding
-        rows = read_rows(
-            index, root, *options, parse, own_loading=own, source=self._byte_source, missing=missing
+        how = label, classes, header, encoding, parse
+        rows, source = read_rows(
+            index, root, *how, own_loading=own, missing=missing, storage_options=storage_options
         )
-        self._use(rows, exif)
+        self._use(rows, source, exif)
         if self.targets is None and target_transform is not None:
             raise ValueError(f"there is a target_transform, but {self._index.file} has no labels")
-        self._image_cache = make_cache(cache, cache_size, self._index.file, len(self._index))
+        storage = source.storage if isinstance(source, MemberSource) else None
+        self._image_cache = cache_for(storage, cache, cache_size, rows.file, len(rows))
 
-    def _use(self, index: Index, exif: bool) -> None:
+    def _use(self, index: Index, source: Source, exif: bool) -> None:
         # Pillow's plugins are imported now, as a fork during an import leaves a lock held.
         Image.init()
         self._index, self.targets, self.exif = index, index.targets, exif
+        if source is not LOCAL_FILES:
+            self._byte_source = source
 
     @cached_property  # Unlike with a property, a subclass may still assign to it.
     def classes(self) -> list[str] | None:
@@ -257,6 +266,19 @@ class ImageList:
     def _digest(self) -> int | None:
         paths = getattr(vars(self).get("_index"), "paths", None)
         return paths.digest if isinstance(paths, Paths) else None
+
+    def _is_remote(self) -> bool:
+        source = self._byte_source
+        is_remote = isinstance(source, MemberSource) and source.storage.is_remote
+        return is_remote and not self._overrides("__len__")
+
+    _makes_many_requests = _is_remote
+
+    def _start_reads(self, keys: Sequence[Any]) -> Sequence[Reads]:
+        assert isinstance(self._byte_source, MemberSource)
+        columns = [self.paths, self.targets] if self._has_masks else [self.paths]
+        rows = row_numbers(keys, len(self._index))
+        return self._byte_source.start_reads([column[row] for row in rows for column in columns])
 
     def _is_library_code(self) -> bool:
         if self._makes_own_samples() or self._overrides("load_image"):

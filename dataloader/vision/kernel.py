@@ -21,7 +21,7 @@ from dataloader.vision.effects import effects_for
 from dataloader.vision.ops import Effect, Operation, Size
 from dataloader.vision.ops.geometry import View
 from dataloader.vision.plan import Plan
-from dataloader.vision.sources import Source
+from dataloader.vision.sources import File, Source
 
 native = optional("dataloader.vision._native")
 
@@ -181,10 +181,15 @@ class Readers(NamedTuple):
         """Open a file as it is stored, to be kept for long. A JPEG file shrinks as in a draft."""
         return self._open(None, (content,), 1, sys.maxsize, False, (1, 1), shrink).images[0]
 
-    def fetch(self, source: Source, paths: Sequence[str | None]) -> Sequence[bytes | str | None]:
-        """Get what `open_many` needs of the first files. Those of other formats are not read."""
+    def fetch(self, source: Source, paths: Sequence[str | None]) -> Sequence[File]:
+        """Get what `open_many` needs of the first files. Those named as other formats are left."""
         endings = (() if self.no_png else (".png",)) + (() if self.no_jpeg else (".jpg", "jpeg"))
-        wanted: list[Any] = [path for path in paths if path and path[-4:].lower() in endings]
+        # A shard's paths are of a type of their own, and do not show the format.
+        wanted: list[Any] = [
+            path
+            for path in paths
+            if path and (path[-4:].lower() in endings or type(path) is not str)
+        ]
         found = source.read_many(wanted, MAX_FILE_BYTES["JPEG"]) if wanted else ()
         if len(wanted) == len(paths):
             return found
@@ -194,7 +199,7 @@ class Readers(NamedTuple):
 
     def open_many(
         self,
-        files: Sequence[bytes | str | None],
+        files: Sequence[File],
         budget: int,
         max_pixels: int | None,
         upright: bool,

@@ -14,7 +14,7 @@ from dataloader.vision.decode import Decoded, Pixels
 from dataloader.vision.kernel import Kernel, Layout, Picture, Pipeline, Readers, layout_of
 from dataloader.vision.ops import Size
 from dataloader.vision.plan import Plan
-from dataloader.vision.sources import Source
+from dataloader.vision.sources import File, Source
 
 _FILES_PER_CALL = 1024
 _MOST_LAYOUTS = 4096
@@ -37,8 +37,8 @@ class ImageFiles(NamedTuple):
     own_loading: bool = False
     exif: bool = False
     cache: Cache | None = None
-    # This is `label` for keys that `paths` has accepted, unless it runs the user's code.
-    labels: Callable[[Sequence[Any]], list[Any]] | None = None
+    # This is `label` for keys that `paths` has accepted, unless it runs the user's code or fails.
+    labels: Callable[[Sequence[Any]], list[Any] | None] | None = None
     # If the labels are masks, this loads one for an image of this size, and follows its plan.
     mask: Callable[[Any, Size, Plan], Any] | None = None
 
@@ -92,7 +92,7 @@ class PartReader:
         # This is what the cache or a reader has for the first keys. None leaves one to Pillow.
         self._opened: list[Pixels | None] = []
         self._kinds: list[Any] = []  # Each has its key to the layouts, if it needs no more.
-        self._fetched: Sequence[bytes | str | None] = ()  # The source has given the next ones.
+        self._fetched: Sequence[File] = ()  # The source has given the next ones.
         self.labels: list[Any] | None = None  # Without them, each comes in its sample's turn.
         self._refusals = 0
 

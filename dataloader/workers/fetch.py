@@ -26,6 +26,7 @@ from dataloader.sampling import stateful
 from dataloader.sampling.context import SampleContext, WorkerInfo, current, is_thread
 from dataloader.sampling.samplers import tell_epoch
 from dataloader.sampling.wrappers import epoch_listeners
+from dataloader.workers.ahead import ReadAhead
 from dataloader.workers.checks import check_room, holds_none, none_error, require_collatable
 from dataloader.workers.fusing import WorkerFusing
 from dataloader.workers.recovery import load_with_recovery
@@ -82,6 +83,7 @@ class Fetcher:
         self._dataset_epoch: int | None = None
         self._seeding: Seeding | None = None
         self._is_first_batch = True
+        self._read_ahead = ReadAhead(spec.dataset) if spec.reads_ahead else None
 
     def choose_route(self, batch_loader: BatchLoader | Unsupported) -> None:
         """Fix how samples are loaded.
@@ -153,6 +155,7 @@ class Fetcher:
         clock = self._cpu_clock = self._cpu_clock or _CpuClock()
         with SampleContext(task, cancelled, self.spec.seeded) as context:
             try:
+                cached = self._read_ahead.advance(task) if self._read_ahead else 0
                 if pinning is not None:
                     pinning.set_up_thread()
                     allocate = pinning.allocate
@@ -171,7 +174,7 @@ class Fetcher:
                 if pinning is not None:
                     batch = pinning.pin(batch)
                     watch.lap("pin")
-                spent = watch.cached_samples, watch.seconds, clock.used()
+                spent = watch.cached_samples + cached, watch.seconds, clock.used()
                 cores = allowed_cores() if self._is_first_batch else None
                 self._is_first_batch = False
                 drawn: Sequence[tuple[str, int]] = ()

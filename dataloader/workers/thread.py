@@ -17,6 +17,7 @@ from queue import Empty, SimpleQueue
 
 from dataloader.core.spec import WorkerSpec
 from dataloader.core.tasks import Cancelled, Result, Task
+from dataloader.core.waiting import wake_waiters
 from dataloader.sampling.context import WorkerInfo
 from dataloader.transport.buffers import BufferPool
 from dataloader.workers.fetch import Fetcher, call_worker_init_fn
@@ -84,6 +85,7 @@ class SessionHandle:
         self.deadline = deadline
         self.cancelled = True
         self.post(None)
+        wake_waiters()
 
     def wait(self, latest: float = inf) -> None:
         pass
@@ -107,6 +109,7 @@ class ThreadPool:
         self._buffers.close()
         for worker in self.workers:
             worker.inbox.put(None)
+        wake_waiters()
 
     def wait(self, latest: float = inf) -> None:
         for worker in self.workers:

@@ -1,20 +1,17 @@
-"""A new operation or a new kind of storage needs nothing but its own definition."""
+"""A new operation needs nothing but its own definition."""
 
-import io
 import sys
 import threading
-import zipfile
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
-import numpy as np
 import pytest
 from PIL import Image, ImageOps
 from torchvision import transforms as v1
 
 import dataloader
-from dataloader import DataLoader, ImageError, ImageListDataset, Loader, Preprocess
-from dataloader.vision import ImageList, ops
+from dataloader import DataLoader, ImageListDataset, Preprocess
+from dataloader.vision import ops
 from dataloader.vision.decode import as_image
 from dataloader.vision.ops.geometry import Crop, HorizontalFlip, Resize
 from dataloader.vision.ops.warps import Pad
@@ -74,53 +71,6 @@ def test_a_mask_follows_by_kind():
     assert Invert().apply_to_mask(mask) is mask
     with pytest.raises(ValueError, match="cannot follow Rotate"):
         Rotate().apply_to_mask(mask)
-
-
-class ZipSource:
-    """The members of an archive, as if it were the folder /zip."""
-
-    def __init__(self, file):
-        with zipfile.ZipFile(file) as archive:
-            self.files = {f"/zip/{name}": archive.read(name) for name in archive.namelist()}
-
-    def open(self, path):
-        if path not in self.files:
-            raise FileNotFoundError(2, "No such member", path)
-        return io.BytesIO(self.files[path])
-
-    def read_many(self, paths, max_bytes):
-        return [self.files.get(path) for path in paths[:3]]
-
-    def fingerprints(self, paths):
-        return [self.files.get(path) for path in paths]
-
-    def is_file(self, path):
-        return path in self.files
-
-    def list_files(self, folder):
-        return [p.name for p in map(PurePosixPath, self.files) if str(p.parent) == folder]
-
-
-@needs_kernel
-@pytest.mark.parametrize("cache", [None, "memory"])
-def test_another_source_serves_the_index_the_tuned_path_and_the_cache(kernel, index, cache):
-    with zipfile.ZipFile(index.parent / "all.zip", "w") as archive:
-        for path in (index.parent / "img").iterdir():
-            archive.write(path, path.name)
-
-    class Zipped(ImageList):
-        _byte_source = ZipSource(index.parent / "all.zip")
-
-    (bare := index.parent / "bare.txt").write_text("".join(f"{n} {n}\n" for n in range(10)))
-    images = Zipped(bare, "/zip", Preprocess(8), cache=cache)
-    ((expected, _),) = Loader(ImageList(index, transform=Preprocess(8)), 10)
-    for _ in range(2):
-        ((found, _),) = loader = Loader(images, 10, num_workers=1)
-        assert np.array_equal(found, expected) and np.array_equal(images[2][0], expected[2])
-    assert (loader.stats().path, loader.stats().cached_share) == ("tuned", bool(cache))
-    Zipped._byte_source.files["/zip/4.jpg"] = b""
-    with pytest.raises(ImageError, match=r"line 5: .*/zip/4\.jpg: the file is empty"):
-        list(loader)
 
 
 @needs_kernel

@@ -12,12 +12,13 @@ from typing import Any
 
 from dataloader._machine import memfd_create, total_memory
 from dataloader.vision.cache.store import locked
+from dataloader.vision.storage.urls import is_url
 
 LINUX = sys.platform == "linux"
 
 
 def _name(index_file: str) -> str:
-    real = os.fsencode(os.path.realpath(index_file))
+    real = os.fsencode(index_file if is_url(index_file) else os.path.realpath(index_file))
     return f"dataloader-{hashlib.blake2b(real, digest_size=8).hexdigest()}.cache"
 
 

@@ -66,13 +66,18 @@ class Cache:
 
     @contextmanager
     def session(self, source: Source) -> Iterator["CacheSession | None"]:
+        with self.opened() as store:
+            yield None if store is None else CacheSession(self, store, source)
+
+    @contextmanager
+    def opened(self) -> Iterator[Store | None]:
         store = None
         try:
             store = self._open()
         except OSError as error:
             self.fail(error)
         try:
-            yield None if store is None else CacheSession(self, store, source)
+            yield store
         finally:
             if store is not None:
                 store.close()

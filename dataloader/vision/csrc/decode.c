@@ -28,7 +28,9 @@ typedef struct {
 } JpegFile;
 
 typedef struct {
-    PyObject *given; /* These bytes are the file's content, or its path. It may be NULL. */
+    PyObject *given; /* This holds the file's content, or its path. It may be NULL. */
+    const char *bytes;
+    size_t size;
     bool is_path;
     JpegFile *jpeg;
     Decoded png;
@@ -98,11 +100,9 @@ static JpegFile *open_jpeg(Call *call, Content content) {
 }
 
 static void open_image(Call *call, Image *image) {
-    const char *given = PyBytes_AS_STRING(image->given);
-    Content content =
-        image->is_path ? read_file(call, given) : make_room(call, PyBytes_GET_SIZE(image->given));
+    Content content = image->is_path ? read_file(call, image->bytes) : make_room(call, image->size);
     if (!content.bytes) return;
-    if (!image->is_path) memcpy(content.bytes, given, content.size);
+    if (!image->is_path) memcpy(content.bytes, image->bytes, content.size);
     if (content.bytes[0] == 0xff) {
         if (call->reads_jpeg && (image->jpeg = open_jpeg(call, content))) return;
     } else if (call->reads_png && content.size <= MAX_PNG_FILE) {
@@ -141,6 +141,19 @@ static PyObject *as_python(const Image *image, const Call *call, PyObject *stock
     return wrap_lazy(call->type, (LazyImage *)image->jpeg, drop, drop_capsule);
 }
 
+/* A view of its own keeps the memory, even if another thread releases the given one. */
+static Image from_python(PyObject *file) {
+    Image image = {.is_path = PyUnicode_Check(file)};
+    if (PyMemoryView_Check(file)) {
+        if (!(image.given = PyMemoryView_GetContiguous(file, PyBUF_READ, 'C'))) PyErr_Clear();
+        const Py_buffer *view = image.given ? PyMemoryView_GET_BUFFER(image.given) : NULL;
+        if (view) image.bytes = view->buf, image.size = view->len;
+    } else if ((image.given = PyBytes_Check(file) ? Py_NewRef(file) : system_name(file))) {
+        image.bytes = PyBytes_AS_STRING(image.given), image.size = PyBytes_GET_SIZE(image.given);
+    }
+    return image;
+}
+
 static PyObject *py_open(PyObject *module, PyObject *args) {
     PyObject *stock, *files;
     Py_ssize_t max_pixels, budget, done = 0;
@@ -162,11 +175,7 @@ static PyObject *py_open(PyObject *module, PyObject *args) {
     const Py_ssize_t count = PyTuple_GET_SIZE(files);
     Image *images = PyMem_Calloc(count, sizeof *images);
     if (!images) return PyErr_NoMemory();
-    for (Py_ssize_t i = 0; i < count; i++) {
-        PyObject *file = PyTuple_GET_ITEM(files, i);
-        images[i].is_path = PyUnicode_Check(file);
-        images[i].given = PyBytes_Check(file) ? Py_NewRef(file) : system_name(file);
-    }
+    for (Py_ssize_t i = 0; i < count; i++) images[i] = from_python(PyTuple_GET_ITEM(files, i));
 
     if (call.stock) call.stock->users++; /* A finalizer may open files before these are counted. */
     Py_BEGIN_ALLOW_THREADS

@@ -21,7 +21,8 @@ from dataloader.vision.index.layout import Label, find_layout
 from dataloader.vision.index.table import OnBad, Table
 from dataloader.vision.index.text import Text, is_garbled
 from dataloader.vision.sources import Source
-from dataloader.vision.sources.folder import LOCAL_FILES
+from dataloader.vision.sources.roots import Options, find_roots, open_index
+from dataloader.vision.storage.urls import as_address, shown
 
 __all__ = ["Index", "Label", "Missing", "PathLike", "parse_line", "read_index", "read_rows"]
 
@@ -60,21 +61,24 @@ def read_index(
     header: bool | None = None,
     encoding: str | None = None,
     missing: Missing = None,
+    storage_options: Options = None,
 ) -> Index:
     """Read a file that lists images and their labels, in whichever dialect it has.
 
     Args:
-        index: The text file.
-        root: The folder that paths are relative to. By default it is the index file's folder,
-            or the working directory if the images are there instead.
+        index: The text file, or its URL.
+        root: The folder, zip file, tar file or URL that paths are relative to. By default it is
+            the index file's folder, or the working directory if the images are there instead.
         label: "auto", "int", "float", "vector", "class", "text", "image" or None. Or a column's
             name or number, a list of those, or a column and a kind as in "caption:text".
         classes: The class names in their order, such as another split's `.classes`.
         header: Whether the rows follow a header, where that cannot be seen.
         encoding: The file's encoding, where that cannot be seen.
         missing: The number, or the class name, that a blank label cell stands for.
+        storage_options: What fsspec needs for a URL, such as credentials.
     """
-    return read_rows(index, root, label, classes, header, encoding, missing=missing)
+    options = label, classes, header, encoding
+    return read_rows(index, root, *options, missing=missing, storage_options=storage_options)[0]
 
 
 def _raise(error: IndexFileError) -> None:
@@ -91,25 +95,26 @@ def read_rows(
     parse: ParseLine | None = None,
     on_bad: OnBad = _raise,
     own_loading: bool = False,
-    source: Source = LOCAL_FILES,
     missing: Missing = None,
-) -> Index:
+    storage_options: Options = None,
+) -> tuple[Index, Source]:
     """`parse` is the user's own way to read a line. If `on_bad` returns, its row is left out.
 
     With `own_loading`, the user's code gets a plain list's paths as they are listed.
     """
-    file, names = os.path.abspath(index), check_classes(classes)
+    address, names = as_address(index), check_classes(classes)
     check_choice("header", header, (None, True, False))
     if parse is not None and (label != "auto" or names is not None or header is not None):
         raise ValueError("parse_line reads the rows itself, so leave out label, classes and header")
     if (missing := check_missing(missing)) is not None and parse is not None:
         raise ValueError("parse_line reads the labels itself, so leave out missing")
-    roots = (os.path.dirname(file), os.getcwd()) if root is None else (os.path.abspath(root),)
-    images = ImageFinder(source, *dict.fromkeys(roots))
-    with open(file, "rb") as raw:
+    file, root = shown(address), None if root is None else as_address(root)
+    with open_index(address, storage_options) as raw:
+        source, roots = find_roots(address, root, storage_options, own_loading)
+        images = ImageFinder(source, *dict.fromkeys(roots))
         text = Text(file, raw, encoding, partial(names_a_file, images))
         if parse is not None:
-            return _parse_each(text, images, parse)
+            return _parse_each(text, images, parse), source
         new_layout = partial(find_layout, text, images, label, names, header, missing)
         table = Table(text, images, new_layout(), on_bad)
         if errors := table.read(own_loading):
@@ -121,7 +126,7 @@ def read_rows(
     for doubt in table.layout.doubts():
         warn(escaped(f"{file}: {doubt}"))
     paths, names = table.paths, table.layout.labels.classes or names
-    return Index(file, paths.root, paths, table.targets, table.lines, names, text.encoding)
+    return Index(file, paths.root, paths, table.targets, table.lines, names, text.encoding), source
 
 
 def _parse_each(text: Text, images: ImageFinder, parse: ParseLine) -> Index:

@@ -71,7 +71,7 @@ class ImageFinder:
 
     def best_root(self, paths: Paths) -> str:
         """Judge by many rows, so that one missing image cannot change the root."""
-        listed = _sample_paths(paths)
+        listed = _sample_paths(paths) if len(self.roots) > 1 else []
         return max(self.roots, key=lambda root: sum(map(self.below(root).has, listed)))
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import BinaryIO, Protocol
 
+File = bytes | memoryview | str | None
+
 
 class Source(Protocol):
     """Files by their full paths. The index, the decoders and the cache use nothing else.
@@ -13,7 +15,7 @@ class Source(Protocol):
     def open(self, path: str) -> BinaryIO:
         """Open one file, or raise the OSError that says what is wrong with it."""
 
-    def read_many(self, paths: Sequence[str], max_bytes: int) -> Sequence[bytes | str | None]:
+    def read_many(self, paths: Sequence[str], max_bytes: int) -> Sequence[File]:
         """Read the first files, at least one and as many as take a moment.
 
         Each is its content, or a path in the file system from which the C code is to read it, or

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from dataloader.core.errors import add_note
 from dataloader.core.spec import WorkerSpec
 from dataloader.core.tasks import Cancelled
+from dataloader.core.waiting import Selector, this_waiter
 from dataloader.transport.channel import Channel, adopt
 from dataloader.transport.codec import Encoder, PickledError
 from dataloader.transport.outbound import load_spec
@@ -21,9 +22,6 @@ from dataloader.workers import cuda, wire
 from dataloader.workers.fetch import Fetcher
 from dataloader.workers.fusing import WorkerFusing
 from dataloader.workers.process import environment, files
-
-# epoll would cost a descriptor, and share its state with forked children.
-Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
 _SECONDS_BETWEEN_LOOKS = 0.001  # A look for cancellations costs more than the cheapest samples.
 
@@ -83,6 +81,7 @@ class _Worker:
         self._channel = channel
         self._selector = Selector()
         self._selector.register(channel.socket, selectors.EVENT_READ)
+        this_waiter.mail = channel.socket, self._take_in
         self._next_look = 0.0
         self._lender = Lender(self._announce if config.linux else None, 16 + 2 * config.prefetch)
         self._encoder = Encoder({}, None)
@@ -156,10 +155,12 @@ class _Worker:
         return cuda.explain_fork(error) if self._forked else error
 
     def _look(self) -> None:
+        if (now := time.monotonic()) >= self._next_look:
+            self._next_look = now + _SECONDS_BETWEEN_LOOKS
+            self._take_in()
+
+    def _take_in(self) -> None:
         """Take in what has arrived, without waiting."""
-        if (now := time.monotonic()) < self._next_look:
-            return
-        self._next_look = now + _SECONDS_BETWEEN_LOOKS
         try:
             while not self._dismissed and self._selector.select(0):
                 self._read()

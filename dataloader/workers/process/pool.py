@@ -16,9 +16,10 @@ from multiprocessing.context import BaseContext
 
 from dataloader.core.spec import WorkerSpec
 from dataloader.core.tasks import Task
+from dataloader.core.waiting import Selector
 from dataloader.transport import channel
 from dataloader.workers import wire
-from dataloader.workers.process.child import Selector, WorkerConfig
+from dataloader.workers.process.child import WorkerConfig
 from dataloader.workers.process.handle import WorkerHandle
 from dataloader.workers.thread import MailboxSession, SessionHandle, this_thread, until
 

@@ -1,0 +1,132 @@
+"""The images that a command is given: an index file with its root, or shards."""
+
+import argparse
+import json
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+from dataloader.vision import ImageList, ShardDataset
+from dataloader.vision.columns import Paths, Rows
+from dataloader.vision.index import Index
+from dataloader.vision.sources.archive import ArchiveSource
+from dataloader.vision.storage.urls import shown
+
+Images = ImageList | ShardDataset
+
+_SHARD = re.compile(r"\.(parquet|tgz|tar(\.\w{2,4})?)$", re.IGNORECASE)
+
+
+def _number_or_name(text: str) -> int | float | str:
+    for kind in (int, float):
+        with suppress(ValueError):
+            return kind(text)
+    return text
+
+
+def _option(text: str) -> tuple[str, Any]:
+    key, mark, value = text.partition("=")
+    if not mark:
+        raise argparse.ArgumentTypeError("expected KEY=VALUE")
+    with suppress(ValueError):
+        if value.lower() in ("true", "false") or value[:1] == "{":
+            return key, json.loads(value if value[:1] == "{" else value.lower())
+    return key, value
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "inputs",
+        nargs="+",
+        metavar="INDEX",
+        help="a text file that lists images, or .tar or .parquet shards; each may be a URL",
+    )
+    parser.add_argument("--root", help="the folder, archive or URL that its paths start from")
+    parser.add_argument(
+        "--label",
+        action="append",
+        help="auto, int, float, vector, class, text, image, none, a column or a member's "
+        "extension; repeat for several",
+    )
+    parser.add_argument("--image", help="in shards, the image's extension or column")
+    parser.add_argument("--header", action=argparse.BooleanOptionalAction)
+    parser.add_argument("--encoding")
+    parser.add_argument("--missing", type=_number_or_name, help="what a blank label stands for")
+    parser.add_argument("--no-exif", dest="exif", action="store_false", help="do not turn photos")
+    parser.add_argument(
+        "--storage-option",
+        action="append",
+        type=_option,
+        metavar="KEY=VALUE",
+        help="for fsspec, such as anon=true or endpoint_url=URL; repeat for several",
+    )
+
+
+def are_shards(inputs: Sequence[str]) -> bool:
+    if all(_SHARD.search(shown(each)) for each in inputs):
+        return True
+    if len(inputs) > 1:
+        raise ValueError("name one index file, or shards that all end in .tar or .parquet")
+    return False
+
+
+def _shared_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    labels = arguments.label or ["auto"]
+    label = labels[0] if len(labels) == 1 else labels
+    return {"label": label, "storage_options": dict(arguments.storage_option or ())}
+
+
+def index_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    if arguments.image is not None:
+        raise ValueError("--image is for shards, and not for an index file")
+    own = {name: getattr(arguments, name) for name in ("root", "header", "encoding", "missing")}
+    return _shared_options(arguments) | own
+
+
+def shard_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    given = [n for n in ("root", "header", "encoding", "missing") if vars(arguments)[n] is not None]
+    if given or not arguments.exif:
+        raise ValueError(f"--{[*given, 'no-exif'][0]} is for an index file, and not for shards")
+    options = _shared_options(arguments) | {"image": arguments.image}
+    if options["label"] in ("auto", "none"):
+        options["label"] = None if options["label"] == "auto" else False
+    return options
+
+
+def open_images(arguments: argparse.Namespace, transform: Any) -> Images:
+    if are_shards(arguments.inputs):
+        return ShardDataset(arguments.inputs, transform, **shard_options(arguments))
+    options = index_options(arguments)
+    return ImageList(arguments.inputs[0], transform=transform, exif=arguments.exif, **options)
+
+
+def index_of(images: Images) -> Index:
+    """Shards have no lines, so the numbers of their samples stand in."""
+    if isinstance(images, ImageList):
+        return images._index
+    first, *others = images._table.files
+    title = first.name + f" and {len(others):,} more" * bool(others)
+    return Index(title, "", _Places(images), None, range(len(images)), images.classes)
+
+
+class _Places(Rows[str]):
+    def __init__(self, shards: ShardDataset) -> None:
+        self._table = shards._table
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def _row(self, row: int) -> str:
+        return str(self._table.paths([row])[0])
+
+
+def files_of(images: Images) -> Iterator[str]:
+    """Name the files that no output may replace."""
+    if isinstance(images, ShardDataset):
+        yield from (file.address for file in images._table.files)
+    elif isinstance(images._byte_source, ArchiveSource):
+        yield images._byte_source.file.address
+    else:
+        yield from images.paths
+        yield from images.targets if isinstance(images.targets, Paths) else ()

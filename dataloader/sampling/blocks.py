@@ -1,0 +1,177 @@
+"""Shuffling blocks of neighbouring samples, for stores in which a random read is dear."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dataloader.core.dataset import row_groups
+from dataloader.core.options import check_count
+from dataloader.sampling.epoch import as_ints, count_batches
+from dataloader.sampling.samplers import EpochListener, process_rank, process_world_size
+from dataloader.sampling.wrappers import parts_of
+
+_BLOCK_SIZE, _MIX = 64, 8
+
+Runs = list[tuple[int, int]]  # Each is a start and an end in the order of the whole epoch.
+
+
+class RowGroups(NamedTuple):
+    """The runs of samples that a dataset can only read whole."""
+
+    ends: NDArray[np.int64]
+    kept: int  # The dataset keeps at least this many in memory.
+
+
+class BlockShuffleSampler(EpochListener):
+    """One rank's share of an epoch in which the blocks are shuffled, and each is read in one go.
+
+    Args:
+        dataset: Any dataset with a length.
+        block_size: The number of neighbouring samples in a block. By default it is 64. With
+            Parquet it is rounded to whole row groups, and by default it is one row group.
+        mix: The number of blocks whose samples are mixed at a time. By default it is 8, or fewer
+            if that many row groups would not fit in the dataset's memory.
+        num_replicas, rank: As for `DistributedSampler`. Without a process group there is one rank.
+        seed: With the epoch, this decides the order. It must be the same on every rank.
+        drop_last: Make the ranks' shares equal by leaving samples out, not by repeating some.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        block_size: int | None = None,
+        *,
+        mix: int | None = None,
+        num_replicas: int | None = None,
+        rank: int | None = None,
+        seed: int = 0,
+        drop_last: bool = False,
+    ) -> None:
+        self.dataset, self.drop_last, self.epoch = dataset, drop_last, 0
+        self.block_size = None if block_size is None else check_count("block_size", block_size, 1)
+        self.seed = check_count("seed", seed, 0)
+        world_size = process_world_size() if num_replicas is None else num_replicas
+        self.num_replicas = check_count("num_replicas", world_size, 1)
+        if rank is None:
+            rank = process_rank() if self.num_replicas > 1 else 0
+        if not 0 <= rank < self.num_replicas:
+            raise ValueError(f"rank must be from 0 to {self.num_replicas - 1}, not {rank}")
+        self.rank, self._size = rank, len(dataset)
+        self._keys, groups = _stored_order(dataset)
+        self._has_groups = groups is not None
+        self._bounds = _block_bounds(self._size, self.block_size, groups)
+        self.mix = _MIX if mix is None else check_count("mix", mix, 1)
+        if mix is None and groups is not None:
+            groups_per_block = count_batches(len(groups.ends), max(len(self._bounds) - 1, 1), False)
+            # The workers may be in two windows at once.
+            self.mix = min(_MIX, max(groups.kept // (2 * max(groups_per_block, 1)), 1))
+
+    def set_epoch(self, epoch: int) -> None:
+        """With one rank, each pass also moves the epoch on by itself."""
+        super().set_epoch(epoch)
+        self.epoch = epoch
+
+    def __len__(self) -> int:
+        return count_batches(self._size, self.num_replicas, self.drop_last)
+
+    def __iter__(self) -> Iterator[int]:
+        yield from self._share_after([])[1]
+
+    def _signature(self) -> str:
+        """Say what decides the order besides the epoch. Checkpoints hold these exact words."""
+        return f"{len(self._bounds) - 1} blocks, mix={self.mix}, seed={self.seed}"
+
+    def _share_after(self, worlds: Sequence[Sequence[int]]) -> tuple[int, Iterator[int]]:
+        """Count and give this rank's keys, after earlier worlds have taken some on each rank."""
+        if len(self.dataset) != self._size:
+            raise ValueError("the dataset's length has changed since its sampler was made")
+        epoch, left = self.epoch, [(0, self._size)]
+        # Among several ranks, a look at one batch on one of them would set them apart.
+        self.epoch += self.num_replicas == 1
+        for ranks, taken in worlds:
+            shares = [_share(left, rank, ranks) for rank in range(ranks)]
+            left = [run for share in shares for run in _cut(share, taken, _length(share))]
+        count = count_batches(_length(left), self.num_replicas, self.drop_last)
+        own = _cut(_share(left, self.rank, self.num_replicas), 0, count)
+        return count, self._keys_in(own + _cut(own or left, 0, count - _length(own)), epoch)
+
+    def _keys_in(self, runs: Runs, epoch: int) -> Iterator[int]:
+        """The order is a row of windows, each of `mix` blocks, and is made window by window."""
+        sizes = np.diff(self._bounds)
+        blocks = _draw(len(sizes), self.seed, epoch, 0).argsort(kind="stable")
+        starts = np.append(np.append(0, sizes[blocks].cumsum())[: -1 : self.mix], self._size)
+        for start, end in runs:
+            first, last = starts.searchsorted([start, end - 1], "right") - 1
+            for window in range(first, last + 1):
+                mixed = self._mixed(blocks[window * self.mix :][: self.mix], epoch, window)
+                places = mixed[max(start - starts[window], 0) : end - starts[window]]
+                yield from as_ints(places if self._keys is None else self._keys[places])
+
+    def _mixed(self, blocks: NDArray[Any], epoch: int, window: int) -> NDArray[Any]:
+        parts = [np.arange(self._bounds[block], self._bounds[block + 1]) for block in blocks]
+        turns = _draw(sum(map(len, parts)), self.seed, epoch, window + 1)
+        if not self._has_groups:  # Neighbours that fall into one batch are then one read.
+            for part in np.split(turns, np.cumsum(list(map(len, parts)))):
+                part.sort()
+        mixed: NDArray[Any] = np.concatenate(parts)[turns.argsort(kind="stable")]
+        return mixed
+
+
+def _draw(count: int, *seed: int) -> NDArray[np.uint64]:
+    """NumPy keeps these raw numbers the same in every release, and not its shuffles."""
+    return np.random.PCG64(seed).random_raw(count)
+
+
+def _length(runs: Runs) -> int:
+    return sum(end - start for start, end in runs)
+
+
+def _cut(runs: Runs, first: int, last: int) -> Runs:
+    """Take a slice of the runs, as if they were joined."""
+    found = []
+    for start, end in runs:
+        if (low := start + max(first, 0)) < (high := min(start + last, end)):
+            found.append((low, high))
+        first, last = first - (end - start), last - (end - start)
+    return found
+
+
+def _share(runs: Runs, rank: int, ranks: int) -> Runs:
+    """A share is one stretch, so that few blocks are read by two ranks."""
+    size = _length(runs)
+    return _cut(runs, size * rank // ranks, size * (rank + 1) // ranks)
+
+
+def _block_bounds(size: int, block_size: int | None, groups: RowGroups | None) -> NDArray[Any]:
+    if groups is None:
+        return np.append(np.arange(0, size, block_size or _BLOCK_SIZE), size)
+    ends = groups.ends
+    if block_size is not None:
+        ends = ends[ends.searchsorted(np.arange(block_size, size, block_size))]
+    return np.unique(np.concatenate([[0], ends, [size]]).astype(np.int64))
+
+
+def _stored_order(dataset: Any) -> tuple[NDArray[Any] | None, RowGroups | None]:
+    """Give the keys in the order of storage unless that is their own, and the groups in it."""
+    if not (parts := parts_of(dataset)):
+        return None, row_groups(dataset)
+    if hasattr(dataset, "indices"):
+        keys, groups = _stored_order(parts[0])
+        places = np.asarray(dataset.indices)
+        if places.dtype.kind not in "iu" or places.shape != (len(dataset),):
+            return None, None
+        places = places if keys is None else keys.argsort()[places]
+        order = places.argsort(kind="stable")
+        return order, groups and groups._replace(ends=places[order].searchsorted(groups.ends))
+    if not hasattr(dataset, "cumulative_sizes"):
+        return None, None
+    bounds, orders = [0, *dataset.cumulative_sizes], list(map(_stored_order, parts))
+    all_keys, all_ends = [], []
+    for start, end, (keys, groups) in zip(bounds, bounds[1:], orders, strict=False):
+        all_keys.append(start + (np.arange(end - start) if keys is None else keys))
+        all_ends.append(start + (groups.ends if groups else _block_bounds(end - start, None, None)))
+    kept = [groups.kept for _, groups in orders if groups]
+    joined = None if all(keys is None for keys, _ in orders) else np.concatenate(all_keys)
+    return joined, RowGroups(np.concatenate(all_ends), min(kept)) if kept else None

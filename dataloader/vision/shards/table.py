@@ -1,0 +1,100 @@
+"""What the dataset asks of either kind of shard, and how its columns are chosen."""
+
+from bisect import bisect_right
+from collections.abc import Collection, Sequence
+from typing import Any, Literal
+
+from dataloader.core.dataset import Reads
+from dataloader.core.errors import IndexFileError
+from dataloader.sampling.blocks import RowGroups
+from dataloader.vision.sources import Source
+from dataloader.vision.storage import Storage, StoredFile
+
+LabelChoice = str | Sequence[str] | Literal[False] | None
+
+
+class SamplePath(str):
+    """Names a sample's image for the decoders and the cache, and knows its row."""
+
+    __slots__ = ("row",)
+    row: int
+
+
+class ShardTable(Source):
+    """The samples of all shards, one after another. As a source, it takes its own paths."""
+
+    storage: Storage
+    files: list[StoredFile]
+    ends: list[int]  # This many samples lie in each shard and those before it.
+    image_name: str
+    label_names: list[str]
+    classes: list[str] | None = None
+
+    def __len__(self) -> int:
+        return self.ends[-1]
+
+    def locate_row(self, row: int) -> tuple[StoredFile, int]:
+        shard = bisect_right(self.ends, row)
+        return self.files[shard], row - (self.ends[shard - 1] if shard else 0)
+
+    def paths(self, rows: Sequence[int]) -> list[str]:
+        paths: list[str] = []
+        for row in rows:
+            file, number = self.locate_row(row)
+            paths.append(path := SamplePath(f"{file.name}, sample {number}"))
+            path.row = row
+        return paths
+
+    def fingerprints(self, paths: Sequence[Any]) -> Sequence[bytes | None]:
+        files = (self.locate_row(path.row)[0] for path in paths)
+        return [f"{file.size} {file.version} {self.image_name}".encode() for file in files]
+
+    def is_file(self, path: str) -> bool:
+        return True
+
+    def list_files(self, folder: str) -> list[str]:
+        return []
+
+    def labels(self, rows: Sequence[int], column: int) -> list[Any]:
+        """Return each row's value of one of `label_names`, or raise the first error."""
+        raise NotImplementedError
+
+    def member_name(self, row: int, column: int | None) -> str:
+        """Name a row's label, or else its image, for an error. This may be slow."""
+        raise NotImplementedError
+
+    def start_row_reads(self, rows: Sequence[int]) -> Sequence[Reads]:
+        raise NotImplementedError
+
+    def row_groups(self) -> RowGroups | None:
+        return None
+
+
+def misfit(file: StoredFile, problem: str) -> IndexFileError:
+    return IndexFileError(f"{file.name} {problem}", index_file=file.name)
+
+
+def listing(names: Collection[str]) -> str:
+    shown = ", ".join(map(repr, sorted(names)[:12]))
+    return f"{shown} and {len(names) - 12:,} more" if len(names) > 12 else shown or "none"
+
+
+def choose_labels(file: StoredFile, label: LabelChoice, candidates: Collection[str]) -> list[str]:
+    if label is None and len(candidates) > 1:
+        raise misfit(
+            file,
+            f"has several labels: {listing(candidates)}. Pass label= with one of them or a list, "
+            "or label=False for none",
+        )
+    if label is None:
+        return list(candidates)
+    names = [] if label is False else [label] if isinstance(label, str) else label
+    return [match_name(file, "label", name, candidates) for name in names]
+
+
+def match_name(file: StoredFile, what: str, name: str, known: Collection[str]) -> str:
+    """Letter case and a leading dot do not matter, unless they tell two names apart."""
+    like = [each for each in known if each.lower() == name.lower().removeprefix(".")]
+    if name not in known and len(like) != 1:
+        raise misfit(file, f"has no {what} {name!r}. It has {listing(known)}")
+    return name if name in known else like[0]

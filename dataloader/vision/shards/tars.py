@@ -1,0 +1,175 @@
+"""The samples of WebDataset's tar shards."""
+
+import io
+import json
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dataloader.core.dataset import Reads
+from dataloader.core.errors import escaped, warn
+from dataloader.vision.index.files import has_suffix
+from dataloader.vision.shards.table import (
+    LabelChoice,
+    ShardTable,
+    choose_labels,
+    listing,
+    match_name,
+    misfit,
+)
+from dataloader.vision.sources.members import MemberSource
+from dataloader.vision.storage import Member, Storage, StoredFile, checked, sidecar, tars
+from dataloader.vision.storage.sidecar import Offsets
+
+
+def _text(data: bytes) -> str:
+    return data.decode("utf-8-sig")
+
+
+# Other labels stay bytes. Pickles are among them, since loading one could run any code.
+_DECODERS: dict[str, Callable[[bytes], Any]] = {
+    **dict.fromkeys(("cls", "cls2", "index", "inx", "id"), lambda data: int(_text(data))),
+    **dict.fromkeys(("txt", "text", "transcript", "caption"), _text),
+    **dict.fromkeys(("json", "jsn"), json.loads),
+    "npy": lambda data: np.load(io.BytesIO(data), allow_pickle=False),
+}
+
+
+def _is_image(extension: str) -> bool:
+    return has_suffix(f".{extension}") and not extension.endswith("npy")
+
+
+class TarTable(MemberSource, ShardTable):
+    """A column has each sample's block in its shard, plus one, and its size. Zero is for none."""
+
+    def __init__(
+        self,
+        storage: Storage,
+        files: list[StoredFile],
+        scans: Iterable[Offsets],
+        image: str | None,
+        label: LabelChoice,
+    ) -> None:
+        self.storage, self.files, self.ends, self.image_name = storage, files, [], image or ""
+        self.label_names = []
+        parts: list[list[list[NDArray[Any]]]] = []  # Each shard has columns of two arrays.
+        left_out, first_left_out, count = 0, "", 0
+        for file, offsets in zip(files, scans, strict=True):
+            members = _Members(file, offsets)
+            images = members.images(image, must_have=not count)
+            kept = images[0] > 0
+            if not count and kept.any():
+                self.label_names = members.labels(label, image, kept)
+            if strays := len(kept) - int(kept.sum()):
+                left_out += strays
+                first_left_out = first_left_out or members.first_without(kept)
+            if kept.any():
+                columns = [images, *(members.column([name]) for name in self.label_names)]
+                parts.append([[a[kept] for a in each] for each in columns] if strays else columns)
+            self.ends.append(count := count + len(kept) - strays)
+        if left_out and count:
+            problem = f"{left_out:,} of the samples have no image and are left out"
+            warn(escaped(f"{problem}. The first is {first_left_out}"))
+        self._columns = [
+            [np.concatenate(arrays) for arrays in zip(*column, strict=True)]
+            for column in zip(*parts, strict=True)
+        ]
+
+    def locate(self, paths: Sequence[Any]) -> Sequence[Member | None]:
+        return self._members([path.row for path in paths], 0)
+
+    def labels(self, rows: Sequence[int], column: int) -> list[Any]:
+        name, members = self.label_names[column], self._members(rows, column + 1)
+        present = [member for member in members if member is not None]
+        if len(present) < len(members):
+            raise FileNotFoundError(f"the sample has no {name} member")
+        decode = _DECODERS.get(name.rpartition(".")[2], bytes)
+        found = zip(present, self.storage.read([member.span for member in present]), strict=True)
+        return [decode(bytes(member.unpack(checked(data)))) for member, data in found]
+
+    def member_name(self, row: int, column: int | None) -> str:
+        """The names are only in the sidecar, which another machine may lack."""
+        file, _ = self.locate_row(row)
+        wanted = self._columns[0 if column is None else column + 1][0].item(row)
+        block = (wanted or self._columns[0][0].item(row)) - 1
+        if (offsets := sidecar.read(sidecar.sidecar_path(file))) is None:
+            return f"the member at byte {block * tars.BLOCK:,}"
+        at = int((offsets.arrays["blocks"] == block).argmax())
+        return sidecar.unpacked(offsets.arrays["names"])[at]
+
+    def start_row_reads(self, rows: Sequence[int]) -> Sequence[Reads]:
+        columns = (self._members(rows, column) for column in range(len(self._columns)))
+        members = (member for sample in zip(*columns, strict=True) for member in sample)
+        return self.storage.start_reads([member.span for member in members if member])
+
+    def _members(self, rows: Sequence[int], column: int) -> list[Member | None]:
+        blocks, sizes = (array.take(rows).tolist() for array in self._columns[column])
+        return [
+            tars.member(self.locate_row(row)[0], block - 1, size) if block else None
+            for row, block, size in zip(rows, blocks, sizes, strict=True)
+        ]
+
+
+class _Members:
+    """One shard's scan, while the table is made."""
+
+    def __init__(self, file: StoredFile, offsets: Offsets) -> None:
+        self._file, self._arrays, self._count = file, offsets.arrays, offsets.facts["samples"]
+        self._extensions: list[str] = offsets.facts["extensions"]
+
+    def images(self, image: str | None, must_have: bool) -> list[NDArray[Any]]:
+        known = self._extensions[1:]
+        if image is None:
+            names = list(filter(_is_image, known))
+        else:  # As in WebDataset, "jpg;png" takes either.
+            given = image.lower().split(";")
+            names = [name for name in known if name in given or f".{name}" in given]
+        if not names and known and (must_have or image is None):
+            if image is not None:
+                match_name(self._file, "member", image, known)
+            raise misfit(self._file, f"has no images. Its members end in {listing(known)}")
+        column = self.column(names)
+        if image is None and self._with(names).sum() > np.count_nonzero(column[0]):
+            problem = f"has several images in a sample: {listing(names)}. Pass image= with one"
+            raise misfit(self._file, problem)
+        return column
+
+    def labels(self, label: LabelChoice, image: str | None, kept: NDArray[np.bool_]) -> list[str]:
+        kinds = self._arrays["extensions"]
+        used = np.unique(kinds[kept[self._arrays["samples"]] & (kinds > 0)])
+        names = [self._extensions[kind] for kind in used]
+        if label is None:
+            own = (image or "").lower().split(";")
+            names = [name for name in names if not _is_image(name) and name not in own]
+        chosen = choose_labels(self._file, label, names)
+        if masks := list(filter(_is_image, chosen)):
+            raise misfit(
+                self._file,
+                f"has an image in {masks[0]!r}, which could not follow the transform as a label. "
+                "For masks, use ImageListDataset with the tar file as its root",
+            )
+        return chosen
+
+    def column(self, names: list[str]) -> list[NDArray[Any]]:
+        chosen = np.flatnonzero(self._with(names))
+        samples, blocks, sizes = (self._arrays[n][chosen] for n in ("samples", "blocks", "sizes"))
+        column = []
+        for values in (blocks.astype(np.int64) + 1, sizes):
+            column.append(np.zeros(self._count, np.min_scalar_type(values.max(initial=0))))
+            column[-1][samples] = values
+        return column
+
+    def first_without(self, kept: NDArray[np.bool_]) -> str:
+        offsets = sidecar.read(sidecar.sidecar_path(self._file))
+        names = (offsets.arrays if offsets else self._arrays).get("names")
+        is_stray = ~kept[self._arrays["samples"]] & (self._arrays["extensions"] > 0)
+        name = "one" if names is None else sidecar.unpacked(names)[int(is_stray.argmax())]
+        return f"{name} in {self._file.name}"
+
+    def _with(self, names: list[str]) -> NDArray[np.bool_]:
+        wanted = set(names)
+        is_wanted = np.array([extension in wanted for extension in self._extensions])
+        found: NDArray[np.bool_] = is_wanted[self._arrays["extensions"]]
+        return found

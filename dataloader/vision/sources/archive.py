@@ -1,0 +1,85 @@
+"""The members of a zip or tar file, as if it were a folder. Nothing is ever extracted."""
+
+import posixpath
+import unicodedata
+import zlib
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from dataloader.vision.columns import Strings
+from dataloader.vision.sources.members import MemberSource
+from dataloader.vision.storage import Member, Storage, StoredFile, tars, zips
+from dataloader.vision.storage.scanning import offsets_of
+from dataloader.vision.storage.sidecar import unpacked
+
+
+def _key(name: str) -> str:
+    """macOS spells accents in another way than index files do."""
+    name = posixpath.normpath(name) if "./" in name or "//" in name else name
+    return name if name.isascii() else unicodedata.normalize("NFC", name)
+
+
+def _hashes(keys: Sequence[str]) -> Any:
+    return np.array([zlib.crc32(key.encode("utf-8", "surrogatepass")) for key in keys], np.uint32)
+
+
+class ArchiveSource(MemberSource):
+    """The members are in arrays, in the order of their names' hashes. Pickles hold those."""
+
+    def __init__(self, storage: Storage, file: StoredFile) -> None:
+        (offsets,) = offsets_of(storage, [file])
+        if offsets.kind == "parquet":
+            raise ValueError(f"{file.name} is a Parquet file, which ShardDataset reads")
+        self.storage, self.file, self._is_zip = storage, file, offsets.kind == "zip"
+        self._start = f"{file.name}/"
+        names = list(map(_key, unpacked(offsets.arrays.pop("names"))))
+        hashes = _hashes(names)
+        # Of members with one name the last is found, as extracting would leave that one.
+        order = len(names) - 1 - hashes[::-1].argsort(kind="stable")
+        self._hashes, self._names = hashes[order], Strings()
+        for member in order.tolist():
+            self._names.append(names[member])
+        self._arrays = {name: array[order] for name, array in offsets.arrays.items()}
+        tops = {name.rpartition("/")[0].partition("/")[0] for name in names} - {"", "__MACOSX"}
+        self.top_folder = tops.pop() if len(tops) == 1 else None
+
+    def locate(self, paths: Sequence[str]) -> Sequence[Member | None]:
+        return [None if at is None else self._member(at) for at in self._find(paths)]
+
+    def fingerprints(self, paths: Sequence[str]) -> Sequence[bytes | None]:
+        return [f"{self.file.size} {self.file.version}".encode()] * len(paths)
+
+    def is_file(self, path: str) -> bool:
+        return self._find([path])[0] is not None
+
+    def list_files(self, folder: str) -> list[str]:
+        return self._folders.get(_key(f"{folder}/.".removeprefix(self._start)), [])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_folders"}
+
+    def _find(self, paths: Sequence[str]) -> list[int | None]:
+        keys = [_key(path.removeprefix(self._start)) for path in paths]
+        hashes, found = _hashes(keys), list[int | None]()
+        firsts = self._hashes.searchsorted(hashes).tolist()
+        ends = self._hashes.searchsorted(hashes, "right").tolist()
+        for key, first, end in zip(keys, firsts, ends, strict=True):
+            names = self._names.take(range(first, end))
+            found.append(first + names.index(key) if key in names else None)
+        return found
+
+    def _member(self, at: int) -> Member:
+        if not self._is_zip:
+            return tars.member(self.file, *(self._arrays[n].item(at) for n in ("blocks", "sizes")))
+        return zips.member(self.file, *(array.item(at) for array in self._arrays.values()))
+
+    @cached_property
+    def _folders(self) -> dict[str, list[str]]:
+        folders: dict[str, list[str]] = {}
+        for name in self._names.take(range(len(self._names))):
+            folder, _, base = name.rpartition("/")
+            folders.setdefault(folder or ".", []).append(base)
+        return folders

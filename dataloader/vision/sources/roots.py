@@ -1,0 +1,71 @@
+"""From what a user gives as `index` and `root` to an open file and a source."""
+
+import io
+import os
+import posixpath
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from dataloader.vision.sources import Source
+from dataloader.vision.sources.archive import ArchiveSource
+from dataloader.vision.sources.folder import LOCAL_FILES
+from dataloader.vision.sources.url import UrlSource
+from dataloader.vision.storage import Storage
+from dataloader.vision.storage.local import LocalStorage
+from dataloader.vision.storage.remote import RemoteStorage, named
+from dataloader.vision.storage.urls import is_url, shown, split_query
+
+Options = Mapping[str, Any] | None
+
+_ARCHIVE = re.compile(r"(.*?://[^/]*/.*?\.(?:zip|tgz|tar(?:\.\w{2,4})?))(/.*)?", re.IGNORECASE)
+
+
+def storage_for(addresses: Sequence[str], options: Options) -> Storage:
+    return RemoteStorage(options) if any(map(is_url, addresses)) else LocalStorage()
+
+
+def open_index(address: str, options: Options) -> BinaryIO:
+    if not is_url(address):
+        return open(address, "rb")
+    return io.BytesIO(named(RemoteStorage(options).ask("cat_file", [address])[0], address))
+
+
+def find_roots(
+    index: str, root: str | None, options: Options, own_loading: bool
+) -> tuple[Source, list[str]]:
+    """Return the source, and the folders in it that the paths may start from."""
+    if root is None and not is_url(index):
+        return LOCAL_FILES, [os.path.dirname(index), os.getcwd()]
+    if root is None:
+        url, query = split_query(index)
+        root = posixpath.dirname(url) + query
+    archive, inside = _split_archive(root)
+    if archive is None:
+        if is_url(root):
+            return UrlSource(RemoteStorage(options), root), [shown(root).rstrip("/")]
+        return LOCAL_FILES, [root]
+    try:
+        storage = storage_for([archive], options)
+        source = ArchiveSource(storage, storage.find([archive], globs=False)[0])
+    except (OSError, ValueError):
+        if own_loading and not is_url(root):  # The user's code may read any kind of file.
+            return LOCAL_FILES, [root]
+        raise
+    roots = [shown(archive) + inside]
+    if source.top_folder and not inside and not own_loading:  # Packing a folder keeps its name.
+        roots.append(f"{roots[0]}/{source.top_folder}")
+    return source, roots
+
+
+def _split_archive(root: str) -> tuple[str | None, str]:
+    """A root may be a folder inside an archive, such as photos.zip/train."""
+    if is_url(root):
+        url, query = split_query(root)
+        found = _ARCHIVE.fullmatch(url)
+        return (found[1] + query, (found[2] or "").rstrip("/")) if found else (None, "")
+    file = next(
+        (str(each) for each in (Path(root), *Path(root).parents) if os.path.isfile(each)), None
+    )
+    return file, root.removeprefix(file or root)

@@ -1,0 +1,68 @@
+"""Loose files below a URL."""
+
+import errno
+import posixpath
+from collections.abc import Sequence
+from typing import Any, BinaryIO
+from urllib.parse import quote, unquote
+
+from dataloader.vision.sources.members import MemberSource
+from dataloader.vision.storage import WHOLE, Member, StoredFile
+from dataloader.vision.storage.remote import RemoteStorage, named
+from dataloader.vision.storage.urls import is_http, shown, split_query
+
+
+class UrlSource(MemberSource):
+    """Paths start with the root as it is shown. Only this object knows its login and query."""
+
+    storage: RemoteStorage
+
+    def __init__(self, storage: RemoteStorage, root: str) -> None:
+        self.storage, self._root, self._start = storage, root, f"{shown(root).rstrip('/')}/"
+        self._answers: dict[str, bool] = {}  # Reading an index asks about the same paths often.
+
+    def locate(self, paths: Sequence[str]) -> Sequence[Member | None]:
+        urls = map(self._url, paths)
+        return [Member((StoredFile(url), 0, WHOLE), 0, _as_it_is) if url else None for url in urls]
+
+    def open(self, path: str) -> BinaryIO:
+        try:
+            return super().open(path)
+        except FileNotFoundError:
+            raise FileNotFoundError(errno.ENOENT, "No such file", path) from None
+
+    def fingerprints(self, paths: Sequence[str]) -> Sequence[bytes | None]:
+        return [None] * len(paths)
+
+    def is_file(self, path: str) -> bool:
+        if path not in self._answers:
+            url = self._url(path)
+            about: Any = self.storage.ask("info", [url])[0] if url else FileNotFoundError()
+            # Without the right to list a bucket, a missing key is reported as forbidden.
+            is_missing = isinstance(about, FileNotFoundError | PermissionError)
+            self._answers[path] = not is_missing and named(about, path)["type"] != "directory"
+        return self._answers[path]
+
+    def list_files(self, folder: str) -> list[str]:
+        url = self._url(posixpath.join(folder, ""))
+        listed = self.storage.ask("ls", [url], detail=True)[0] if url else []
+        if isinstance(listed, OSError):
+            return []
+        names = [posixpath.basename(e["name"]) for e in listed if e["type"] != "directory"]
+        return list(map(unquote, names)) if is_http(self._root) else names
+
+    def _url(self, path: str) -> str | None:
+        if not path.startswith(self._start):
+            return None
+        (root, query), rest = split_query(self._root), path.removeprefix(self._start)
+        rest = quote(rest, errors="surrogateescape") if is_http(root) else rest
+        url = f"{root.rstrip('/')}/{rest}"
+        if "./" in rest:  # An object store would take the dots for a part of the name.
+            protocol, _, place = url.partition("://")
+            server, _, key = place.partition("/")
+            url = f"{protocol}://{server}{posixpath.normpath(f'/{key}')}"
+        return url + query
+
+
+def _as_it_is(data: Any) -> Any:
+    return data

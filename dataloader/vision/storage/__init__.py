@@ -1,0 +1,77 @@
+"""Internal: ranges of bytes in large files, on this machine or behind a URL.
+
+Pickled datasets hold the classes of this package and the names of their attributes.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import BinaryIO, NamedTuple, Protocol
+
+from dataloader.core.dataset import Reads
+from dataloader.vision.storage.urls import shown
+
+MAX_MEMBER_BYTES = 256 << 20
+WHOLE = -1  # As a span's size, this asks for a whole file of unknown size.
+
+
+class StoredFile(NamedTuple):
+    address: str  # This is an absolute path, or a URL with any secret that it has.
+    size: int = WHOLE
+    version: str = ""  # It changes whenever the file does.
+
+    @property
+    def name(self) -> str:
+        return shown(self.address)
+
+    def __repr__(self) -> str:
+        return f"<{self.name}>"
+
+
+Span = tuple[StoredFile, int, int]  # It has a start and a size.
+Content = bytes | memoryview
+
+
+class Member(NamedTuple):
+    """A file that lies in a span, perhaps behind a header or compressed."""
+
+    span: Span
+    size: int  # This is 0 if it is unknown.
+    unpack: Callable[[Content], Content]  # It raises an OSError if the span is not as expected.
+
+    @classmethod
+    def oversized(cls, file: StoredFile, size: int) -> "Member":
+        def refuse(_: Content) -> Content:
+            raise too_large(size)
+
+        return cls((file, 0, 0), size, refuse)
+
+
+class Storage(Protocol):
+    """Threads and forked processes share one, and a spawned worker gets a pickled copy."""
+
+    is_remote: bool
+
+    def find(self, patterns: Sequence[str], globs: bool = True) -> list[StoredFile]:
+        """Return the files of each pattern in turn. One that matches none is an error."""
+
+    def open(self, file: StoredFile, sequential: bool = False) -> BinaryIO: ...
+
+    def read(self, spans: Sequence[Span]) -> Sequence[Content | OSError]:
+        """Read each span whole, or say why it cannot be. See `checked`."""
+
+    def start_reads(self, spans: Sequence[Span]) -> Sequence[Reads]:
+        """Begin to fetch the first spans. `read` finds them for as long as the result is held."""
+
+
+def checked(found: Content | OSError) -> Content:
+    if isinstance(found, OSError):
+        raise type(found)(*found.args)  # Several samples and threads may share the original.
+    return found
+
+
+def too_large(size: int | None = None) -> OSError:
+    has = "" if size is None else f"has {size:,} bytes, and so "
+    return OSError(f"it {has}is over the limit of {MAX_MEMBER_BYTES >> 20} MiB")
+
+
+def changed() -> OSError:
+    return OSError("the file is damaged, or has changed since the dataset was made")

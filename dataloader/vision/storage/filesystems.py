@@ -1,0 +1,63 @@
+"""Making an fsspec filesystem, with the settings that many small reads need."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from dataloader._imports import require
+from dataloader.vision.storage import MAX_MEMBER_BYTES, too_large
+from dataloader.vision.storage.urls import server_of
+
+CONNECTIONS = 96  # aiohttp would queue a hundred or more, and shuffle them with `random`.
+
+
+class Refusal(OSError):
+    """Asking again would not help."""
+
+
+def make_filesystem(url: str, options: Mapping[str, Any]) -> Any:
+    fsspec, protocol = require("fsspec", "remote", "A URL"), server_of(url)[0]
+    if "::" in protocol:
+        raise ValueError("a chained URL cannot be read: pass the plain one, and cache=FOLDER")
+    defaults: dict[str, Any] = {}
+    if protocol in ("http", "https"):
+        defaults = _http_defaults()
+    elif protocol in ("s3", "s3a"):
+        require("s3fs", "remote", "An S3 URL")
+        # s3fs has retries of its own. botocore's would draw from the `random` module, at moments
+        # that depend on the network, and so change the transforms that draw from it too.
+        config = {"max_pool_connections": CONNECTIONS, "retries": {"total_max_attempts": 1}}
+        defaults = {"config_kwargs": {**config, "signature_version": "s3v4"}}
+    settings = _merged(_merged(defaults, fsspec.config.conf.get(protocol, {})), options)
+    # fsspec's own instances and listings could be stale, or have come through a fork.
+    settings |= {"skip_instance_cache": True, "use_listings_cache": False}
+    return fsspec.core.url_to_fs(url, **settings)[0]
+
+
+def _merged(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    both = (key for key in defaults if isinstance(defaults[key], dict) and given.get(key))
+    return {**defaults, **given, **{key: {**defaults[key], **given[key]} for key in both}}
+
+
+def _http_defaults() -> dict[str, Any]:
+    aiohttp = require("aiohttp", "remote", "An HTTP URL")
+    session = {
+        "timeout": aiohttp.ClientTimeout(sock_connect=5, sock_read=15),
+        "headers": {"Accept-Encoding": "identity"},
+        "raise_for_status": _check_range,
+        "read_bufsize": 1 << 20,  # With less, the reading of one photo is paused and resumed.
+    }
+    return {"encoded": True, "client_kwargs": session}  # A signature holds for one spelling.
+
+
+async def _check_range(response: Any) -> None:
+    """Stop before the body if the server is about to send a whole shard for one sample."""
+    if response.status == 200 and (wanted := response.request_info.headers.get("Range")):
+        first, last = map(int, wanted.removeprefix("bytes=").split("-"))
+        if first or (response.content_length or 0) > last + 1:
+            response.close()
+            if not first and last == MAX_MEMBER_BYTES:
+                raise Refusal(*too_large().args)
+            raise Refusal(
+                "the server ignores the Range header, so no part of a file can be read alone. "
+                "Download the file, or use a server that has range requests"
+            )

@@ -1,0 +1,64 @@
+"""Ranges of files in this machine's file system."""
+
+import glob
+import os
+import stat
+from collections.abc import Sequence
+from typing import BinaryIO
+
+from dataloader.core.dataset import Reads
+from dataloader.sampling.context import check_cancelled
+from dataloader.vision.sources.folder import LOCAL_FILES, native
+from dataloader.vision.storage import Content, Span, StoredFile, changed
+from dataloader.vision.storage.urls import is_glob
+
+
+class LocalStorage:
+    """No file stays open, so there can be any number of them."""
+
+    is_remote = False
+
+    def find(self, patterns: Sequence[str], globs: bool = True) -> list[StoredFile]:
+        paths = []
+        for pattern in patterns:
+            if not (globs and is_glob(pattern)) or os.path.exists(pattern):
+                paths.append(pattern)
+            elif found := sorted(filter(os.path.isfile, glob.glob(pattern, recursive=True))):
+                paths += found
+            else:
+                raise FileNotFoundError(f"no file matches {pattern}")
+        return list(map(_describe, paths))
+
+    def open(self, file: StoredFile, sequential: bool = False) -> BinaryIO:
+        return LOCAL_FILES.open(file.address)
+
+    def read(self, spans: Sequence[Span]) -> Sequence[Content | OSError]:
+        if not hasattr(native, "read_ranges"):
+            return list(map(self._read_one, spans))
+        # Python would hand the GIL over for each read, and wait for it again.
+        ranges = tuple([(file.address, start, size) for file, start, size in spans])
+        found: list[bytes | None] = []
+        while len(found) < len(ranges):
+            check_cancelled()
+            found += native.read_ranges(ranges[len(found) :])
+        pairs = zip(found, spans, strict=True)
+        return [self._read_one(span) if content is None else content for content, span in pairs]
+
+    def start_reads(self, spans: Sequence[Span]) -> Sequence[Reads]:
+        return ()
+
+    def _read_one(self, span: Span) -> bytes | OSError:
+        file, start, size = span
+        try:
+            with self.open(file) as opened:
+                opened.seek(start)
+                return content if len(content := opened.read(size)) == size else changed()
+        except OSError as error:
+            return error.with_traceback(None)
+
+
+def _describe(path: str) -> StoredFile:
+    about = os.stat(path)
+    if not stat.S_ISREG(about.st_mode):
+        raise OSError(f"{path} is not a regular file")
+    return StoredFile(path, about.st_size, f"{about.st_mtime_ns} {about.st_ctime_ns}")

@@ -1,0 +1,123 @@
+"""Finding the offsets in each file once, for all ranks and runs."""
+
+import os
+import threading
+from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import ExitStack, contextmanager, suppress
+
+from dataloader.core.errors import IndexFileError, warn
+from dataloader.core.progress import progress
+from dataloader.core.tasks import Task
+from dataloader.core.waiting import wake_waiters
+from dataloader.sampling.context import SampleContext
+from dataloader.vision.cache.store import locked
+from dataloader.vision.storage import Storage, StoredFile, parquet, sidecar, tars, zips
+from dataloader.vision.storage.sidecar import Offsets
+
+_THREADS = 8
+_LOCK_SECONDS = 600.0  # The other rank may be a stopped job, so after this long both scan.
+_COMPRESSIONS = {
+    b"\x1f\x8b": "gunzip",
+    b"BZh": "bunzip2",
+    b"\xfd7zXZ\0": "unxz",
+    b"\x28\xb5\x2f\xfd": "unzstd",
+    b"\x04\x22\x4d\x18": "unlz4",
+}
+
+
+def offsets_of(
+    storage: Storage, files: Sequence[StoredFile], but: Collection[str] = ()
+) -> Iterator[Offsets]:
+    """Yield each file's offsets in turn, without the arrays named in `but` if that saves time."""
+    paths = list(map(sidecar.sidecar_path, files))
+    new = {file: path for file, path in zip(files, paths, strict=True) if not os.path.exists(path)}
+    unsaved = _scan_all(storage, new) if new else {}
+    for file, path in zip(files, paths, strict=True):
+        found = unsaved.get(file) or sidecar.read(path, but)
+        yield found or _scan_once(storage, file, path)[0]
+
+
+def _scan_all(storage: Storage, new: dict[StoredFile, str]) -> dict[StoredFile, Offsets]:
+    """Return the offsets that could not be saved."""
+    stop, unsaved, failures = threading.Event(), {}, []
+
+    def work(file: StoredFile) -> None:
+        with SampleContext(Task((), 0, 0, 0), stop.is_set):
+            offsets, failure = _scan_once(storage, file, new[file])
+        if failure is not None:
+            unsaved[file] = offsets
+            failures.append(failure)
+
+    threads = ThreadPoolExecutor(_THREADS, "dataloader-scan")
+    try:
+        done = ([each.result()] for each in as_completed([threads.submit(work, f) for f in new]))
+        list(progress(done, len(new), "scanning", log_every=10))
+    finally:
+        stop.set()
+        wake_waiters()
+        threads.shutdown(cancel_futures=True)
+    if failures:
+        warn(
+            f"Cannot keep the offsets in {sidecar.cache_folder()}: {failures[0]}. Each run will "
+            "scan the files again, unless you set DATALOADER_CACHE_DIR to another folder."
+        )
+    return unsaved
+
+
+def _scan_once(storage: Storage, file: StoredFile, path: str) -> tuple[Offsets, str | None]:
+    with _turn(f"{path}.lock"):
+        if (found := sidecar.read(path)) is not None:
+            return found, None
+        found = scan(storage, file)
+        try:
+            sidecar.write(path, found)
+        except OSError as error:
+            return found, error.strerror or str(error)
+        return found, None
+
+
+@contextmanager
+def _turn(path: str) -> Iterator[None]:
+    """Wait for any other process that scans the same file. Without a lock, both will."""
+    with ExitStack() as stack:
+        with suppress(OSError, ImportError):
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            file = stack.enter_context(open(path, "ab"))
+            stack.enter_context(locked(file.fileno(), _LOCK_SECONDS))
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                os.remove(path)
+
+
+def scan(storage: Storage, file: StoredFile) -> Offsets:
+    try:
+        with storage.open(file) as opened:
+            start = opened.read(tars.BLOCK)
+            if not tars.is_header(start):
+                if start.startswith(b"PK"):
+                    return zips.scan(opened)
+                if start.startswith(b"PAR1"):
+                    return parquet.scan(opened, file.size)
+                _require_empty_tar(start)
+        with storage.open(file, sequential=True) as opened:
+            return tars.scan(opened, file.size)
+    except ValueError as error:
+        raise IndexFileError(f"{file.name} {error}", index_file=file.name) from None
+    except OSError as error:
+        raise type(error)(f"cannot read {file.name}: {error.strerror or error}") from None
+
+
+def _require_empty_tar(start: bytes) -> None:
+    for magic, command in _COMPRESSIONS.items():
+        if start.startswith(magic):
+            raise ValueError(
+                f"is compressed, so no image in it can be read alone. Run {command} on it once and "
+                "use the plain tar file, which is hardly larger, as images are compressed already"
+            )
+    if start.startswith(b"version https://git-lfs"):
+        raise ValueError("is only a Git LFS pointer: run git lfs pull")
+    if start != bytes(tars.BLOCK):
+        raise ValueError("is not a tar, zip or Parquet file" if start else "is empty")

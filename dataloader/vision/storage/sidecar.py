@@ -1,0 +1,87 @@
+"""The file in which one scan is kept. docs/storage.md describes the format."""
+
+import hashlib
+import json
+import os
+import zlib
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dataloader.vision.storage import StoredFile
+
+VERSION = 1
+_MAGIC = b"dataloader offsets\n"
+
+
+class Offsets(NamedTuple):
+    """What a scan has found in one file."""
+
+    kind: str  # It is "tar", "zip" or "parquet".
+    facts: dict[str, Any]
+    arrays: dict[str, NDArray[Any]]
+
+
+def cache_folder() -> str:
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return os.environ.get("DATALOADER_CACHE_DIR") or os.path.join(home, "dataloader")
+
+
+def sidecar_path(file: StoredFile) -> str:
+    """A changed file gets another name, and so does another format, which may share the folder."""
+    text = f"{file.name}\0{file.size}\0{file.version}".encode("utf-8", "surrogatepass")
+    name = f"{hashlib.blake2b(text, digest_size=16).hexdigest()}.{VERSION}.offsets"
+    return os.path.join(cache_folder(), name)
+
+
+def narrowed(numbers: Any) -> NDArray[Any]:
+    """Hold numbers that are not negative in as few bytes as they allow."""
+    wide = np.asarray(numbers, np.int64)
+    return wide.astype(np.min_scalar_type(wide.max(initial=0)))
+
+
+def packed(names: list[str]) -> NDArray[np.uint8]:
+    text = "".join(f"{name}\0" for name in names).encode("utf-8", "surrogateescape")
+    return np.frombuffer(zlib.compress(text), np.uint8)
+
+
+def unpacked(names: NDArray[Any]) -> list[str]:
+    return zlib.decompress(names.data).decode("utf-8", "surrogateescape").split("\0")[:-1]
+
+
+def write(path: str, offsets: Offsets) -> None:
+    arrays = offsets.arrays
+    layout = [[name, a.dtype.str, a.nbytes, zlib.crc32(a.data)] for name, a in arrays.items()]
+    head = {"version": VERSION, "kind": offsets.kind, "facts": offsets.facts, "arrays": layout}
+    line = json.dumps(head).encode()
+    temporary = f"{path}.{os.urandom(6).hex()}"
+    try:
+        with open(temporary, "wb") as file:
+            file.write(b"%s%08x %s\n" % (_MAGIC, zlib.crc32(line), line))
+            file.writelines(array.data for array in arrays.values())
+        os.replace(temporary, path)
+    finally:
+        if os.path.exists(temporary):
+            os.remove(temporary)
+
+
+def read(path: str, but: Collection[str] = ()) -> Offsets | None:
+    """Leave out the arrays named in `but`. A file that is missing or damaged gives None."""
+    try:
+        with open(path, "rb") as file:
+            magic, checksum, line = file.readline(), file.read(9), file.readline()[:-1]
+            if magic != _MAGIC or checksum != b"%08x " % zlib.crc32(line):
+                return None
+            head, arrays = json.loads(line), {}
+            for name, dtype, size, expected in head["arrays"]:
+                if name in but:
+                    file.seek(size, os.SEEK_CUR)
+                elif zlib.crc32(data := file.read(size)) == expected:
+                    arrays[name] = np.frombuffer(data, dtype)
+                else:
+                    return None
+    except OSError:
+        return None
+    return Offsets(head["kind"], head["facts"], arrays) if head["version"] == VERSION else None

@@ -1,0 +1,151 @@
+"""Where the members of a tar file lie, and the samples that they form in WebDataset's layout.
+
+`tarfile` takes several times as long for each header, which adds up over millions of them.
+"""
+
+import posixpath
+import zlib
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from dataloader.sampling.context import check_cancelled
+from dataloader.vision.storage import MAX_MEMBER_BYTES, Content, Member, StoredFile, changed
+from dataloader.vision.storage.sidecar import Offsets, narrowed, packed
+
+BLOCK = 512
+
+_FILES, _LINKS, _WITHOUT_DATA = b"0\x007", b"12", b"123456"
+_LONG_NAMES = {b"L": b"path", b"K": b"linkpath"}
+_MOST_EXTENDED_BYTES = 16 << 20
+
+
+def is_header(block: bytes) -> bool:
+    try:
+        stated = _number(block[148:156])
+    except ValueError:
+        return False
+    # Adler-32 begins with the sum of the bytes, and is much faster than `sum`.
+    total = zlib.adler32(block) % 65536 - 1 - sum(block[148:156]) + 8 * ord(" ")
+    return len(block) == BLOCK and (total - stated) % 65521 == 0
+
+
+def _number(field: bytes) -> int:
+    if field[:1] == b"\x80":
+        return int.from_bytes(field[1:], "big")
+    return int(field.partition(b"\0")[0].strip() or b"0", 8)
+
+
+def _text(field: bytes) -> str:
+    return field.partition(b"\0")[0].decode("utf-8", "surrogateescape")
+
+
+def _pax_records(data: bytes) -> dict[bytes, bytes]:
+    records, at = {}, 0
+    while (space := data.find(b" ", at)) > 0 and (end := at + int(data[at:space])) > space:
+        key, _, records[key] = data[space + 1 : end - 1].partition(b"=")
+        at = end
+    return records
+
+
+def _headers(file: BinaryIO, size: int) -> Iterator[tuple[int, int, bytes, dict[bytes, bytes]]]:
+    """Yield each member's place, size and header, and what earlier headers say about it."""
+    at, extended, zeros = 0, dict[bytes, bytes](), bytes(BLOCK)
+    while at < size:
+        check_cancelled()
+        file.seek(at)
+        if (header := file.read(BLOCK)) == zeros:  # Files that were joined go on after these.
+            at += BLOCK
+            continue
+        try:
+            if not is_header(header):
+                raise ValueError
+            kind, length = header[156:157], _number(header[124:136])
+            length = 0 if kind in _WITHOUT_DATA else int(extended.get(b"size", length))
+            if not 0 <= length <= size - at - BLOCK:
+                raise ValueError
+            if kind in b"xgLK" and length > _MOST_EXTENDED_BYTES:
+                raise ValueError
+            if kind == b"x":
+                extended |= _pax_records(file.read(length))
+            elif kind in _LONG_NAMES:
+                extended[_LONG_NAMES[kind]] = file.read(length)
+        except ValueError:
+            raise ValueError(f"is damaged or cut short at byte {at:,}") from None
+        if kind not in b"xgLK":
+            yield at, length, header, extended
+            extended = {}
+        at += BLOCK + -(-length // BLOCK) * BLOCK
+
+
+def _members(file: BinaryIO, size: int) -> list[tuple[str, int, int]]:
+    """List each file's name, the place of its header, and its size. Links are followed."""
+    members: list[tuple[str, int, int]] = []
+    targets = {}
+    for at, length, header, extended in _headers(file, size):
+        kind, name = header[156:157], _text(extended.get(b"path", header[:100]))
+        if header[345] and header[257:263] == b"ustar\0" and b"path" not in extended:
+            name = f"{_text(header[345:500])}/{name}"
+        if kind == b"S" or b"GNU.sparse.major" in extended or b"GNU.sparse.size" in extended:
+            raise ValueError(f"has the sparse member {name}: pack it again without --sparse")
+        if kind in _FILES + _LINKS and not name.endswith("/"):
+            if kind in _LINKS:
+                target = _text(extended.get(b"linkpath", header[157:257]))
+                folder = posixpath.dirname(name) if kind == b"2" else ""
+                targets[len(members)] = _plain(posixpath.join(folder, target))
+            members.append((_plain(name), at, length))
+    places = {name: place for name, *place in members} if targets else {}
+    for number, target in targets.items():
+        if target in places:  # A link to a file elsewhere stays an empty member.
+            members[number] = members[number][0], places[target][0], places[target][1]
+    return members
+
+
+def _plain(name: str) -> str:
+    return posixpath.normpath(name).lstrip("/") if "./" in name or name[:1] == "/" else name
+
+
+def scan(file: BinaryIO, size: int) -> Offsets:
+    """A sample is the members whose names agree up to the first dot. The rest is the extension."""
+    members = _members(file, size)
+    extensions: dict[str, int] = {"": 0}  # Members that belong to no sample get this one.
+    open_samples: dict[str, tuple[int, set[str]]] = {}
+    samples, kinds, count = [], [], 0
+    for name, _, _ in members:
+        folder, _, base = name.rpartition("/")
+        stem, _, extension = base.partition(".")
+        top = name.partition("/")[0]
+        is_metadata = not stem or top == "__MACOSX" or (top[:2] == top[-2:] == "__")
+        extension, number = "" if is_metadata else extension.lower(), 0
+        if extension:
+            key = f"{folder}/{stem}"
+            if key not in open_samples or extension in open_samples[key][1]:
+                open_samples[key], count = (count, set()), count + 1
+            number, seen = open_samples[key]
+            seen.add(extension)
+        samples.append(number)
+        kinds.append(extensions.setdefault(extension, len(extensions)))
+    arrays = {
+        "blocks": narrowed([at // BLOCK for _, at, _ in members]),
+        "sizes": narrowed([length for _, _, length in members]),
+        "samples": narrowed(samples),
+        "extensions": narrowed(kinds),
+        "names": packed([name for name, _, _ in members]),
+    }
+    return Offsets("tar", {"samples": count, "extensions": list(extensions)}, arrays)
+
+
+def member(file: StoredFile, block: int, size: int) -> Member:
+    """The header is read too, as it shows whether the member is still there."""
+    if size > MAX_MEMBER_BYTES:
+        return Member.oversized(file, size)
+    return Member((file, block * BLOCK, BLOCK + size), size, _content)
+
+
+def _content(data: Content) -> Content:
+    view = memoryview(data)
+    header, content = bytes(view[:BLOCK]), view[BLOCK:]
+    if header[124:135] == b"%011o" % len(content):
+        return content
+    if not is_header(header) or _number(header[124:136]) != len(content):
+        raise changed()
+    return content

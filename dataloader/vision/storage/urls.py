@@ -1,0 +1,98 @@
+"""Addresses as users type them, and as they may be shown."""
+
+import functools
+import os
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+from urllib.parse import unquote
+
+MOST_NAMES = 1_000_000  # Braces may stand for this many files.
+
+_URL = re.compile(r"([A-Za-z][\w+.-]+(?:::[\w+.-]+)*)://([^/?]*)")
+_LOGIN = re.compile(r"(?i:(?<=http://)|(?<=https://))[^/\s]*@|(?<=://)[^/\s]*:[^/\s]*@")
+_QUERY = re.compile(r"\?[^\s'\"=]*=[^\s'\"]*")
+_BRACES = re.compile(r"\{(?:(\d+)\.\.(\d+)|([^{}]*,[^{}]*))\}")
+_HARMLESS_OPTIONS = re.compile("endpoint|region|profile|account_name|project|style|version|mode")
+
+
+def is_url(address: str) -> bool:
+    return _URL.match(address) is not None
+
+
+def is_http(address: str) -> bool:
+    return address[:8].lower().startswith(("http://", "https://"))
+
+
+def server_of(address: str) -> tuple[str, str]:
+    """Return the protocol and the host or bucket."""
+    found = _URL.match(address)
+    return (found[1].lower(), found[2]) if found else ("file", "")
+
+
+def as_address(given: str | os.PathLike[str]) -> str:
+    """Return a URL as it is, and anything else as an absolute path."""
+    address = os.fsdecode(given)
+    if address.startswith("file://"):
+        address = unquote(address.removeprefix("file://"))
+    return address if is_url(address) else os.path.abspath(address)
+
+
+def split_query(address: str) -> tuple[str, str]:
+    """Cut off a URL's query, with its question mark. In a glob, such a mark is no query."""
+    start, mark, rest = address.partition("?")
+    has_query = is_http(address) or (is_url(address) and "=" in rest)
+    return (start, mark + rest) if has_query else (address, "")
+
+
+@functools.lru_cache(1 << 14)
+def shown(address: str) -> str:
+    """Leave out the login and the query, where a presigned URL has its secret."""
+    return _LOGIN.sub("", split_query(address)[0]) if is_url(address) else address
+
+
+def without_secrets(text: str, address: str, options: Mapping[str, Any]) -> str:
+    """Clean another library's message about this address."""
+    login = server_of(address)[1].rpartition("@")[0] if _LOGIN.search(address) else ""
+    secrets = [split_query(address)[1], *login.split(":"), *_values_in(options)]
+    for secret in sorted(secrets, key=len, reverse=True):
+        if len(secret) > 3:
+            text = text.replace(secret, "" if secret[0] == "?" else "***")
+    return _QUERY.sub("", _LOGIN.sub("", text))
+
+
+def _values_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield from (value, *value.split()[1:])  # A header has a word such as "Bearer" first.
+    elif isinstance(value, Mapping):
+        for key, each in value.items():
+            yield from () if _HARMLESS_OPTIONS.search(str(key)) else _values_in(each)
+    elif isinstance(value, list | tuple):
+        for each in value:
+            yield from _values_in(each)
+
+
+def expand_braces(pattern: str) -> list[str]:
+    """Do as a shell does with `{000..127}` and `{train,val}`."""
+    names, done = [""], 0
+    for found in _BRACES.finditer(pattern):
+        first, last, listed = found.groups()
+        count = abs(int(last) - int(first)) + 1 if listed is None else listed.count(",") + 1
+        if len(names) * count > MOST_NAMES:
+            raise ValueError(f"{shown(pattern)} stands for more than {MOST_NAMES:,} files")
+        if listed is None:
+            is_padded = any(len(end) > 1 and end[0] == "0" for end in (first, last))
+            width, step = (
+                is_padded * max(len(first), len(last)),
+                -1 if int(last) < int(first) else 1,
+            )
+            parts = [str(n).zfill(width) for n in range(int(first), int(last) + step, step)]
+        else:
+            parts = listed.split(",")
+        names = [name + pattern[done : found.start()] + part for name in names for part in parts]
+        done = found.end()
+    return [name + pattern[done:] for name in names]
+
+
+def is_glob(address: str) -> bool:
+    return re.search(r"[*?\[]", _URL.sub("", split_query(address)[0], 1)) is not None
