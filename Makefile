@@ -4,6 +4,9 @@ BIN := $(VENV)/bin
 # Each of these files says that an extra is installed, and that the C code is up to date.
 EXAMPLES := $(VENV)/.examples
 DEV := $(VENV)/.dev
+# The tests' S3 server is rclone. Without a recent one on the PATH, it comes from conda-forge.
+RCLONE := $(VENV)/.rclone
+CONDA := $(firstword $(shell command -v micromamba; command -v mamba; command -v conda; true))
 # Tests start hundreds of interpreters. Without bytecode, each would compile the package again.
 COMPILE := $(BIN)/python -m compileall -q dataloader
 # Tests that start Ray are in one group, so that two clusters never start at once.
@@ -14,11 +17,11 @@ PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist lo
 demo: $(EXAMPLES)
 	$(BIN)/python examples/train_image_list.py $(if $(INDEX),"$(INDEX)")
 
-test: $(DEV)
+test: $(DEV) $(RCLONE)
 	$(COMPILE)
 	QUICK_TESTS=1 $(PYTEST) -m "not slow"
 
-test-all: $(DEV)
+test-all: $(DEV) $(RCLONE)
 	$(COMPILE)
 	$(PYTEST)
 
@@ -35,6 +38,12 @@ bench: $(DEV)
 
 clean:
 	rm -rf $(VENV) build dist *.egg-info dataloader/vision/*.so
+
+$(RCLONE): | $(DEV)
+	if rclone serve --help 2>/dev/null | grep -qw s3; then touch $@; \
+	elif [ -z "$(CONDA)" ]; then echo "The S3 tests need rclone 1.65 or later, or conda."; \
+	else "$(CONDA)" create --yes --quiet --prefix "$(abspath $(VENV))/rclone" \
+		--override-channels --channel conda-forge 'rclone>=1.65' && touch $@; fi
 
 $(EXAMPLES) $(DEV): $(VENV)/.%: setup.cfg setup.py $(wildcard dataloader/vision/csrc/*)
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)

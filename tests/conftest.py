@@ -44,6 +44,14 @@ def no_worker_outlives_its_test():
     assert children() == set()
 
 
+@pytest.fixture(autouse=True)
+def sidecars(tmp_path_factory, monkeypatch):
+    """No test reads or writes the user's own cache folder."""
+    folder = tmp_path_factory.getbasetemp() / f"sidecars-{os.urandom(6).hex()}"
+    monkeypatch.setenv("DATALOADER_CACHE_DIR", str(folder))
+    return folder
+
+
 @pytest.fixture
 def no_gc():
     gc.disable()

@@ -33,13 +33,13 @@ def join_workers():
 
 
 def children():
-    """The pids of the children, zombies included, but not multiprocessing's or Ray's servers."""
+    """The pids of the children, zombies included, but not the servers that tests share."""
     found = set()
     for process in psutil.Process().children():
         with suppress(psutil.NoSuchProcess):
             if process.status() == psutil.STATUS_ZOMBIE or not any(
                 server in " ".join(process.cmdline())
-                for server in ("resource_tracker", "forkserver", "/ray/")
+                for server in ("resource_tracker", "forkserver", "/ray/", "rclone serve")
             ):
                 found.add(process.pid)
     return found

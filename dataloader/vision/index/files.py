@@ -94,7 +94,8 @@ def complete_paths(paths: Paths, images: ImageFinder) -> tuple[Paths, dict[int, 
     as_listed = below_root and any(images.has_exactly(p) or images.suffixes(p) for p in absolute)
     strip = "/" if below_root and not as_listed else ""
     stripped = (path.lstrip(strip) for path in _sample_paths(paths))
-    add_suffix = any(not images.has_exactly(path) and images.has(path) for path in stripped)
+    bare = (path for path in stripped if not has_suffix(path))
+    add_suffix = any(not images.has_exactly(path) and images.has(path) for path in bare)
     if not strip and not add_suffix:
         return paths, {}
     completed, problems = Paths(), {}

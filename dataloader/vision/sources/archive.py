@@ -56,7 +56,7 @@ class ArchiveSource(MemberSource):
         return self._find([path])[0] is not None
 
     def list_files(self, folder: str) -> list[str]:
-        return self._folders.get(_key(f"{folder}/.".removeprefix(self._start)), [])
+        return self._folders.get(_key(f"{folder}/./".removeprefix(self._start)), [])
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_folders"}

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from urllib.parse import quote
 
 from dataloader.vision.storage import MAX_MEMBER_BYTES, WHOLE, changed, too_large
-from dataloader.vision.storage.filesystems import CONNECTIONS, Refusal, make_filesystem
+from dataloader.vision.storage.filesystems import CONNECTIONS, NO_RANGES, Refusal, make_filesystem
 from dataloader.vision.storage.signed import SignedReads
 from dataloader.vision.storage.urls import is_http, is_url, server_of, without_secrets
 
@@ -77,7 +77,9 @@ class Client:
         content: bytes = await (
             self._signed.read(url, start, size, call) if self._signed else call()
         )
-        if len(content) != size:
+        if len(content) > size:
+            raise Refusal(NO_RANGES)
+        if len(content) < size:
             raise OSError(f"{len(content):,} of {size:,} bytes came")
         return content
 

@@ -8,6 +8,10 @@ from dataloader.vision.storage import MAX_MEMBER_BYTES, too_large
 from dataloader.vision.storage.urls import server_of
 
 CONNECTIONS = 96  # aiohttp would queue a hundred or more, and shuffle them with `random`.
+NO_RANGES = (
+    "the server ignores the Range header, so no part of a file can be read alone. Download the "
+    "file, or use a server that has range requests"
+)
 
 
 class Refusal(OSError):
@@ -51,13 +55,12 @@ def _http_defaults() -> dict[str, Any]:
 
 async def _check_range(response: Any) -> None:
     """Stop before the body if the server is about to send a whole shard for one sample."""
-    if response.status == 200 and (wanted := response.request_info.headers.get("Range")):
+    # Some servers, such as rclone's, send a range with the status of a whole file.
+    is_whole = response.status == 200 and "Content-Range" not in response.headers
+    if is_whole and (wanted := response.request_info.headers.get("Range")):
         first, last = map(int, wanted.removeprefix("bytes=").split("-"))
         if first or (response.content_length or 0) > last + 1:
             response.close()
             if not first and last == MAX_MEMBER_BYTES:
                 raise Refusal(*too_large().args)
-            raise Refusal(
-                "the server ignores the Range header, so no part of a file can be read alone. "
-                "Download the file, or use a server that has range requests"
-            )
+            raise Refusal(NO_RANGES)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, contextmanager, suppress
 
-from dataloader.core.errors import IndexFileError, warn
+from dataloader.core.errors import IndexFileError, escaped, warn
 from dataloader.core.progress import progress
 from dataloader.core.tasks import Task
 from dataloader.core.waiting import wake_waiters
@@ -35,7 +35,10 @@ def offsets_of(
     unsaved = _scan_all(storage, new) if new else {}
     for file, path in zip(files, paths, strict=True):
         found = unsaved.get(file) or sidecar.read(path, but)
-        yield found or _scan_once(storage, file, path)[0]
+        found = found or _scan_once(storage, file, path)[0]
+        if found.facts.get("unfinished"):
+            warn(escaped(f"{file.name} lacks the end of a tar file, so it may be cut short"))
+        yield found
 
 
 def _scan_all(storage: Storage, new: dict[StoredFile, str]) -> dict[StoredFile, Offsets]:

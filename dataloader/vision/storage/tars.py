@@ -131,7 +131,9 @@ def scan(file: BinaryIO, size: int) -> Offsets:
         "extensions": narrowed(kinds),
         "names": packed([name for name, _, _ in members]),
     }
-    return Offsets("tar", {"samples": count, "extensions": list(extensions)}, arrays)
+    file.seek(size - BLOCK)
+    facts = {"samples": count, "extensions": list(extensions), "unfinished": any(file.read(BLOCK))}
+    return Offsets("tar", facts, arrays)
 
 
 def member(file: StoredFile, block: int, size: int) -> Member:

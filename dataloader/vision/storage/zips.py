@@ -9,6 +9,7 @@ from typing import BinaryIO
 
 import numpy as np
 
+from dataloader.vision.sources.folder import native
 from dataloader.vision.storage import MAX_MEMBER_BYTES, Content, Member, StoredFile, changed
 from dataloader.vision.storage.sidecar import Offsets, narrowed, packed
 
@@ -62,6 +63,10 @@ def member(
     return Member((file, start, length), size, partial(_content, stored, size, method, checksum))
 
 
+def crc32(content: Content) -> int:
+    return zlib.crc32(native.with_same_crc(content) if native else content)
+
+
 def _content(stored: int, size: int, method: int, checksum: int, data: Content) -> Content:
     if method not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         how = "encrypted" if method == _ENCRYPTED else f"compressed with method {method}"
@@ -73,6 +78,6 @@ def _content(stored: int, size: int, method: int, checksum: int, data: Content) 
             content = zlib.decompressobj(-zlib.MAX_WBITS).decompress(content, size + 1)
     except (struct.error, zlib.error):
         raise changed() from None
-    if magic != b"PK\3\4" or len(content) != size or zlib.crc32(content) != checksum:
+    if magic != b"PK\3\4" or len(content) != size or crc32(content) != checksum:
         raise changed()
     return content
