@@ -6,6 +6,7 @@ Our loaders keep their two workers and take turns, and a ratio is the median ove
 import argparse
 import hashlib
 import os
+import shutil
 import statistics
 import tempfile
 import time
@@ -29,6 +30,8 @@ from dataloader import (
     ImageListDataset,
     ShardDataset,
 )
+from dataloader.vision.storage.local import LocalStorage
+from dataloader.vision.storage.sidecar import sidecar_path
 
 DELAY, FAILURES = 0.02, 0.05
 TARS, PARQUET = (f"{{0..{SHARDS - 1}}}.{kind}" for kind in ("tar", "parquet"))
@@ -47,6 +50,7 @@ CASES = {
     "Loose files over HTTP": ("loose", "http", False),
     "Loose files over S3": ("loose", "s3", False),
 }
+SPARE_CORE = ["Loose files", "Tar shards over HTTP", "Tar shards over S3"]
 # Each peer has where it reads, and the case of ours that it is compared with.
 RIVALS = [
     ("WebDataset", "disk", "Tar shards"),
@@ -66,10 +70,10 @@ def make_dataset(case, folder, server):
     return ImageListDataset(f"{folder}/bucket/train.txt", f"{place}/{name}", **arguments)
 
 
-def make_loader(case, folder, server, order=None):
+def make_loader(case, folder, server, order=None, workers=WORKERS):
     images = make_dataset(case, folder, server)
     sampler = order or (BlockShuffleSampler(images) if CASES[case][2] else None)
-    options = {"num_workers": WORKERS, "persistent_workers": True, "seed": 0}
+    options = {"num_workers": workers, "persistent_workers": True, "seed": 0}
     return DataLoader(images, BATCH, sampler is None, sampler, **options)
 
 
@@ -87,26 +91,35 @@ def equals_loose_files(case, folder, server):
     return digest(loader) == digest(make_loader("Loose files", folder, server, order))
 
 
-def measure(cases, folder, server, turns):
+def measure(cases, folder, server, turns, workers):
     """Return each case's seconds in each turn, and whether its batches are the loose files'."""
     torch.set_num_threads(1)
     equal = [equals_loose_files(case, folder, server) for case in cases]
-    loaders = [make_loader(case, folder, server) for case in cases]
+    loaders = [make_loader(case, folder, server, workers=workers) for case in cases]
     times = take_turns(loaders, seconds, turns + 1)
     return {case: (times[loaders[at]][1:], equal[at]) for at, case in enumerate(cases)}
+
+
+def report_cases(cases, folder, server, count, turns, workers):
+    found = in_own_process(measure, cases, folder, server, turns, workers)
+    rates = {case: count / statistics.median(times) for case, (times, _) in found.items()}
+    print(f"\n| Workers: {workers} | Photos per second | Of the loose files' | Batches |")
+    print("|---|---|---|---|")
+    for case, (times, equal) in found.items():
+        ratios = [a / b for a, b in zip(found["Loose files"][0], times, strict=True)]
+        low, share, high = statistics.quantiles(ratios, n=4)
+        shares = f"{share:.0%} ({low:.0%} to {high:.0%})"
+        print(f"| {case} | {rates[case]:,.0f} | {shares} | {'Equal' if equal else 'DIFFER'} |")
+    return rates
 
 
 def report_speed(folder, count, arguments):
     cases = ["Loose files", *(case for case in list(CASES)[1:] if arguments.only in case)]
     with serving(folder, DELAY) as (server, _):
-        found = in_own_process(measure, cases, folder, server, arguments.turns)
-        rates = {case: count / statistics.median(times) for case, (times, _) in found.items()}
-        print("\n| | Photos per second | Of the loose files' | Batches |\n|---|---|---|---|")
-        for case, (times, equal) in found.items():
-            ratios = [a / b for a, b in zip(found["Loose files"][0], times, strict=True)]
-            low, share, high = statistics.quantiles(ratios, n=4)
-            shares = f"{share:.0%} ({low:.0%} to {high:.0%})"
-            print(f"| {case} | {rates[case]:,.0f} | {shares} | {'Equal' if equal else 'DIFFER'} |")
+        # One worker leaves a core to the requests and the server, as a larger machine would.
+        if len(spare := [case for case in SPARE_CORE if case in cases]) > 1:
+            report_cases(spare, folder, server, count, arguments.turns, 1)
+        rates = report_cases(cases, folder, server, count, arguments.turns, WORKERS)
         if not arguments.peers:
             return
         in_own_process(storage_files.write_litdata, folder)
@@ -161,20 +174,26 @@ def resume(folder):
         print(f"{kind.__name__}, from 2 ranks to 3: every sample {'once' if once else 'NOT once'}")
 
 
-def open_many(folder, traced):
+def open_many(shards, traced):
     if traced:
         tracemalloc.start()
     start = time.perf_counter()
-    images = ShardDataset(f"{folder}/many-*.tar")
+    images = ShardDataset(shards)
     return len(images), time.perf_counter() - start, *tracemalloc.get_traced_memory()
 
 
 def report_opening(folder):
+    """Ten shards are scanned. The others are the same file, and get copies of that sidecar."""
     storage_files.write_many_samples(folder, 1000, 10_000)
-    count, scan, *_ = in_own_process(open_many, folder, False)
-    took = statistics.median(in_own_process(open_many, folder, False)[1] for _ in range(3))
-    held, peak = (size / count for size in in_own_process(open_many, folder, True)[2:])
-    print(f"{count:,} samples: scanned in {scan:.0f} s, and then opened in {took:.2f} s")
+    count, took, *_ = in_own_process(open_many, f"{folder}/many-?.tar", False)
+    print(f"The first scan finds {count / took:,.0f} samples a second")
+    first, *others = LocalStorage().find([shards := f"{folder}/many-*.tar"])
+    for file in others:
+        shutil.copyfile(sidecar_path(first), sidecar_path(file))
+    took = statistics.median(in_own_process(open_many, shards, False)[1] for _ in range(3))
+    count, _, held, peak = in_own_process(open_many, shards, True)
+    held, peak = held / count, peak / count
+    print(f"With their sidecars, {count:,} samples open in {took:.2f} s")
     print(f"A sample takes {held:.1f} bytes, and {peak:.1f} while the dataset opens")
 
 

@@ -81,7 +81,7 @@ def write_litdata(folder):
 
 
 def write_many_samples(folder, shards, size):
-    """Write one shard of tiny samples, and link it under many names. Each has its own sidecar."""
+    """Write one shard of tiny samples, and link it under many names."""
     import webdataset
 
     Image.new("L", (1, 1)).save(file := io.BytesIO(), "PNG")

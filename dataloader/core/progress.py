@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from math import inf
 from typing import TypeVar
 
@@ -10,7 +10,7 @@ _T = TypeVar("_T")
 
 
 def progress(
-    batches: Iterable[list[_T]], total: int, title: str, log_every: float = inf
+    batches: Iterable[Sequence[_T]], total: int, title: str, log_every: float = inf
 ) -> Iterator[_T]:
     """Yield the batches' items. A terminal shows a bar, and a log gets a line now and then."""
     is_terminal = sys.stderr is not None and sys.stderr.isatty()

@@ -3,6 +3,7 @@
 import selectors
 import socket
 import threading
+import weakref
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
@@ -26,14 +27,12 @@ class _Alarm:
     def __init__(self) -> None:
         self.heard, self._rung = socket.socketpair()
         self._rung.setblocking(False)
+        for end in (self.heard, self._rung):
+            weakref.finalize(self, end.close).atexit = False
 
     def ring(self, *_: object) -> None:
         with suppress(BlockingIOError):  # It has been rung often enough.
             self._rung.send(b"\0")
-
-    def __del__(self) -> None:
-        for end in vars(self).values():
-            end.close()
 
 
 _alarms: set[_Alarm] = set()

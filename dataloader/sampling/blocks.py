@@ -52,13 +52,12 @@ class BlockShuffleSampler(EpochListener):
         self.dataset, self.drop_last, self.epoch = dataset, drop_last, 0
         self.block_size = None if block_size is None else check_count("block_size", block_size, 1)
         self.seed = check_count("seed", seed, 0)
-        world_size = process_world_size() if num_replicas is None else num_replicas
-        self.num_replicas = check_count("num_replicas", world_size, 1)
-        if rank is None:
-            rank = process_rank() if self.num_replicas > 1 else 0
-        if not 0 <= rank < self.num_replicas:
-            raise ValueError(f"rank must be from 0 to {self.num_replicas - 1}, not {rank}")
-        self.rank, self._size = rank, len(dataset)
+        self._num_replicas = num_replicas and check_count("num_replicas", num_replicas, 1)
+        self._rank, self._size = rank, len(dataset)
+        if not 0 <= self.rank < self.num_replicas:
+            raise ValueError(
+                f"rank must be below num_replicas={self.num_replicas}, not {self.rank}"
+            )
         self._keys, groups = _stored_order(dataset)
         self._has_groups = groups is not None
         self._bounds = _block_bounds(self._size, self.block_size, groups)
@@ -67,6 +66,25 @@ class BlockShuffleSampler(EpochListener):
             groups_per_block = count_batches(len(groups.ends), max(len(self._bounds) - 1, 1), False)
             # The workers may be in two windows at once.
             self.mix = min(_MIX, max(groups.kept // (2 * max(groups_per_block, 1)), 1))
+
+    @property
+    def num_replicas(self) -> int:
+        """This is looked up late, since a trainer may start its process group later."""
+        return process_world_size() if self._num_replicas is None else self._num_replicas
+
+    @num_replicas.setter
+    def num_replicas(self, value: int) -> None:
+        self._num_replicas = value
+
+    @property
+    def rank(self) -> int:
+        if self._rank is not None:
+            return self._rank
+        return process_rank() if self.num_replicas > 1 else 0
+
+    @rank.setter
+    def rank(self, value: int) -> None:
+        self._rank = value
 
     def set_epoch(self, epoch: int) -> None:
         """With one rank, each pass also moves the epoch on by itself."""

@@ -52,10 +52,10 @@ def test_the_order_follows_the_seed_and_the_epoch():
     assert list(among_two)[:49] == list(among_two)[:49] == first[:49]
 
 
-def test_the_ranks_come_from_the_launcher(monkeypatch):
+def test_the_ranks_come_from_a_launcher_that_may_start_later(monkeypatch):
+    sampler = BlockShuffleSampler(range(9))
     monkeypatch.setenv("RANK", "2")
     monkeypatch.setenv("WORLD_SIZE", "3")
-    sampler = BlockShuffleSampler(range(9))
     assert (sampler.rank, sampler.num_replicas, len(sampler)) == (2, 3, 3)
     assert len(BlockShuffleSampler(range(9), num_replicas=1)) == 9
 

@@ -4,6 +4,7 @@ import http.client
 import os
 import re
 import shutil
+import socket
 import subprocess
 import sys
 import threading
@@ -43,7 +44,7 @@ class Proxy(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.port, self.url = port, f"http://127.0.0.1:{self.server_port}"
         self.fault = lambda request: None
-        self.requests = []
+        self.requests, self.clients = [], []
         self.held = self.hung_up = 0
         self._changed = threading.Condition()
 
@@ -58,6 +59,10 @@ class Proxy(ThreadingHTTPServer):
 
     def reads(self):
         return [request for request in self.requests if request[0] == "GET"]
+
+    def verify_request(self, request, client_address):
+        self.clients.append(request)
+        return True
 
     def handle_error(self, request, client_address):
         """Clients hang up all the time."""
@@ -121,3 +126,6 @@ def proxy_for(port):
         finally:
             proxy.shutdown()
             thread.join(PATIENCE)
+            for client in proxy.clients:  # Idle connections would add up over many tests.
+                with suppress(OSError):
+                    client.shutdown(socket.SHUT_RDWR)

@@ -92,7 +92,7 @@ def test_members_are_those_that_tarfile_finds(tmp_path, format):
     with tarfile.open(path, ignore_zeros=True) as archive, open(path, "rb") as file:
         wanted = [each for each in archive if not (each.isdir() or each.isfifo())]
         expected = [(each.name, len(archive.extractfile(each).read())) for each in wanted]
-        found = tars._members(file, path.stat().st_size)
+        found = tars._members(file, path.stat().st_size, lambda _: None)
     assert [(name, size) for name, _, size in found] == expected
     assert found[5][1] + 512 == wanted[5].offset_data
 

@@ -100,6 +100,12 @@ def test_loose_files_with_odd_names_and_faults(remote):
 
 
 @only_s3
+def test_reading_an_index_lists_no_folder(remote):
+    open_remote(remote, "loose")
+    assert all("max-keys=1&" in f"{path}&" for _, path, _ in remote.proxy.requests if "?" in path)
+
+
+@only_s3
 def test_a_listing_of_several_pages(remote):
     for number in range(1001):
         (remote.folder / f"{number:04}.bin").write_bytes(b"x")
@@ -215,6 +221,17 @@ def test_a_lasting_fault_names_shard_and_member_and_obeys_on_error(remote, impat
     with pytest.warns(match="skipped"):
         batches = epoch(images, on_error="skip", shuffle=False)
     assert [n for _, labels in batches for n in labels.tolist()] == list(range(32))
+
+
+@only_http
+@pytest.mark.parametrize("own_steps", [False, True])
+def test_skipping_does_not_wait_for_each_failed_sample_again(remote, own_steps):
+    images = open_remote(remote, transform=(lambda image: STEPS(image)) if own_steps else STEPS)
+    remote.proxy.fault = lambda request: 403 if "train-02" in request.path else None
+    remote.proxy.requests.clear()
+    with pytest.warns(match="skipped"):
+        epoch(images, on_error="skip", shuffle=False, batch_size=8)
+    assert len(remote.proxy.requests) == COUNT // 8
 
 
 @pytest.mark.parametrize("kind", ["shards", "parquet"])

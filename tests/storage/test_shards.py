@@ -27,8 +27,8 @@ from dataloader import (
     Subset,
 )
 from dataloader.vision.shards import parquet
+from dataloader.vision.shards.patterns import expand_braces
 from dataloader.vision.storage import scanning
-from dataloader.vision.storage.urls import expand_braces
 from tests.helpers import PATIENCE, run_python
 from tests.storage.files import (
     COUNT,
@@ -271,7 +271,7 @@ def test_a_terminal_sees_the_scan(stored, capsys, monkeypatch):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     for shows in (True, False):
         ShardDataset(stored / TARS)
-        assert ("scanning [" + "#" * 24 + "] 3/3" in capsys.readouterr().err) == shows
+        assert ("scanning, in MB [" + "#" * 24 + "] 3/3" in capsys.readouterr().err) == shows
 
 
 @both
@@ -280,6 +280,8 @@ def test_the_cache_keeps_decoded_images(stored, tmp_path, shards):
         loader = DataLoader(ShardDataset(stored / shards, STEPS, cache=tmp_path), 6, True, seed=1)
         assert_same(list(loader), epoch(loose(stored)))
         assert loader.stats().cached_share == share
+    plain = ShardDataset(stored / shards, cache="memory")
+    assert plain[7][0].tobytes() == plain[7][0].tobytes() == loose(stored, None)[7][0].tobytes()
 
 
 def test_stats_ask_for_blocks_only_where_parquet_is_shuffled(stored):

@@ -27,7 +27,7 @@ def _key(span: Span) -> bytes:
 
 class FileCache:
     def __init__(self, cache: Cache) -> None:
-        self._cache = cache
+        self._cache, self._damaged = cache, set[bytes]()
 
     def find(self, spans: Sequence[Span]) -> dict[Span, Content]:
         found: dict[Span, Content] = {}
@@ -40,6 +40,8 @@ class FileCache:
                     (length,) = _LENGTH.unpack_from(pixels.data)
                     if span[2] in (length, WHOLE):
                         found[span] = memoryview(pixels.data)[_LENGTH.size :][:length]
+                elif record:
+                    self._damaged.add(_key(span))
         return found
 
     def add(self, fetched: Mapping[Span, Content]) -> None:
@@ -52,9 +54,10 @@ class FileCache:
                     return
                 if store.has_room(record_size(size, "L")):
                     data = (_LENGTH.pack(len(content)) + content).ljust(size[0] * height, b"\0")
+                    key, pixels = _key(span), Pixels(data, size, "L")
                     try:
-                        # A record that is there already is damaged, or it would have been found.
-                        store.add(_key(span), Pixels(data, size, "L"), False, replace=True)
+                        store.add(key, pixels, prepared=False, replace=key in self._damaged)
+                        self._damaged.discard(key)
                     except OSError as error:
                         self._cache.fail(error)
 

@@ -11,8 +11,10 @@ from PIL import Image
 from dataloader.sampling.wrappers import evenly
 from dataloader.vision.columns import Paths, for_system
 from dataloader.vision.sources import Source
+from dataloader.vision.sources.url import UrlSource
 
 _T = TypeVar("_T")
+_USUAL_SUFFIXES = (".jpg", ".JPG", ".jpeg", ".JPEG", ".png", ".webp", ".tif")
 
 
 @functools.cache
@@ -54,7 +56,13 @@ class ImageFinder:
             return True
         if self.has_exactly(path) or (slashed != path and self.has_exactly(slashed)):
             return True
-        return not has_suffix(path) and bool(self.suffixes(slashed))
+        if has_suffix(path):
+            return False
+        if isinstance(self.source, UrlSource):
+            # This is also asked of labels, and a bucket of a million files takes minutes to list.
+            stem = os.path.join(self.roots[0], slashed)
+            return any(self.source.are_files([stem + suffix for suffix in _USUAL_SUFFIXES]))
+        return bool(self.suffixes(slashed))
 
     def suffixes(self, path: str) -> list[str]:
         """Return the extensions that complete a path. One is empty if the file exists as it is."""

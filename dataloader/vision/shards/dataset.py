@@ -23,13 +23,13 @@ from dataloader.vision.ops import Size
 from dataloader.vision.part import ImageFiles
 from dataloader.vision.preprocess import Preprocess, transform_image
 from dataloader.vision.shards.parquet import ParquetTable
+from dataloader.vision.shards.patterns import shard_patterns
 from dataloader.vision.shards.table import LabelChoice, ShardTable, misfit
 from dataloader.vision.shards.tars import TarTable
 from dataloader.vision.sources.roots import storage_for
 from dataloader.vision.storage import StoredFile
 from dataloader.vision.storage.scanning import offsets_of
 from dataloader.vision.storage.sidecar import Offsets
-from dataloader.vision.storage.urls import as_address, expand_braces
 
 _TABLES: dict[str, Callable[..., ShardTable]] = {"tar": TarTable, "parquet": ParquetTable}
 
@@ -48,6 +48,7 @@ class ShardDataset:
         storage_options: What fsspec needs for the URLs, such as credentials.
         cache: A folder or "memory". It keeps what is downloaded, or for local shards the
             decoded images.
+        cache_size: The cache's budget in bytes, as for `ImageListDataset`.
     """
 
     _changeable = ("transform", "target_transform")
@@ -62,6 +63,7 @@ class ShardDataset:
         label: LabelChoice = None,
         storage_options: Mapping[str, Any] | None = None,
         cache: PathLike | None = None,
+        cache_size: int | None = None,
     ) -> None:
         for name, given in (("transform", transform), ("target_transform", target_transform)):
             if given is not None and not callable(given):
@@ -74,30 +76,32 @@ class ShardDataset:
             raise ValueError("there is a target_transform, but the shards have no labels")
         self._label_keys = list(label) if isinstance(label, list | tuple) else None
         records = len(table) * (1 + len(table.label_names))
-        self._image_cache = cache_for(table.storage, cache, None, table.files[0].name, records)
+        title = table.files[0].name
+        self._image_cache = cache_for(table.storage, cache, cache_size, title, records)
         self.classes = table.classes  # Hugging Face's files may name their labels.
 
     def __len__(self) -> int:
         return len(self._table)
 
     def __getitem__(self, index: int) -> Any:
-        row, transform = row_number(index, len(self._table)), self.transform
-        reads = self._start_reads([row])  # The image and its labels are then one request.
-        is_ours = type(transform) is Preprocess
-        steps = transform._pipeline if is_ours else None  # type: ignore[union-attr]
-        image: Any = self._decode(row, steps and steps.draft, cached=True)
+        row = row_number(index, len(self._table))
+        # While this is held, the image and its labels are one request.
+        _reads = self._start_reads([row], retry=False)
+        transform = self.transform
+        if type(transform) is Preprocess:
+            image = self._decode(row, transform._pipeline.draft, cached=True)
+        else:
+            image = self._decode(row, None, cached=True)
+            image = image if image.mode == "RGB" else image.convert("RGB")
         try:
-            if steps is not None:
-                image = transform_image(steps, image)[0]
+            if type(transform) is Preprocess:
+                result: Any = transform_image(transform._pipeline, image)[0]
             else:
-                image = image if image.mode == "RGB" else image.convert("RGB")
-                image = image if transform is None else transform(image)
+                result = image if transform is None else transform(image)
         except Exception as error:
             self._blame(row, error)
             raise
-        sample = (image, self._label(row)) if self._table.label_names else image
-        del reads
-        return sample
+        return (result, self._label(row)) if self._table.label_names else result
 
     def __repr__(self) -> str:
         first, *others = self._table.files
@@ -149,10 +153,10 @@ class ShardDataset:
     def _is_remote(self) -> bool:
         return self._table.storage.is_remote and not self._has_own_rows()
 
-    def _start_reads(self, keys: Sequence[Any]) -> Sequence[Reads]:
+    def _start_reads(self, keys: Sequence[Any], retry: bool = True) -> Sequence[Reads]:
         if not self._table.storage.is_remote:
             return ()
-        return self._table.start_row_reads(row_numbers(keys, len(self._table)))
+        return self._table.start_row_reads(row_numbers(keys, len(self._table)), retry)
 
     def _row_groups(self) -> RowGroups | None:
         return None if self._has_own_rows() else self._table.row_groups()
@@ -218,10 +222,8 @@ def _check_names(image: Any, label: Any) -> None:
 def _open_table(
     shards: Any, options: Mapping[str, Any] | None, image: str | None, label: LabelChoice
 ) -> ShardTable:
-    given = [shards] if isinstance(shards, str | os.PathLike) else list(shards)
-    if not given:
+    if not (patterns := shard_patterns(shards)):
         raise ValueError("shards is empty")
-    patterns = list(chain.from_iterable(map(_patterns, map(as_address, given))))
     storage = storage_for(patterns, options)
     files = storage.find(patterns)
     scans = offsets_of(storage, files, but=["names"])
@@ -232,15 +234,6 @@ def _open_table(
     if not len(table):
         raise misfit(files[0], "has no samples" + ", and nor have the others" * (len(files) > 1))
     return table
-
-
-def _patterns(address: str) -> list[str]:
-    if not os.path.isdir(address):
-        return [address] if os.path.exists(address) else expand_braces(address)
-    names = [name for name in os.listdir(address) if name.lower().endswith((".tar", ".parquet"))]
-    if not (names := sorted(name for name in names if name[0] != ".")):
-        raise FileNotFoundError(f"the folder {address} has no .tar or .parquet file")
-    return [os.path.join(address, name) for name in names]
 
 
 def _of_one_kind(

@@ -129,10 +129,11 @@ class ParquetTable(ShardTable):
     def member_name(self, row: int, column: int | None) -> str:
         return f"column {self.image_name if column is None else self.label_names[column]!r}"
 
-    def start_row_reads(self, rows: Sequence[int]) -> Sequence[Reads]:
+    def start_row_reads(self, rows: Sequence[int], retry: bool) -> Sequence[Reads]:
         groups = dict.fromkeys(self._group_ends.searchsorted(rows, "right").tolist())
         wanted = (group for group in groups if self._own_groups().find(group) is None)
-        return self.storage.start_reads([span for group in wanted for span in self._spans(group)])
+        spans = [span for group in wanted for span in self._spans(group)]
+        return self.storage.start_reads(spans, retry)
 
     def row_groups(self) -> RowGroups | None:
         largest = int(self._arrays["sizes"].max(initial=1))

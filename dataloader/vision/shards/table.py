@@ -63,7 +63,7 @@ class ShardTable(Source):
         """Name a row's label, or else its image, for an error. This may be slow."""
         raise NotImplementedError
 
-    def start_row_reads(self, rows: Sequence[int]) -> Sequence[Reads]:
+    def start_row_reads(self, rows: Sequence[int], retry: bool) -> Sequence[Reads]:
         raise NotImplementedError
 
     def row_groups(self) -> RowGroups | None:

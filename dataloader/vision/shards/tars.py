@@ -99,10 +99,10 @@ class TarTable(MemberSource, ShardTable):
         at = int((offsets.arrays["blocks"] == block).argmax())
         return sidecar.unpacked(offsets.arrays["names"])[at]
 
-    def start_row_reads(self, rows: Sequence[int]) -> Sequence[Reads]:
+    def start_row_reads(self, rows: Sequence[int], retry: bool) -> Sequence[Reads]:
         columns = (self._members(rows, column) for column in range(len(self._columns)))
         members = (member for sample in zip(*columns, strict=True) for member in sample)
-        return self.storage.start_reads([member.span for member in members if member])
+        return self.storage.start_reads([member.span for member in members if member], retry)
 
     def _members(self, rows: Sequence[int], column: int) -> list[Member | None]:
         blocks, sizes = (array.take(rows).tolist() for array in self._columns[column])

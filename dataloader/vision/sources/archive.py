@@ -4,10 +4,9 @@ import posixpath
 import unicodedata
 import zlib
 from collections.abc import Sequence
-from functools import cached_property
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dataloader.vision.columns import Strings
 from dataloader.vision.sources.members import MemberSource
@@ -22,8 +21,14 @@ def _key(name: str) -> str:
     return name if name.isascii() else unicodedata.normalize("NFC", name)
 
 
-def _hashes(keys: Sequence[str]) -> Any:
-    return np.array([zlib.crc32(key.encode("utf-8", "surrogatepass")) for key in keys], np.uint32)
+def _hash(key: str) -> int:
+    """The folder's hash comes first, so that a folder's members lie side by side."""
+    folder, _, base = key.encode("utf-8", "surrogatepass").rpartition(b"/")
+    return zlib.crc32(folder) << 32 | zlib.crc32(base)
+
+
+def _hashes(keys: Sequence[str]) -> NDArray[np.uint64]:
+    return np.fromiter(map(_hash, keys), np.uint64, len(keys))
 
 
 class ArchiveSource(MemberSource):
@@ -56,10 +61,12 @@ class ArchiveSource(MemberSource):
         return self._find([path])[0] is not None
 
     def list_files(self, folder: str) -> list[str]:
-        return self._folders.get(_key(f"{folder}/./".removeprefix(self._start)), [])
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_folders"}
+        inside = _key(f"{folder}/_".removeprefix(self._start)).rpartition("/")[0]
+        lowest = _hash(f"{inside}/")
+        first = self._hashes.searchsorted(np.uint64(lowest))
+        end = self._hashes.searchsorted(np.uint64(lowest | 0xFFFFFFFF), "right")
+        names = (name.rpartition("/") for name in self._names.take(range(first, end)))
+        return [base for its_folder, _, base in names if its_folder == inside]
 
     def _find(self, paths: Sequence[str]) -> list[int | None]:
         keys = [_key(path.removeprefix(self._start)) for path in paths]
@@ -75,11 +82,3 @@ class ArchiveSource(MemberSource):
         if not self._is_zip:
             return tars.member(self.file, *(self._arrays[n].item(at) for n in ("blocks", "sizes")))
         return zips.member(self.file, *(array.item(at) for array in self._arrays.values()))
-
-    @cached_property
-    def _folders(self) -> dict[str, list[str]]:
-        folders: dict[str, list[str]] = {}
-        for name in self._names.take(range(len(self._names))):
-            folder, _, base = name.rpartition("/")
-            folders.setdefault(folder or ".", []).append(base)
-        return folders

@@ -35,13 +35,17 @@ class UrlSource(MemberSource):
         return [None] * len(paths)
 
     def is_file(self, path: str) -> bool:
-        if path not in self._answers:
-            url = self._url(path)
-            about: Any = self.storage.ask("info", [url])[0] if url else FileNotFoundError()
+        return self.are_files([path])[0]
+
+    def are_files(self, paths: Sequence[str]) -> list[bool]:
+        new = {
+            path: url for path in paths if path not in self._answers and (url := self._url(path))
+        }
+        for path, about in zip(new, self.storage.ask("info", list(new.values())), strict=True):
             # Without the right to list a bucket, a missing key is reported as forbidden.
             is_missing = isinstance(about, FileNotFoundError | PermissionError)
             self._answers[path] = not is_missing and named(about, path)["type"] != "directory"
-        return self._answers[path]
+        return [self._answers.get(path, False) for path in paths]
 
     def list_files(self, folder: str) -> list[str]:
         url = self._url(posixpath.join(folder, ""))

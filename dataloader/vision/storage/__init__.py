@@ -58,8 +58,11 @@ class Storage(Protocol):
     def read(self, spans: Sequence[Span]) -> Sequence[Content | OSError]:
         """Read each span whole, or say why it cannot be. See `checked`."""
 
-    def start_reads(self, spans: Sequence[Span]) -> Sequence[Reads]:
-        """Begin to fetch the first spans. `read` finds them for as long as the result is held."""
+    def start_reads(self, spans: Sequence[Span], retry: bool = True) -> Sequence[Reads]:
+        """Begin to fetch the first spans. `read` finds them for as long as the result is held.
+
+        Without `retry`, a span that has failed and is still held keeps its error.
+        """
 
 
 def checked(found: Content | OSError) -> Content:

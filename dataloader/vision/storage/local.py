@@ -44,7 +44,7 @@ class LocalStorage:
         pairs = zip(found, spans, strict=True)
         return [self._read_one(span) if content is None else content for content, span in pairs]
 
-    def start_reads(self, spans: Sequence[Span]) -> Sequence[Reads]:
+    def start_reads(self, spans: Sequence[Span], retry: bool = True) -> Sequence[Reads]:
         return ()
 
     def _read_one(self, span: Span) -> bytes | OSError:

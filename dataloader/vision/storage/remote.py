@@ -61,13 +61,13 @@ class RemoteStorage:
         downloads = self._downloads_for(spans, retry=False)
         return [downloads[span].get(span) for span in spans]
 
-    def start_reads(self, spans: Sequence[Span]) -> Sequence[Download]:
+    def start_reads(self, spans: Sequence[Span], retry: bool = True) -> Sequence[Download]:
         first, size = [], 0
         for span in spans:
             if (size := size + weight(span)) > READ_AHEAD_BYTES:
                 break
             first.append(span)
-        return list(set(self._downloads_for(first, retry=True).values()))
+        return list(set(self._downloads_for(first, retry).values()))
 
     def ask(self, method: str, urls: Sequence[str], **arguments: Any) -> list[Any]:
         """Call a method of the filesystem for each URL at once. An error is returned."""

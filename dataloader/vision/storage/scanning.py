@@ -2,20 +2,25 @@
 
 import os
 import threading
-from collections.abc import Collection, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 
 from dataloader.core.errors import IndexFileError, escaped, warn
 from dataloader.core.progress import progress
 from dataloader.core.tasks import Task
 from dataloader.core.waiting import wake_waiters
 from dataloader.sampling.context import SampleContext
+from dataloader.sampling.samplers import process_rank, process_world_size
 from dataloader.vision.cache.store import locked
 from dataloader.vision.storage import Storage, StoredFile, parquet, sidecar, tars, zips
 from dataloader.vision.storage.sidecar import Offsets
+from dataloader.vision.storage.tars import Reached
 
 _THREADS = 8
+_SECONDS_BETWEEN_LOOKS = 0.2  # This is only for the progress bar.
 _LOCK_SECONDS = 600.0  # The other rank may be a stopped job, so after this long both scan.
 _COMPRESSIONS = {
     b"\x1f\x8b": "gunzip",
@@ -44,18 +49,32 @@ def offsets_of(
 def _scan_all(storage: Storage, new: dict[StoredFile, str]) -> dict[StoredFile, Offsets]:
     """Return the offsets that could not be saved."""
     stop, unsaved, failures = threading.Event(), {}, []
+    places = dict.fromkeys(new, 0)  # Each scan has got this far.
 
     def work(file: StoredFile) -> None:
         with SampleContext(Task((), 0, 0, 0), stop.is_set):
-            offsets, failure = _scan_once(storage, file, new[file])
+            offsets, failure = _scan_once(
+                storage, file, new[file], partial(places.__setitem__, file)
+            )
+        places[file] = file.size
         if failure is not None:
             unsaved[file] = offsets
             failures.append(failure)
 
+    def megabytes(pending: set[Future[None]]) -> Iterator[range]:
+        shown = 0
+        while pending:
+            done, pending = wait(pending, _SECONDS_BETWEEN_LOOKS, FIRST_EXCEPTION)
+            for each in done:
+                each.result()
+            yield range(shown, shown := _megabytes(places.values()))
+
+    # Ranks that share the folder each begin elsewhere, and so share the work.
+    files, first = list(new), len(new) * process_rank() // process_world_size()
     threads = ThreadPoolExecutor(_THREADS, "dataloader-scan")
     try:
-        done = ([each.result()] for each in as_completed([threads.submit(work, f) for f in new]))
-        list(progress(done, len(new), "scanning", log_every=10))
+        steps = megabytes({threads.submit(work, file) for file in files[first:] + files[:first]})
+        deque(progress(steps, _megabytes(f.size for f in new), "scanning, in MB", log_every=10), 0)
     finally:
         stop.set()
         wake_waiters()
@@ -68,11 +87,17 @@ def _scan_all(storage: Storage, new: dict[StoredFile, str]) -> dict[StoredFile, 
     return unsaved
 
 
-def _scan_once(storage: Storage, file: StoredFile, path: str) -> tuple[Offsets, str | None]:
+def _megabytes(sizes: Iterable[int]) -> int:
+    return sum(-(-size // 10**6) for size in sizes)
+
+
+def _scan_once(
+    storage: Storage, file: StoredFile, path: str, reached: Reached = lambda _: None
+) -> tuple[Offsets, str | None]:
     with _turn(f"{path}.lock"):
         if (found := sidecar.read(path)) is not None:
             return found, None
-        found = scan(storage, file)
+        found = scan(storage, file, reached)
         try:
             sidecar.write(path, found)
         except OSError as error:
@@ -95,7 +120,7 @@ def _turn(path: str) -> Iterator[None]:
                 os.remove(path)
 
 
-def scan(storage: Storage, file: StoredFile) -> Offsets:
+def scan(storage: Storage, file: StoredFile, reached: Reached) -> Offsets:
     try:
         with storage.open(file) as opened:
             start = opened.read(tars.BLOCK)
@@ -106,7 +131,7 @@ def scan(storage: Storage, file: StoredFile) -> Offsets:
                     return parquet.scan(opened, file.size)
                 _require_empty_tar(start)
         with storage.open(file, sequential=True) as opened:
-            return tars.scan(opened, file.size)
+            return tars.scan(opened, file.size, reached)
     except ValueError as error:
         raise IndexFileError(f"{file.name} {error}", index_file=file.name) from None
     except OSError as error:

@@ -5,7 +5,7 @@
 
 import posixpath
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import BinaryIO
 
 from dataloader.sampling.context import check_cancelled
@@ -13,6 +13,8 @@ from dataloader.vision.storage import MAX_MEMBER_BYTES, Content, Member, StoredF
 from dataloader.vision.storage.sidecar import Offsets, narrowed, packed
 
 BLOCK = 512
+
+Reached = Callable[[int], None]  # This is told how far a scan has got.
 
 _FILES, _LINKS, _WITHOUT_DATA = b"0\x007", b"12", b"123456"
 _LONG_NAMES = {b"L": b"path", b"K": b"linkpath"}
@@ -77,11 +79,12 @@ def _headers(file: BinaryIO, size: int) -> Iterator[tuple[int, int, bytes, dict[
         at += BLOCK + -(-length // BLOCK) * BLOCK
 
 
-def _members(file: BinaryIO, size: int) -> list[tuple[str, int, int]]:
+def _members(file: BinaryIO, size: int, reached: Reached) -> list[tuple[str, int, int]]:
     """List each file's name, the place of its header, and its size. Links are followed."""
     members: list[tuple[str, int, int]] = []
     targets = {}
     for at, length, header, extended in _headers(file, size):
+        reached(at)
         kind, name = header[156:157], _text(extended.get(b"path", header[:100]))
         if header[345] and header[257:263] == b"ustar\0" and b"path" not in extended:
             name = f"{_text(header[345:500])}/{name}"
@@ -104,9 +107,9 @@ def _plain(name: str) -> str:
     return posixpath.normpath(name).lstrip("/") if "./" in name or name[:1] == "/" else name
 
 
-def scan(file: BinaryIO, size: int) -> Offsets:
+def scan(file: BinaryIO, size: int, reached: Reached) -> Offsets:
     """A sample is the members whose names agree up to the first dot. The rest is the extension."""
-    members = _members(file, size)
+    members = _members(file, size, reached)
     extensions: dict[str, int] = {"": 0}  # Members that belong to no sample get this one.
     open_samples: dict[str, tuple[int, set[str]]] = {}
     samples, kinds, count = [], [], 0

@@ -7,12 +7,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import unquote
 
-MOST_NAMES = 1_000_000  # Braces may stand for this many files.
-
 _URL = re.compile(r"([A-Za-z][\w+.-]+(?:::[\w+.-]+)*)://([^/?]*)")
 _LOGIN = re.compile(r"(?i:(?<=http://)|(?<=https://))[^/\s]*@|(?<=://)[^/\s]*:[^/\s]*@")
 _QUERY = re.compile(r"\?[^\s'\"=]*=[^\s'\"]*")
-_BRACES = re.compile(r"\{(?:(\d+)\.\.(\d+)|([^{}]*,[^{}]*))\}")
 _HARMLESS_OPTIONS = re.compile("endpoint|region|profile|account_name|project|style|version|mode")
 
 
@@ -70,28 +67,6 @@ def _values_in(value: Any) -> Iterator[str]:
     elif isinstance(value, list | tuple):
         for each in value:
             yield from _values_in(each)
-
-
-def expand_braces(pattern: str) -> list[str]:
-    """Do as a shell does with `{000..127}` and `{train,val}`."""
-    names, done = [""], 0
-    for found in _BRACES.finditer(pattern):
-        first, last, listed = found.groups()
-        count = abs(int(last) - int(first)) + 1 if listed is None else listed.count(",") + 1
-        if len(names) * count > MOST_NAMES:
-            raise ValueError(f"{shown(pattern)} stands for more than {MOST_NAMES:,} files")
-        if listed is None:
-            is_padded = any(len(end) > 1 and end[0] == "0" for end in (first, last))
-            width, step = (
-                is_padded * max(len(first), len(last)),
-                -1 if int(last) < int(first) else 1,
-            )
-            parts = [str(n).zfill(width) for n in range(int(first), int(last) + step, step)]
-        else:
-            parts = listed.split(",")
-        names = [name + pattern[done : found.start()] + part for name in names for part in parts]
-        done = found.end()
-    return [name + pattern[done:] for name in names]
 
 
 def is_glob(address: str) -> bool:

@@ -1,0 +1,59 @@
+"""The ways to name a set of shards."""
+
+import glob
+import os
+import re
+from collections.abc import Iterable
+
+from dataloader.vision.index import PathLike
+from dataloader.vision.storage.urls import as_address, is_glob, is_url, shown
+
+MOST_NAMES = 1_000_000  # Braces may stand for this many files.
+
+_BRACES = re.compile(r"\{(?:(\d+)\.\.(\d+)|([^{}]*,[^{}]*))\}")
+
+
+def shard_patterns(shards: PathLike | Iterable[PathLike]) -> list[str]:
+    """Return absolute paths, URLs and globs. A folder stands for the shards in it."""
+    patterns = []
+    for each in [shards] if isinstance(shards, str | os.PathLike) else shards:
+        if os.path.isdir(given := os.path.expanduser(os.fsdecode(each))):
+            patterns += _shards_in(os.path.abspath(given))
+        else:
+            patterns += map(_absolute, [given] if os.path.exists(given) else expand_braces(given))
+    return patterns
+
+
+def _absolute(pattern: str) -> str:
+    if is_url(pattern) or not is_glob(pattern) or os.path.exists(pattern):
+        return as_address(pattern)
+    return os.path.normpath(os.path.join(glob.escape(os.getcwd()), pattern))
+
+
+def _shards_in(folder: str) -> list[str]:
+    names = (name for name in os.listdir(folder) if name.lower().endswith((".tar", ".parquet")))
+    if not (found := sorted(name for name in names if name[0] != ".")):
+        raise FileNotFoundError(f"the folder {folder} has no .tar or .parquet file")
+    return [os.path.join(folder, name) for name in found]
+
+
+def expand_braces(pattern: str) -> list[str]:
+    """Do as a shell does with `{000..127}` and `{train,val}`."""
+    names, done = [""], 0
+    for found in _BRACES.finditer(pattern):
+        first, last, listed = found.groups()
+        count = abs(int(last) - int(first)) + 1 if listed is None else listed.count(",") + 1
+        if len(names) * count > MOST_NAMES:
+            raise ValueError(f"{shown(pattern)} stands for more than {MOST_NAMES:,} files")
+        if listed is None:
+            is_padded = any(len(end) > 1 and end[0] == "0" for end in (first, last))
+            width, step = (
+                is_padded * max(len(first), len(last)),
+                -1 if int(last) < int(first) else 1,
+            )
+            parts = [str(n).zfill(width) for n in range(int(first), int(last) + step, step)]
+        else:
+            parts = listed.split(",")
+        names = [name + pattern[done : found.start()] + part for name in names for part in parts]
+        done = found.end()
+    return [name + pattern[done:] for name in names]
