@@ -34,6 +34,11 @@ from dataloader.vision.storage.local import LocalStorage
 from dataloader.vision.storage.sidecar import sidecar_path
 
 DELAY, FAILURES = 0.02, 0.05
+# With these, the peers talk to the local server and to nothing else.
+ENVIRONMENT = {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "HF_HUB_OFFLINE": "1",
+}
 TARS, PARQUET = (f"{{0..{SHARDS - 1}}}.{kind}" for kind in ("tar", "parquet"))
 
 # Each case has what it reads, where that is, and whether it shuffles blocks and not samples.
@@ -209,7 +214,7 @@ def main():
     arguments = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as folder:
-        os.environ["DATALOADER_CACHE_DIR"] = f"{folder}/sidecars"
+        os.environ.update(ENVIRONMENT, DATALOADER_CACHE_DIR=f"{folder}/sidecars")
         count = in_own_process(storage_files.write_all, arguments.photos, arguments.repeats, folder)
         os.sync()  # The disk would otherwise be busy during the first turns.
         if "speed" in arguments.parts:

@@ -59,6 +59,8 @@ def litdata_loader(place, floats, kind):
     """Each epoch has an empty cache, or it would not read from the server."""
     import litdata
 
+    # It has no option for a server without TLS.
+    litdata.streaming.downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True
     steps = partial(load, photo_transform(floats))
     if kind == "jpeg":
         crop = t.Compose([t.RandomResizedCrop(SIZE), t.RandomHorizontalFlip()])

@@ -6,11 +6,13 @@ import re
 import shlex
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
 
 from tests.helpers import REPO, noise
+from tests.storage.files import picture, write_parquet, write_shard
 
 PAGES = [REPO / "README.md", *sorted((REPO / "docs").glob("*.md"))]
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
@@ -40,6 +42,13 @@ def run(tmp_path):
             (tmp_path / "Data" / path).parent.mkdir(parents=True, exist_ok=True)
             noise(28, 28, "L", seed).save(tmp_path / "Data" / path)
         (tmp_path / f"Data/{split}.txt").write_text("".join(f"{p} {n}\n" for p, n in rows))
+    data, samples = tmp_path / "Data", [{"png": picture(n), "cls": n} for n in range(3)]
+    with zipfile.ZipFile(data / "images.zip", "w") as archive:
+        for path in data.glob("train/*/*"):
+            archive.write(path, path.relative_to(data))
+    for shard in range(2):
+        write_shard(data / f"train-{shard}.tar", samples)
+    write_parquet(data / "train.parquet", {"image": [picture()], "label": [0]})
     env = {
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
         "PYTHONPATH": str(REPO),

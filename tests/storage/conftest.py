@@ -8,6 +8,11 @@ from dataloader.vision.storage import client, downloads
 from tests.storage import files, servers
 
 
+@pytest.fixture(autouse=True)
+def only_loopback(monkeypatch):
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+
+
 @pytest.fixture(scope="session")
 def stored(tmp_path_factory):
     """A folder that no test may change."""
