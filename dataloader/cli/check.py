@@ -21,7 +21,7 @@ from dataloader.core.progress import progress
 from dataloader.generic.loader import Loader
 from dataloader.vision.columns import label_at
 from dataloader.vision.dataset import ImageList
-from dataloader.vision.index import Index, read_rows
+from dataloader.vision.index import Index, read_rows, refuse_other_urls
 from dataloader.vision.index.files import has_suffix
 from dataloader.vision.shards.dataset import ShardDataset
 from dataloader.vision.sources import Source
@@ -101,6 +101,7 @@ def _inspect(given: list[str], arguments: argparse.Namespace) -> _Findings:
         options = inputs.index_options(arguments)
         options["on_bad"] = lambda error: bad.append(_problem(error))
         images = _ListInspection(*read_rows(given[0], classes=None, **options), arguments.exif)
+        refuse_other_urls(images._index)
     if arguments.write_clean:
         refuse_to_overwrite(arguments.write_clean, inputs.files_of(images))
     found, labels = _Findings(images, inputs.index_of(images), bad), []

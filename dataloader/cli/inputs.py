@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -64,7 +65,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def are_shards(inputs: Sequence[str]) -> bool:
-    if all(_SHARD.search(shown(each)) for each in inputs):
+    if all(_SHARD.search(shown(each)) or os.path.isdir(each) for each in inputs):
         return True
     if len(inputs) > 1:
         raise ValueError("name one index file, or shards that all end in .tar or .parquet")

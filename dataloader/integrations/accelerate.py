@@ -20,7 +20,7 @@ from dataloader.engine.config import LoaderConfig
 from dataloader.engine.iterator import ClosingIterator, LoaderIterator
 from dataloader.integrations.samplers import TrainerSamplerRules, is_accelerate_shard
 from dataloader.torch.loader import DataLoader
-from dataloader.torch.samplers import draw_seed
+from dataloader.torch.samplers import BlockShuffleSampler, draw_seed
 
 _KEPT = (
     "num_workers",
@@ -270,7 +270,10 @@ def _share_out(
     if isinstance(getattr(inner, "generator", None), torch.Generator) and several:
         # The seed that the processes share takes its place.
         inner.generator = None  # type: ignore[union-attr]
-    if TrainerSamplerRules().find_shard([order, inner]) is None and (batched or world > 1):
+    shard = TrainerSamplerRules().find_shard([order, inner])
+    if shard and isinstance(shard.sampler, BlockShuffleSampler) and shard.world_size == 1 < world:
+        shard = None  # It has been told to leave the sharing to accelerate.
+    if shard is None and (batched or world > 1):
         if not batched and not isinstance(order, base.BatchSampler):
             raise ValueError("to be sharded, the loader needs a batch_size or a batch sampler")
         even = accelerator.even_batches and world > 1

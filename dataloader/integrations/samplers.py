@@ -1,6 +1,8 @@
 """Looking inside the wrappers that accelerate and Lightning put around samplers and datasets."""
 
+import sys
 from itertools import chain, islice
+from traceback import walk_stack
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,13 @@ from dataloader.sampling.samplers import SamplerRules
 
 def is_accelerate_shard(value: Any) -> bool:
     return hasattr(value, "process_index")
+
+
+def is_called_by_accelerate_shard() -> bool:
+    """accelerate tells a sampler nothing when it wraps it, so only the stack can show that."""
+    frames = (frame for frame, _ in islice(walk_stack(sys._getframe()), 8))
+    theirs = (f for f in frames if f.f_globals.get("__name__") == "accelerate.data_loader")
+    return any(getattr(frame.f_locals.get("self"), "num_processes", 1) > 1 for frame in theirs)
 
 
 class TrainerSamplerRules(SamplerRules):

@@ -52,9 +52,13 @@ class BlockShuffleSampler(EpochListener):
         self.dataset, self.drop_last, self.epoch = dataset, drop_last, 0
         self.block_size = None if block_size is None else check_count("block_size", block_size, 1)
         self.seed = check_count("seed", seed, 0)
-        self._num_replicas = num_replicas and check_count("num_replicas", num_replicas, 1)
-        self._rank, self._size = rank, len(dataset)
-        if not 0 <= self.rank < self.num_replicas:
+        given = {"num_replicas": (num_replicas, 1), "rank": (rank, 0)}
+        self._num_replicas, self._rank = (
+            None if value is None else check_count(name, value, least)
+            for name, (value, least) in given.items()
+        )
+        self._size = len(dataset)
+        if self.rank >= self.num_replicas:
             raise ValueError(
                 f"rank must be below num_replicas={self.num_replicas}, not {self.rank}"
             )

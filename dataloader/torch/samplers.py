@@ -11,7 +11,7 @@ import torch.utils.data as base
 
 from dataloader.core.options import check_count
 from dataloader.generic.datasets import FrameworkSubclassMixin
-from dataloader.integrations.samplers import TrainerSamplerRules
+from dataloader.integrations.samplers import TrainerSamplerRules, is_called_by_accelerate_shard
 from dataloader.sampling import blocks
 from dataloader.sampling.epoch import as_ints, count_batches, flatten, in_batches
 from dataloader.sampling.generators import get_states, global_generators, owned_by, set_states
@@ -201,6 +201,14 @@ class BlockShuffleSampler(blocks.BlockShuffleSampler, base.DistributedSampler[in
     # Lightning shares any sampler out among the ranks, unless it is a `DistributedSampler`.
     __doc__ = blocks.BlockShuffleSampler.__doc__
     shuffle = True
+
+    def __iter__(self) -> Iterator[int]:
+        if self.num_replicas > 1 and is_called_by_accelerate_shard():
+            raise ValueError(
+                "accelerate would share this rank's samples out again, and most would be lost: "
+                "pass num_replicas=1, or use dataloader.integrations.prepare"
+            )
+        yield from super().__iter__()
 
 
 class NoKeys(_Stock, Sampler[None]):

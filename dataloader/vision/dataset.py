@@ -19,7 +19,15 @@ from dataloader.vision.cache.session import Cache
 from dataloader.vision.columns import Paths, label_at, row_number, row_numbers
 from dataloader.vision.decode import decode, drafted_if_unread, grey_or_rgb
 from dataloader.vision.fusion import as_written
-from dataloader.vision.index import Index, Label, Missing, PathLike, parse_line, read_rows
+from dataloader.vision.index import (
+    Index,
+    Label,
+    Missing,
+    PathLike,
+    parse_line,
+    read_rows,
+    refuse_other_urls,
+)
 from dataloader.vision.kernel import Pipeline
 from dataloader.vision.ops import Size
 from dataloader.vision.part import ImageFiles
@@ -85,6 +93,8 @@ class ImageList:
         rows, source = read_rows(
             index, root, *how, own_loading=own, missing=missing, storage_options=storage_options
         )
+        if not own:
+            refuse_other_urls(rows)
         self._use(rows, source, exif)
         if self.targets is None and target_transform is not None:
             raise ValueError(f"there is a target_transform, but {self._index.file} has no labels")
@@ -233,7 +243,11 @@ class ImageList:
         try:
             return load(path)
         except Exception as error:
-            raise self._image_error(row, path, error) from error
+            try:
+                raise self._image_error(row, path, error) from error
+            finally:  # This comes last, because the explanation may read the file again.
+                if isinstance(self._byte_source, MemberSource):
+                    self._byte_source.forget([path])
 
     def _image_error(self, row: int, path: str, error: Exception) -> ImageError:
         return ImageError(

@@ -60,10 +60,26 @@ def test_the_ranks_come_from_a_launcher_that_may_start_later(monkeypatch):
     assert len(BlockShuffleSampler(range(9), num_replicas=1)) == 9
 
 
-@pytest.mark.parametrize("bad", [{"block_size": 0}, {"mix": 0}, {"rank": 1}, {"seed": -1}])
+@pytest.mark.parametrize(
+    "bad", [{"block_size": 0}, {"mix": 0}, {"rank": 1}, {"num_replicas": 0}, {"seed": -1}]
+)
 def test_bad_arguments(bad):
     with pytest.raises(ValueError, match=next(iter(bad))):
         BlockShuffleSampler(range(9), **bad)
+
+
+def test_accelerate_may_not_share_a_share_out_again():
+    from accelerate.data_loader import prepare_data_loader
+
+    def prepared(process, **options):
+        loader = DataLoader(range(24), 4, sampler=BlockShuffleSampler(range(24), 2, **options))
+        return [
+            key for batch in prepare_data_loader(loader, None, 2, process) for key in batch.tolist()
+        ]
+
+    with pytest.raises(ValueError, match="pass num_replicas=1"):
+        prepared(0, num_replicas=2, rank=0)
+    assert sorted(prepared(0, num_replicas=1) + prepared(1, num_replicas=1)) == list(range(24))
 
 
 def test_blocks_are_whole_row_groups_even_inside_wrappers():

@@ -36,7 +36,10 @@ def rclone(protocol, folder):
 
 
 class Proxy(ThreadingHTTPServer):
-    """`fault` is given each request. It gives None, a status, "cut", "drop", "hold" or "whole"."""
+    """`fault` is given each request.
+
+    It returns None, a status, "cut", "drop", "garble", "hold", or "whole" to ignore the range.
+    """
 
     request_queue_size = 512
 
@@ -89,6 +92,7 @@ class _Handler(BaseHTTPRequestHandler):
             if fault == "whole":
                 del self.headers["Range"]
             status, headers, body = self._forward()
+            body = body[::-1] if fault == "garble" else body
             self._answer(status, headers, body[: len(body) // 2] if fault == "cut" else body)
 
     do_HEAD = do_GET

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from dataloader import DataLoader, ImageError, ImageListDataset, IndexFileError, Preprocess
-from dataloader.vision import ImageList
+from dataloader.vision import ImageList, ShardDataset
 from dataloader.vision.storage import tars, zips
 from tests.storage.files import STEPS, assert_same, epoch, loose, picture, write_tar
 
@@ -87,14 +87,23 @@ def test_members_are_those_that_tarfile_finds(tmp_path, format):
     members += [special("dir", tarfile.DIRTYPE), special("pipe", tarfile.FIFOTYPE)]
     members += [special("hard", tarfile.LNKTYPE, "1.bin")]
     members += [special("dir/soft", tarfile.SYMTYPE, "../513.bin")]
+    members += [special("chain", tarfile.SYMTYPE, "dir/soft")]
     path = write_tar(tmp_path / "a.tar", members, format=format)
     path.write_bytes(path.read_bytes() * 2)  # `cat` joins tar files.
     with tarfile.open(path, ignore_zeros=True) as archive, open(path, "rb") as file:
         wanted = [each for each in archive if not (each.isdir() or each.isfifo())]
         expected = [(each.name, len(archive.extractfile(each).read())) for each in wanted]
         found = tars._members(file, path.stat().st_size, lambda _: None)
-    assert [(name, size) for name, _, size in found] == expected
-    assert found[5][1] + 512 == wanted[5].offset_data
+    assert [(name, size) for name, (_, size, _) in found] == expected
+    assert (found[5][1][0] + 1) * 512 == wanted[5].offset_data
+
+
+def test_a_file_that_tar_was_given_twice_is_one_member(tmp_path):
+    link = tarfile.TarInfo("a.png")
+    link.type, link.linkname = tarfile.LNKTYPE, "a.png"
+    archive = write_tar(tmp_path / "a.tar", [("a.png", picture()), (link, b"")])
+    assert ImageList(listing(tmp_path, "a.png"), archive)[0][0].size == (9, 7)
+    assert len(ShardDataset(archive)) == 1
 
 
 def test_our_checksum_is_zlibs():

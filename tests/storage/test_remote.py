@@ -22,6 +22,7 @@ from dataloader import (
 )
 from dataloader.vision.storage import StoredFile, client, downloads
 from dataloader.vision.storage.remote import RemoteStorage
+from dataloader.vision.storage.urls import origin
 from dataloader.workers import ahead
 from tests.helpers import PATIENCE, run_python, slow
 from tests.storage import servers
@@ -309,6 +310,66 @@ def test_with_a_cache_the_second_epoch_is_local(remote, stored, tmp_path, kind):
         assert_same(list(loader), epoch(loose(stored)))
         assert loader.stats().cached_share > 0
     assert not remote.proxy.requests
+
+
+@only_http
+@pytest.mark.parametrize("kind", ["loose", "zip", "shards", "parquet"])
+def test_a_bad_answer_does_not_stay_in_the_cache(remote, stored, tmp_path, kind):
+    images = open_remote(remote, kind, cache=tmp_path)
+    remote.proxy.fault = when_reading("garble")
+    with pytest.raises(ImageError):
+        images[7]
+    remote.proxy.fault = lambda request: None
+    for requests in (True, False):
+        images = open_remote(remote, kind, None, cache=tmp_path)
+        remote.proxy.requests.clear()
+        assert images[7] == loose(stored, None)[7] and bool(remote.proxy.requests) == requests
+
+
+def test_files_are_told_apart_by_query_and_endpoint_but_not_by_signature():
+    assert origin("http://a/get?f=1", {}) != origin("http://a/get?f=2", {})
+    assert origin("http://a/b?X-Amz-Date=1&sig=2", {}) == origin("http://a/b", {})
+    assert origin("s3://a/b", {"endpoint_url": "x"}) != origin("s3://a/b", {"endpoint_url": "y"})
+    assert origin("s3://a/b", {"key": "x"}) == origin("s3://a/b", {"s3": {"key": "y"}})
+
+
+@only_http
+def test_a_cache_holds_what_each_query_gave(remote, tmp_path):
+    for query, requests in (("?v=1&sig=a", 1), ("?v=2&sig=a", 1), ("?v=1&sig=b", 0)):
+        images = ShardDataset(f"{remote.url}/train-00.tar{query}", cache=tmp_path)
+        remote.proxy.requests.clear()
+        images[0]
+        assert len(remote.proxy.requests) == requests
+
+
+def test_rows_that_are_urls(remote, stored, tmp_path):
+    (index := tmp_path / "urls.txt").write_text(f"{remote.url}/img/3.png 3\n")
+    found = ImageListDataset(index, remote.url, storage_options=remote.options)[0]
+    assert found == loose(stored, None)[3]
+    index.write_text(f"\n{remote.url}/img/3.png?sig=secret 3\n")
+    for root in (None, remote.url):
+        with pytest.raises(ValueError, match=r"line 2: \S*/3\.png is a URL\. Pass the start"):
+            ImageListDataset(index, root, storage_options=remote.options)
+    index.write_text(f"a.png 1\nb.png 2\n{remote.url}/3.png?sig=secret x\n")
+    with pytest.raises(ValueError, match=r"The line is '\S*/3\.png x'"):
+        read_index(index, label="int")
+
+
+@only_s3
+def test_options_for_one_of_two_protocols(remote, served):
+    index, root = f"{remote.url}/train.txt", f"http://127.0.0.1:{served[1]['http']}/{remote.bucket}"
+    with pytest.raises(ValueError, match="say whose the options are"):
+        ImageListDataset(index, root, storage_options=remote.options)
+    assert ImageListDataset(index, root, storage_options={"s3": remote.options})[3][1] == 3
+
+
+@only_http
+@pytest.mark.parametrize("fault", [None, "whole"])
+def test_a_large_index_comes_in_pieces_if_it_can(remote, fault):
+    (remote.folder / "long.txt").write_text("img/0.png 0\n" * 400_000)
+    remote.proxy.fault = lambda request: fault
+    assert len(read_index(f"{remote.url}/long.txt")) == 400_000
+    assert any(wanted for _, _, wanted in remote.proxy.reads())
 
 
 def test_no_credential_is_shown_or_stored(remote, impatient, sidecars, tmp_path):

@@ -98,7 +98,14 @@ def test_ways_to_name_the_shards(stored, tmp_path):
     names = [stored / f"train-0{n}.tar" for n in range(3)]
     for name in names:
         shutil.copy(name, tmp_path)
-    ways = [names, iter(names), stored / "train-0[0-2].tar", f"file://{stored}/t*.tar", tmp_path]
+    ways = [
+        names,
+        iter(names),
+        set(names),
+        stored / "train-0[0-2].tar",
+        f"file://{stored}/t*.tar",
+        tmp_path,
+    ]
     for way in [*ways, [names[0], stored / "train-0{1,2}.tar"]]:
         assert [label for _, label in ShardDataset(way)] == list(range(COUNT))
     for way, says in (("train-{00..03}.tar", "train-03.tar"), ("*.tgz", "no file matches")):
@@ -212,6 +219,37 @@ def test_a_changed_shard_is_noticed(stored, tmp_path, shards):
     assert ShardDataset(shard)[9][1] == 25
     with pytest.raises(ImageError, match="has changed since the dataset was made"):
         before[9]
+
+
+def test_members_of_equal_size_cannot_change_places_unnoticed(tmp_path):
+    members = [(f"{n}.bmp", picture(n, "BMP")) for n in range(2)]
+    images = ShardDataset(write_tar(tmp_path / "a.tar", members))
+    write_tar(tmp_path / "a.tar", members[::-1])
+    with pytest.raises(ImageError, match="has changed"):
+        images[0]
+
+
+def test_a_state_knows_its_shards_wherever_they_lie(stored, tmp_path):
+    def loader(*folders):
+        for folder in folders:
+            (tmp_path / folder).mkdir(parents=True, exist_ok=True)
+        return Loader(
+            ShardDataset([shutil.copy(stored / "train-00.tar", tmp_path / f) for f in folders])
+        )
+
+    state = loader("x", "y").state_dict()
+    loader("moved/x", "moved/y").load_state_dict(state)
+    with pytest.warns(match="saved with another"):
+        loader("y", "x").load_state_dict(state)
+
+
+def test_layouts_that_would_lose_samples_or_labels_are_explained(stored, tmp_path):
+    for count in (2, 40):
+        shard = write_tar(tmp_path / "a.tar", [(f"cat.{n}.png", picture()) for n in range(count)])
+        with pytest.raises(IndexFileError, match=r"the first dot.*make the tar file its root"):
+            ShardDataset(shard)
+    with pytest.raises(IndexFileError, match="has labels, unlike the first shard"):
+        ShardDataset([write_tar(shard, [("a.png", picture())]), stored / TARS])
 
 
 def test_a_shard_that_is_cut_between_two_members_gets_a_warning(tmp_path):

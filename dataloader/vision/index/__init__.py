@@ -15,14 +15,14 @@ from dataloader.core.options import check_choice
 from dataloader.vision.columns import Labels, Lines, Paths, Rows, label_at
 from dataloader.vision.index.dialect import names_a_file
 from dataloader.vision.index.fields import parse_line
-from dataloader.vision.index.files import ImageFinder
+from dataloader.vision.index.files import ImageFinder, first_url, without_root_url
 from dataloader.vision.index.labels import Missing, check_classes, check_missing
 from dataloader.vision.index.layout import Label, find_layout
 from dataloader.vision.index.table import OnBad, Table
 from dataloader.vision.index.text import Text, is_garbled
 from dataloader.vision.sources import Source
-from dataloader.vision.sources.roots import Options, find_roots, open_index
-from dataloader.vision.storage.urls import as_address, shown
+from dataloader.vision.sources.roots import Options, find_roots, open_index, require_fitting_options
+from dataloader.vision.storage.urls import as_address, server_of, shown
 
 __all__ = ["Index", "Label", "Missing", "PathLike", "parse_line", "read_index", "read_rows"]
 
@@ -109,6 +109,7 @@ def read_rows(
     if (missing := check_missing(missing)) is not None and parse is not None:
         raise ValueError("parse_line reads the labels itself, so leave out missing")
     file, root = shown(address), None if root is None else as_address(root)
+    require_fitting_options([address, root or address], storage_options)
     with open_index(address, storage_options) as raw:
         source, roots = find_roots(address, root, storage_options, own_loading)
         images = ImageFinder(source, *dict.fromkeys(roots))
@@ -125,8 +126,21 @@ def read_rows(
             table.read(own_loading)
     for doubt in table.layout.doubts():
         warn(escaped(f"{file}: {doubt}"))
-    paths, names = table.paths, table.layout.labels.classes or names
-    return Index(file, paths.root, paths, table.targets, table.lines, names, text.encoding), source
+    paths, names = without_root_url(table.paths), table.layout.labels.classes or names
+    targets = without_root_url(table.targets) if type(table.targets) is Paths else table.targets
+    return Index(file, paths.root, paths, targets, table.lines, names, text.encoding), source
+
+
+def refuse_other_urls(index: Index) -> None:
+    """Loading such a row would report a missing file, and show any secret in its query."""
+    if isinstance(index.paths, Paths) and (row := first_url(index.paths)) is not None:
+        url, line = shown(index.paths.as_listed([row])[0]), index.lines[row]
+        raise IndexFileError(
+            f"{index.file}, line {line}: {url} is a URL. Pass the start that all rows share, as in "
+            f"root={'://'.join(server_of(url))!r}. A query can stand only in the root",
+            index_file=index.file,
+            line=line,
+        )
 
 
 def _parse_each(text: Text, images: ImageFinder, parse: ParseLine) -> Index:

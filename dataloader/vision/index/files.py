@@ -12,6 +12,7 @@ from dataloader.sampling.wrappers import evenly
 from dataloader.vision.columns import Paths, for_system
 from dataloader.vision.sources import Source
 from dataloader.vision.sources.url import UrlSource
+from dataloader.vision.storage.urls import is_url, split_query
 
 _T = TypeVar("_T")
 _USUAL_SUFFIXES = (".jpg", ".JPG", ".jpeg", ".JPEG", ".png", ".webp", ".tif")
@@ -90,6 +91,24 @@ def sample(values: Sequence[_T], size: int = 24) -> Sequence[_T]:
 
 def _sample_paths(paths: Paths) -> list[str]:
     return paths.as_listed(sample(range(len(paths)), 64))
+
+
+def without_root_url(paths: Paths) -> Paths:
+    """Rows may be whole URLs below the root."""
+    if not is_url(paths.root) or not any(map(is_url, _sample_paths(paths))):
+        return paths
+    relative, start = Paths(), f"{paths.root}/"
+    relative.root = paths.root
+    for row in range(len(paths)):
+        path = paths.as_listed([row])[0]
+        relative.append(path if split_query(path)[1] else path.removeprefix(start))
+    return relative
+
+
+def first_url(paths: Paths) -> int | None:
+    """Return a row that is a URL, if a sample of the rows has one."""
+    rows = sample(range(len(paths)), 64)
+    return next((row for row in rows if is_url(paths.as_listed([row])[0])), None)
 
 
 def complete_paths(paths: Paths, images: ImageFinder) -> tuple[Paths, dict[int, str]]:

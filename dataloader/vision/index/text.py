@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sized
 from typing import BinaryIO
 
 from dataloader.core.errors import IndexFileError
+from dataloader.vision.storage.urls import without_logins
 
 Line = tuple[int, str]  # A line comes with its number.
 
@@ -31,7 +32,7 @@ class Text:
         )
 
     def error(self, number: int, problem: object, line: str | None = None) -> IndexFileError:
-        shown = "" if line is None else f". The line is {line[:300]!r}"
+        shown = "" if line is None else f". The line is {without_logins(line[:300])!r}"
         message = f"{self.file}, line {number}: {problem}{shown}"
         return IndexFileError(message, index_file=self.file, line=number)
 
@@ -79,7 +80,8 @@ class Text:
         """Return the encoding that a byte order mark or the zero bytes of UTF-16 give away."""
         start = self._raw.read(512)
         if start.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
-            problem = "is a spreadsheet or an archive: save it as CSV, or unpack it"
+            problem = "is a spreadsheet or an archive: save it as CSV, or unpack it. "
+            problem += "A zip file of images can be the root of an index file that lists them"
             raise IndexFileError(f"{self.file} {problem}", index_file=self.file)
         # UTF-32 comes first because its mark starts like that of UTF-16.
         for name in ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8"):

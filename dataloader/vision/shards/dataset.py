@@ -1,11 +1,10 @@
 """The dataset of images in tar shards or Parquet files."""
 
-import os
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import chain
+from itertools import chain, takewhile
 from typing import Any
 
 from PIL import Image, UnidentifiedImageError
@@ -130,6 +129,7 @@ class ShardDataset:
         return values[0] if keys is None else dict(zip(keys, values, strict=True))
 
     def _error(self, row: int, column: int | None, error: Exception) -> ImageError:
+        self._table.forget_row(row)
         (file, number), member = self._table.locate_row(row), self._table.member_name(row, column)
         why = str(error) if type(error) is OSError else f"{type(error).__name__}: {error}"
         why = "Pillow cannot identify it" if isinstance(error, UnidentifiedImageError) else why
@@ -163,8 +163,12 @@ class ShardDataset:
 
     def _digest(self) -> int:
         """This does not depend on where the shards lie. Checkpoints rely on its value."""
-        names = [os.path.basename(file.name) for file in self._table.files]
-        return zlib.crc32(repr([names, self._table.ends]).encode("utf-8", "surrogatepass"))
+        files = self._table.files
+        names = [file.name.split("/") for file in files]
+        levels = zip(*(name[:-1] for name in names), strict=False)
+        shared = sum(1 for _ in takewhile(lambda folders: len(set(folders)) == 1, levels))
+        marks = [(name[shared:], file.size) for name, file in zip(names, files, strict=True)]
+        return zlib.crc32(repr(marks).encode("utf-8", "surrogatepass"))
 
     def _makes_many_requests(self) -> bool:
         return self._table.storage.is_remote and isinstance(self._table, TarTable)

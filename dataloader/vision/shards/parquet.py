@@ -223,8 +223,13 @@ class ParquetTable(ShardTable):
             names = [self.image_name, *self.label_names]
             return parquet.read_group(footer, self._footers[shard][1], chunks, *place, names)
 
-        with timing("read"):
-            return self._own_groups().add(group, self._arrays["sizes"].item(group), read)
+        try:
+            with timing("read"):
+                return self._own_groups().add(group, self._arrays["sizes"].item(group), read)
+        except OSError:
+            if not any(isinstance(each, OSError) for each in fetched or ()):
+                self.storage.forget(spans)
+            raise
 
 
 def _image_bytes(value: Any) -> Any:

@@ -4,9 +4,10 @@ import glob
 import os
 import re
 from collections.abc import Iterable
+from typing import Any
 
 from dataloader.vision.index import PathLike
-from dataloader.vision.storage.urls import as_address, is_glob, is_url, shown
+from dataloader.vision.storage.urls import as_address, is_glob, is_url, shown, split_query
 
 MOST_NAMES = 1_000_000  # Braces may stand for this many files.
 
@@ -16,12 +17,22 @@ _BRACES = re.compile(r"\{(?:(\d+)\.\.(\d+)|([^{}]*,[^{}]*))\}")
 def shard_patterns(shards: PathLike | Iterable[PathLike]) -> list[str]:
     """Return absolute paths, URLs and globs. A folder stands for the shards in it."""
     patterns = []
-    for each in [shards] if isinstance(shards, str | os.PathLike) else shards:
-        if os.path.isdir(given := os.path.expanduser(os.fsdecode(each))):
+    for each in _listed(shards):
+        if os.path.isdir(given := os.path.expanduser(each)):
             patterns += _shards_in(os.path.abspath(given))
         else:
             patterns += map(_absolute, [given] if os.path.exists(given) else expand_braces(given))
     return patterns
+
+
+def _listed(shards: Any) -> list[str]:
+    if isinstance(shards, str | bytes | os.PathLike):
+        return [os.fsdecode(shards)]
+    if not isinstance(shards, Iterable):
+        raise TypeError(f"shards must be a path, a URL or a list of them, not {shards!r}")
+    names = list(map(os.fsdecode, shards))
+    # Each process would find a set in another order.
+    return sorted(names) if isinstance(shards, set | frozenset) else names
 
 
 def _absolute(pattern: str) -> str:
@@ -40,7 +51,7 @@ def _shards_in(folder: str) -> list[str]:
 def expand_braces(pattern: str) -> list[str]:
     """Do as a shell does with `{000..127}` and `{train,val}`."""
     names, done = [""], 0
-    for found in _BRACES.finditer(pattern):
+    for found in _BRACES.finditer(split_query(pattern)[0]):
         first, last, listed = found.groups()
         count = abs(int(last) - int(first)) + 1 if listed is None else listed.count(",") + 1
         if len(names) * count > MOST_NAMES:

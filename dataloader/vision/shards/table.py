@@ -66,6 +66,9 @@ class ShardTable(Source):
     def start_row_reads(self, rows: Sequence[int], retry: bool) -> Sequence[Reads]:
         raise NotImplementedError
 
+    def forget_row(self, row: int) -> None:
+        """The row has failed, so a cache should not keep what was downloaded for it."""
+
     def row_groups(self) -> RowGroups | None:
         return None
 

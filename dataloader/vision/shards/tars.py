@@ -20,8 +20,14 @@ from dataloader.vision.shards.table import (
     misfit,
 )
 from dataloader.vision.sources.members import MemberSource
-from dataloader.vision.storage import Member, Storage, StoredFile, checked, sidecar, tars
+from dataloader.vision.storage import Member, Span, Storage, StoredFile, checked, sidecar, tars
 from dataloader.vision.storage.sidecar import Offsets
+
+_MOST_DOTTED = 16  # With more such extensions, the dots are a part of the names.
+_FIRST_DOT = (
+    "the first dot, where a sample's name ends. If the names have dots of their own, list the "
+    "images in an index file, and make the tar file its root"
+)
 
 
 def _text(data: bytes) -> str:
@@ -42,7 +48,7 @@ def _is_image(extension: str) -> bool:
 
 
 class TarTable(MemberSource, ShardTable):
-    """A column has each sample's block in its shard, plus one, and its size. Zero is for none."""
+    """A column has each sample's block in its shard plus one, or zero, and its size and mark."""
 
     def __init__(
         self,
@@ -54,7 +60,7 @@ class TarTable(MemberSource, ShardTable):
     ) -> None:
         self.storage, self.files, self.ends, self.image_name = storage, files, [], image or ""
         self.label_names = []
-        parts: list[list[list[NDArray[Any]]]] = []  # Each shard has columns of two arrays.
+        parts: list[list[list[NDArray[Any]]]] = []  # Each shard has columns of three arrays.
         left_out, first_left_out, count = 0, "", 0
         for file, offsets in zip(files, scans, strict=True):
             members = _Members(file, offsets)
@@ -62,6 +68,10 @@ class TarTable(MemberSource, ShardTable):
             kept = images[0] > 0
             if not count and kept.any():
                 self.label_names = members.labels(label, image, kept)
+            if count and label is None and not self.label_names and members.candidates(image, kept):
+                raise misfit(
+                    file, "has labels, unlike the first shard: pass label=, or label=False"
+                )
             if strays := len(kept) - int(kept.sum()):
                 left_out += strays
                 first_left_out = first_left_out or members.first_without(kept)
@@ -100,15 +110,20 @@ class TarTable(MemberSource, ShardTable):
         return sidecar.unpacked(offsets.arrays["names"])[at]
 
     def start_row_reads(self, rows: Sequence[int], retry: bool) -> Sequence[Reads]:
+        return self.storage.start_reads(self._spans(rows), retry)
+
+    def forget_row(self, row: int) -> None:
+        self.storage.forget(self._spans([row]))
+
+    def _spans(self, rows: Sequence[int]) -> list[Span]:
         columns = (self._members(rows, column) for column in range(len(self._columns)))
-        members = (member for sample in zip(*columns, strict=True) for member in sample)
-        return self.storage.start_reads([member.span for member in members if member], retry)
+        return [member.span for sample in zip(*columns, strict=True) for member in sample if member]
 
     def _members(self, rows: Sequence[int], column: int) -> list[Member | None]:
-        blocks, sizes = (array.take(rows).tolist() for array in self._columns[column])
+        arrays = (array.take(rows).tolist() for array in self._columns[column])
         return [
-            tars.member(self.locate_row(row)[0], block - 1, size) if block else None
-            for row, block, size in zip(rows, blocks, sizes, strict=True)
+            tars.member(self.locate_row(row)[0], block - 1, size, mark) if block else None
+            for row, block, size, mark in zip(rows, *arrays, strict=True)
         ]
 
 
@@ -123,6 +138,8 @@ class _Members:
         known = self._extensions[1:]
         if image is None:
             names = list(filter(_is_image, known))
+            if sum("." in name for name in names) > _MOST_DOTTED:
+                raise misfit(self._file, f"has images named {listing(names)} after {_FIRST_DOT}")
         else:  # As in WebDataset, "jpg;png" takes either.
             given = image.lower().split(";")
             names = [name for name in known if name in given or f".{name}" in given]
@@ -133,16 +150,19 @@ class _Members:
         column = self.column(names)
         if image is None and self._with(names).sum() > np.count_nonzero(column[0]):
             problem = f"has several images in a sample: {listing(names)}. Pass image= with one"
+            problem += f". That is what follows {_FIRST_DOT}" * any("." in name for name in names)
             raise misfit(self._file, problem)
         return column
 
-    def labels(self, label: LabelChoice, image: str | None, kept: NDArray[np.bool_]) -> list[str]:
-        kinds = self._arrays["extensions"]
+    def candidates(self, image: str | None, kept: NDArray[np.bool_]) -> list[str]:
+        """List the extensions that samples have besides their images."""
+        kinds, own = self._arrays["extensions"], (image or "").lower().split(";")
         used = np.unique(kinds[kept[self._arrays["samples"]] & (kinds > 0)])
-        names = [self._extensions[kind] for kind in used]
-        if label is None:
-            own = (image or "").lower().split(";")
-            names = [name for name in names if not _is_image(name) and name not in own]
+        names = (self._extensions[kind] for kind in used)
+        return [name for name in names if not _is_image(name) and name not in own]
+
+    def labels(self, label: LabelChoice, image: str | None, kept: NDArray[np.bool_]) -> list[str]:
+        names = self.candidates(image, kept) if label is None else self._extensions[1:]
         chosen = choose_labels(self._file, label, names)
         if masks := list(filter(_is_image, chosen)):
             raise misfit(
@@ -154,9 +174,9 @@ class _Members:
 
     def column(self, names: list[str]) -> list[NDArray[Any]]:
         chosen = np.flatnonzero(self._with(names))
-        samples, blocks, sizes = (self._arrays[n][chosen] for n in ("samples", "blocks", "sizes"))
+        samples, blocks, *others = (self._arrays[n][chosen] for n in ("samples", *tars.PLACE))
         column = []
-        for values in (blocks.astype(np.int64) + 1, sizes):
+        for values in (blocks.astype(np.int64) + 1, *others):
             column.append(np.zeros(self._count, np.min_scalar_type(values.max(initial=0))))
             column[-1][samples] = values
         return column

@@ -80,5 +80,5 @@ class ArchiveSource(MemberSource):
 
     def _member(self, at: int) -> Member:
         if not self._is_zip:
-            return tars.member(self.file, *(self._arrays[n].item(at) for n in ("blocks", "sizes")))
+            return tars.member(self.file, *(self._arrays[n].item(at) for n in tars.PLACE))
         return zips.member(self.file, *(array.item(at) for array in self._arrays.values()))

@@ -44,5 +44,8 @@ class MemberSource:
                 continue  # `open` will say what is wrong.
         return files
 
+    def forget(self, paths: Sequence[str]) -> None:
+        self.storage.forget([member.span for member in self.locate(paths) if member])
+
     def start_reads(self, paths: Sequence[str]) -> Sequence[Reads]:
         return self.storage.start_reads([member.span for member in self.locate(paths) if member])

@@ -14,8 +14,8 @@ from dataloader.vision.sources.folder import LOCAL_FILES
 from dataloader.vision.sources.url import UrlSource
 from dataloader.vision.storage import Storage
 from dataloader.vision.storage.local import LocalStorage
-from dataloader.vision.storage.remote import RemoteStorage, named
-from dataloader.vision.storage.urls import is_url, shown, split_query
+from dataloader.vision.storage.remote import RemoteStorage
+from dataloader.vision.storage.urls import is_by_protocol, is_url, server_of, shown, split_query
 
 Options = Mapping[str, Any] | None
 
@@ -23,13 +23,24 @@ _ARCHIVE = re.compile(r"(.*?://[^/]*/.*?\.(?:zip|tgz|tar(?:\.\w{2,4})?))(/.*)?",
 
 
 def storage_for(addresses: Sequence[str], options: Options) -> Storage:
+    require_fitting_options(addresses, options)
     return RemoteStorage(options) if any(map(is_url, addresses)) else LocalStorage()
+
+
+def require_fitting_options(addresses: Sequence[str], options: Options) -> None:
+    """One store's credentials must not be handed to another."""
+    protocols = sorted({server_of(address)[0] for address in addresses if is_url(address)})
+    if len(protocols) > 1 and isinstance(options, Mapping) and not is_by_protocol(options):
+        raise ValueError(
+            f"there are {' and '.join(protocols)} URLs, so say whose the options are, as in "
+            f"storage_options={{{protocols[-1]!r}: {{...}}}}"
+        )
 
 
 def open_index(address: str, options: Options) -> BinaryIO:
     if not is_url(address):
         return open(address, "rb")
-    return io.BytesIO(named(RemoteStorage(options).ask("cat_file", [address])[0], address))
+    return io.BytesIO(RemoteStorage(options).read_whole(address))
 
 
 def find_roots(

@@ -9,7 +9,7 @@ from urllib.parse import quote, unquote
 from dataloader.vision.sources.members import MemberSource
 from dataloader.vision.storage import WHOLE, Member, StoredFile
 from dataloader.vision.storage.remote import RemoteStorage, named
-from dataloader.vision.storage.urls import is_http, shown, split_query
+from dataloader.vision.storage.urls import is_http, is_url, shown, split_query
 
 
 class UrlSource(MemberSource):
@@ -19,11 +19,12 @@ class UrlSource(MemberSource):
 
     def __init__(self, storage: RemoteStorage, root: str) -> None:
         self.storage, self._root, self._start = storage, root, f"{shown(root).rstrip('/')}/"
+        self._origin = storage.origin(root)
         self._answers: dict[str, bool] = {}  # Reading an index asks about the same paths often.
 
     def locate(self, paths: Sequence[str]) -> Sequence[Member | None]:
-        urls = map(self._url, paths)
-        return [Member((StoredFile(url), 0, WHOLE), 0, _as_it_is) if url else None for url in urls]
+        files = (url and StoredFile(url, WHOLE, self._origin) for url in map(self._url, paths))
+        return [Member((file, 0, WHOLE), 0, _as_it_is) if file else None for file in files]
 
     def open(self, path: str) -> BinaryIO:
         try:
@@ -56,7 +57,7 @@ class UrlSource(MemberSource):
         return list(map(unquote, names)) if is_http(self._root) else names
 
     def _url(self, path: str) -> str | None:
-        if not path.startswith(self._start):
+        if not path.startswith(self._start) or is_url(path.removeprefix(self._start)):
             return None
         (root, query), rest = split_query(self._root), path.removeprefix(self._start)
         rest = quote(rest, errors="surrogateescape") if is_http(root) else rest

@@ -64,6 +64,9 @@ class Storage(Protocol):
         Without `retry`, a span that has failed and is still held keeps its error.
         """
 
+    def forget(self, spans: Sequence[Span]) -> None:
+        """Have these spans fetched again next time, as a cache may have kept a bad answer."""
+
 
 def checked(found: Content | OSError) -> Content:
     if isinstance(found, OSError):

@@ -152,5 +152,5 @@ def _status(error: BaseException) -> int | None:
 
 def _is_lasting(error: BaseException) -> bool:
     if (status := _status(error)) is not None:
-        return 400 < status < 500 and status not in (408, 429)
+        return 400 <= status < 500 and status not in (408, 429)
     return isinstance(error, _LASTING) or any(n in type(error).__name__ for n in _LASTING_NAMES)

@@ -5,7 +5,7 @@ from typing import Any
 
 from dataloader._imports import require
 from dataloader.vision.storage import MAX_MEMBER_BYTES, too_large
-from dataloader.vision.storage.urls import server_of
+from dataloader.vision.storage.urls import options_for, server_of
 
 CONNECTIONS = 96  # aiohttp would queue a hundred or more, and shuffle them with `random`.
 NO_RANGES = (
@@ -31,7 +31,9 @@ def make_filesystem(url: str, options: Mapping[str, Any]) -> Any:
         # that depend on the network, and so change the transforms that draw from it too.
         config = {"max_pool_connections": CONNECTIONS, "retries": {"total_max_attempts": 1}}
         defaults = {"config_kwargs": {**config, "signature_version": "s3v4"}}
-    settings = _merged(_merged(defaults, fsspec.config.conf.get(protocol, {})), options)
+    settings = _merged(
+        _merged(defaults, fsspec.config.conf.get(protocol, {})), options_for(url, options)
+    )
     # fsspec's own instances and listings could be stale, or have come through a fork.
     settings |= {"skip_instance_cache": True, "use_listings_cache": False}
     return fsspec.core.url_to_fs(url, **settings)[0]

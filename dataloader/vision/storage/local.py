@@ -47,6 +47,9 @@ class LocalStorage:
     def start_reads(self, spans: Sequence[Span], retry: bool = True) -> Sequence[Reads]:
         return ()
 
+    def forget(self, spans: Sequence[Span]) -> None:
+        pass  # Nothing is kept.
+
     def _read_one(self, span: Span) -> bytes | OSError:
         file, start, size = span
         try:

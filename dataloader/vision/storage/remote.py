@@ -13,9 +13,17 @@ from dataloader._imports import require
 from dataloader.core.dataset import READ_AHEAD_BYTES
 from dataloader.vision.cache.files import FileCache
 from dataloader.vision.storage import Content, Span, StoredFile, checked
-from dataloader.vision.storage.client import Client
+from dataloader.vision.storage.client import PIECE_BYTES, Client
 from dataloader.vision.storage.downloads import Download, Requests, weight
-from dataloader.vision.storage.urls import is_glob, server_of, shown, split_query, without_secrets
+from dataloader.vision.storage.filesystems import NO_RANGES
+from dataloader.vision.storage.urls import (
+    is_glob,
+    origin,
+    server_of,
+    shown,
+    split_query,
+    without_secrets,
+)
 
 # Filesystems tell a file's version under these names. The first that is there is used.
 _VERSION_KEYS = ("ETag", "etag", "generation", "blob_id", "Last-Modified", "mtime", "created")
@@ -68,6 +76,22 @@ class RemoteStorage:
                 break
             first.append(span)
         return list(set(self._downloads_for(first, retry).values()))
+
+    def forget(self, spans: Sequence[Span]) -> None:
+        if self.cache is not None:
+            self.cache.forget(spans)
+
+    def origin(self, url: str) -> str:
+        return origin(url, self._options)
+
+    def read_whole(self, url: str) -> bytes:
+        """A large file comes in pieces if it can, so that a slow link does not pass for silence."""
+        size = named(self.ask("info", [url])[0], url).get("size") or 0
+        if size > PIECE_BYTES:
+            found = self.download(span := (StoredFile(url), 0, size)).get(span)
+            if not (isinstance(found, OSError) and NO_RANGES in str(found)):
+                return bytes(named(found, url))
+        return bytes(named(self.ask("cat_file", [url])[0], url))
 
     def ask(self, method: str, urls: Sequence[str], **arguments: Any) -> list[Any]:
         """Call a method of the filesystem for each URL at once. An error is returned."""
@@ -128,7 +152,7 @@ class RemoteStorage:
         if not (version := _version(about)):  # Then only the content can show a change.
             span = file, 0, min(file.size, 1 << 16)
             version = hashlib.sha256(named(self.download(span).get(span), url)).hexdigest()
-        return file._replace(version=version)
+        return file._replace(version=f"{version} {self.origin(url)}")
 
 
 def named(found: Any, url: str) -> Any:

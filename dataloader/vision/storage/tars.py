@@ -6,6 +6,7 @@
 import posixpath
 import zlib
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import BinaryIO
 
 from dataloader.sampling.context import check_cancelled
@@ -14,9 +15,13 @@ from dataloader.vision.storage.sidecar import Offsets, narrowed, packed
 
 BLOCK = 512
 
+PLACE = ("blocks", "sizes", "marks")  # These arrays say where a member lies.
+
+Place = tuple[int, int, int]
 Reached = Callable[[int], None]  # This is told how far a scan has got.
 
 _FILES, _LINKS, _WITHOUT_DATA = b"0\x007", b"12", b"123456"
+_SYMBOLIC, _MOST_LINKS = b"2", 8
 _LONG_NAMES = {b"L": b"path", b"K": b"linkpath"}
 _MOST_EXTENDED_BYTES = 16 << 20
 
@@ -79,10 +84,11 @@ def _headers(file: BinaryIO, size: int) -> Iterator[tuple[int, int, bytes, dict[
         at += BLOCK + -(-length // BLOCK) * BLOCK
 
 
-def _members(file: BinaryIO, size: int, reached: Reached) -> list[tuple[str, int, int]]:
-    """List each file's name, the place of its header, and its size. Links are followed."""
-    members: list[tuple[str, int, int]] = []
-    targets = {}
+def _members(file: BinaryIO, size: int, reached: Reached) -> list[tuple[str, Place]]:
+    """List each file's name and place. Links to files are followed."""
+    members: list[tuple[str, Place]] = []
+    places: dict[str, Place] = {}
+    links: dict[str, str] = {}
     for at, length, header, extended in _headers(file, size):
         reached(at)
         kind, name = header[156:157], _text(extended.get(b"path", header[:100]))
@@ -90,17 +96,30 @@ def _members(file: BinaryIO, size: int, reached: Reached) -> list[tuple[str, int
             name = f"{_text(header[345:500])}/{name}"
         if kind == b"S" or b"GNU.sparse.major" in extended or b"GNU.sparse.size" in extended:
             raise ValueError(f"has the sparse member {name}: pack it again without --sparse")
-        if kind in _FILES + _LINKS and not name.endswith("/"):
-            if kind in _LINKS:
-                target = _text(extended.get(b"linkpath", header[157:257]))
-                folder = posixpath.dirname(name) if kind == b"2" else ""
-                targets[len(members)] = _plain(posixpath.join(folder, target))
-            members.append((_plain(name), at, length))
-    places = {name: place for name, *place in members} if targets else {}
-    for number, target in targets.items():
-        if target in places:  # A link to a file elsewhere stays an empty member.
-            members[number] = members[number][0], places[target][0], places[target][1]
-    return members
+        if kind not in _FILES + _LINKS or name.endswith("/"):
+            continue
+        name, place = _plain(name), (at // BLOCK, length, _mark(header))
+        if kind in _LINKS:
+            target = _text(extended.get(b"linkpath", header[157:257]))
+            if kind == _SYMBOLIC:
+                links[name] = _plain(posixpath.join(posixpath.dirname(name), target))
+            elif _plain(target) == name:  # GNU tar writes this for a file that is named twice.
+                continue
+            else:
+                place = places.get(_plain(target), place)
+        members.append((name, place))
+        places[name] = place
+
+    def followed(name: str, place: Place) -> Place:
+        for _ in range(_MOST_LINKS):
+            name = links.get(name, name)
+        return places.get(name, place)  # A link to a file elsewhere stays an empty member.
+
+    return [(name, followed(name, place) if name in links else place) for name, place in members]
+
+
+def _mark(header: Content) -> int:
+    return zlib.crc32(header) & 0xFFFF
 
 
 def _plain(name: str) -> str:
@@ -113,7 +132,7 @@ def scan(file: BinaryIO, size: int, reached: Reached) -> Offsets:
     extensions: dict[str, int] = {"": 0}  # Members that belong to no sample get this one.
     open_samples: dict[str, tuple[int, set[str]]] = {}
     samples, kinds, count = [], [], 0
-    for name, _, _ in members:
+    for name, _ in members:
         folder, _, base = name.rpartition("/")
         stem, _, extension = base.partition(".")
         top = name.partition("/")[0]
@@ -128,29 +147,24 @@ def scan(file: BinaryIO, size: int, reached: Reached) -> Offsets:
         samples.append(number)
         kinds.append(extensions.setdefault(extension, len(extensions)))
     arrays = {
-        "blocks": narrowed([at // BLOCK for _, at, _ in members]),
-        "sizes": narrowed([length for _, _, length in members]),
+        **{key: narrowed([place[at] for _, place in members]) for at, key in enumerate(PLACE)},
         "samples": narrowed(samples),
         "extensions": narrowed(kinds),
-        "names": packed([name for name, _, _ in members]),
+        "names": packed([name for name, _ in members]),
     }
     file.seek(size - BLOCK)
     facts = {"samples": count, "extensions": list(extensions), "unfinished": any(file.read(BLOCK))}
     return Offsets("tar", facts, arrays)
 
 
-def member(file: StoredFile, block: int, size: int) -> Member:
-    """The header is read too, as it shows whether the member is still there."""
+def member(file: StoredFile, block: int, size: int, mark: int) -> Member:
+    """The header is read too, as its mark shows whether the member is still there."""
     if size > MAX_MEMBER_BYTES:
         return Member.oversized(file, size)
-    return Member((file, block * BLOCK, BLOCK + size), size, _content)
+    return Member((file, block * BLOCK, BLOCK + size), size, partial(_content, mark))
 
 
-def _content(data: Content) -> Content:
-    view = memoryview(data)
-    header, content = bytes(view[:BLOCK]), view[BLOCK:]
-    if header[124:135] == b"%011o" % len(content):
-        return content
-    if not is_header(header) or _number(header[124:136]) != len(content):
+def _content(mark: int, data: Content) -> Content:
+    if _mark((view := memoryview(data))[:BLOCK]) != mark:
         raise changed()
-    return content
+    return view[BLOCK:]

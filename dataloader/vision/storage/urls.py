@@ -1,15 +1,25 @@
 """Addresses as users type them, and as they may be shown."""
 
 import functools
+import hashlib
 import os
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import unquote
 
+from dataloader._imports import require
+
 _URL = re.compile(r"([A-Za-z][\w+.-]+(?:::[\w+.-]+)*)://([^/?]*)")
 _LOGIN = re.compile(r"(?i:(?<=http://)|(?<=https://))[^/\s]*@|(?<=://)[^/\s]*:[^/\s]*@")
 _QUERY = re.compile(r"\?[^\s'\"=]*=[^\s'\"]*")
+# S3, Google, CloudFront and Azure sign with these.
+_SIGNING_FIELD = re.compile(
+    r"x-amz-|x-goog-|(signature|expires|awsaccesskeyid|googleaccessid|policy|key-pair-id|token"
+    r"|sig|s[eiprstv]|spr|srt|sk\w+)=",
+    re.IGNORECASE,
+)
+_AWS_SETTINGS = ("ENDPOINT_URL", "ENDPOINT_URL_S3", "PROFILE")
 _HARMLESS_OPTIONS = re.compile("endpoint|region|profile|account_name|project|style|version|mode")
 
 
@@ -48,6 +58,31 @@ def shown(address: str) -> str:
     return _LOGIN.sub("", split_query(address)[0]) if is_url(address) else address
 
 
+def origin(address: str, options: Mapping[str, Any]) -> str:
+    """Hash what tells files apart that are shown alike. A signature, which is renewed, does not."""
+    fields = split_query(address)[1][1:].split("&")
+    parts = [field for field in fields if field and not _SIGNING_FIELD.match(field)]
+    if not is_http(address):
+        own = options_for(address, options)
+        own = {**(own.get("client_kwargs") or {}), **own}
+        parts += [str(own.get(name)) for name in ("endpoint_url", "account_name", "profile")]
+        parts += [os.environ.get(f"AWS_{name}", "") for name in _AWS_SETTINGS]
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+
+
+def options_for(address: str, options: Mapping[str, Any]) -> Mapping[str, Any]:
+    """As in fsspec's chained URLs, options may be listed under their protocols."""
+    if not is_by_protocol(options):
+        return options
+    own: Mapping[str, Any] = options.get(server_of(address)[0], {})
+    return own
+
+
+def is_by_protocol(options: Mapping[str, Any]) -> bool:
+    protocols = require("fsspec", "remote", "A URL").available_protocols()
+    return all(key in protocols and isinstance(own, Mapping) for key, own in options.items())
+
+
 def without_secrets(text: str, address: str, options: Mapping[str, Any]) -> str:
     """Clean another library's message about this address."""
     login = server_of(address)[1].rpartition("@")[0] if _LOGIN.search(address) else ""
@@ -55,7 +90,12 @@ def without_secrets(text: str, address: str, options: Mapping[str, Any]) -> str:
     for secret in sorted(secrets, key=len, reverse=True):
         if len(secret) > 3:
             text = text.replace(secret, "" if secret[0] == "?" else "***")
-    return _QUERY.sub("", _LOGIN.sub("", text))
+    return _QUERY.sub("", without_logins(text))  # Some messages have only a URL's path.
+
+
+def without_logins(text: str) -> str:
+    """Leave out the login and the query of each URL in a text."""
+    return _QUERY.sub("", _LOGIN.sub("", text)) if "://" in text else text
 
 
 def _values_in(value: Any) -> Iterator[str]:

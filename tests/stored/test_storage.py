@@ -1,0 +1,52 @@
+"""Sidecars, caches, pickles and checkpoints of archives and shards still open."""
+
+import json
+import shutil
+
+import pytest
+
+from dataloader.vision.cache.files import FileCache
+from dataloader.vision.cache.session import make_cache
+from dataloader.vision.storage import scanning, sidecar
+from dataloader.vision.storage.local import LocalStorage
+from tests.helpers import values
+from tests.stored import cases, storage_cases
+
+RESULTS = json.loads((storage_cases.DATA / "results.json").read_text())
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return shutil.copytree(storage_cases.DATA, tmp_path / "data")
+
+
+def samples(sets):
+    return {name: [(x.tolist(), y) for x, y in images] for name, images in sets.items()}
+
+
+def test_sidecars_are_used_as_they_are(folder, sidecars, monkeypatch):
+    expected = samples(storage_cases.image_sets(folder))
+    for file in LocalStorage().find([str(folder / name) for name in storage_cases.NAMES]):
+        shutil.copy(f"{file.name}.offsets", sidecar.sidecar_path(file))
+    monkeypatch.setattr(scanning, "scan", None)
+    assert samples(storage_cases.image_sets(folder)) == expected
+    name = sidecar.sidecar_path(storage_cases.DOWNLOADED[0])
+    assert name == str(sidecars / "41b236215ef017c8d3163545bddb7a56.1.offsets")
+
+
+def test_pickles(folder):
+    stored = cases.load("storage-1/all", folder)
+    assert samples(stored["images"]) == samples(storage_cases.image_sets(folder))
+    expected = samples(storage_cases.remote_sets(folder))
+    assert samples(stored["remote"]) == expected
+    assert values(stored["loader"]) == values(storage_cases.with_blocks(2))
+    assert stored["images"]["tar"]._digest() == RESULTS["digest"]
+
+
+def test_a_state_with_blocks_resumes_as_before():
+    assert [storage_cases.resumed(RESULTS["state"], n) for n in (2, 3)] == RESULTS["batches"]
+
+
+def test_downloaded_bytes(folder):
+    cache = FileCache(make_cache(folder / "downloads", None, "s3://bucket/a.tar", 1))
+    assert cache.find([storage_cases.DOWNLOADED]) == {storage_cases.DOWNLOADED: b"bytes"}
