@@ -92,7 +92,8 @@ def digest(loader):
 
 def equals_loose_files(case, folder, server):
     loader = make_loader(case, folder, server)
-    order = list(loader.sampler) if CASES[case][2] else None
+    # A pass over the loader's own sampler would move its epoch on.
+    order = list(BlockShuffleSampler(loader.dataset)) if CASES[case][2] else None
     return digest(loader) == digest(make_loader("Loose files", folder, server, order))
 
 

@@ -33,7 +33,7 @@ aarch64-linux-gnu-gcc -shared -fPIC $flags -DHAVE_ZLIB=1 -I"$include/python3.11"
 
 # The emulator cannot start a thread in a forked process, which rules out worker processes.
 [ $# -gt 0 ] || set -- -m "not slow" \
-    tests/vision/test_{pixels,jpeg,png,draft,operations,preprocess,cache_file}.py \
+    tests/vision/test_{pixels,jpeg,png,draft,operations,preprocess,cache_file,ranges}.py \
     tests/torch/test_batch_plans.py::test_any_{steps_of_torchvision,stream_of_a_preprocess} \
     tests/torch/test_fusion.py::test_private_draws_equal_torchs
 CI=true QUICK_TESTS=${QUICK_TESTS-1} PYTHONPATH="$home/site" qemu-aarch64 -cpu neoverse-n1 -L "$home/root" \

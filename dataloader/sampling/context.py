@@ -53,6 +53,7 @@ class SampleContext:
         self.watch = Stopwatch()
         self.slots: BatchSlots | None = None  # These give samples their places in the batch.
         self.wants_levels = False  # If so, a batch loader may give `Levels`.
+        self.has_given_up = False  # If so, a read has used up all its patience with a server.
         self._task, self._cancelled = task, cancelled
         self._rng: np.random.Generator | None = None
         self._batch_step: tuple[int, ...] = ()

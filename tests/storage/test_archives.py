@@ -6,9 +6,7 @@ import pickle
 import tarfile
 import unicodedata
 import zipfile
-import zlib
 
-import numpy as np
 import pytest
 
 from dataloader import DataLoader, ImageError, ImageListDataset, IndexFileError, Preprocess
@@ -104,12 +102,6 @@ def test_a_file_that_tar_was_given_twice_is_one_member(tmp_path):
     archive = write_tar(tmp_path / "a.tar", [("a.png", picture()), (link, b"")])
     assert ImageList(listing(tmp_path, "a.png"), archive)[0][0].size == (9, 7)
     assert len(ShardDataset(archive)) == 1
-
-
-def test_our_checksum_is_zlibs():
-    data = np.random.default_rng(0).bytes(100_000)
-    for size in [*range(300), 99_999]:
-        assert zips.crc32(memoryview(data)[1 : size + 1]) == zlib.crc32(data[1 : size + 1])
 
 
 @pytest.mark.parametrize("name", ["a.zip", "a.tar"])

@@ -24,7 +24,7 @@ from dataloader.vision.storage import StoredFile, client, downloads
 from dataloader.vision.storage.remote import RemoteStorage
 from dataloader.vision.storage.urls import origin
 from dataloader.workers import ahead
-from tests.helpers import PATIENCE, run_python, slow
+from tests.helpers import PATIENCE, Made, run_python, slow
 from tests.storage import servers
 from tests.storage.files import COUNT, PARQUET, STEPS, TARS, assert_same, epoch, loose, picture
 
@@ -233,6 +233,18 @@ def test_skipping_does_not_wait_for_each_failed_sample_again(remote, own_steps):
     with pytest.warns(match="skipped"):
         epoch(images, on_error="skip", shuffle=False, batch_size=8)
     assert len(remote.proxy.requests) == COUNT // 8
+
+
+@only_http
+def test_a_batch_waits_for_a_failing_server_only_once(remote, impatient):
+    images = open_remote(remote)
+    remote.proxy.fault = lambda request: 503 if "train-02" in request.path else None
+    loader = DataLoader(
+        Made(COUNT, images.__getitem__), 4, sampler=[32, 33, 34, 3], on_error="skip"
+    )
+    with pytest.warns(match="skipped"):
+        assert [labels.tolist() for _, labels in loader] == [[3]]
+    assert ["tries have" in str(each.error) for each in loader.skipped] == [True, False, False]
 
 
 @pytest.mark.parametrize("kind", ["shards", "parquet"])

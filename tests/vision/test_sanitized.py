@@ -12,11 +12,11 @@ from tests.helpers import REPO, noise, slow
 from tests.vision.test_jpeg import METADATA, exif_bytes, random_file, with_segments
 
 FLAGS = "-g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-wrapv"
-FILES = ("pixels", "png", "jpeg", "cache_file", "lazy_image", "operations", "draft")
+FILES = ("pixels", "png", "jpeg", "cache_file", "lazy_image", "operations", "draft", "ranges")
 WITH_TORCH = ("tests/vision/test_seams.py", "tests/torch/test_batch_plans.py")
 QUICK = (
     "any_plan or any_chain or refuses_sizes or refuses_wrong or version_1 or left_to_pillow"
-    " or truncated_file or packing"
+    " or truncated_file or packing or ranges"
 )
 
 

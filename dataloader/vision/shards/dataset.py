@@ -131,7 +131,11 @@ class ShardDataset:
     def _error(self, row: int, column: int | None, error: Exception) -> ImageError:
         self._table.forget_row(row)
         (file, number), member = self._table.locate_row(row), self._table.member_name(row, column)
-        why = str(error) if type(error) is OSError else f"{type(error).__name__}: {error}"
+        why = (
+            str(error)
+            if type(error) in (OSError, ConnectionError)
+            else f"{type(error).__name__}: {error}"
+        )
         why = "Pillow cannot identify it" if isinstance(error, UnidentifiedImageError) else why
         message = f"{file.name}, sample {number}: cannot load {member}: {why}"
         return ImageError(message, index_file=file.name, line=number, path=member)

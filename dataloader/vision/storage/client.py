@@ -39,14 +39,14 @@ class Client:
         self._jitter = Random(os.urandom(8))
         self.last_answer = 0.0
 
-    async def read(self, url: str, start: int, size: int) -> bytes | OSError:
-        if size < _LARGE_BYTES:
-            return await self._retried(partial(self._read, url, start, size), url, RETRY_SECONDS)
+    async def read(self, url: str, start: int, size: int, retries: bool) -> bytes | OSError:
         if size <= PIECE_BYTES:
-            attempt = partial(self._read_large, url, start, size)
-            return await self._retried(attempt, url, RETRY_SECONDS)
+            attempt = partial(
+                self._read if size < _LARGE_BYTES else self._read_large, url, start, size
+            )
+            return await self._retried(attempt, url, RETRY_SECONDS * retries)
         starts, end = range(start, start + size, PIECE_BYTES), start + size
-        reads = (self.read(url, at, min(PIECE_BYTES, end - at)) for at in starts)
+        reads = (self.read(url, at, min(PIECE_BYTES, end - at), retries) for at in starts)
         pieces: list[Any] = await asyncio.gather(*reads)
         return next((p for p in pieces if isinstance(p, OSError)), None) or b"".join(pieces)
 
@@ -133,7 +133,9 @@ class Client:
         text = without_secrets(text, url, self._options).rstrip(": ")
         if isinstance(error, PermissionError) or _status(error) in (401, 403):
             return PermissionError(f"access is denied ({text})")
-        return OSError(text if tries == 1 else f"{tries} tries have failed, the last with {text}")
+        if _is_lasting(error):
+            return OSError(text)
+        return ConnectionError(f"{tries} tries have failed, the last with " * (tries > 1) + text)
 
 
 def _first_cause(error: BaseException) -> BaseException:

@@ -10,11 +10,12 @@ from typing import Any
 from dataloader._imports import require
 from dataloader.core.waiting import wait_for
 from dataloader.sampling.context import check_cancelled, timing
-from dataloader.vision.storage import WHOLE, Content, Span, StoredFile
+from dataloader.vision.storage import WHOLE, Content, Span
 from dataloader.vision.storage.client import PIECE_BYTES, Client
 
 SILENT_SECONDS = 60.0  # If the servers answer no request for this long, the others are given up.
 
+_HURRIED_SECONDS = 3.0
 _GAP_BYTES = 64 << 10  # It is cheaper to fetch this much in vain than to make another request.
 _USUAL_BYTES = 256 << 10  # A file of unknown size counts as this large.
 
@@ -24,13 +25,14 @@ Request = tuple[Client, Callable[[], Awaitable[Any]]]
 class Requests:
     """Requests that run on fsspec's thread, and are cancelled when this object is dropped."""
 
-    def __init__(self, requests: Sequence[Request]) -> None:
+    def __init__(self, requests: Sequence[Request], hurried: bool = False) -> None:
         self._future: Future[list[Any]] = Future()
         if not requests:
             self._future.set_result([])
             return
         loop = require("fsspec.asyn", "remote", "A URL").get_loop()
-        self._future = asyncio.run_coroutine_threadsafe(_gather(requests), loop)
+        silent = min(SILENT_SECONDS, _HURRIED_SECONDS) if hurried else SILENT_SECONDS
+        self._future = asyncio.run_coroutine_threadsafe(_gather(requests, silent), loop)
         weakref.finalize(self, loop.call_soon_threadsafe, self._future.cancel).atexit = False
 
     def results(self) -> list[Any]:
@@ -41,25 +43,28 @@ class Requests:
         return self._future.result()
 
 
-async def _gather(requests: Sequence[Request]) -> list[Any]:
+async def _gather(requests: Sequence[Request], silent: float) -> list[Any]:
     began, clients = time.monotonic(), {client for client, _ in requests}
     tasks = [asyncio.ensure_future(start()) for _, start in requests]
     pending = set(tasks)
     try:
         while pending:
             latest = max(began, *(client.last_answer for client in clients))
-            if (patience := latest + SILENT_SECONDS - time.monotonic()) <= 0:
+            if (patience := latest + silent - time.monotonic()) <= 0:
                 break
             _, pending = await asyncio.wait(pending, timeout=patience)
     finally:
         for task in pending:
             task.cancel()
-    silence = TimeoutError(f"the server has not answered for {SILENT_SECONDS:g} seconds")
+    silence = TimeoutError(f"the server has not answered for {silent:g} seconds")
     return [silence if task in pending else task.result() for task in tasks]
 
 
 class Download:
-    """Some spans on their way. `cached` has those that need no request."""
+    """Some spans on their way. `cached` has those that need no request.
+
+    If it is `hurried`, each request has one short try.
+    """
 
     def __init__(
         self,
@@ -67,15 +72,17 @@ class Download:
         client_for: Callable[[str], Client],
         cached: dict[Span, Content],
         keep: Callable[[dict[Span, Content]], None] | None,
+        hurried: bool = False,
     ) -> None:
         self.size, self.cached_share = sum(map(weight, spans)), len(cached) / len(spans)
         self._found: dict[Span, Content | OSError] = dict(cached)
         self._groups = list(merged(span for span in spans if span not in cached))
-        self._keep, self._is_whole = keep, False
-        self._requests = Requests([_request(client_for, *whole) for whole, _ in self._groups])
+        self._keep, self.is_whole = keep, False
+        requests = [_request(client_for, whole, not hurried) for whole, _ in self._groups]
+        self._requests = Requests(requests, hurried)
 
     def get(self, span: Span) -> Content | OSError:
-        if not self._is_whole:
+        if not self.is_whole:
             self._collect()
         return self._found[span]
 
@@ -95,14 +102,15 @@ class Download:
                 view = memoryview(data)
                 fetched.update((span, view[span[1] - first :][: span[2]]) for span in spans)
         self._found.update(fetched)
-        self._is_whole = True
+        self.is_whole = True
         if self._keep is not None and fetched:
             self._keep(fetched)
 
 
-def _request(client_for: Callable[[str], Client], file: StoredFile, *place: int) -> Request:
+def _request(client_for: Callable[[str], Client], span: Span, retries: bool) -> Request:
+    file, start, size = span
     client = client_for(file.address)
-    return client, lambda: client.read(file.address, *place)
+    return client, lambda: client.read(file.address, start, size, retries)
 
 
 def weight(span: Span) -> int:

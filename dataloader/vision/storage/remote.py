@@ -11,6 +11,7 @@ from weakref import WeakValueDictionary
 
 from dataloader._imports import require
 from dataloader.core.dataset import READ_AHEAD_BYTES
+from dataloader.sampling.context import current
 from dataloader.vision.cache.files import FileCache
 from dataloader.vision.storage import Content, Span, StoredFile, checked
 from dataloader.vision.storage.client import PIECE_BYTES, Client
@@ -27,6 +28,7 @@ from dataloader.vision.storage.urls import (
 
 # Filesystems tell a file's version under these names. The first that is there is used.
 _VERSION_KEYS = ("ETag", "etag", "generation", "blob_id", "Last-Modified", "mtime", "created")
+_GIVEN_UP = (ConnectionError, TimeoutError)
 _BLOCK_BYTES, _BLOCKS_AHEAD = 2 << 20, 3
 
 
@@ -67,7 +69,11 @@ class RemoteStorage:
 
     def read(self, spans: Sequence[Span]) -> Sequence[Content | OSError]:
         downloads = self._downloads_for(spans, retry=False)
-        return [downloads[span].get(span) for span in spans]
+        found = [downloads[span].get(span) for span in spans]
+        if current.context is not None:
+            # The batch's other reads must not each wait as long again.
+            current.context.has_given_up |= any(isinstance(each, _GIVEN_UP) for each in found)
+        return found
 
     def start_reads(self, spans: Sequence[Span], retry: bool = True) -> Sequence[Download]:
         first, size = [], 0
@@ -106,12 +112,17 @@ class RemoteStorage:
     def _downloads_for(self, spans: Sequence[Span], retry: bool) -> dict[Span, Download]:
         under_way = self._process().downloads
         found: dict[Span, Any] = {span: under_way.get(span) for span in spans}
-        new = [s for s, has in found.items() if has is None or (retry and has.has_failed(s))]
-        if new:
+        hurried = current.context is not None and current.context.has_given_up
+
+        def is_of_use(span: Span, download: Download) -> bool:
+            # Another thread may have begun to try again, with all its patience.
+            return download.is_whole if hurried else not (retry and download.has_failed(span))
+
+        if new := [span for span, has in found.items() if not (has and is_of_use(span, has))]:
             cached, keep = (self.cache.find(new), self.cache.add) if self.cache else ({}, None)
-            download = Download(new, self._client_for, cached, keep)
-            for span in new:
-                found[span] = under_way[span] = download
+            started = dict.fromkeys(new, Download(new, self._client_for, cached, keep, hurried))
+            found.update(started)
+            under_way.update({} if hurried else started)
         return found
 
     def _process(self) -> _Process:
