@@ -106,9 +106,7 @@ def index_of(images: Images) -> Index:
     """Shards have no lines, so the numbers of their samples stand in."""
     if isinstance(images, ImageList):
         return images._index
-    first, *others = images._table.files
-    title = first.name + f" and {len(others):,} more" * bool(others)
-    return Index(title, "", _Places(images), None, range(len(images)), images.classes)
+    return Index(images._table.title, "", _Places(images), None, range(len(images)), images.classes)
 
 
 class _Places(Rows[str]):

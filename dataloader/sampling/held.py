@@ -14,7 +14,7 @@ from dataloader.core.references import Reference, attributes, entries, is_closed
 from dataloader.core.spec import WorkerSpec
 from dataloader.sampling import generators
 from dataloader.sampling.context import mix_seed
-from dataloader.sampling.wrappers import dataset_for, datasets_in, is_stock_wrapper
+from dataloader.sampling.wrappers import datasets_in, find_sample, is_stock_wrapper
 
 _TRANSFORM = re.compile(r"(?i)transform|aug|tfm|compose|albumentations")
 # albumentations draws for each of these too, although nothing comes of it.
@@ -118,7 +118,7 @@ class HeldSeeder:
 
     def seed_sample(self, key: Any, seed: Callable[[], int]) -> None:
         """A `key` of None stands for a whole batch."""
-        dataset = self._dataset if key is None else dataset_for(self._dataset, key)
+        dataset = self._dataset if key is None else find_sample(self._dataset, key)[0]
         if (found := self._found.get(id(dataset))) is None:
             if (found := self._found_in_alike.get(_likeness(dataset))) is None:
                 found, self._new_dataset = _find_for_samples(self._spec, dataset), dataset

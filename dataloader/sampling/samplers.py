@@ -118,19 +118,20 @@ class SamplerRules:
 
 
 def process_rank() -> int:
-    group = sys.modules.get("torch.distributed")
-    if group is not None and group.is_available() and group.is_initialized():
-        return int(group.get_rank())
-    rank = os.environ.get("RANK") or os.environ.get("PADDLE_TRAINER_ID", "")
-    return int(rank) if rank.isdecimal() else 0
+    return _of_process_group("get_rank", "RANK", "PADDLE_TRAINER_ID", alone=0)
 
 
 def process_world_size() -> int:
+    return _of_process_group("get_world_size", "WORLD_SIZE", "PADDLE_TRAINERS_NUM", alone=1)
+
+
+def _of_process_group(function: str, torch_name: str, paddle_name: str, alone: int) -> int:
+    """Ask torch's group if there is one, and otherwise the variables that launchers set."""
     group = sys.modules.get("torch.distributed")
     if group is not None and group.is_available() and group.is_initialized():
-        return int(group.get_world_size())
-    size = os.environ.get("WORLD_SIZE") or os.environ.get("PADDLE_TRAINERS_NUM", "")
-    return int(size) if size.isdecimal() else 1
+        return int(getattr(group, function)())
+    text = os.environ.get(torch_name) or os.environ.get(paddle_name, "")
+    return int(text) if text.isdecimal() else alone
 
 
 class EpochListener:

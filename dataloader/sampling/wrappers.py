@@ -65,13 +65,8 @@ def locate(ends: Sequence[int], index: Any) -> tuple[int, int]:
     return part, at - (ends[part - 1] if part else 0)
 
 
-def dataset_for(dataset: Any, key: Any) -> Any:
-    """Return the dataset, within stock subsets and concatenations, that loads this key."""
-    return find_sample(dataset, key)[0]
-
-
 def find_sample(dataset: Any, key: Any) -> tuple[Any, Any]:
-    """Return what `dataset_for` does, and the key there."""
+    """Return the dataset within stock subsets and concatenations that has a key, and its key."""
     with suppress(Exception):  # Loading the key will say what is wrong with it.
         while (kind := type(dataset)).__module__.startswith(_HOMES):
             if kind.__name__ == "Subset":

@@ -28,7 +28,6 @@ from dataloader.vision.index import (
     read_rows,
     refuse_other_urls,
 )
-from dataloader.vision.kernel import Pipeline
 from dataloader.vision.ops import Size
 from dataloader.vision.part import ImageFiles
 from dataloader.vision.plan import Plan
@@ -37,9 +36,10 @@ from dataloader.vision.sources import Source
 from dataloader.vision.sources.folder import LOCAL_FILES
 from dataloader.vision.sources.members import MemberSource
 from dataloader.vision.sources.roots import Options
+from dataloader.vision.transformed import TransformedImages
 
 
-class ImageList:
+class ImageList(TransformedImages):
     """Samples of `(image, label)` from a file that lists images and their labels.
 
     Without labels, a sample is the image alone.
@@ -59,8 +59,6 @@ class ImageList:
         storage_options: What fsspec needs for a URL, such as credentials.
     """
 
-    transform: Callable[[Any], Any] | None = None
-    target_transform: Callable[[Any], Any] | None = None
     _image_cache: Cache | None = None
     _byte_source: Source = LOCAL_FILES
     _changeable = ("transform", "target_transform", "targets", "exif")
@@ -82,11 +80,7 @@ class ImageList:
         missing: Missing = None,
         storage_options: Options = None,
     ) -> None:
-        for name, given in (("transform", transform), ("target_transform", target_transform)):
-            if given is not None and not callable(given):
-                raise TypeError(f"{name} must be callable, not {given!r}")
-        self.transform = transform
-        self.target_transform = target_transform
+        self._set_transforms(transform, target_transform)
         parse = self.parse_line if self._overrides("parse_line") else None
         own = self._overrides("load_image") or self._makes_own_samples()
         how = label, classes, header, encoding, parse
@@ -297,8 +291,7 @@ class ImageList:
     def _is_library_code(self) -> bool:
         if self._makes_own_samples() or self._overrides("load_image"):
             return False
-        plain = self.transform is None or type(self.transform) is Preprocess
-        return plain and self.target_transform is None
+        return self._has_library_transforms()
 
     def _batch_loader(self) -> BatchLoader | Unsupported:
         if self._makes_own_samples():
@@ -306,10 +299,6 @@ class ImageList:
         if self._has_masks and self._overrides("load_image"):
             return Unsupported(f"{type(self).__name__} overrides load_image, and has masks")
         return image_batch_loader(partial(_image_files, self), self.transform, self._fuse)
-
-    def _fuse(self, transform: Any) -> Pipeline | Unsupported:
-        """A framework's subclass knows that framework's transforms."""
-        return Unsupported("the transform is not a Preprocess", "make the transform a Preprocess")
 
 
 def _image_files(images: ImageList) -> ImageFiles:

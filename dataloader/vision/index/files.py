@@ -95,7 +95,7 @@ def _sample_paths(paths: Paths) -> list[str]:
 
 def without_root_url(paths: Paths) -> Paths:
     """Rows may be whole URLs below the root."""
-    if not is_url(paths.root) or not any(map(is_url, _sample_paths(paths))):
+    if not is_url(paths.root) or first_url(paths) is None:
         return paths
     relative, start = Paths(), f"{paths.root}/"
     relative.root = paths.root

@@ -17,7 +17,6 @@ from dataloader.vision.cache.files import cache_for
 from dataloader.vision.columns import row_number, row_numbers
 from dataloader.vision.decode import decode
 from dataloader.vision.index import PathLike
-from dataloader.vision.kernel import Pipeline
 from dataloader.vision.ops import Size
 from dataloader.vision.part import ImageFiles
 from dataloader.vision.preprocess import Preprocess, transform_image
@@ -29,11 +28,12 @@ from dataloader.vision.sources.roots import storage_for
 from dataloader.vision.storage import StoredFile
 from dataloader.vision.storage.scanning import offsets_of
 from dataloader.vision.storage.sidecar import Offsets
+from dataloader.vision.transformed import TransformedImages
 
 _TABLES: dict[str, Callable[..., ShardTable]] = {"tar": TarTable, "parquet": ParquetTable}
 
 
-class ShardDataset:
+class ShardDataset(TransformedImages):
     """Samples of `(image, label)` from WebDataset's tar shards or Hugging Face's Parquet files.
 
     Without labels, a sample is the image alone.
@@ -64,19 +64,16 @@ class ShardDataset:
         cache: PathLike | None = None,
         cache_size: int | None = None,
     ) -> None:
-        for name, given in (("transform", transform), ("target_transform", target_transform)):
-            if given is not None and not callable(given):
-                raise TypeError(f"{name} must be callable, not {given!r}")
+        self._set_transforms(transform, target_transform)
         _check_names(image, label)
-        self.transform, self.target_transform = transform, target_transform
         Image.init()  # A fork during the import of a plugin would leave a lock held.
         self._table = table = _open_table(shards, storage_options, image, label)
         if not table.label_names and target_transform is not None:
             raise ValueError("there is a target_transform, but the shards have no labels")
         self._label_keys = list(label) if isinstance(label, list | tuple) else None
         records = len(table) * (1 + len(table.label_names))
-        title = table.files[0].name
-        self._image_cache = cache_for(table.storage, cache, cache_size, title, records)
+        first = table.files[0].name
+        self._image_cache = cache_for(table.storage, cache, cache_size, first, records)
         self.classes = table.classes  # Hugging Face's files may name their labels.
 
     def __len__(self) -> int:
@@ -103,9 +100,7 @@ class ShardDataset:
         return (result, self._label(row)) if self._table.label_names else result
 
     def __repr__(self) -> str:
-        first, *others = self._table.files
-        more = f" and {len(others):,} more" if others else ""
-        return f"<{type(self).__name__} of {len(self._table):,} images from {first.name}{more}>"
+        return f"<{type(self).__name__} of {len(self._table):,} images from {self._table.title}>"
 
     def _decode(self, row: int, draft: Size | None, cached: bool = False) -> Image.Image:
         load = self._image_cache.decode if cached and self._image_cache else decode
@@ -178,17 +173,12 @@ class ShardDataset:
         return self._table.storage.is_remote and isinstance(self._table, TarTable)
 
     def _is_library_code(self) -> bool:
-        plain = self.transform is None or type(self.transform) is Preprocess
-        return plain and self.target_transform is None and not self._makes_own_samples()
+        return self._has_library_transforms() and not self._makes_own_samples()
 
     def _batch_loader(self) -> BatchLoader | Unsupported:
         if self._makes_own_samples():
             return Unsupported(f"{type(self).__name__} overrides how a sample is made")
         return image_batch_loader(partial(_image_files, self), self.transform, self._fuse)
-
-    def _fuse(self, transform: Any) -> Pipeline | Unsupported:
-        """A framework's subclass knows that framework's transforms."""
-        return Unsupported("the transform is not a Preprocess", "make the transform a Preprocess")
 
 
 def _image_files(shards: ShardDataset) -> ImageFiles:

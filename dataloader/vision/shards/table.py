@@ -1,12 +1,12 @@
 """What the dataset asks of either kind of shard, and how its columns are chosen."""
 
-from bisect import bisect_right
 from collections.abc import Collection, Sequence
 from typing import Any, Literal
 
 from dataloader.core.dataset import Reads
 from dataloader.core.errors import IndexFileError
 from dataloader.sampling.blocks import RowGroups
+from dataloader.sampling.wrappers import locate
 from dataloader.vision.sources import Source
 from dataloader.vision.storage import Storage, StoredFile
 
@@ -33,9 +33,14 @@ class ShardTable(Source):
     def __len__(self) -> int:
         return self.ends[-1]
 
+    @property
+    def title(self) -> str:
+        first, *others = self.files
+        return f"{first.name} and {len(others):,} more" if others else first.name
+
     def locate_row(self, row: int) -> tuple[StoredFile, int]:
-        shard = bisect_right(self.ends, row)
-        return self.files[shard], row - (self.ends[shard - 1] if shard else 0)
+        shard, number = locate(self.ends, row)
+        return self.files[shard], number
 
     def paths(self, rows: Sequence[int]) -> list[str]:
         paths: list[str] = []
