@@ -82,11 +82,16 @@ def main():
     print(f"ours is {best['dataloader'] / best['paddle']:.2f}x")
 
     # Paddle's pipes carry JSON, and so no arrays.
-    for kind, modes in (("small", (True, False)), ("image", (False,))):
-        ours, theirs = (
-            max(in_own_process(reader_speed, who, kind, pipe) for pipe in modes) for who in SETTINGS
+    for kind, pipe in (("small", True), ("small", False), ("image", False)):
+        rounds = [
+            [in_own_process(reader_speed, who, kind, pipe) for who in SETTINGS]
+            for _ in range(arguments.rounds)
+        ]
+        ours, theirs = map(statistics.median, zip(*rounds, strict=True))
+        print(
+            f"multiprocess_reader, use_pipe={pipe}, {kind} samples/s: {ours:,.0f} against "
+            f"{theirs:,.0f}"
         )
-        print(f"multiprocess_reader, {kind} samples/s: {ours:,.0f} against {theirs:,.0f}")
 
 
 if __name__ == "__main__":

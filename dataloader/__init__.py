@@ -12,6 +12,11 @@ from dataloader.core.errors import (
 )
 
 if TYPE_CHECKING:
+    from dataloader import _utils as _utils
+    from dataloader import dataloader as dataloader
+    from dataloader import dataset as dataset
+    from dataloader import distributed as distributed
+    from dataloader import sampler as sampler
     from dataloader.generic.loader import Loader
     from dataloader.sampling.context import get_worker_info, rng
     from dataloader.torch.collate import default_collate, default_convert
@@ -32,10 +37,12 @@ if TYPE_CHECKING:
     from dataloader.torch.samplers import (
         BatchSampler,
         BlockShuffleSampler,
+        BucketBatchSampler,
         DistributedSampler,
         RandomSampler,
         Sampler,
         SequentialSampler,
+        ShardedSampler,
         SubsetRandomSampler,
         WeightedRandomSampler,
     )
@@ -46,6 +53,7 @@ __version__ = "0.1.0"
 __all__ = [
     "BatchSampler",
     "BlockShuffleSampler",
+    "BucketBatchSampler",
     "ChainDataset",
     "ConcatDataset",
     "DataLoader",
@@ -62,6 +70,7 @@ __all__ = [
     "Sampler",
     "SequentialSampler",
     "ShardDataset",
+    "ShardedSampler",
     "StackDataset",
     "Subset",
     "SubsetRandomSampler",
@@ -81,6 +90,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "dataloader": ["_DatasetKind"],
     "generic.loader": ["Loader"],
     "sampling.context": ["get_worker_info", "rng"],
     "torch.collate": ["default_collate", "default_convert"],
@@ -90,4 +100,6 @@ _HOMES = {
     "torch.samplers": [name for name in __all__ if name.endswith("Sampler")],
     "vision": ["Preprocess", "fuse", "open_image", "read_index"],
 }
-_imports.export_lazily(__name__, _HOMES)
+# As in `torch.utils.data`, these are attributes without an import of their own.
+_MODULES = ["_utils", "dataloader", "dataset", "distributed", "sampler"]
+_imports.export_lazily(__name__, _HOMES, modules=_MODULES)

@@ -28,10 +28,10 @@ def memfd_create(name: str) -> int:
     return descriptor
 
 
-def allowed_cores() -> frozenset[int]:
-    """Return the cores that the calling thread may run on."""
+def allowed_cores(pid: int = 0) -> frozenset[int]:
+    """Return the cores that a process may run on, or by default the calling thread."""
     if hasattr(os, "sched_getaffinity"):
-        return frozenset(os.sched_getaffinity(0))
+        return frozenset(os.sched_getaffinity(pid))
     return frozenset(range(os.cpu_count() or 1))
 
 

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Sequence
 
 from dataloader import __version__
-from dataloader.cli import bench, check, index, preview
+from dataloader.cli import bench, check, index, preview, run
 from dataloader.cli.common import as_flags
 from dataloader.core.errors import DataLoaderError, escaped
 
@@ -16,11 +16,13 @@ _CODES = "exit codes: 0 all is well, 1 problems were found, 2 the command could 
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(
-        prog="dataloader", description="Tools for images in lists and shards.", epilog=_CODES
-    )
+    purpose = "Run a script on this library's loader, or work with images in lists and shards."
+    parser = argparse.ArgumentParser(prog="dataloader", description=purpose, epilog=_CODES)
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    command = commands.add_parser("run", help=run.__doc__, description=run.__doc__, usage=run.USAGE)
+    run.add_arguments(command)
+    command.set_defaults(module=run)
     for module in (check, preview, index, bench):
         name, about = module.__name__.rpartition(".")[2], module.__doc__
         command = commands.add_parser(name, help=about, description=about, epilog=_CODES)
@@ -28,6 +30,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         command.add_argument("--json", action="store_true", help="print one JSON object")
         command.set_defaults(module=module)
     arguments = parser.parse_args(argv)
+    if arguments.module is run:
+        _tell(run.become_program(arguments))
+        return 2
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", UserWarning)

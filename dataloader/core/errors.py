@@ -6,8 +6,15 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+from dataloader._imports import is_library_module
+
 # A terminal obeys these, or shows the text around them in another order.
 _CONTROLS = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufeff]")
+# Programs match on these words of torch's errors.
+_TORCHS_RULES = {
+    "shape": "stack expects each tensor to be equal size",
+    "length": "each element in list of batch should be of equal size",
+}
 
 
 class DataLoaderError(RuntimeError):
@@ -62,9 +69,10 @@ def require_same(what: str, found: Sequence[Any], field: str) -> None:
         if value != found[0]:
             can_pad = what in ("shape", "length")
             cure = "pad with collate_fn=pad_collate" if can_pad else "pass a collate_fn"
+            rule = f", but {_TORCHS_RULES[what]}" if what in _TORCHS_RULES else ""
             error = UnevenBatchError(
                 f"cannot collate {field}: its {what} is {found[0]} at position 0 of the batch "
-                f"and {value} at position {position}. Make them equal, or {cure}."
+                f"and {value} at position {position}{rule}. Make them equal, or {cure}."
             )
             error.position = position
             try:
@@ -88,6 +96,6 @@ def add_note(error: BaseException, note: str) -> None:
 def warn(message: str) -> None:
     """Attribute the warning to the nearest calling line outside this package."""
     frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("dataloader."):
+    while frame.f_back and is_library_module(frame.f_globals.get("__name__")):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, stacklevel=level)

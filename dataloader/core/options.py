@@ -1,4 +1,7 @@
-"""A loader's options as one frozen value, and the checks of its arguments."""
+"""A loader's options as one frozen value, and the checks of its arguments.
+
+Where torch refuses the same argument, the message holds its key phrase: programs match on those.
+"""
 
 import multiprocessing
 import os
@@ -10,6 +13,9 @@ from numbers import Integral, Real
 from types import FrameType
 from typing import Any
 
+from dataloader._imports import is_library_module
+from dataloader.core.ranks import cores_of_rank
+
 BACKENDS = ("auto", "thread", "process", "ray")
 _ON_ERROR = ("raise", "skip", "replace")
 STAGED_BATCHES = 2  # `batch_transform` and `device` may be this far ahead of the loop.
@@ -17,6 +23,19 @@ _MOST_ENDLESS_PREFETCH = 10_000
 
 # The frameworks' own loaders do not have these options.
 _EXTRAS = ("batch_transform", "device", "on_error", "max_errors", "seed", "fuse")
+
+
+class AutoWorkers(int):
+    """The count for `num_workers="auto"`. Pickles of loaders name this class.
+
+    Frameworks need a number there. This one is chosen again when they rebuild the loader from its
+    attributes, by when they have started their ranks.
+    """
+
+
+def resolve_workers(asked: Any) -> Any:
+    is_auto = isinstance(asked, AutoWorkers) or (isinstance(asked, str) and asked == "auto")
+    return AutoWorkers(cores_of_rank()) if is_auto else asked
 
 
 @dataclass(frozen=True)
@@ -44,19 +63,21 @@ class LoaderOptions:
     @classmethod
     def of(cls, loader: Any) -> "LoaderOptions":
         """Read and check a loader's attributes, which trainers change after construction."""
-        extras, asked = read_extras(loader), loader.num_workers
-        workers = check_count("num_workers", int(asked) if type(asked) is bool else asked, 0)
+        extras, workers = read_extras(loader), _check_workers(loader.num_workers)
         check_choice("backend", loader.backend, BACKENDS)
         if not isinstance(loader.timeout, Real) or not float(loader.timeout) >= 0:
-            raise ValueError(f"timeout must be 0 or more seconds, not {loader.timeout!r}")
+            raise ValueError(
+                f"timeout option should be non-negative: 0 or more seconds, not {loader.timeout!r}"
+            )
         extras["fuse"] &= _is_switched_on("DATALOADER_FUSE")
         if not workers:
             return cls(timeout=float(loader.timeout), **extras)
-        prefetch = loader.prefetch_factor
+        prefetch = 2 if loader.prefetch_factor is None else loader.prefetch_factor
+        lead = "prefetch_factor option should be non-negative"
         return cls(
             backend=loader.backend,
             num_workers=workers,
-            prefetch_factor=2 if prefetch is None else check_count("prefetch_factor", prefetch, 1),
+            prefetch_factor=check_count("prefetch_factor", prefetch, 1, lead),
             context=check_context(loader.multiprocessing_context, workers),
             persistent=bool(loader.persistent_workers),
             timeout=float(loader.timeout),
@@ -142,7 +163,7 @@ def is_in_own_method(owner: Any) -> bool:
 
 
 def read_extras(loader: Any) -> dict[str, Any]:
-    state, is_ours = vars(loader), type(loader).__module__.startswith("dataloader.")
+    state, is_ours = vars(loader), is_library_module(type(loader).__module__)
     extras = {name: getattr(LoaderOptions, name) for name in _EXTRAS}
     readable = _EXTRAS if is_ours else state.get("_loader_extras", ())
     extras.update({name: state[name] for name in readable if name in state})
@@ -157,10 +178,27 @@ def read_extras(loader: Any) -> dict[str, Any]:
     return extras
 
 
-def check_count(name: str, value: Any, least: int) -> int:
+def check_count(name: str, value: Any, least: int, lead: str = "") -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}")
+        problem = f"{name} must be an integer of at least {least}, not {value!r}"
+        raise ValueError(f"{lead}: {problem}" if lead else problem)
     return int(value)
+
+
+def check_positive(name: str, value: Any) -> int:
+    """Check a count that torch checks too, such as `batch_size`."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
+        raise ValueError(f"{name} should be a positive integer value, but got {name}={value!r}")
+    return int(value)
+
+
+def _check_workers(asked: Any) -> int:
+    if not isinstance(asked, Integral) or int(asked) < 0:
+        raise ValueError(
+            "num_workers option should be non-negative: an integer of at least 0, or 'auto', "
+            f"not {asked!r}"
+        )
+    return int(asked)
 
 
 def check_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:
@@ -173,36 +211,52 @@ def check_order(
 ) -> None:
     """Refuse arguments that would each decide which samples make a batch."""
     if sampler is not None and shuffle:
-        raise ValueError("pass either sampler or shuffle=True: a sampler decides the order itself")
+        raise ValueError(
+            "sampler option is mutually exclusive with shuffle: a sampler decides the order itself"
+        )
     if batch_sampler is not None:
         if batch_size != 1 or shuffle or sampler is not None or drop_last:
             raise ValueError(
-                "a batch_sampler makes the batches itself, so leave out "
-                "batch_size, shuffle, sampler and drop_last"
+                "batch_sampler option is mutually exclusive with batch_size, shuffle, sampler, "
+                "and drop_last: it makes the batches itself, so leave those out"
             )
     elif batch_size is not None:
-        check_count("batch_size", batch_size, 1)
+        check_positive("batch_size", batch_size)
     elif drop_last:
-        raise ValueError("drop_last needs batches, and batch_size=None turns them off")
+        raise ValueError(
+            "batch_size=None option disables auto-batching and is mutually exclusive with "
+            "drop_last: give a batch_size, or leave out drop_last"
+        )
 
 
 def check_stream(shuffle: Any, sampler: Any, batch_sampler: Any) -> None:
-    if shuffle or sampler is not None or batch_sampler is not None:
-        raise ValueError(
-            "an iterable dataset decides its own order, so leave out "
-            "shuffle, sampler and batch_sampler"
-        )
+    given = {"shuffle": shuffle or None, "sampler": sampler, "batch_sampler": batch_sampler}
+    for name, value in given.items():
+        if value is not None:
+            raise ValueError(
+                f"DataLoader with IterableDataset: expected unspecified {name} option, since an "
+                "iterable dataset decides its own order"
+            )
 
 
 def check_context(context: Any, num_workers: int) -> BaseContext | None:
     if context is None:
         return None
     if not num_workers:
-        raise ValueError("multiprocessing_context needs workers: set num_workers to 1 or more")
+        raise ValueError(
+            "multiprocessing_context can only be used with multi-process loading "
+            "(num_workers > 0), but got num_workers=0: it needs workers"
+        )
     if isinstance(context, str):
-        methods = tuple(multiprocessing.get_all_start_methods())
-        check_choice("multiprocessing_context", context, methods)
+        if context not in (methods := multiprocessing.get_all_start_methods()):
+            raise ValueError(
+                "multiprocessing_context option should specify a valid start method in "
+                f"{methods}, not {context!r}"
+            )
         return multiprocessing.get_context(context)
     if not isinstance(context, BaseContext):
-        raise TypeError(f"multiprocessing_context must be a context or its name, not {context!r}")
+        raise TypeError(
+            "multiprocessing_context option should be a valid context object or its name, "
+            f"not {context!r}"
+        )
     return context

@@ -18,6 +18,7 @@ from types import (
 )
 from typing import Any, NamedTuple
 
+from dataloader._imports import is_library_module
 from dataloader.core.bytecode import names_in
 
 # These go by id, since a metaclass may have made its classes unhashable.
@@ -103,7 +104,12 @@ def _is_installed_file(path: str) -> bool:
 
 
 def _package(kind: Any) -> str:
-    return str(kind.__module__).partition(".")[0]
+    return _package_of(kind.__module__)
+
+
+def _package_of(module: object) -> str:
+    package = str(module).partition(".")[0]
+    return "" if package == "dataloader" and not is_library_module(module) else package
 
 
 def parts(value: Any) -> Parts:
@@ -196,5 +202,5 @@ def globals_of(function: FunctionType) -> Iterator[tuple[str, Any]]:
 
 
 def _is_users_module(members: dict[str, Any]) -> bool:
-    package = str(members.get("__name__")).partition(".")[0]
+    package = _package_of(members.get("__name__"))
     return package not in _FRAMEWORKS and not _is_installed_file(str(members.get("__file__")))

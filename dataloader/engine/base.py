@@ -5,7 +5,7 @@ from functools import partial
 from time import perf_counter
 from typing import Any, NamedTuple, TypeVar
 
-from dataloader.core.options import check_context, check_count, note_assignment
+from dataloader.core.options import check_context, check_count, note_assignment, resolve_workers
 from dataloader.engine.config import LoaderConfig
 from dataloader.engine.iterator import LoaderIterator, StatsCollector
 from dataloader.engine.runs import LoaderRuns
@@ -43,7 +43,7 @@ class BaseLoader:
     dataset: Any
     sampler: Any
     batch_sampler: Any
-    backend: str
+    backend: str = "auto"  # Some subclasses of torch's loader never call its `__init__`.
     batch_transform: Any = None
     device: Any = None
     on_error: Any = "raise"
@@ -85,7 +85,7 @@ class BaseLoader:
             config = self._loader_config(running=False)
             route, order = config.spec.batch_loader(), config.order
             collector = StatsCollector(config.options, route, order.scatters_row_groups)
-        return summarize(collector)
+        return summarize(collector, self.__runs.remedies)
 
     def close(self) -> None:
         """End this loader's iterators and join its workers. Iterating again starts new ones."""
@@ -99,7 +99,7 @@ class BaseLoader:
 
     def __setattr__(self, name: str, value: Any) -> None:
         note_assignment(self, name, value)
-        super().__setattr__(name, value)
+        super().__setattr__(name, resolve_workers(value) if name == "num_workers" else value)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), _RUNS: LoaderRuns(copy.copy(self.__runs.epochs))}
@@ -140,9 +140,8 @@ class BaseLoader:
             raise ValueError("timeout needs workers: set num_workers to 1 or more")
         prefetcher = runs.start(config, endless, began)
         confirm = partial(runs.confirm, config, endless)
-        if endless:
-            return LoaderIterator(prefetcher, confirm, None, None)
-        return LoaderIterator(prefetcher, confirm, config.order.length, runs.reported_length)
+        length, reported = (None, None) if endless else (config.order.length, runs.reported_length)
+        return LoaderIterator(prefetcher, confirm, length, reported, config.profiler)
 
 
 def check_loader(loader: Any) -> None:
@@ -153,7 +152,10 @@ def check_loader(loader: Any) -> None:
     if config.ignores_unused_options:
         return
     if not options.num_workers and loader.prefetch_factor is not None:
-        raise ValueError("prefetch_factor needs workers: set num_workers to 1 or more")
+        raise ValueError(
+            "prefetch_factor option could only be specified in multiprocessing: it needs workers, "
+            "so set num_workers to 1 or more"
+        )
     if not options.num_workers and loader.persistent_workers:
-        raise ValueError("persistent_workers needs workers: set num_workers to 1 or more")
+        raise ValueError("persistent_workers option needs num_workers > 0: set it to 1 or more")
     loader.prefetch_factor = options.prefetch_factor

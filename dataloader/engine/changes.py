@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from dataloader._imports import is_library_module
 from dataloader.core.references import attributes
 from dataloader.engine.settings import Describer, Settings, is_dataset
 from dataloader.sampling.wrappers import evenly, is_stock_wrapper, parts_of
@@ -25,7 +26,7 @@ class DatasetWatch:
         within = _datasets_within(dataset)
         self._dataset, self._describer = dataset, Describer()
         self._ours = [each for each in within if hasattr(type(each), "_changeable")]
-        others = [each for each in within if not type(each).__module__.startswith("dataloader.")]
+        others = [each for each in within if not is_library_module(type(each).__module__)]
         # The first may be a wrapper around all the others.
         self._users = [*others[:1], *evenly(others[1:], _WATCHED)]
         self._our_state, self._users_state = self._describe_ours(), self._describe_users()

@@ -1,9 +1,10 @@
 """A loader as it is at one moment, which is all that a front tells the engine."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from dataloader.core.dataset import (
     Unsupported,
@@ -19,6 +20,13 @@ from dataloader.sampling.wrappers import datasets_in
 from dataloader.workers.stage import BatchPostprocessor
 
 
+class Profiler(NamedTuple):
+    """A framework's profiler, in which the wait for each batch is a range."""
+
+    is_on: Callable[[], bool]
+    range: Callable[[], AbstractContextManager[Any]]
+
+
 @dataclass(frozen=True)
 class LoaderConfig:
     requested: LoaderOptions
@@ -29,6 +37,7 @@ class LoaderConfig:
     before_first_batch: Callable[[], None] | None = None
     # Paddle ignores the options for workers if there are none, where torch refuses them.
     ignores_unused_options: bool = False
+    profiler: Profiler | None = None
 
     @property
     def spec(self) -> WorkerSpec:

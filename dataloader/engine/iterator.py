@@ -1,13 +1,15 @@
 """The iterator that users hold, and the totals of what it has delivered."""
 
-import warnings
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from time import perf_counter
 from typing import Any, NoReturn, TypeVar
 
 from dataloader.core.dataset import BatchLoader, Unsupported
+from dataloader.core.errors import warn
 from dataloader.core.options import LoaderOptions
 from dataloader.core.tasks import Report
+from dataloader.engine.config import Profiler
 from dataloader.engine.prefetch import Prefetcher
 from dataloader.sampling.context import ImageCounts
 
@@ -36,25 +38,37 @@ class LoaderIterator(ClosingIterator):
         confirm: Callable[[Prefetcher], Prefetcher],
         length: Callable[[], int] | None,
         reported_length: int | None,
+        profiler: Profiler | None,
     ) -> None:
         self._prefetcher = prefetcher
         # This is called before the first batch, and may replace the prefetcher.
         self._confirm: Callable[[Prefetcher], Prefetcher] | None = confirm
         self._length, self._reported_length = length, reported_length
-        self._delivered = 0
+        self._delivered, self._profiler = 0, profiler
 
     def __next__(self) -> Any:
+        if self._profiler is None or not self._profiler.is_on():
+            return self._take()
+        with self._profiler.range():  # An unseen range would cost as much as a small batch.
+            return self._take()
+
+    def _take(self) -> Any:
         if (confirm := self._confirm) is not None:
             self._confirm, self._prefetcher = None, confirm(self._prefetcher)
         batch = self._prefetcher.take()
         self._delivered += 1
-        if self._delivered - 1 == self._reported_length:
-            warnings.warn(
-                f"The dataset reported a length of {self._reported_length}, but has given more. "
-                "With several workers, each must yield only its own share: see get_worker_info.",
-                stacklevel=2,
+        if self._reported_length is not None and self._delivered > self._reported_length:
+            warn(
+                f"Length of IterableDataset was reported to be {self._reported_length}, but "
+                f"{self._delivered} samples have been fetched. For multiprocessing data-loading, "
+                "this means that each worker must yield only its own share: see get_worker_info."
             )
         return batch
+
+    def _next_of(self, worker: int) -> Any:
+        """Take the next batch of one worker's stream, out of turn."""
+        self._prefetcher.wanted_worker = worker
+        return next(self)
 
     def __len__(self) -> int:
         """The batches of the whole epoch, delivered ones included."""
@@ -75,7 +89,10 @@ class LoaderIterator(ClosingIterator):
 
 
 class StatsCollector:
-    """Adds up the reports of one iterator's batches. The loop writes, and any thread may read."""
+    """Adds up the reports of one iterator's batches. The loop writes, and any thread may read.
+
+    It holds none of the user's objects, so that it can outlive its loader.
+    """
 
     def __init__(
         self,
@@ -83,7 +100,11 @@ class StatsCollector:
         batch_loader: BatchLoader | Unsupported,
         scatters_row_groups: bool = False,
     ) -> None:
-        self.options, self.batch_loader = options, batch_loader
+        self.options = replace(options, batch_transform=None)
+        # This describes the tuned path, or says why the plain one runs.
+        self.route = (
+            batch_loader if isinstance(batch_loader, Unsupported) else batch_loader.description
+        )
         self.scatters_row_groups = scatters_row_groups
         self.samples = self.cached_samples = 0
         # These are seconds. `startup` ends with the first batch, and `span` runs from there on.

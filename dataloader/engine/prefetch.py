@@ -122,6 +122,7 @@ class Prefetcher:
         self.scope = Scope(self)
         self.progress = schedule.progress
         self.closed = False
+        self.wanted_worker: int | None = None  # If this is set, that worker's results come first.
         self._spec, self._options, self._postprocessor = spec, config.options, config.postprocessor
         self._persistent_pool, self._error_budget = persistent_pool, error_budget
         self._record, self._mistakes = record, mistakes
@@ -260,7 +261,7 @@ class Prefetcher:
         timeout = options.timeout if options.num_workers else 0
         deadline = time.monotonic() + min(timeout, threading.TIMEOUT_MAX / 2)
         while tasks and not self.closed:
-            first: int = next(iter(tasks))
+            first = next(iter(tasks)) if self.wanted_worker is None else self._wanted_task()
             if first in self._ready:
                 return first
             if self._session is None or self._session_pid != os.getpid():
@@ -280,6 +281,11 @@ class Prefetcher:
             if self._ready[number].urgent or not options.in_order:
                 return number
         return None
+
+    def _wanted_task(self) -> int:
+        tasks = self._window.tasks
+        wanted = (number for number, (worker, _) in tasks.items() if worker == self.wanted_worker)
+        return next(wanted, next(iter(tasks)))
 
     def _receive(self, timeout: float | None) -> int | None:
         assert self._session is not None

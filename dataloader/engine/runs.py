@@ -1,11 +1,13 @@
 """What a loader keeps from one loop to the next, and how it starts a loop."""
 
 import weakref
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from time import perf_counter
 from typing import Any
 
+from dataloader.core.dataset import BatchLoader, Unsupported
 from dataloader.engine.changes import DatasetWatch
 from dataloader.engine.config import LoaderConfig
 from dataloader.engine.iterator import StatsCollector
@@ -17,6 +19,9 @@ from dataloader.sampling.ahead import with_next_keys
 from dataloader.sampling.held import HeldWatch
 from dataloader.sampling.tracker import EpochTracker
 
+# Each of these is told of every loop that starts. Only `dataloader run` adds one.
+observers: list[Callable[["LoaderRuns", LoaderConfig], None]] = []
+
 
 class LoaderRuns:
     def __init__(self, epochs: EpochTracker | None = None) -> None:
@@ -25,9 +30,10 @@ class LoaderRuns:
         self.reported_length: int | None = None  # An iterable dataset has given this to `len`.
         self.skipped: dict[Any, Skipped] = {}
         self._mistakes = Mistakes()
-        # These two belong to the latest loop.
+        # These three belong to the latest loop.
         self.collector: StatsCollector | None = None
         self.error_budget: ErrorBudget | None = None
+        self._route: BatchLoader | Unsupported | None = None
         # A WeakSet cannot be read while another thread adds to it.
         self._prefetchers: set[weakref.ref[Prefetcher]] = set()
 
@@ -37,6 +43,11 @@ class LoaderRuns:
 
     def __setstate__(self, stored: dict[str, Any]) -> None:
         LoaderRuns.__init__(self, stored["timeline"])
+
+    @property
+    def remedies(self) -> Mapping[str, str]:
+        route = self._route
+        return {} if route is None or isinstance(route, Unsupported) else route.remedies
 
     def set_epoch(self, config: LoaderConfig, number: int) -> None:
         self.epochs.set_epoch(config.order, number)
@@ -48,7 +59,8 @@ class LoaderRuns:
         if endless or spec.iterable:
             options.check_endless_prefetch()
         # Asking for the batch loader also chooses the kernel, so any warning comes only once.
-        collector = StatsCollector(options, spec.batch_loader(), config.order.scatters_row_groups)
+        route = spec.batch_loader()
+        collector = StatsCollector(options, route, config.order.scatters_row_groups)
         pool = self.persistent_pool = self._choose_pool(config)
         budget = self.error_budget = ErrorBudget(self.skipped, options)
         schedule = self.epochs.start(config.order, options, pool.seed if pool else None, endless)
@@ -71,7 +83,9 @@ class LoaderRuns:
         self.epochs.note_samplers(config.order)  # A sampler may move its own epoch on as it draws.
         if pool is not None and not options.shares_dataset:
             self._watch_dataset(config, pool)  # The workers are loading meanwhile.
-        self.collector, collector.startup = collector, perf_counter() - began
+        self.collector, self._route, collector.startup = collector, route, perf_counter() - began
+        for observe in observers:
+            observe(self, config)
         return prefetcher
 
     def confirm(self, config: LoaderConfig, endless: bool, prefetcher: Prefetcher) -> Prefetcher:

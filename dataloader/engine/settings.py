@@ -18,6 +18,7 @@ from typing import Any
 
 import numpy as np
 
+from dataloader._imports import is_library_module
 from dataloader.core import references
 from dataloader.core.bytecode import Names, methods_reached, names_in
 
@@ -153,7 +154,7 @@ def _summary(value: Any) -> Any:
         return repr(value)
     if kind is FunctionType:
         return value.__code__
-    if is_dataclass(kind) and kind.__module__.startswith("dataloader."):  # These are small.
+    if is_dataclass(kind) and is_library_module(kind.__module__):  # These are small.
         return repr(value)
     if issubclass(kind, MethodType | BuiltinMethodType | np.ufunc | ModuleType | type):
         return value.__name__

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from dataloader._machine import allowed_cores, count_cores, cpu_quota
-from dataloader.core.dataset import BatchLoader, Unsupported
+from dataloader.core.dataset import Unsupported
 from dataloader.core.errors import escaped
 from dataloader.engine.iterator import StatsCollector
 
@@ -62,16 +62,20 @@ class Stats:
         return "\n".join(lines)
 
 
-def summarize(totals: StatsCollector) -> Stats:
-    samples, route, elapsed = totals.samples, totals.batch_loader, totals.startup + totals.span
+def summarize(totals: StatsCollector, remedies: Mapping[str, str]) -> Stats:
+    """`remedies` are those of the batch loader, if there is one."""
+    samples, route, elapsed = totals.samples, totals.route, totals.startup + totals.span
     spent = dict(sorted(totals.stage_seconds.copy().items(), key=lambda item: -item[1]))
     if "dataset" in spent and not isinstance(route, Unsupported):
         route = Unsupported("the dataset was changed after the loop began")
-    images, advice = totals.images, _confinement(totals) + _advise(totals, spent.copy(), route)
+    images, advice = (
+        totals.images,
+        _confinement(totals) + _advise(totals, spent.copy(), route, remedies),
+    )
     return Stats(
         backend=totals.options.backend,
         path="plain" if isinstance(route, Unsupported) else "tuned",
-        detail=route.reason if isinstance(route, Unsupported) else route.description,
+        detail=route.reason if isinstance(route, Unsupported) else route,
         samples=samples,
         images_per_second=samples / elapsed if elapsed else 0.0,
         wait_share=totals.waited / totals.span if totals.span else 0.0,
@@ -90,7 +94,7 @@ def _obstacle(totals: StatsCollector) -> str:
     images, options = totals.images, totals.options
     if images.obstacle or images.transformed >= max(min(images.opened, totals.samples), 1):
         return images.obstacle
-    if not (totals.samples and isinstance(totals.batch_loader, Unsupported)):
+    if not (totals.samples and isinstance(totals.route, Unsupported)):
         return ""
     if not options.fuse:
         return "fuse is turned off"
@@ -121,7 +125,10 @@ def _cores(count: float) -> str:
 
 
 def _advise(
-    totals: StatsCollector, spent: dict[str, float], route: BatchLoader | Unsupported
+    totals: StatsCollector,
+    spent: dict[str, float],
+    route: str | Unsupported,
+    remedies: Mapping[str, str],
 ) -> str:
     """Say in one sentence what to change. `spent` has the slowest stage first."""
     staged = spent.pop("batch_transform", 0.0)
@@ -147,7 +154,7 @@ def _advise(
         return f"To take the tuned path, {route.remedy}."
     stage = next(iter(spent))
     lead = f"The {stage} stage takes {spent[stage] / busy:.0%} of the workers' time"
-    remedy = None if isinstance(route, Unsupported) else route.remedies.get(stage)
+    remedy = None if isinstance(route, Unsupported) else remedies.get(stage)
     if stage in ("collate", "send"):
         return f"{lead}: return fewer and smaller arrays, or collate them more cheaply."
     if totals.cpu < min(busy, cores * elapsed) / 2:

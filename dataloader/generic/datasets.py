@@ -33,15 +33,23 @@ def split(size: int, lengths: Sequence[int | float]) -> list[slice]:
     total = sum(lengths)
     counts: list[Any] = list(lengths)
     if min(counts, default=0) < 0:
-        raise ValueError(f"lengths must not be negative, but are {counts}")
+        raise ValueError(
+            f"lengths must not be negative, but are {counts}: one is not between 0 and 1, "
+            "and no count either"
+        )
     if total <= 1 and math.isclose(total, 1):
         counts = [math.floor(size * fraction) for fraction in lengths]
         rounds, rest = divmod(size - sum(counts), len(counts))
         counts = [count + rounds + (part < rest) for part, count in enumerate(counts)]
         if 0 in counts:
-            warnings.warn(f"part {counts.index(0)} of the split is empty", stacklevel=3)
+            warnings.warn(
+                f"Length of split at index {counts.index(0)} is 0: it is empty", stacklevel=3
+            )
     if sum(counts) != size:
-        raise ValueError(f"lengths must add up to the dataset's {size} or to 1, not to {total}")
+        raise ValueError(
+            "Sum of input lengths does not equal the length of the input dataset: they must add "
+            f"up to its {size} or to 1, not to {total}"
+        )
     return [slice(end - n, end) for end, n in zip(accumulate(counts), counts, strict=True)]
 
 

@@ -1,7 +1,7 @@
 """The loader for programs without a framework."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, Literal
 
 from dataloader.core.options import LoaderOptions, check_order, check_stream, set_extras
 from dataloader.engine.base import BaseLoader, check_loader
@@ -45,7 +45,7 @@ class Loader(BaseLoader):
         shuffle: bool | None = None,
         sampler: Iterable[Any] | None = None,
         batch_sampler: Iterable[Iterable[Any]] | None = None,
-        num_workers: int = 0,
+        num_workers: int | Literal["auto"] = 0,
         collate_fn: Callable[[Any], Any] | None = None,
         *,
         drop_last: bool = False,

@@ -19,8 +19,9 @@ from dataloader.engine.base import BaseLoader, Bookmark
 from dataloader.engine.config import LoaderConfig
 from dataloader.engine.iterator import ClosingIterator, LoaderIterator
 from dataloader.integrations.samplers import TrainerSamplerRules, is_accelerate_shard
+from dataloader.sampling.ranked import RankSampler
 from dataloader.torch.loader import DataLoader
-from dataloader.torch.samplers import BlockShuffleSampler, draw_seed
+from dataloader.torch.samplers import draw_seed
 
 _KEPT = (
     "num_workers",
@@ -271,7 +272,7 @@ def _share_out(
         # The seed that the processes share takes its place.
         inner.generator = None  # type: ignore[union-attr]
     shard = TrainerSamplerRules().find_shard([order, inner])
-    if shard and isinstance(shard.sampler, BlockShuffleSampler) and shard.world_size == 1 < world:
+    if shard and isinstance(shard.sampler, RankSampler) and shard.world_size == 1 < world:
         shard = None  # It has been told to leave the sharing to accelerate.
     if shard is None and (batched or world > 1):
         if not batched and not isinstance(order, base.BatchSampler):

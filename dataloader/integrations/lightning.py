@@ -6,6 +6,7 @@ from dataclasses import replace
 from types import FrameType
 from typing import Any
 
+from dataloader._imports import is_library_module
 from dataloader.core.errors import warn
 from dataloader.engine.base import BaseLoader
 from dataloader.sampling.checkpoint import Checkpoint
@@ -85,7 +86,7 @@ def catch_up() -> None:
 
 def _hand_back(loader: BaseLoader, state_dict: dict[str, Any]) -> None:
     """A subclass may have saved the state inside one of its own, and only it can unpack that."""
-    is_overridden = not type(loader).load_state_dict.__module__.startswith("dataloader.")
+    is_overridden = not is_library_module(type(loader).load_state_dict.__module__)
     if is_overridden or "version" in state_dict:
         loader.load_state_dict(state_dict)
 

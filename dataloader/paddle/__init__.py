@@ -25,10 +25,12 @@ if TYPE_CHECKING:
     from dataloader.paddle.samplers import (
         BatchSampler,
         BlockShuffleSampler,
+        BucketBatchSampler,
         DistributedBatchSampler,
         RandomSampler,
         Sampler,
         SequenceSampler,
+        ShardedSampler,
         SubsetRandomSampler,
         WeightedRandomSampler,
     )
@@ -36,6 +38,7 @@ if TYPE_CHECKING:
 __all__ = [
     "BatchSampler",
     "BlockShuffleSampler",
+    "BucketBatchSampler",
     "ChainDataset",
     "ComposeDataset",
     "ConcatDataset",
@@ -48,6 +51,7 @@ __all__ = [
     "Sampler",
     "SequenceSampler",
     "ShardDataset",
+    "ShardedSampler",
     "Subset",
     "SubsetRandomSampler",
     "TensorDataset",

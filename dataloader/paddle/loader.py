@@ -3,14 +3,20 @@
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import paddle
 import paddle.io as base
 from paddle.io.dataloader.collate import default_collate_fn
 
-from dataloader.core.options import LoaderOptions, check_stream, read_extras, set_extras
+from dataloader.core.options import (
+    LoaderOptions,
+    check_stream,
+    read_extras,
+    resolve_workers,
+    set_extras,
+)
 from dataloader.engine.base import BaseLoader, check_loader
 from dataloader.engine.config import LoaderConfig, make_spec
 from dataloader.engine.iterator import LoaderIterator
@@ -45,7 +51,7 @@ class DataLoader(BaseLoader, base.DataLoader):
         shuffle: bool = False,
         drop_last: bool = False,
         collate_fn: Callable[[Any], Any] | None = None,
-        num_workers: int = 0,
+        num_workers: int | Literal["auto"] = 0,
         use_buffer_reader: bool = True,
         reader_buffer_size: int = 2,
         prefetch_factor: int = 2,
@@ -64,7 +70,8 @@ class DataLoader(BaseLoader, base.DataLoader):
         seed: int | None = None,
         fuse: bool = True,
     ) -> None:
-        require(num_workers >= 0, f"num_workers must be 0 or more, not {num_workers}")
+        workers = resolve_workers(num_workers)
+        require(workers >= 0, f"num_workers must be 0 or more, not {num_workers}")
         require(prefetch_factor > 0, f"prefetch_factor must be 1 or more, not {prefetch_factor}")
         require(timeout >= 0, f"timeout must be 0 or more seconds, not {timeout}")
         named = return_list or paddle.in_dynamic_mode() or feed_list is not None
@@ -90,11 +97,11 @@ class DataLoader(BaseLoader, base.DataLoader):
         self.batch_size = batch_size
         self.drop_last = drop_last
         self.collate_fn = collate_fn
-        self.num_workers = num_workers
+        self.num_workers = workers
         self.use_buffer_reader = use_buffer_reader
         self.reader_buffer_size = reader_buffer_size
         self.prefetch_factor = prefetch_factor
-        self.use_shared_memory = use_shared_memory and num_workers > 0
+        self.use_shared_memory = use_shared_memory and workers > 0
         self.timeout = timeout
         self.worker_init_fn = worker_init_fn
         self.persistent_workers = persistent_workers

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from dataloader.core.options import check_count
 from dataloader.generic.datasets import FrameworkSubclassMixin
 from dataloader.integrations.samplers import TrainerSamplerRules
-from dataloader.sampling import blocks
+from dataloader.sampling import blocks, buckets, sharded
 from dataloader.sampling.epoch import as_ints, count_batches, in_batches
 
 _T = TypeVar("_T")
@@ -103,6 +103,14 @@ class SubsetRandomSampler(base.SubsetRandomSampler, Sampler[int]):
 
 class BlockShuffleSampler(blocks.BlockShuffleSampler, Sampler[int]):
     __doc__ = blocks.BlockShuffleSampler.__doc__
+
+
+class ShardedSampler(sharded.ShardedSampler, Sampler[Any]):
+    __doc__ = sharded.ShardedSampler.__doc__
+
+
+class BucketBatchSampler(buckets.BucketBatchSampler, Sampler[list[int]]):
+    __doc__ = buckets.BucketBatchSampler.__doc__
 
 
 class BatchSampler(base.BatchSampler, Sampler[Sequence[int]]):

@@ -1,6 +1,6 @@
 """Shuffling blocks of neighbouring samples, for stores in which a random read is dear."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from dataloader.core.dataset import row_groups
 from dataloader.core.options import check_count
 from dataloader.sampling.epoch import as_ints, count_batches
-from dataloader.sampling.samplers import EpochListener, process_rank, process_world_size
+from dataloader.sampling.ranked import RankSampler, Worlds, draw, permutation
 from dataloader.sampling.wrappers import parts_of
 
 _BLOCK_SIZE, _MIX = 64, 8
@@ -24,7 +24,7 @@ class RowGroups(NamedTuple):
     kept: int  # The dataset keeps at least this many in memory.
 
 
-class BlockShuffleSampler(EpochListener):
+class BlockShuffleSampler(RankSampler):
     """One rank's share of an epoch in which the blocks are shuffled, and each is read in one go.
 
     Args:
@@ -33,10 +33,12 @@ class BlockShuffleSampler(EpochListener):
             Parquet it is rounded to whole row groups, and by default it is one row group.
         mix: The number of blocks whose samples are mixed at a time. By default it is 8, or fewer
             if that many row groups would not fit in the dataset's memory.
-        num_replicas, rank: As for `DistributedSampler`. Without a process group there is one rank.
+        num_replicas, rank: As for `DistributedSampler`. Outside a job there is one rank.
         seed: With the epoch, this decides the order. It must be the same on every rank.
         drop_last: Make the ranks' shares equal by leaving samples out, not by repeating some.
     """
+
+    _signature_key, _follows_loader = "blocks", False
 
     def __init__(
         self,
@@ -49,19 +51,10 @@ class BlockShuffleSampler(EpochListener):
         seed: int = 0,
         drop_last: bool = False,
     ) -> None:
-        self.dataset, self.drop_last, self.epoch = dataset, drop_last, 0
+        super().__init__(num_replicas, rank, seed)
+        self.dataset, self.drop_last = dataset, drop_last
         self.block_size = None if block_size is None else check_count("block_size", block_size, 1)
-        self.seed = check_count("seed", seed, 0)
-        given = {"num_replicas": (num_replicas, 1), "rank": (rank, 0)}
-        self._num_replicas, self._rank = (
-            None if value is None else check_count(name, value, least)
-            for name, (value, least) in given.items()
-        )
         self._size = len(dataset)
-        if self.rank >= self.num_replicas:
-            raise ValueError(
-                f"rank must be below num_replicas={self.num_replicas}, not {self.rank}"
-            )
         self._keys, groups = _stored_order(dataset)
         self._has_groups = groups is not None
         self._bounds = _block_bounds(self._size, self.block_size, groups)
@@ -71,47 +64,16 @@ class BlockShuffleSampler(EpochListener):
             # The workers may be in two windows at once.
             self.mix = min(_MIX, max(groups.kept // (2 * max(groups_per_block, 1)), 1))
 
-    @property
-    def num_replicas(self) -> int:
-        """This is looked up late, since a trainer may start its process group later."""
-        return process_world_size() if self._num_replicas is None else self._num_replicas
-
-    @num_replicas.setter
-    def num_replicas(self, value: int) -> None:
-        self._num_replicas = value
-
-    @property
-    def rank(self) -> int:
-        if self._rank is not None:
-            return self._rank
-        return process_rank() if self.num_replicas > 1 else 0
-
-    @rank.setter
-    def rank(self, value: int) -> None:
-        self._rank = value
-
-    def set_epoch(self, epoch: int) -> None:
-        """With one rank, each pass also moves the epoch on by itself."""
-        super().set_epoch(epoch)
-        self.epoch = epoch
-
     def __len__(self) -> int:
         return count_batches(self._size, self.num_replicas, self.drop_last)
 
-    def __iter__(self) -> Iterator[int]:
-        yield from self._share_after([])[1]
-
     def _signature(self) -> str:
-        """Say what decides the order besides the epoch. Checkpoints hold these exact words."""
         return f"{len(self._bounds) - 1} blocks, mix={self.mix}, seed={self.seed}"
 
-    def _share_after(self, worlds: Sequence[Sequence[int]]) -> tuple[int, Iterator[int]]:
-        """Count and give this rank's keys, after earlier worlds have taken some on each rank."""
+    def _share_after(self, worlds: Worlds) -> tuple[int, Iterator[int]]:
         if len(self.dataset) != self._size:
             raise ValueError("the dataset's length has changed since its sampler was made")
-        epoch, left = self.epoch, [(0, self._size)]
-        # Among several ranks, a look at one batch on one of them would set them apart.
-        self.epoch += self.num_replicas == 1
+        epoch, left = self._begin_pass(), [(0, self._size)]
         for ranks, taken in worlds:
             shares = [_share(left, rank, ranks) for rank in range(ranks)]
             left = [run for share in shares for run in _cut(share, taken, _length(share))]
@@ -122,7 +84,7 @@ class BlockShuffleSampler(EpochListener):
     def _keys_in(self, runs: Runs, epoch: int) -> Iterator[int]:
         """The order is a row of windows, each of `mix` blocks, and is made window by window."""
         sizes = np.diff(self._bounds)
-        blocks = _draw(len(sizes), self.seed, epoch, 0).argsort(kind="stable")
+        blocks = permutation(len(sizes), self.seed, epoch, 0)
         starts = np.append(np.append(0, sizes[blocks].cumsum())[: -1 : self.mix], self._size)
         for start, end in runs:
             first, last = starts.searchsorted([start, end - 1], "right") - 1
@@ -133,17 +95,12 @@ class BlockShuffleSampler(EpochListener):
 
     def _mixed(self, blocks: NDArray[Any], epoch: int, window: int) -> NDArray[Any]:
         parts = [np.arange(self._bounds[block], self._bounds[block + 1]) for block in blocks]
-        turns = _draw(sum(map(len, parts)), self.seed, epoch, window + 1)
+        turns = draw(sum(map(len, parts)), self.seed, epoch, window + 1)
         if not self._has_groups:  # Neighbours that fall into one batch are then one read.
             for part in np.split(turns, np.cumsum(list(map(len, parts)))):
                 part.sort()
         mixed: NDArray[Any] = np.concatenate(parts)[turns.argsort(kind="stable")]
         return mixed
-
-
-def _draw(count: int, *seed: int) -> NDArray[np.uint64]:
-    """NumPy keeps these raw numbers the same in every release, and not its shuffles."""
-    return np.random.PCG64(seed).random_raw(count)
 
 
 def _length(runs: Runs) -> int:

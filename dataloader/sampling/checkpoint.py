@@ -196,7 +196,8 @@ class Checkpoint:
         ours = {**own.signature, "world": own.world_size, "seed": own.seed}
         theirs = {**self.signature, "world": self.world_size, "seed": self.seed}
         theirs.setdefault("sampler_seed", ours["sampler_seed"])  # This key is optional.
-        ours.setdefault("blocks", None)  # Only a loader with that sampler has this one.
+        for key in ("blocks", "sampler"):  # Only a loader with such a sampler has these.
+            ours.setdefault(key, None)
         resized = ours["world"] != theirs["world"] and None not in (ours["world"], theirs["world"])
         may_differ = {"world", "batch_size"} if resized else set()
         if own.rank != self.rank and None not in (own.seed, self.seed):

@@ -56,6 +56,7 @@ class EpochStart:
     before_iter: States = field(default_factory=dict)
     before_first_key: States | None = None
     # Each pair is an earlier world size, and the samples that each of its ranks took in this epoch.
+    # Where the ranks share out a batch sampler of ours, it counts batches.
     earlier_worlds: list[list[int]] = field(default_factory=list)
     fallback_keys: list[Any] = field(default_factory=list)  # on_error="replace" needs these.
     total_batches: int | None = None

@@ -7,12 +7,13 @@ import pickle
 import random
 import sys
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from dataloader.core.references import attributes
+from dataloader.sampling.context import mix_seed
 
 States = dict[str, Any]
 
@@ -157,17 +158,24 @@ def _from_json(value: dict[str, Any]) -> Any:
 
 
 class IsolatedRNG:
-    """Private states for some global generators. Inside `with`, draws use and advance them."""
+    """Private states for some generators. Inside `with`, draws use and advance them."""
 
-    def __init__(self, states: States) -> None:
-        self._generators = global_generators(states)
+    def __init__(self, states: States, generators: Mapping[str, Any] | None = None) -> None:
+        """By default the states are those of global generators."""
+        self._generators = global_generators(states) if generators is None else generators
         self.states = {name: states[name] for name in self._generators}
 
     @classmethod
-    def seeded(cls, seed: int, names: Iterable[str] | None) -> "IsolatedRNG":
-        generators = global_generators(names)
-        with cls(get_states(generators)) as realm:
-            seed_all(generators, seed)
+    def seeded(
+        cls, seed: int, names: Iterable[str] | None, others: Sequence[Any] = ()
+    ) -> "IsolatedRNG":
+        """Seed the global generators of these names, and each of the `others` differently."""
+        shared = global_generators(names)
+        generators = {**shared, **{str(at): other for at, other in enumerate(others)}}
+        with cls(get_states(generators), generators) as realm:
+            seed_all(shared, seed)
+            for at, other in enumerate(others):
+                seed_one(other, mix_seed(seed, at))
         return realm
 
     def __enter__(self) -> "IsolatedRNG":

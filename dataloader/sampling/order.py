@@ -8,18 +8,20 @@ from numbers import Integral
 from typing import Any
 
 from dataloader.core.dataset import row_groups
+from dataloader.core.ranks import process_rank
 from dataloader.core.spec import WorkerSpec
 from dataloader.sampling.blocks import BlockShuffleSampler
 from dataloader.sampling.context import mix_seed
 from dataloader.sampling.epoch import count_batches, in_batches
 from dataloader.sampling.generators import IsolatedRNG, global_generators, owned_by
+from dataloader.sampling.ranked import RankSampler, follows_loader
 from dataloader.sampling.samplers import (
     SamplerEpoch,
     SamplerRules,
     Shard,
     hides_repeated_epochs,
-    process_rank,
 )
+from dataloader.sampling.sharded import ShardedSampler
 from dataloader.sampling.wrappers import datasets_in, parts_of
 
 
@@ -49,6 +51,9 @@ class SampleOrder:
     @cached_property
     def samplers(self) -> list[Any]:
         found = self.rules.all_samplers(self.batch_sampler, self.sampler)
+        # A `ShardedSampler` looks after the epoch, generators and state of the sampler inside it.
+        for outer in [each for each in found if isinstance(each, ShardedSampler)]:
+            found = [each for each in found if each is not outer.sampler] + [outer._place]
         return list({id(each): each for each in found if each is not None}.values())
 
     def length(self) -> int:
@@ -65,9 +70,9 @@ class SampleOrder:
         drop_last = getattr(spec if spec.iterable else self.index_sampler, "drop_last", False)
         # One rank's state cannot vouch for the keys of another, so the sampler's seed does.
         seed = getattr(self.shard.sampler, "seed", None) if self.shard and self.is_stock else None
-        blocks = self._block_sampler
+        ours = (each for each in self.samplers if isinstance(each, RankSampler))
         return {
-            **({"blocks": blocks._signature()} if blocks is not None else {}),
+            **{each._signature_key: each._signature() for each in ours},
             "stream": spec.iterable,
             "size": size,
             "batch_size": self.rank_batch_size,
@@ -169,6 +174,16 @@ class SampleOrder:
         epochs = (SamplerEpoch.of(each).epoch for each in (*showing, *reversed(self.samplers)))
         return next((epoch for epoch in epochs if epoch is not None), default)
 
+    @cached_property
+    def counts_epochs(self) -> bool:
+        """Whether the loader numbers the epochs, and tells each to the samplers."""
+        return self.seed is not None or any(map(follows_loader, self.samplers))
+
+    @property
+    def deals_whole_items(self) -> bool:
+        """Whether the ranks share out just what the loader takes, be that batches or keys."""
+        return isinstance(self.index_sampler, RankSampler)
+
     @property
     def forgives_peeks(self) -> bool:
         """Whether a look at one batch must not count as an epoch.
@@ -177,7 +192,7 @@ class SampleOrder:
         """
         several_ranks = self.shard.world_size > 1 if self.shard else self._is_shared_stream
         at_risk = several_ranks or any(map(hides_repeated_epochs, self.samplers))
-        return self.seed is not None and at_risk
+        return self.counts_epochs and at_risk
 
     @property
     def _is_shared_stream(self) -> bool:
@@ -186,13 +201,11 @@ class SampleOrder:
     @property
     def scatters_row_groups(self) -> bool:
         """Whether the keys jump between runs of samples that can only be read whole."""
-        if self._block_sampler is not None or self.rules.shuffles(self._key_sampler) is False:
+        inner = (each.sampler for each in self.samplers if isinstance(each, ShardedSampler))
+        has_blocks = any(isinstance(s, BlockShuffleSampler) for s in (*self.samplers, *inner))
+        if has_blocks or self.rules.shuffles(self._key_sampler) is False:
             return False
         return any(row_groups(each) is not None for each in datasets_in(self.spec.dataset))
-
-    @property
-    def _block_sampler(self) -> BlockShuffleSampler | None:
-        return next((s for s in self.samplers if isinstance(s, BlockShuffleSampler)), None)
 
     @property
     def _key_sampler(self) -> Any:

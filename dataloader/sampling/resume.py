@@ -13,11 +13,11 @@ from dataloader.core.options import LoaderOptions
 from dataloader.core.spec import WorkerSpec
 from dataloader.core.tasks import Saved, WorkerState
 from dataloader.sampling import stateful
-from dataloader.sampling.blocks import BlockShuffleSampler
 from dataloader.sampling.checkpoint import Checkpoint, digest
 from dataloader.sampling.epoch import END, Epoch, Progress, as_ints, count_batches, in_batches
 from dataloader.sampling.generators import set_states
 from dataloader.sampling.order import SampleOrder
+from dataloader.sampling.ranked import RankSampler
 
 
 def for_this_rank(state: Checkpoint, order: SampleOrder) -> Checkpoint:
@@ -25,7 +25,8 @@ def for_this_rank(state: Checkpoint, order: SampleOrder) -> Checkpoint:
     if (state.rank, state.world_size) == (order.rank, order.world_size):
         return state
     if state.world_size is not None and state.world_size != order.world_size:
-        worlds = [*state.earlier_worlds, [state.world_size, state.samples]]
+        taken = state.batches if order.deals_whole_items else state.samples
+        worlds = [*state.earlier_worlds, [state.world_size, taken]]
         state = replace(state, earlier_worlds=worlds, batches=0, samples=0)
     # Of what the other rank's workers have done, only the number of batches holds here too.
     counts = [[id, None, batches, False] for id, _, batches, _ in state.workers]
@@ -113,8 +114,11 @@ def _share_of_remainder(epoch: Epoch) -> Iterator[Any]:
     order, (first_world, *later_worlds) = epoch.order, epoch.start.earlier_worlds
     assert order.shard is not None
     sampler, rank, world_size = order.shard
-    if isinstance(sampler, BlockShuffleSampler):
+    if isinstance(sampler, RankSampler):
         count, keys = sampler._share_after(epoch.start.earlier_worlds)
+        if order.deals_whole_items:
+            epoch.start.total_batches = count
+            return keys
     else:
         rest = order.rules.remainder(sampler, *first_world)
         rest = rest[sum(ranks * taken for ranks, taken in later_worlds) :]
@@ -123,7 +127,7 @@ def _share_of_remainder(epoch: Epoch) -> Iterator[Any]:
         count, keys = len(share := rest[rank::world_size]), as_ints(share)
     size = order.rank_batch_size or 1
     drop_last = getattr(order.index_sampler, "drop_last", False) and order.spec.batched
-    epoch.start.total_batches = count_batches(count, size, drop_last)
+    epoch.start.total_batches = count and count_batches(count, size, drop_last)
     return in_batches(keys, size, drop_last) if order.spec.batched else keys
 
 

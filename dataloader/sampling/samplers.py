@@ -1,7 +1,5 @@
 """The samplers of the NumPy loader, and what the library can find out about any sampler."""
 
-import os
-import sys
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass
 from numbers import Integral
@@ -9,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dataloader._imports import is_library_module
 from dataloader.core.errors import DataLoaderError
 from dataloader.sampling.context import draw_numpy_seed
 from dataloader.sampling.epoch import as_ints, count_batches, in_batches
@@ -117,23 +116,6 @@ class SamplerRules:
         )
 
 
-def process_rank() -> int:
-    return _of_process_group("get_rank", "RANK", "PADDLE_TRAINER_ID", alone=0)
-
-
-def process_world_size() -> int:
-    return _of_process_group("get_world_size", "WORLD_SIZE", "PADDLE_TRAINERS_NUM", alone=1)
-
-
-def _of_process_group(function: str, torch_name: str, paddle_name: str, alone: int) -> int:
-    """Ask torch's group if there is one, and otherwise the variables that launchers set."""
-    group = sys.modules.get("torch.distributed")
-    if group is not None and group.is_available() and group.is_initialized():
-        return int(getattr(group, function)())
-    text = os.environ.get(torch_name) or os.environ.get(paddle_name, "")
-    return int(text) if text.isdecimal() else alone
-
-
 class EpochListener:
     """A sampler that counts its `set_epoch` calls, so that even a repeated number shows."""
 
@@ -162,7 +144,7 @@ class SamplerEpoch(NamedTuple):
 def hides_repeated_epochs(sampler: Any) -> bool:
     """Whether a `set_epoch` with the sampler's present epoch would go unnoticed."""
     home = getattr(getattr(type(sampler), "set_epoch", None), "__module__", "")
-    counts_calls = isinstance(sampler, EpochListener) and home.startswith("dataloader.")
+    counts_calls = isinstance(sampler, EpochListener) and is_library_module(home)
     return SamplerEpoch.of(sampler).epoch is not None and not counts_calls
 
 

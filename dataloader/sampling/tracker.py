@@ -114,7 +114,7 @@ class EpochTracker:
             seed.has_served = True
         later = self._cycle = None
         if endless:
-            counts_itself = order.seed is not None or self._inherited is not None
+            counts_itself = order.counts_epochs or self._inherited is not None
             first = number if counts_itself else order.epoch_attribute(self.state.given_epoch)
             self._cycle = number, first
             later = (progress.follow(begin_epoch(first + lap, lap)) for lap in count(1))
@@ -132,7 +132,7 @@ class EpochTracker:
             return self._progress is not None or self.state.pending is None
         start, told = progress.position.start, self._newly_told_epoch(order)
         if told is not None and told != start.number and not self.state.is_chosen:
-            if order.seed is not None or self.state.pending is not None:
+            if order.counts_epochs or self.state.pending is not None:
                 return False
             start.number, self.state = told, self.state.loop_renumbered(told)
         self.state = self.state.first_batch_asked(order.samplers)
@@ -257,7 +257,7 @@ class EpochTracker:
         lap: int,
     ) -> Epoch:
         # In `cycle` the dataset is not told, because workers are still loading its last epoch.
-        if order.seed is not None or lap:
+        if order.counts_epochs or lap:
             tell_epoch(order.samplers, number)
         if lap:  # Otherwise this call would later pass for the program's own.
             self.note_samplers(order)

@@ -6,19 +6,23 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from dataloader._imports import is_library_module
 from dataloader.core.references import attributes
 
 _T = TypeVar("_T")
 
 _COMBINERS = {"ConcatDataset", "ChainDataset", "StackDataset", "ComposeDataset"}
-_HOMES = ("torch.", "paddle.", "dataloader.")
+
+
+def _is_stock(kind: type) -> bool:
+    return kind.__module__.startswith(("torch.", "paddle.")) or is_library_module(kind.__module__)
 
 
 def parts_of(dataset: Any) -> list[Any]:
     """Return the datasets in a wrapper or in a subclass of one. Any other dataset has none."""
     if attributes(dataset).keys().isdisjoint(("dataset", "datasets")):
         return []
-    names = {kind.__name__ for kind in type(dataset).__mro__ if kind.__module__.startswith(_HOMES)}
+    names = {kind.__name__ for kind in type(dataset).__mro__ if _is_stock(kind)}
     if "Subset" in names:
         return [getattr(dataset, "dataset", None)]
     parts = getattr(dataset, "datasets", None) if names & _COMBINERS else None
@@ -29,7 +33,7 @@ def parts_of(dataset: Any) -> list[Any]:
 
 
 def is_stock_wrapper(dataset: Any) -> bool:
-    return type(dataset).__module__.startswith(_HOMES) and bool(parts_of(dataset))
+    return _is_stock(type(dataset)) and bool(parts_of(dataset))
 
 
 def evenly(items: Sequence[_T], most: int) -> Sequence[_T]:
@@ -59,8 +63,10 @@ def locate(ends: Sequence[int], index: Any) -> tuple[int, int]:
     at = operator.index(index)
     at += ends[-1] if at < 0 else 0
     if not 0 <= at < ends[-1]:
-        kind = ValueError if at < 0 else IndexError
-        raise kind(f"index {index} is out of range for {ends[-1]} samples")
+        problem = f"index {index} is out of range for {ends[-1]} samples"
+        if at < 0:
+            raise ValueError(f"{problem}: absolute value of index should not exceed dataset length")
+        raise IndexError(problem)
     part = bisect_right(ends, at)
     return part, at - (ends[part - 1] if part else 0)
 
@@ -68,7 +74,7 @@ def locate(ends: Sequence[int], index: Any) -> tuple[int, int]:
 def find_sample(dataset: Any, key: Any) -> tuple[Any, Any]:
     """Return the dataset within stock subsets and concatenations that has a key, and its key."""
     with suppress(Exception):  # Loading the key will say what is wrong with it.
-        while (kind := type(dataset)).__module__.startswith(_HOMES):
+        while _is_stock(kind := type(dataset)):
             if kind.__name__ == "Subset":
                 dataset, key = dataset.dataset, dataset.indices[key]
             elif kind.__name__ == "ConcatDataset":

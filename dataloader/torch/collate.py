@@ -15,7 +15,7 @@ from dataloader.core.errors import require_same
 from dataloader.sampling.context import current, is_thread
 from dataloader.torch.tensors import is_plain
 from dataloader.transport.buffers import SMALL
-from dataloader.workers.collate import already_stacked, collate, map_leaves
+from dataloader.workers.collate import ALLOWED_IN_BATCH, already_stacked, collate, map_leaves
 
 _BYTE = np.dtype(np.uint8)
 
@@ -27,7 +27,10 @@ def merge(allocate: Allocate | None, values: Sequence[Any], field: str) -> Any:
         return custom(values, collate_fn_map=theirs.default_collate_fn_map)
     if isinstance(first, np.ndarray):
         if first.dtype.kind in "SUO":
-            raise TypeError(f"cannot collate {field}: a tensor cannot hold dtype {first.dtype}")
+            raise TypeError(
+                f"cannot collate {field}: a tensor cannot hold dtype {first.dtype}, and a "
+                f"{ALLOWED_IN_BATCH}"
+            )
         return _stack([as_tensor(value) for value in values], field, allocate)
     if isinstance(first, torch.Tensor):
         return _stack(list(values), field, allocate)
@@ -59,7 +62,10 @@ def _registered(value: Any) -> Any:
 def _stack(tensors: list[torch.Tensor], field: str, allocate: Allocate | None) -> torch.Tensor:
     first, out = tensors[0], None
     if first.is_nested or first.layout is not torch.strided:
-        raise RuntimeError(f"cannot collate {field}: nested and sparse tensors need a collate_fn")
+        raise RuntimeError(
+            f"cannot collate {field}: {'nested' if first.is_nested else 'sparse'} tensors are not "
+            "currently supported by the default collate_fn, so pass your own"
+        )
     if _stacks_as_plain_tensor(first):
         tensors = [t.as_subclass(torch.Tensor) if type(t) is type(first) else t for t in tensors]
         first = tensors[0]

@@ -27,7 +27,7 @@ _T = TypeVar("_T")
 _T_co = TypeVar("_T_co", covariant=True)
 
 # Each class lists its namesake in torch first, so no second base of a user's hides its methods.
-# Where torch refuses an argument with an AssertionError, so does this module.
+# Where torch refuses an argument with an AssertionError, so does this module, in its key words.
 
 
 class Dataset(FrameworkSubclassMixin, base.Dataset[_T_co]):
@@ -92,7 +92,7 @@ class TensorDataset(base.TensorDataset, Dataset[tuple[torch.Tensor, ...]]):
 
     def __init__(self, *tensors: torch.Tensor) -> None:
         if len(set(rows := [tensor.size(0) for tensor in tensors])) > 1:
-            raise AssertionError(f"the tensors must have equally many rows, but have {rows}")
+            raise AssertionError(f"Size mismatch between tensors: they have {rows} rows")
         self.tensors = tensors
 
     def _is_library_code(self) -> bool:
@@ -129,11 +129,13 @@ class StackDataset(base.StackDataset[Any], Dataset[Any]):
     _changeable = ("datasets",)
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        if bool(args) == bool(kwargs):
-            raise ValueError("pass at least one dataset, and all by position or all by keyword")
+        if args and kwargs:
+            raise ValueError("Supported either by position or by keyword: pass all datasets alike")
+        if not args and not kwargs:
+            raise ValueError("At least one dataset should be passed to StackDataset")
         self.datasets = args or kwargs
         if len(set(lengths := [len(part) for part in args or kwargs.values()])) > 1:
-            raise ValueError(f"the datasets must be equally long, but have lengths {lengths}")
+            raise ValueError(f"Size mismatch between datasets: they have lengths {lengths}")
         self._length = lengths[0]
 
 
@@ -145,9 +147,9 @@ class ConcatDataset(base.ConcatDataset[_T_co], Dataset[_T_co]):
     def __init__(self, datasets: Iterable[base.Dataset[Any]]) -> None:
         self.datasets = list(datasets)
         if not self.datasets:
-            raise AssertionError("ConcatDataset needs at least one dataset")
+            raise AssertionError("datasets should not be an empty iterable: pass at least one")
         if any(isinstance(part, base.IterableDataset) for part in self.datasets):
-            raise AssertionError("ConcatDataset cannot index an iterable dataset; use ChainDataset")
+            raise AssertionError("ConcatDataset does not support IterableDataset: use ChainDataset")
         self.cumulative_sizes = self.cumsum(self.datasets)  # type: ignore[no-untyped-call]
 
     def __getitem__(self, idx: int) -> _T_co:

@@ -3,7 +3,8 @@
 import sys
 import warnings
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, Literal, TypeVar
 
 import torch
 import torch.utils.data as base
@@ -14,10 +15,11 @@ from dataloader.core.options import (
     check_context,
     check_order,
     check_stream,
+    resolve_workers,
     set_extras,
 )
 from dataloader.engine.base import BaseLoader, check_loader
-from dataloader.engine.config import LoaderConfig, make_spec
+from dataloader.engine.config import LoaderConfig, Profiler, make_spec
 from dataloader.engine.iterator import LoaderIterator
 from dataloader.integrations import lightning
 from dataloader.sampling.order import SampleOrder
@@ -29,8 +31,8 @@ from dataloader.torch.samplers import (
     BatchSampler,
     NoKeys,
     RandomSampler,
-    SequentialSampler,
     TorchSamplerRules,
+    default_sampler,
     draw_seed,
 )
 from dataloader.torch.tensors import reduce_tensor
@@ -53,7 +55,7 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
         shuffle: bool | None = None,
         sampler: Iterable[Any] | None = None,
         batch_sampler: Iterable[Iterable[Any]] | None = None,
-        num_workers: int = 0,
+        num_workers: int | Literal["auto"] = 0,
         collate_fn: Callable[[Any], Any] | None = None,
         pin_memory: bool = False,
         drop_last: bool = False,
@@ -86,7 +88,7 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
         elif sampler is None and shuffle:
             sampler = RandomSampler(dataset, generator=generator)
         elif sampler is None:
-            sampler = SequentialSampler(dataset)
+            sampler = default_sampler(dataset, batch_sampler)
         if batch_sampler is not None:
             batch_size = None
         elif batch_size is not None:
@@ -98,7 +100,7 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
         self.batch_size = batch_size
         self.sampler = sampler
         self.batch_sampler = batch_sampler
-        self.num_workers = num_workers
+        self.num_workers = resolve_workers(num_workers)
         self.collate_fn = collate_fn
         self.pin_memory = pin_memory
         self.drop_last = drop_last
@@ -156,7 +158,10 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
     def check_worker_number_rationality(self) -> None:
         """Warn if there are more workers than this process has cores."""
         if self.num_workers > (cores := len(allowed_cores())):
-            message = f"{self.num_workers} workers will share {cores} cores, which may be slow"
+            message = (
+                f"{self.num_workers} workers will share {cores} cores, and excessive worker "
+                "creation might get DataLoader running slow or even freeze: try num_workers='auto'"
+            )
             warnings.warn(message, stacklevel=3)
 
     def __iter__(self) -> LoaderIterator:  # type: ignore[override]
@@ -190,4 +195,21 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
         )
         postprocessor = TorchPostprocessor(options, device, pinning, running) if is_staged else None
         datasets = WRAPPERS.inner_datasets(self.dataset)
-        return LoaderConfig(options, order, datasets, is_default, postprocessor, lightning.catch_up)
+        return LoaderConfig(
+            options,
+            order,
+            datasets,
+            is_default,
+            postprocessor,
+            lightning.catch_up,
+            profiler=_profiler(options.num_workers),
+        )
+
+
+def _profiler(num_workers: int) -> Profiler:
+    """Tools that read traces find the loader's time under the names of torch's iterators."""
+    kind = "_MultiProcessingDataLoaderIter" if num_workers else "_SingleProcessDataLoaderIter"
+    name = f"enumerate(DataLoader)#{kind}.__next__"
+    return Profiler(
+        torch._C._autograd._profiler_enabled, partial(torch.profiler.record_function, name)
+    )

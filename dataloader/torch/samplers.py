@@ -9,12 +9,13 @@ import numpy as np
 import torch
 import torch.utils.data as base
 
-from dataloader.core.options import check_count
+from dataloader.core.options import check_positive
 from dataloader.generic.datasets import FrameworkSubclassMixin
 from dataloader.integrations.samplers import TrainerSamplerRules, is_called_by_accelerate_shard
-from dataloader.sampling import blocks
+from dataloader.sampling import blocks, buckets, sharded
 from dataloader.sampling.epoch import as_ints, count_batches, flatten, in_batches
 from dataloader.sampling.generators import get_states, global_generators, owned_by, set_states
+from dataloader.sampling.ranked import follows_loader
 from dataloader.sampling.samplers import EpochListener
 
 _T_co = TypeVar("_T_co", covariant=True)
@@ -24,6 +25,10 @@ _MOST_WEIGHTS = 2**24  # `torch.multinomial` takes this many.
 
 def draw_seed(generator: torch.Generator | None) -> int:
     return int(torch.empty((), dtype=torch.int64, device="cpu").random_(generator=generator))
+
+
+def _not_boolean(name: str, value: Any) -> str:
+    return f"{name} should be a boolean value, but got {name}={value!r}: pass True or False"
 
 
 class Sampler(FrameworkSubclassMixin, base.Sampler[_T_co]):
@@ -61,14 +66,17 @@ class RandomSampler(_Stock, base.RandomSampler, Sampler[int]):
         generator: torch.Generator | None = None,
     ) -> None:
         if not isinstance(replacement, bool):
-            raise TypeError(f"replacement must be True or False, not {replacement!r}")
+            raise TypeError(_not_boolean("replacement", replacement))
         self.data_source = data_source
         self.replacement = replacement
         self.generator = generator
         self._num_samples = num_samples
         if num_samples is None and len(data_source) == 0:
-            raise ValueError("cannot shuffle an empty dataset")
-        check_count("num_samples", self.num_samples, 1)
+            raise ValueError(
+                "cannot shuffle an empty dataset: num_samples should be a positive integer value, "
+                "but got num_samples=0"
+            )
+        check_positive("num_samples", self.num_samples)
 
     def _runs_from(self, start: int) -> Iterator[Iterable[int]]:
         generator = self.generator
@@ -107,13 +115,13 @@ class WeightedRandomSampler(_Stock, base.WeightedRandomSampler, Sampler[int]):
         generator: torch.Generator | None = None,
     ) -> None:
         if not isinstance(replacement, bool):
-            raise ValueError(f"replacement must be True or False, not {replacement!r}")
+            raise ValueError(_not_boolean("replacement", replacement))
         self.weights = torch.as_tensor(weights, dtype=torch.float64)
         if self.weights.ndim != 1:
             raise ValueError(
-                f"weights must be a flat list, not of shape {tuple(self.weights.shape)}"
+                f"weights should be a 1d sequence, not of shape {tuple(self.weights.shape)}"
             )
-        self.num_samples = check_count("num_samples", num_samples, 1)
+        self.num_samples = check_positive("num_samples", num_samples)
         self.replacement = replacement
         self.generator = generator
 
@@ -163,11 +171,15 @@ class DistributedSampler(_Stock, base.DistributedSampler[_T_co], Sampler[_T_co])
     ) -> None:
         group = torch.distributed
         if (num_replicas is None or rank is None) and not group.is_available():
-            raise RuntimeError("this torch has no distributed support: pass num_replicas and rank")
+            raise RuntimeError(
+                "Requires distributed package to be available, or else num_replicas and rank"
+            )
         self.num_replicas = group.get_world_size() if num_replicas is None else num_replicas
         self.rank = group.get_rank() if rank is None else rank
         if not 0 <= self.rank < self.num_replicas:
-            raise ValueError(f"rank must be from 0 to {self.num_replicas - 1}, not {self.rank}")
+            raise ValueError(
+                f"Invalid rank {self.rank}: rank must be from 0 to {self.num_replicas - 1}"
+            )
         self.dataset = dataset
         self.shuffle = shuffle
         self.seed = seed
@@ -203,12 +215,48 @@ class BlockShuffleSampler(blocks.BlockShuffleSampler, base.DistributedSampler[in
     shuffle = True
 
     def __iter__(self) -> Iterator[int]:
-        if self.num_replicas > 1 and is_called_by_accelerate_shard():
+        _check_shared_once(self.num_replicas)
+        yield from super().__iter__()
+
+
+class ShardedSampler(sharded.ShardedSampler, base.DistributedSampler[Any], Sampler[Any]):
+    __doc__ = sharded.ShardedSampler.__doc__
+
+    def __iter__(self) -> Iterator[Any]:
+        _check_shared_once(self.num_replicas)
+        yield from super().__iter__()
+
+
+class BucketBatchSampler(buckets.BucketBatchSampler, Sampler[list[int]]):
+    __doc__ = buckets.BucketBatchSampler.__doc__
+
+    def __iter__(self) -> Iterator[list[int]]:
+        if is_called_by_accelerate_shard():
             raise ValueError(
-                "accelerate would share this rank's samples out again, and most would be lost: "
-                "pass num_replicas=1, or use dataloader.integrations.prepare"
+                "accelerate would share these batches out again, and lose some: leave out "
+                "num_replicas, and use dataloader.integrations.prepare"
             )
         yield from super().__iter__()
+
+
+class SharedOutKeys(SequentialSampler, base.DistributedSampler[int]):
+    """The unused `sampler` of a loader whose `batch_sampler` is shared out. Pickles name this.
+
+    Its type makes Lightning leave the loader as it is, and the loader passes its epoch on.
+    """
+
+
+def default_sampler(dataset: Any, batch_sampler: Any) -> SequentialSampler:
+    samplers = batch_sampler, getattr(batch_sampler, "sampler", None)
+    return (SharedOutKeys if any(map(follows_loader, samplers)) else SequentialSampler)(dataset)
+
+
+def _check_shared_once(num_replicas: int) -> None:
+    if num_replicas > 1 and is_called_by_accelerate_shard():
+        raise ValueError(
+            "accelerate would share this rank's samples out again, and most would be lost: "
+            "pass num_replicas=1, or use dataloader.integrations.prepare"
+        )
 
 
 class NoKeys(_Stock, Sampler[None]):
@@ -223,9 +271,9 @@ class BatchSampler(base.BatchSampler, Sampler[list[int]]):
 
     def __init__(self, sampler: Iterable[Any], batch_size: int, drop_last: bool) -> None:
         if not isinstance(drop_last, bool):
-            raise ValueError(f"drop_last must be True or False, not {drop_last!r}")
+            raise ValueError(_not_boolean("drop_last", drop_last))
         self.sampler = sampler
-        self.batch_size = check_count("batch_size", batch_size, 1)
+        self.batch_size = check_positive("batch_size", batch_size)
         self.drop_last = drop_last
 
     def __iter__(self) -> Iterator[list[int]]:

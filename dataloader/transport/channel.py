@@ -8,7 +8,7 @@ import struct
 import threading
 from array import array
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -53,12 +53,12 @@ def close(end: socket.socket) -> None:
 
 @contextmanager
 def handing_over(*ends: socket.socket) -> Iterator[None]:
-    """The process that this thread starts inside keeps `ends`, and this process closes them."""
-    _for_child.ends = ends
+    """The processes that this thread starts inside keep `ends`, and this process closes them."""
+    outer, _for_child.ends = _for_child.ends, (*_for_child.ends, *ends)
     try:
         yield
     finally:
-        _for_child.ends = ()
+        _for_child.ends = outer
         for end in ends:
             close(end)
 
@@ -98,6 +98,10 @@ class Channel:
         self._unsent.append(_frame(message))
         self.flush()
 
+    def send_bytes(self, data: bytes) -> None:
+        """Send on a blocking socket, for `receive(bytes)`."""
+        self.socket.sendall(_LENGTH.pack(len(data)) + data, _QUIET)
+
     def send_descriptor(self, message: Any, descriptor: int) -> None:
         """Send on a blocking socket. If this raises, nothing was sent."""
         frame = _frame(message)
@@ -113,7 +117,7 @@ class Channel:
             if rest := self._unsent.popleft()[sent:]:
                 self._unsent.appendleft(rest)
 
-    def receive(self) -> list[Any]:
+    def receive(self, load: Callable[[Any], Any] = pickle.loads) -> list[Any]:
         """Read once, and return the messages that are now whole, or raise EOFError at the end."""
         try:
             size = self._read()
@@ -129,7 +133,7 @@ class Channel:
             end = _LENGTH.size + _LENGTH.unpack_from(unread)[0]
             if len(unread) < end:
                 break
-            messages.append(pickle.loads(memoryview(unread)[_LENGTH.size : end]))
+            messages.append(load(memoryview(unread)[_LENGTH.size : end]))
             del unread[:end]
         return messages
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from dataloader.core.spec import FrameworkAdapter
 from dataloader.transport.buffers import require_room
+from dataloader.workers.collate import ALLOWED_IN_BATCH
 
 
 def _fields(sample: Any) -> Any:
@@ -23,8 +24,8 @@ def holds_none(sample: Any, depth: int = 1) -> bool:
 
 def none_error(sample: Any, key: Any) -> TypeError:
     return TypeError(
-        f"sample {key!r} {'is' if sample is None else 'holds'} None, which cannot be collated. "
-        "To leave such samples out, pass on_error='skip'"
+        f"sample {key!r} {'is' if sample is None else 'holds'} None, which cannot be collated: a "
+        f"{ALLOWED_IN_BATCH}. To leave such samples out, pass on_error='skip'"
     )
 
 

@@ -15,6 +15,10 @@ from dataloader.sampling.context import current
 # This merges the values of the named field, or returns NotImplemented for a container.
 Merge = Callable[[Sequence[Any], str], Any]
 
+ALLOWED_IN_BATCH = (
+    "batch must contain tensors, numpy arrays, numbers, dicts or lists"  # As in torch.
+)
+
 
 def collate(values: Sequence[Any], merge: Merge, field: str = "sample") -> Any:
     if len(values) == 0:
@@ -33,8 +37,9 @@ def collate(values: Sequence[Any], merge: Merge, field: str = "sample") -> Any:
             first, [collate(column, merge, f"{field}[{i}]") for i, column in columns]
         )
     raise TypeError(
-        f"cannot collate {field}, which is a {type(first).__module__}.{type(first).__name__}. "
-        "Turn it into an array or a number with a transform, or pass a collate_fn."
+        f"cannot collate {field}, which is a {type(first).__module__}.{type(first).__name__}: a "
+        f"{ALLOWED_IN_BATCH}. Turn it into an array or a number with a transform, or pass a "
+        "collate_fn."
     )
 
 

@@ -283,6 +283,47 @@ def accelerate(folder, name, stop=None, resume=None, workers=0):
     assert any("twice" in str(w.message) for w in caught) == (accelerator.num_processes > 1)
 
 
+def shared_out_loader(kind):
+    weighted = torch.utils.data.WeightedRandomSampler([1] * SIZE, SIZE, replacement=False)
+    batches = torch.utils.data.BatchSampler(weighted, BATCH, False)
+    order = {
+        "keys": {"sampler": dataloader.ShardedSampler(weighted), "batch_size": BATCH},
+        "batches": {"batch_sampler": dataloader.ShardedSampler(batches)},
+        "buckets": {"batch_sampler": dataloader.BucketBatchSampler(range(SIZE), max_tokens=50)},
+    }
+    return dataloader.DataLoader(Noisy(), **order[kind], num_workers="auto")
+
+
+def lightning_shared_out(folder, kind):
+    import lightning as pl
+
+    class Model(pl.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.layer = torch.nn.Linear(2, 1)
+
+        def training_step(self, batch):
+            log(folder / f"{kind}-{self.current_epoch}", batch["x"][:, 0])
+            return self.layer(batch["x"]).mean() * 0
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), lr=0)
+
+    trainer = pl.Trainer(accelerator="cpu", devices=2, strategy="ddp", max_epochs=2, barebones=True)
+    trainer.fit(Model(), shared_out_loader(kind))
+
+
+def accelerate_shared_out(folder, kind):
+    from accelerate import Accelerator
+
+    from dataloader.integrations import prepare
+
+    loader = prepare(Accelerator(cpu=True), shared_out_loader(kind))
+    for epoch in range(2):
+        for batch in loader:
+            log(folder / f"{kind}-{epoch}", batch["x"][:, 0])
+
+
 if __name__ == "__main__":
     torch.set_num_threads(1)
     for options in json.loads(sys.argv[3]):

@@ -129,3 +129,15 @@ def test_lightning_resumes_a_subclass_with_a_state_of_its_own(run):
 @pytest.mark.slow
 def test_ranks_that_share_a_model_get_the_same_batches(run):
     run("tensor_parallel", {"kind": "tp"}, {"kind": "cp"}, ranks=2)
+
+
+@pytest.mark.parametrize("trainer", [slow("lightning"), slow("accelerate")])
+def test_samplers_that_share_themselves_out_are_not_split_again(trainer, run, seen):
+    kinds = ("keys", "batches", "buckets")
+    run(f"{trainer}_shared_out", *({"kind": kind} for kind in kinds), ranks=2)
+    for kind in kinds:
+        epochs = [[seen(f"{kind}-{epoch}", rank) for rank in (0, 1)] for epoch in (0, 1)]
+        assert epochs[0] != epochs[1]
+        for first, second in epochs:
+            assert len(first) == len(second)
+            assert sorted(key for batch in first + second for key in batch) == list(range(22))

@@ -1,18 +1,21 @@
 import itertools
+import multiprocessing
 import os
 import random
 import shutil
 import subprocess
 import threading
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
 import paddle
+import psutil
 import pytest
 
-from dataloader import Loader, WorkerDiedError, get_worker_info
+from dataloader import DataLoaderError, Loader, WorkerDiedError, get_worker_info
 from dataloader.paddle import batch, reader
-from tests.helpers import PATIENCE, children, run_python, workers
+from tests.helpers import PATIENCE, SharedGate, children, run_python, workers
 from tests.paddle.reference import apart
 
 OURS = SimpleNamespace(**vars(reader), batch=batch)
@@ -204,3 +207,85 @@ def test_break_reaches_a_stuck_reader_inside_another(outer):
     for _ in CONCURRENT[outer](reader.buffered(inner, 2))():
         break
     assert not workers() and not children()
+
+
+@pytest.mark.parametrize("use_pipe", [True, False])
+def test_no_sample_waits_for_a_later_one(use_pipe):
+    gate = SharedGate()
+
+    def bursts():
+        yield from range(1000)
+        gate()
+        yield 1000
+
+    samples = reader.multiprocess_reader([bursts], use_pipe)()
+    assert list(itertools.islice(samples, 1000)) == list(range(1000))
+    gate.opened.release()
+    assert list(samples) == [1000]
+
+
+def test_a_stuck_process_does_not_hold_up_the_queue():
+    samples = reader.multiprocess_reader([threading.Event().wait, upto(3000)], use_pipe=False)()
+    assert list(itertools.islice(samples, 3000)) == list(range(3000))
+    samples.close()
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_small_large_and_odd_samples_keep_their_turns(method):
+    class Local(int):
+        pass
+
+    def mixed(id, count):
+        row = [0]
+        for number in range(count):
+            row[0] = Local(number) if number == 200 else number  # The list is refilled.
+            yield id, row, np.frombuffer(bytes(200_000 if number == 50 * id else 8), np.uint8)
+
+    counts = [300, 3, 700]
+    readers = [partial(mixed, *each) for each in enumerate(counts)]
+    found = list(reader.multiprocess_reader(readers, multiprocessing_context=method)())
+    turns = [(id, [n]) for n in range(700) for id, count in enumerate(counts) if n < count]
+    assert [sample[:2] for sample in found] == turns
+    assert all(sample[2].flags.writeable for sample in found)
+    assert [type(row[0]) for _, row, _ in found].count(Local) == 2
+
+
+@pytest.mark.parametrize(("use_pipe", "most"), [(True, 256), (False, 8)])
+def test_a_process_reads_only_so_far_ahead(use_pipe, most):
+    taken = multiprocessing.RawValue("i")
+
+    def source():
+        for number in itertools.count():
+            assert number <= taken.value + most + 1
+            yield number
+
+    for _ in reader.firstn(reader.multiprocess_reader([source], use_pipe, 8), 2000)():
+        taken.value += 1
+    assert taken.value == 2000
+
+
+@pytest.mark.parametrize("use_pipe", [True, False])
+def test_a_death_among_endless_readers(use_pipe):
+    def dying():
+        yield from range(5)
+        os._exit(3)
+
+    with pytest.raises(WorkerDiedError, match="worker 1 exited with code 3"):
+        list(reader.multiprocess_reader([itertools.count, dying], use_pipe)())
+
+
+def test_a_sample_that_cannot_be_pickled():
+    with pytest.raises(DataLoaderError, match="cannot pickle"):
+        list(reader.multiprocess_reader([lambda: [1, threading.Lock()]])())
+
+
+def test_break_runs_the_readers_finally_and_closes_every_socket(tmp_path):
+    def source():
+        try:
+            yield from itertools.count()
+        finally:
+            (tmp_path / "left").touch()
+
+    before = psutil.Process().num_fds()
+    assert list(reader.firstn(reader.multiprocess_reader([source]), 3)()) == [0, 1, 2]
+    assert (tmp_path / "left").exists() and psutil.Process().num_fds() == before

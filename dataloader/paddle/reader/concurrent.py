@@ -12,13 +12,16 @@ from dataloader.core.tasks import Cancelled
 from dataloader.engine.config import LoaderConfig
 from dataloader.engine.iterator import ClosingIterator, LoaderIterator
 from dataloader.generic.loader import Loader
+from dataloader.paddle.reader.lines import Lines
 from dataloader.paddle.reader.serial import Decorated, Reader, Samples, check_readers
 from dataloader.sampling.context import current
 from dataloader.sampling.generators import DerivedSeeds
 from dataloader.workers import cuda
 
 _UNLIMITED = 1000  # This stands in for a size of 0, which Paddle does not bound.
-_PIPE = 16  # In place of a pipe's buffer, each reader may be this many samples ahead.
+# In place of a pipe's buffer, each reader may be this many samples ahead, or this many small ones.
+_PIPE, _PIPE_OF_SMALL = 16, 256
+_MOST_LARGE = 64  # A process gets a task for each large sample that it may be ahead, used or not.
 
 
 class _Nest:
@@ -39,7 +42,7 @@ _here = _Here()
 class _Reading(ClosingIterator):
     """A run's samples. Closing it also wakes its threads where they wait for an inner run."""
 
-    def __init__(self, samples: LoaderIterator, nest: _Nest) -> None:
+    def __init__(self, samples: ClosingIterator, nest: _Nest) -> None:
         self._samples, self._nest = samples, nest
 
     def __next__(self) -> Any:
@@ -100,6 +103,18 @@ class _Ahead(Loader):
         return replace(config, order=replace(config.order, draw_seed=self.seeds))
 
 
+def _share(size: int, readers: int) -> int:
+    return max((size if size > 0 else _UNLIMITED) // readers, 1)
+
+
+def _run(
+    dataset: Any, workers: int, ahead: int, seeds: DerivedSeeds, **options: Any
+) -> LoaderIterator:
+    loader = _Ahead(dataset, None, num_workers=workers, prefetch_factor=ahead, **options)
+    loader.seeds = seeds
+    return iter(loader)
+
+
 def _start(
     readers: Sequence[Reader],
     size: int,
@@ -107,17 +122,10 @@ def _start(
     backend: str = "thread",
     **options: Any,
 ) -> _Reading:
-    nest = _Nest()
-    loader = _Ahead(
-        Readers(readers, nest if backend == "thread" else None),
-        batch_size=None,
-        num_workers=len(readers),
-        prefetch_factor=max((size if size > 0 else _UNLIMITED) // len(readers), 1),
-        backend=backend,
-        **options,
-    )
-    loader.seeds = seeds
-    return _Reading(iter(loader), nest)
+    nest, count = _Nest(), len(readers)
+    dataset = Readers(readers, nest if backend == "thread" else None)
+    samples = _run(dataset, count, _share(size, count), seeds, backend=backend, **options)
+    return _Reading(samples, nest)
 
 
 def buffered(reader: Reader, size: int) -> Decorated:
@@ -205,15 +213,18 @@ def multiprocess_reader(
     check_choice("backend", backend, BACKENDS)
     context, seeds = check_context(multiprocessing_context, len(readers)), DerivedSeeds()
 
-    def read() -> Samples:
-        with _start(
-            readers,
-            _PIPE * len(readers) if use_pipe else int(queue_size),
-            seeds,
-            "process" if backend == "auto" else backend,
-            in_order=use_pipe,
-            multiprocessing_context=context or ("spawn" if cuda.has_started() else None),
-        ) as samples:
+    count, size = len(readers), _PIPE * len(readers) if use_pipe else int(queue_size)
+
+    def read_on_workers() -> Samples:
+        with _start(readers, size, seeds, backend, in_order=use_pipe) as samples:
             yield from samples
 
-    return read
+    def read_over_lines() -> Samples:
+        method, ahead = context or ("spawn" if cuda.has_started() else None), _share(size, count)
+        options = {"backend": "process", "multiprocessing_context": method}
+        start = partial(_run, workers=count, ahead=min(ahead, _MOST_LARGE), seeds=seeds, **options)
+        lines = Lines(readers, _PIPE_OF_SMALL if use_pipe else ahead, use_pipe, start)
+        with _Reading(lines, _Nest()) as samples:
+            yield from samples
+
+    return read_over_lines if backend in ("auto", "process") else read_on_workers

@@ -10,10 +10,10 @@ from functools import partial
 
 from dataloader.core.errors import IndexFileError, escaped, warn
 from dataloader.core.progress import progress
+from dataloader.core.ranks import process_rank, process_world_size
 from dataloader.core.tasks import Task
 from dataloader.core.waiting import wake_waiters
 from dataloader.sampling.context import SampleContext
-from dataloader.sampling.samplers import process_rank, process_world_size
 from dataloader.vision.cache.store import locked
 from dataloader.vision.storage import Storage, StoredFile, parquet, sidecar, tars, zips
 from dataloader.vision.storage.sidecar import Offsets

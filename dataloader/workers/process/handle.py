@@ -194,7 +194,10 @@ class WorkerHandle:
         if code is not None and code < 0:
             names = {number.value: number.name for number in signal.Signals}
             how = f"was killed by {names.get(-code, f'signal {-code}')}"
-        text = f"worker {self.id} (pid {self._process.pid}) {how}, with {task} in flight."
+        text = (
+            f"DataLoader worker (pid(s) {self._process.pid}) exited unexpectedly: "
+            f"worker {self.id} {how}, with {task} in flight."
+        )
         if "SIGKILL" in how:
             text += " The system may have run out of memory."
         elif not self._ready:

@@ -1,0 +1,66 @@
+"""What the training scripts share. Like them, it knows nothing of this library."""
+
+import argparse
+import time
+from pathlib import Path
+
+import torch
+from PIL import Image
+from torchvision import transforms
+
+
+def read_arguments():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("index", type=Path)
+    parser.add_argument("--repeat", type=int, default=1, help="list each image this many times")
+    parser.add_argument("--epochs", type=int, default=2)
+    parser.add_argument("--batch-size", type=int, default=64)
+    return parser.parse_args()
+
+
+class Photos(torch.utils.data.Dataset):
+    def __init__(self, arguments):
+        rows = [line.split() for line in arguments.index.read_text().splitlines()]
+        self.rows = [(arguments.index.parent / path, int(label)) for path, label in rows]
+        self.rows *= arguments.repeat
+        self.transform = transforms.Compose(
+            [
+                transforms.RandomResizedCrop(224),
+                transforms.RandomHorizontalFlip(),
+                transforms.ToTensor(),
+                transforms.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]),
+            ]
+        )
+
+    def __len__(self):
+        return len(self.rows)
+
+    def __getitem__(self, index):
+        path, label = self.rows[index]
+        return self.transform(Image.open(path).convert("RGB")), label % 10
+
+
+def small_model():
+    """It is so cheap that the loop waits for data, as it would with a GPU."""
+    torch.set_num_threads(1)
+    layers = torch.nn.Conv2d(3, 8, 4, 16), torch.nn.ReLU(), torch.nn.Flatten()
+    return torch.nn.Sequential(*layers, torch.nn.Linear(8 * 14 * 14, 10))
+
+
+def train(model, loader, epochs):
+    optimizer, losses, began = torch.optim.SGD(model.parameters(), 0.01), [], time.perf_counter()
+    for epoch in range(epochs):
+        if isinstance(loader.sampler, torch.utils.data.DistributedSampler):
+            loader.sampler.set_epoch(epoch)
+        for images, labels in loader:
+            loss = torch.nn.functional.cross_entropy(model(images), labels)
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            losses.append(loss.item())
+    report(losses, began)
+
+
+def report(losses, began):
+    seconds = time.perf_counter() - began
+    print(f"losses {' '.join(map(float.hex, losses))}\nseconds {seconds}\n", end="", flush=True)

@@ -1,0 +1,94 @@
+"""This process's place among the ranks of a job, as its process group or its launcher has it."""
+
+import os
+import re
+import sys
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from dataloader._machine import allowed_cores, cpu_quota
+
+
+class _Launcher(NamedTuple):
+    """The names of the variables that a launcher sets."""
+
+    rank: str
+    world_size: str
+    local_sizes: tuple[str, ...]  # The first that is set counts the ranks on this machine.
+
+
+_SLURM = _Launcher(
+    "SLURM_PROCID",
+    "SLURM_NTASKS",
+    ("SLURM_STEP_TASKS_PER_NODE", "SLURM_NTASKS_PER_NODE", "SLURM_TASKS_PER_NODE"),
+)
+# A launcher comes before those that may have started it, as srun starts torchrun or mpirun.
+_LAUNCHERS = (
+    _Launcher("RANK", "WORLD_SIZE", ("LOCAL_WORLD_SIZE",)),
+    _Launcher("PADDLE_TRAINER_ID", "PADDLE_TRAINERS_NUM", ("PADDLE_LOCAL_SIZE",)),
+    _Launcher("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", ("OMPI_COMM_WORLD_LOCAL_SIZE",)),
+    _Launcher("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE", ("MV2_COMM_WORLD_LOCAL_SIZE",)),
+    _Launcher("PMI_RANK", "PMI_SIZE", ("MPI_LOCALNRANKS",)),
+    _SLURM,
+    _Launcher("JSM_NAMESPACE_RANK", "JSM_NAMESPACE_SIZE", ("JSM_NAMESPACE_LOCAL_SIZE",)),
+    # Lightning's own launcher gives no other rank until it has made its group.
+    _Launcher("LOCAL_RANK", "WORLD_SIZE", ()),
+)
+
+
+def process_rank() -> int:
+    if (group := _process_group()) is not None:
+        return int(group.get_rank())
+    return _number(*(launcher.rank for launcher in _launchers(process_world_size()))) or 0
+
+
+def process_world_size() -> int:
+    if (group := _process_group()) is not None:
+        return int(group.get_world_size())
+    return _number(*(launcher.world_size for launcher in _launchers())) or 1
+
+
+def ranks_on_machine() -> int:
+    world_size = process_world_size()
+    if told := _number(*(name for each in _launchers(world_size) for name in each.local_sizes)):
+        return told
+    # Lightning and `torch.multiprocessing.spawn` do not say, and start a rank for each GPU.
+    torch = sys.modules.get("torch")
+    gpus = torch.cuda.device_count() if torch is not None and world_size > 1 else 0
+    return min(world_size, gpus or world_size)
+
+
+def cores_of_rank() -> int:
+    """Count the cores that are this rank's share of what the job may use on this machine."""
+    own = shared = allowed_cores()
+    with suppress(OSError):  # A launcher that has pinned each rank still has the cores of all.
+        shared = own | allowed_cores(os.getppid())
+    share = int(min(len(shared), cpu_quota()) / ranks_on_machine())
+    return max(min(len(own), share), 1)
+
+
+def _process_group() -> Any:
+    group = sys.modules.get("torch.distributed")
+    return group if group is not None and group.is_available() and group.is_initialized() else None
+
+
+def _launchers(world_size: int | None = None) -> list[_Launcher]:
+    """List those that may have started this process. One with another `world_size` has not."""
+    found = [each for each in _LAUNCHERS if each is not _SLURM or _is_slurm_task()]
+    if world_size is None:
+        return found
+    return [each for each in found if _number(each.world_size) in (None, world_size)]
+
+
+def _is_slurm_task() -> bool:
+    """A batch script and a shell also see the job's number of tasks, though they run alone."""
+    env = os.environ
+    is_script = env.get("ENVIRONMENT") == "BATCH" and "SLURM_STEP_ID" not in env
+    is_shell = env.get("SLURM_JOB_NAME") in ("bash", "interactive")  # This is Lightning's test.
+    return "SLURM_PROCID" in env and not is_script and not is_shell
+
+
+def _number(*variables: str) -> int | None:
+    """Read the first that is set. SLURM writes the tasks of several nodes as in `4(x2),3`."""
+    found = (re.match(r"[0-9]+", os.environ.get(name, "")) for name in variables)
+    return next((int(match[0]) for match in found if match), None)

@@ -1,0 +1,187 @@
+"""Batches of samples whose lengths are alike, so that little of a padded batch is padding.
+
+The samples are sorted, longest first, and cut into batches. Each epoch, every sample first slips a
+random way down that row. No sample can slip past a known place, so the cuts are made once, for the
+longest sample that may come to lie in each batch. Every epoch thus has equally many batches.
+"""
+
+import zlib
+from collections.abc import Iterator
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dataloader.core.options import check_positive
+from dataloader.sampling.epoch import count_batches
+from dataloader.sampling.ranked import RankSampler, Worlds, draw, permutation
+
+# A sample may slip past all that are this much shorter. Where those are few, it may slip past a
+# quarter of a batch, or four samples of a small one, so that even the longest change their batches.
+_SLACK = 0.02
+_TIES, _SLIPS, _SURPLUS, _STEPS = range(4)  # Each has a random stream of its own.
+
+Cuts = NDArray[np.int64]  # Each row is a batch's start and end in the row of samples.
+
+
+class BucketBatchSampler(RankSampler):
+    """One rank's batches of samples with similar lengths. Each epoch has other batches.
+
+    Args:
+        lengths: The length of each sample, in tokens or in any other unit.
+        batch_size: The most samples in a batch.
+        max_tokens: The largest padded size of a batch: its samples times its greatest length.
+            Give this, `batch_size` or both.
+        shuffle: If false, every epoch has the same batches, the longest samples first.
+        drop_last: Make the ranks' counts equal by leaving batches out, not by halving some.
+            Without `max_tokens`, also leave out the samples that would make a short batch.
+        num_replicas, rank: As for `DistributedSampler`. Outside a job there is one rank.
+        seed: With the epoch, this decides the batches. It must be the same on every rank.
+    """
+
+    def __init__(
+        self,
+        lengths: Any,
+        batch_size: int | None = None,
+        max_tokens: float | None = None,
+        *,
+        shuffle: bool = True,
+        drop_last: bool = False,
+        num_replicas: int | None = None,
+        rank: int | None = None,
+        seed: int = 0,
+    ) -> None:
+        if batch_size is None and max_tokens is None:
+            raise ValueError("BucketBatchSampler needs batch_size, max_tokens or both")
+        super().__init__(num_replicas, rank, seed)
+        self._lengths = _read_lengths(lengths)
+        self._batch_size = None if batch_size is None else check_positive("batch_size", batch_size)
+        self._max_tokens = None if max_tokens is None else _check_limit(max_tokens, self._lengths)
+        # Lightning would take an object with a `drop_last` for a stock batch sampler.
+        self._shuffle, self._drop_last = bool(shuffle), bool(drop_last)
+        self._digest = zlib.crc32(self._lengths.astype("<f8").tobytes())
+        self._cuts = self._cut()
+
+    @property
+    def batch_size(self) -> int | None:
+        return self._batch_size
+
+    @property
+    def max_tokens(self) -> float | None:
+        return self._max_tokens
+
+    def __len__(self) -> int:
+        return count_batches(len(self._cuts), self.num_replicas, self._drop_last)
+
+    def _signature(self) -> str:
+        return (
+            f"lengths {self._digest:08x}, batch_size={self._batch_size}, "
+            f"max_tokens={self._max_tokens}, shuffle={self._shuffle}, "
+            f"drop_last={self._drop_last}, seed={self.seed}"
+        )
+
+    def _share_after(self, worlds: Worlds) -> tuple[int, Iterator[list[int]]]:
+        epoch, cuts = self._begin_pass(), self._cuts
+        for ranks, taken in worlds:
+            cuts = np.unique(self._steps(cuts, ranks, epoch)[taken:].reshape(-1, 2), axis=0)
+        own, row = self._steps(cuts, self.num_replicas, epoch)[:, self.rank], self._row(epoch)
+        return len(own), (row[start:end].tolist() for start, end in own)
+
+    def _cut(self) -> Cuts:
+        count = len(self._lengths)
+        if self._max_tokens is None:
+            assert self._batch_size is not None
+            # The short batch gets the longest samples, which lie the farthest apart.
+            last = count - count % self._batch_size * self._drop_last
+            ends = np.arange(last, 0, -self._batch_size)[::-1]
+            return np.stack([np.maximum(ends - self._batch_size, 0), ends], axis=1)
+        falling = np.sort(self._lengths)[::-1]
+        longest = self._reach(falling).searchsorted(np.arange(count), "right")
+        sizes, bounds = self._sizes(falling)[longest], [0]
+        while bounds[-1] < count:
+            bounds.append(min(bounds[-1] + int(sizes[bounds[-1]]), count))
+        return np.array([bounds[:-1], bounds[1:]], np.int64).T
+
+    def _sizes(self, lengths: NDArray[np.float64]) -> NDArray[np.int64]:
+        """Give the most samples that a batch can hold, for each as its greatest length."""
+        most = np.full(len(lengths), min(self._batch_size or len(lengths), len(lengths)))
+        if self._max_tokens is None:
+            return most
+        filled = lengths > 0
+        most[filled] = np.minimum(most[filled], self._max_tokens // lengths[filled])
+        return most
+
+    def _reach(self, falling: NDArray[np.float64]) -> NDArray[np.int64]:
+        """Give, for each place in the sorted row, the first place that it cannot slip to."""
+        places = np.arange(len(falling))
+        if not self._shuffle:
+            return places + 1
+        alike = (-falling).searchsorted(-falling * (1 - _SLACK), "right")
+        sizes = self._sizes(falling)
+        steps = np.maximum(sizes // 4, np.minimum(sizes, 4))
+        reach: NDArray[np.int64] = np.maximum(alike, places + steps + 1)
+        return reach
+
+    def _row(self, epoch: int) -> NDArray[np.intp]:
+        """Give the samples' indices in the order that is cut."""
+        count, seed = len(self._lengths), (self.seed, epoch)
+        row = permutation(count, *seed, _TIES) if self._shuffle else np.arange(count)
+        row = row[: self._cuts[-1, 1] if len(self._cuts) else 0]  # `drop_last` may leave some out.
+        row = row[(-self._lengths[row]).argsort(kind="stable")]
+        if not self._shuffle:
+            return row
+        places, shares = (
+            np.arange(len(row)),
+            (draw(len(row), *seed, _SLIPS) >> np.uint64(40)) / 2**24,
+        )
+        slipped = places + shares * (self._reach(self._lengths[row]) - places)
+        mixed: NDArray[np.intp] = row[slipped.argsort(kind="stable")]
+        return mixed
+
+    def _steps(self, cuts: Cuts, ranks: int, epoch: int) -> Cuts:
+        """Group the batches into steps. Those of a step are alike, so no rank waits for another."""
+        seed = self.seed, epoch
+        if not self._drop_last:
+            cuts = _with_more(cuts, -len(cuts) % ranks)
+        elif self._shuffle:
+            cuts = cuts[np.sort(permutation(len(cuts), *seed, _SURPLUS)[len(cuts) % ranks :])]
+        steps = cuts[: len(cuts) - len(cuts) % ranks].reshape(-1, ranks, 2)
+        return steps[permutation(len(steps), *seed, _STEPS)] if self._shuffle else steps
+
+
+def _with_more(cuts: Cuts, wanted: int) -> Cuts:
+    """Halve the largest batches. Only if all have a single sample is any repeated."""
+    while wanted and (sizes := cuts[:, 1] - cuts[:, 0]).max() > 1:
+        largest = (-sizes).argsort(kind="stable")[: min(wanted, int((sizes > 1).sum()))]
+        starts = np.union1d(cuts[:, 0], cuts[largest, 0] + sizes[largest] // 2)
+        ends = np.union1d(cuts[:, 1], cuts[largest, 0] + sizes[largest] // 2)
+        cuts, wanted = np.stack([starts, ends], axis=1), wanted - len(largest)
+    return np.resize(cuts, (len(cuts) + wanted, 2))
+
+
+def _read_lengths(lengths: Any) -> NDArray[np.float64]:
+    wanted = "lengths must be a flat list of numbers, one for each sample"
+    try:
+        found = np.asarray(list(lengths) if isinstance(lengths, Iterator) else lengths)
+    except ValueError:  # These are rows of different lengths.
+        raise ValueError(f"{wanted}, such as [len(sample) for sample in samples]") from None
+    if found.ndim != 1 or found.dtype.kind not in "iuf":
+        what = f"shape {found.shape} and dtype {found.dtype}" if found.ndim else "no such items"
+        raise ValueError(f"{wanted}, but this {type(lengths).__name__} has {what}")
+    if len(bad := np.flatnonzero(~(np.isfinite(found) & (found >= 0)))):
+        raise ValueError(f"sample {bad[0]} has the length {found[bad[0]]}: it must be 0 or more")
+    return found.astype(np.float64)
+
+
+def _check_limit(max_tokens: Any, lengths: NDArray[np.float64]) -> float:
+    is_number = isinstance(max_tokens, Real) and not isinstance(max_tokens, bool)
+    if not (is_number and 0 < float(max_tokens) < np.inf):
+        raise ValueError(f"max_tokens must be a number above 0, not {max_tokens!r}")
+    if len(long := np.flatnonzero(lengths > max_tokens)):
+        raise ValueError(
+            f"sample {long[0]} has the length {lengths[long[0]]:.12g}, which no batch of "
+            f"max_tokens={max_tokens} can hold. Shorten or remove the {len(long):,} such samples, "
+            f"or raise max_tokens to {lengths.max():.12g}"
+        )
+    return int(max_tokens) if max_tokens == int(max_tokens) else float(max_tokens)

@@ -1,0 +1,156 @@
+"""Sharing any sampler out among the ranks."""
+
+import copy
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import cycle, islice
+from typing import Any
+
+from dataloader.sampling import generators, stateful
+from dataloader.sampling.context import mix_seed
+from dataloader.sampling.epoch import count_batches
+from dataloader.sampling.ranked import RankSampler, Worlds
+from dataloader.sampling.samplers import SamplerRules, tell_epoch
+
+_AT_ONCE = 512  # Exchanging the generators takes as long as drawing about this many keys.
+_DEEPEST = 8  # No more samplers than this are looked for, one inside another.
+
+
+class ShardedSampler(RankSampler):
+    """One rank's share of any sampler's keys, or of any batch sampler's batches.
+
+    Every rank runs the whole sampler with the same random numbers, and they take its items in turn.
+
+    Args:
+        sampler: It must be built alike on every rank. Its own generators and the global ones are
+            seeded from `seed` and the epoch while it draws, and are otherwise left as they were.
+        num_replicas, rank: As for `DistributedSampler`. Outside a job there is one rank.
+        seed: With the epoch, this decides the order. It must be the same on every rank.
+        drop_last: Make the ranks' shares equal by leaving items out, not by repeating some.
+    """
+
+    def __init__(
+        self,
+        sampler: Iterable[Any],
+        num_replicas: int | None = None,
+        rank: int | None = None,
+        *,
+        seed: int = 0,
+        drop_last: bool = False,
+    ) -> None:
+        if not isinstance(sampler, Iterable):
+            raise TypeError(f"ShardedSampler needs a sampler, not a {type(sampler).__name__}")
+        super().__init__(num_replicas, rank, seed)
+        self.sampler, self.drop_last = sampler, drop_last
+        for inner in self._samplers():
+            if isinstance(inner, RankSampler) and inner._num_replicas is None:
+                inner.num_replicas = 1  # Otherwise it would find the job's ranks too.
+            if (shard := SamplerRules().find_shard([inner])) and shard.world_size > 1:
+                raise ValueError(
+                    f"{type(inner).__name__} is shared out among {shard.world_size} ranks already, "
+                    "so most samples would be lost: use it without ShardedSampler"
+                )
+        holders = list(filter(stateful.is_stateful, self._samplers()))
+        self._place = Place(holders) if holders else None
+
+    def __len__(self) -> int:
+        size = len(self.sampler)  # type: ignore[arg-type]
+        return count_batches(size, self.num_replicas, self.drop_last)
+
+    def _signature(self) -> str:
+        return f"{self._size()} items, seed={self.seed}, drop_last={bool(self.drop_last)}"
+
+    def _share_after(self, worlds: Worlds) -> tuple[int | None, Iterator[Any]]:
+        epoch, size = self._begin_pass(), self._size()
+        gone = sum(ranks * taken for ranks, taken in worlds)
+        if size is not None:
+            size = count_batches(max(size - gone, 0), self.num_replicas, self.drop_last)
+        if self._place is not None:
+            return size, self._tracked(self._place, epoch)
+        return size, self._share(epoch, gone)
+
+    def _size(self) -> int | None:
+        with suppress(TypeError, NotImplementedError):  # A sampler need not have a length.
+            return len(self.sampler)  # type: ignore[arg-type]
+        return None
+
+    def _samplers(self) -> list[Any]:
+        """List the sampler and those inside it."""
+        found: list[Any] = [self.sampler]
+        while len(found) < _DEEPEST and not isinstance(outer := found[-1], ShardedSampler):
+            inner = getattr(outer, "batch_sampler", getattr(outer, "sampler", None))
+            if inner is None or inner is outer:
+                break
+            found.append(inner)
+        return found
+
+    def _share(self, epoch: int, gone: int = 0) -> Iterator[Any]:
+        items, ranks, rank = islice(self._whole(epoch), gone, None), self.num_replicas, self.rank
+        first: list[Any] = []
+        while len(turn := list(islice(items, ranks))) == ranks:
+            first = first or turn
+            yield turn[rank]
+        if turn and not self.drop_last:  # The padding starts the order again.
+            yield [*turn, *islice(cycle(first or turn), ranks)][rank]
+
+    def _whole(self, epoch: int) -> Iterator[Any]:
+        """Yield the items of all ranks. They are drawn in runs, since there may be no end."""
+        samplers, seed = self._samplers(), mix_seed(self.seed, epoch)
+        own = [generator for each in samplers for _, generator in generators.owned_by(each)]
+        with (rng := generators.IsolatedRNG.seeded(seed, None, own)):
+            tell_epoch(samplers, epoch)
+            items = map(_kept, self.sampler)
+        run: list[Any] | None = None
+        while run is None or len(run) == _AT_ONCE:
+            with rng:
+                run = list(islice(items, _AT_ONCE))
+            yield from run
+
+    def _tracked(self, place: "Place", epoch: int) -> Iterator[Any]:
+        skipped = 0
+        if place.is_loaded and place.epoch == epoch:
+            skipped = place.taken
+        elif place.is_loaded and place.taken:  # The sampler goes on from where that epoch left it.
+            deque(islice(self._share(place.epoch), place.taken + 1), maxlen=0)
+        place.begin(epoch, skipped)
+        for item in islice(self._share(epoch), skipped, None):
+            place.taken += 1
+            yield item
+        place.end()
+
+
+class Place:
+    """The state of samplers that have their own: that at the epoch's start, and the items since.
+
+    Their present state would not do, because they have been read ahead.
+    """
+
+    def __init__(self, samplers: list[Any]) -> None:
+        self._samplers = samplers
+        self._start: list[Any] | None = None
+        self.epoch, self.taken, self.is_loaded = 0, 0, False
+
+    def begin(self, epoch: int, taken: int) -> None:
+        self._start = self._states()
+        self.epoch, self.taken, self.is_loaded = epoch, taken, False
+
+    def end(self) -> None:
+        self._start, self.taken = None, 0
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"start": self._start or self._states(), "epoch": self.epoch, "taken": self.taken}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for sampler, own in zip(self._samplers, state["start"], strict=True):
+            sampler.load_state_dict(copy.deepcopy(own))
+        self._start, self.epoch, self.taken = state["start"], state["epoch"], state["taken"]
+        self.is_loaded = True
+
+    def _states(self) -> list[Any]:
+        return copy.deepcopy([sampler.state_dict() for sampler in self._samplers])
+
+
+def _kept(item: Any) -> Any:
+    """A batch sampler may refill one list, or make its batches on demand."""
+    return list(item) if type(item) is list or hasattr(item, "__next__") else item

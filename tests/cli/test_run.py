@@ -1,0 +1,231 @@
+"""`dataloader run`: what it patches, where, and what passes through it."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from tests.helpers import REPO, slow
+
+BIN = Path(sys.executable).parent
+RUN = [str(BIN / "dataloader"), "run"]
+TORCHRUN = [str(BIN / "torchrun"), "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
+
+TRAIN = """
+    import json, os, sys, torch
+    from torch.utils.data import DataLoader, Dataset
+
+    class Noise(Dataset):
+        def __len__(self):
+            return 12
+
+        def __getitem__(self, index):
+            return index + torch.rand(())
+
+    def main(rank):
+        torch.manual_seed(rank)
+        loader = DataLoader(Noise(), 3, shuffle=True, num_workers=2)
+        batches = [batch.tolist() for _ in range(2) for batch in loader]
+        with open(f"{rank}.json", "w") as file:
+            json.dump([type(loader).__module__, batches, sys.stdout.write_through], file)
+
+    if __name__ == "__main__":
+        if sys.argv[1:]:
+            torch.multiprocessing.start_processes(main, nprocs=2, start_method=sys.argv[1])
+        else:
+            main(int(os.environ.get("RANK", 0)))
+"""
+
+
+@pytest.fixture
+def project(tmp_path):
+    class Project:
+        def write(self, name, code):
+            (tmp_path / name).parent.mkdir(exist_ok=True)
+            (tmp_path / name).write_text(textwrap.dedent(code))
+
+        def start(self, *words, **env):
+            pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+            env = {**os.environ, "PYTHONUNBUFFERED": "", **env}
+            return subprocess.Popen(words, cwd=tmp_path, env=env, text=True, **pipes)
+
+        def run(self, *words, status=0, **env):
+            with self.start(*words, **env) as process:
+                out, err = process.communicate("typed", timeout=200)
+            assert process.returncode == status, err
+            return out, err
+
+        def results(self):
+            return [json.loads(path.read_text()) for path in sorted(tmp_path.glob("*.json"))]
+
+    return Project()
+
+
+@pytest.mark.parametrize(
+    "how", [["show.py"], ["-m", "show"], ["--", "show.py"], ["python", "show.py"]]
+)
+def test_the_program_sees_what_it_would_under_python(how, project):
+    project.write("site/sitecustomize.py", "import sys; sys.customized = True")
+    project.write(
+        "show.py",
+        """
+        import sys
+        loaded = [name for name in ("torch", "numpy", "dataloader") if name in sys.modules]
+        print(sys.argv, sys.path, __name__, __spec__ and __spec__.name, sys.customized, loaded)
+        print(input())
+        sys.exit(7)
+        """,
+    )
+    arguments = ["--", "--quiet", "-m", "two words", "-h", "--json", "", "--ver"]
+    options = {"status": 7, "PYTHONPATH": "site", "PATH": str(BIN)}
+    plain = [word for word in how if word not in ("--", "python")]
+    expected = project.run(str(BIN / "python"), *plain, *arguments, **options)
+    assert project.run(*RUN, *how, *arguments, **options) == expected
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1])
+def test_signals_reach_the_program(number, project):
+    project.write(
+        "wait.py",
+        """
+        import os, signal, sys
+        signal.signal(signal.SIGUSR1, lambda *_: sys.exit(9))
+        print(os.getpid(), flush=True)
+        input()
+        """,
+    )
+    with project.start(*RUN, "wait.py") as process:
+        assert int(process.stdout.readline()) == process.pid
+        process.send_signal(number)
+        assert process.wait(30) == (9 if number == signal.SIGUSR1 else -number)
+
+
+def test_what_cannot_be_run(project):
+    assert "cannot run absent.py" in project.run(*RUN, "absent.py", status=2)[1]
+    assert "name what to run" in project.run(*RUN, "--quiet", status=2)[1]
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        [*RUN, "train.py", "fork"],
+        slow([*RUN, "train.py", "spawn"]),
+        slow([*RUN, *TORCHRUN, "train.py"]),
+        [*TORCHRUN, "-m", "dataloader", "run", "train.py"],
+    ],
+)
+def test_every_rank_is_patched_and_reports(words, project):
+    project.write("train.py", TRAIN)
+    project.run(sys.executable, "train.py", "fork")
+    expected = project.results()
+    _, err = project.run(*words)
+    is_torchrun = TORCHRUN[0] in words
+    for theirs, ours in zip(expected, project.results(), strict=True):
+        assert theirs[0] == "torch.utils.data.dataloader"
+        assert ours == ["dataloader.torch.loader", theirs[1], is_torchrun]
+    titles = re.findall(r"^dataloader: (.*)\n  plain path .* process backend", err, re.MULTILINE)
+    ranks = ["rank 0, ", "rank 1, "] if is_torchrun else ["", ""]
+    assert sorted(titles) == [f"{rank}loader 1 (Noise)" for rank in ranks]
+
+
+def test_the_report_keeps_no_loader_and_survives_an_error(project):
+    project.write(
+        "train.py",
+        """
+        import gc, weakref, torch
+        from torch.utils.data.dataloader import DataLoader
+        from torch.utils.data.datapipes.iter import IterableWrapper
+
+        class Big(list):
+            pass
+
+        data = Big(range(9))
+        data.loader = DataLoader(data, num_workers=1, persistent_workers=True)
+        assert len(list(data.loader)) == len(list(data.loader)) == 9
+        gone = weakref.ref(data)
+        del data
+        gc.collect()
+        assert gone() is None
+        assert len(list(DataLoader(IterableWrapper(range(4)), 2))) == 2
+        for _ in range(60):
+            list(torch.utils.data.DataLoader(range(2)))
+        import dataloader
+        assert dataloader.DataLoader is DataLoader and dataloader.__spec__.loader.get_data
+        raise KeyError("the end")
+        """,
+    )
+    _, err = project.run(*RUN, "train.py", status=1)
+    assert "KeyError: 'the end'\ndataloader: loader 1 (Big)\n" in err
+    assert err.count("dataloader: loader") == 50 and "11 loops with fewer samples" in err
+
+
+def test_quiet_and_a_script_that_imports_the_library_first(project):
+    project.write(
+        "train.py",
+        """
+        from dataloader.integrations.torchvision import runs
+        from dataloader import DataLoader
+        import torch
+        assert torch.utils.data.DataLoader is DataLoader and len(list(DataLoader(range(3)))) == 3
+        """,
+    )
+    assert project.run(*RUN, "--quiet", "train.py") == ("", "")
+
+
+@pytest.mark.parametrize(
+    ("file", "imports", "method"),
+    [
+        ("dataloader.py", "from dataloader import make", "fork"),
+        slow("dataloader.py", "from dataloader import make", "spawn"),
+        slow("dataloader/dataset.py", "import torch; from dataloader.dataset import make", "spawn"),
+        (
+            "lib/dataloader.py",
+            "import sys, torch; sys.path.insert(0, 'lib'); from dataloader import make",
+            "fork",
+        ),
+    ],
+)
+def test_a_project_with_a_dataloader_of_its_own(file, imports, method, project, index):
+    if file.startswith("dataloader/"):
+        project.write("dataloader/__init__.py", "")
+    project.write(
+        file,
+        """
+        from PIL import Image
+        from torch.utils.data import DataLoader
+        from torchvision import transforms
+
+        STEPS = transforms.Compose([transforms.RandomResizedCrop(8), transforms.ToTensor()])
+
+        class Photos:
+            def __len__(self):
+                return 8
+
+            def __getitem__(self, index):
+                return STEPS(Image.open("img/2.jpg").convert("RGB"))
+
+        def make(method):
+            return DataLoader(Photos(), 2, num_workers=1, multiprocessing_context=method)
+        """,
+    )
+    project.write(
+        "train.py", f"{imports}\nif __name__ == '__main__': print(len(list(make({method!r}))))"
+    )
+    out, err = project.run(*RUN, "train.py")
+    assert out == "4\n" and "100% fused" in err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("script", ["timm_loader", "lightning_module", "two_ranks"])
+def test_real_scripts_have_the_same_losses(script, project, index):
+    words = [str(REPO / "benchmarks/scripts" / f"{script}.py"), str(index), "--batch-size=2"]
+    words = [*TORCHRUN, *words] if script == "two_ranks" else [sys.executable, *words]
+    (theirs, _), (ours, err) = project.run(*words), project.run(*RUN, *words)
+    losses = [sorted(re.findall("^losses.*", out, re.MULTILINE)) for out in (theirs, ours)]
+    assert losses[0] == losses[1] != [] and "100% fused" in err

@@ -1,0 +1,128 @@
+"""The variables of launchers, and `num_workers="auto"`."""
+
+import math
+import os
+import pickle
+
+import pytest
+import torch
+
+from dataloader import DataLoader, Loader, ShardedSampler, rng
+from dataloader.core import ranks
+from tests.helpers import Made, values
+
+SRUN = "SLURM_PROCID=5 SLURM_NTASKS=8 SLURM_STEP_TASKS_PER_NODE=4(x2) SLURM_STEP_ID=0"
+SBATCH = "SLURM_PROCID=0 SLURM_NTASKS=8 SLURM_NTASKS_PER_NODE=4 ENVIRONMENT=BATCH"
+OPEN_MPI = "OMPI_COMM_WORLD_RANK=3 OMPI_COMM_WORLD_SIZE=6 OMPI_COMM_WORLD_LOCAL_SIZE=2"
+
+
+@pytest.fixture
+def launch(monkeypatch):
+    def set_all(variables):
+        for pair in variables.split():
+            monkeypatch.setenv(*pair.split("="))
+
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    return set_all
+
+
+@pytest.mark.parametrize(
+    ("variables", "place"),
+    [
+        ("", (0, 1, 1)),
+        ("RANK=2 WORLD_SIZE=8 LOCAL_WORLD_SIZE=4 LOCAL_RANK=0", (2, 8, 4)),
+        ("PADDLE_TRAINER_ID=2 PADDLE_TRAINERS_NUM=8 PADDLE_LOCAL_SIZE=4", (2, 8, 4)),
+        (SRUN, (5, 8, 4)),
+        (f"{SRUN} ENVIRONMENT=BATCH", (5, 8, 4)),
+        (f"{SRUN} WORLD_SIZE=8 LOCAL_RANK=1", (5, 8, 4)),
+        (f"{SRUN} RANK=41 WORLD_SIZE=64 LOCAL_WORLD_SIZE=8", (41, 64, 8)),
+        (f"{SRUN} {OPEN_MPI}", (3, 6, 2)),
+        (f"{SRUN} PMI_RANK=5 PMI_SIZE=8", (5, 8, 4)),
+        (f"{SRUN} SLURM_JOB_NAME=bash", (0, 1, 1)),
+        (SBATCH, (0, 1, 1)),
+        ("SLURM_NTASKS=8 SLURM_NTASKS_PER_NODE=8", (0, 1, 1)),
+        (
+            "SLURM_PROCID=0 SLURM_NTASKS=1 SLURM_TASKS_PER_NODE=1 WORLD_SIZE=4 LOCAL_RANK=3",
+            (3, 4, 4),
+        ),
+        ("PMI_RANK=1 PMI_SIZE=4 MPI_LOCALNRANKS=2", (1, 4, 2)),
+        ("MV2_COMM_WORLD_RANK=1 MV2_COMM_WORLD_SIZE=4 MV2_COMM_WORLD_LOCAL_SIZE=2", (1, 4, 2)),
+        ("JSM_NAMESPACE_RANK=1 JSM_NAMESPACE_SIZE=4 JSM_NAMESPACE_LOCAL_SIZE=2", (1, 4, 2)),
+        ("RANK=-1 WORLD_SIZE= LOCAL_RANK=x LOCAL_WORLD_SIZE=0", (0, 1, 1)),
+    ],
+)
+def test_what_launchers_say(variables, place, launch):
+    launch(variables)
+    assert (ranks.process_rank(), ranks.process_world_size(), ranks.ranks_on_machine()) == place
+    sampler = ShardedSampler(range(640))
+    assert (next(iter(sampler)), len(sampler)) == (place[0], math.ceil(640 / place[1]))
+
+
+def test_unless_told_a_machine_has_a_rank_for_each_gpu(launch, monkeypatch):
+    launch("WORLD_SIZE=16")
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 8)
+    assert ranks.ranks_on_machine() == 8
+
+
+@pytest.mark.parametrize("variable", ["SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK"])
+def test_ranks_without_a_group_augment_differently(variable, launch):
+    def draws(rank):
+        launch(f"{variable}={rank}")
+        return values(Loader(Made(4, lambda _: rng().random()), 4, seed=0))
+
+    assert draws(0) == draws(0) != draws(1)
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    def make(own, launchers=None, quota=math.inf):
+        cores = {0: own, os.getppid(): launchers or own}
+        monkeypatch.setattr(ranks, "allowed_cores", lambda pid=0: frozenset(range(cores[pid])))
+        monkeypatch.setattr(ranks, "cpu_quota", lambda: quota)
+
+    return make
+
+
+@pytest.mark.parametrize(
+    ("cores", "on_machine", "workers"),
+    [
+        ((16,), 1, 16),
+        ((16,), 4, 4),
+        ((8, 64), 1, 8),
+        ((16, 64), 4, 16),  # The launcher has pinned each rank.
+        ((64, 64, 6.5), 1, 6),
+        ((64, 64, 8), 4, 2),
+        ((2, 2, 0.5), 8, 1),
+    ],
+)
+@pytest.mark.parametrize("kind", [DataLoader, Loader])
+def test_auto_is_the_ranks_share_of_the_cores(kind, cores, on_machine, workers, machine, launch):
+    machine(*cores)
+    launch(f"WORLD_SIZE=64 LOCAL_WORLD_SIZE={on_machine}")
+    assert kind(range(4), num_workers="auto", persistent_workers=True).num_workers == workers
+
+
+def test_auto_is_chosen_again_for_a_rebuilt_loader(machine, launch):
+    machine(4)
+    loader = pickle.loads(pickle.dumps(DataLoader(range(4), num_workers="auto")))
+    launch("WORLD_SIZE=2")
+    assert (
+        loader.num_workers,
+        DataLoader(range(4), num_workers=loader.num_workers).num_workers,
+    ) == (4, 2)
+    loader.num_workers = "auto"
+    assert loader.num_workers == 2
+
+
+def test_with_seed_the_batches_do_not_depend_on_the_choice(machine):
+    def batches(cores):
+        machine(cores)
+        noise = Made(12, lambda _: torch.rand(()))
+        return values(DataLoader(noise, 2, shuffle=True, num_workers="auto", seed=3))
+
+    assert batches(1) == batches(3)
+
+
+def test_any_other_word_is_refused():
+    with pytest.raises(ValueError, match="or 'auto', not 'all'"):
+        DataLoader(range(4), num_workers="all")
