@@ -16,7 +16,7 @@ from tests.storage.files import picture, write_parquet, write_shard
 
 PAGES = [REPO / "README.md", *sorted((REPO / "docs").glob("*.md"))]
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
-STARTS_A_JOB = re.compile(r'"ray"|accelerate|transformers|dataloader bench|-m benchmarks')
+STARTS_A_JOB = re.compile(r'"ray"|accelerate|transformers|dataloader (bench|run)|-m benchmarks')
 SLOW = [pytest.mark.slow, pytest.mark.xdist_group("ray")]
 
 
@@ -49,6 +49,7 @@ def run(tmp_path):
     for shard in range(2):
         write_shard(data / f"train-{shard}.tar", samples)
     write_parquet(data / "train.parquet", {"image": [picture()], "label": [0]})
+    (tmp_path / "train.py").write_text("from torch.utils.data import DataLoader\nDataLoader.cycle\n")
     env = {
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
         "PYTHONPATH": str(REPO),
