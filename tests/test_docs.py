@@ -49,7 +49,9 @@ def run(tmp_path):
     for shard in range(2):
         write_shard(data / f"train-{shard}.tar", samples)
     write_parquet(data / "train.parquet", {"image": [picture()], "label": [0]})
-    (tmp_path / "train.py").write_text("from torch.utils.data import DataLoader\nDataLoader.cycle\n")
+    (tmp_path / "train.py").write_text(
+        "from torch.utils.data import DataLoader\nDataLoader.cycle\n"
+    )
     env = {
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
         "PYTHONPATH": str(REPO),

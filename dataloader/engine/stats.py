@@ -68,10 +68,8 @@ def summarize(totals: StatsCollector, remedies: Mapping[str, str]) -> Stats:
     spent = dict(sorted(totals.stage_seconds.copy().items(), key=lambda item: -item[1]))
     if "dataset" in spent and not isinstance(route, Unsupported):
         route = Unsupported("the dataset was changed after the loop began")
-    images, advice = (
-        totals.images,
-        _confinement(totals) + _advise(totals, spent.copy(), route, remedies),
-    )
+    images = totals.images
+    advice = _confinement(totals) + _advise(totals, spent.copy(), route, remedies)
     return Stats(
         backend=totals.options.backend,
         path="plain" if isinstance(route, Unsupported) else "tuned",

@@ -66,7 +66,7 @@ def test_the_path_is_the_one_that_ran(index):
 
 
 PLAIN = Unsupported("")
-TUNED = SimpleNamespace(description="", remedies={"decode": "use a cache"})
+TUNED = SimpleNamespace(description="")
 
 
 @pytest.mark.parametrize(
@@ -93,5 +93,5 @@ def test_advice(monkeypatch, slowest, workers, route, changes, words):
     usual = {"samples": 9, "span": 10, "waited": 5, "cpu": 40}
     usual["stage_seconds"] = {"x": 10, slowest: 30}
     vars(totals).update(usual | changes)
-    advice = stats.summarize(totals).advice
+    advice = stats.summarize(totals, {"decode": "use a cache"}).advice
     assert words in advice and advice.count(".") == 1

@@ -83,7 +83,7 @@ def test_a_stream_that_is_longer_than_it_said_warns():
             return 3
 
     loader = DataLoader(Unsharded(), num_workers=2)
-    with pytest.warns(UserWarning, match="length of 3.*get_worker_info"):
+    with pytest.warns(UserWarning, match="reported to be 3.*get_worker_info"):
         assert len(loader) == 3 and len(list(loader)) == 6
 
 

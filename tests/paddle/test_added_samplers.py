@@ -9,6 +9,7 @@ import pytest
 from dataloader import Loader
 from dataloader import paddle as ours
 from tests.helpers import run_python, values
+from tests.paddle.reference import apart
 
 SIZE = 24
 LENGTHS = [n * 7 % 23 + 1 for n in range(SIZE)]
@@ -27,7 +28,7 @@ def batched(home, keys):
 
 
 def weighted(home):
-    return home.WeightedRandomSampler(list(range(1, SIZE + 1)), SIZE, replacement=False)
+    return home.WeightedRandomSampler(np.arange(1.0, SIZE + 1), SIZE, replacement=False)
 
 
 ORDERS = {
@@ -66,8 +67,8 @@ def test_two_ranks_split_each_epoch_and_resume(kind, order):
 
 @pytest.mark.parametrize("order", ORDERS)
 def test_paddles_own_loader_takes_them(order):
-    theirs = make(paddle.io.DataLoader, order, 1, use_buffer_reader=False)
-    assert values(theirs) == values(make(ours.DataLoader, order, 1))
+    theirs = apart(lambda: values(make(paddle.io.DataLoader, order, 1)))
+    assert theirs == values(make(ours.DataLoader, order, 1))
 
 
 @pytest.mark.filterwarnings("ignore:To copy construct")
