@@ -63,12 +63,7 @@ SETTINGS = {
 }
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("index", help="of the digits")
-    parser.add_argument("--rounds", type=int, default=3)
-    arguments = parser.parse_args()
-
+def compare_loaders(arguments):
     entries = {who: [(setting, []) for setting in own] for who, own in SETTINGS.items()}
     for _ in range(arguments.rounds):
         for who, own in entries.items():
@@ -81,6 +76,8 @@ def main():
         print(f"{who}: {best[who]:,.0f} images/s, {min(rates):,.0f} to {max(rates):,.0f} {setting}")
     print(f"ours is {best['dataloader'] / best['paddle']:.2f}x")
 
+
+def compare_readers(arguments):
     # Paddle's pipes carry JSON, and so no arrays.
     for kind, pipe in (("small", True), ("small", False), ("image", False)):
         rounds = [
@@ -92,6 +89,16 @@ def main():
             f"multiprocess_reader, use_pipe={pipe}, {kind} samples/s: {ours:,.0f} against "
             f"{theirs:,.0f}"
         )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("index", nargs="?", help="of the digits; without it only the readers run")
+    parser.add_argument("--rounds", type=int, default=3)
+    arguments = parser.parse_args()
+    if arguments.index:
+        compare_loaders(arguments)
+    compare_readers(arguments)
 
 
 if __name__ == "__main__":

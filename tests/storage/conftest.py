@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from dataloader.vision.storage import client, downloads
+from dataloader.vision.storage import client
 from tests.storage import files, servers
 
 
@@ -44,4 +44,3 @@ def remote(request, served, stored):
 def impatient(monkeypatch):
     monkeypatch.setattr(client, "RETRY_SECONDS", 0.2)
     monkeypatch.setattr(client, "LOOKUP_SECONDS", 0.2)
-    monkeypatch.setattr(downloads, "SILENT_SECONDS", 1.0)

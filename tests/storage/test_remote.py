@@ -255,8 +255,11 @@ def test_a_server_that_is_gone_or_silent_gives_an_error(served, stored, kind, re
         held = ShardDataset(f"{proxy.url}/{TARS if kind == 'shards' else PARQUET}")
         request.getfixturevalue("impatient")
         proxy.fault = when_reading("hold")
-        with pytest.raises(ImageError, match=r"train-00.*has not answered for 1 seconds"):
-            held[0]
+        # A slow machine takes over a second for a real answer, so no other read has this limit.
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(downloads, "SILENT_SECONDS", 1.0)
+            with pytest.raises(ImageError, match=r"train-00.*has not answered for 1 seconds"):
+                held[0]
     with pytest.raises(ImageError, match=r"train-00.*tries have failed.*Cannot connect"):
         images[0]
     with pytest.raises(OSError, match=r"cannot read http://.*/a\.tar: .*Cannot connect"):
