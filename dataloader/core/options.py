@@ -34,8 +34,9 @@ class AutoWorkers(int):
 
 
 def resolve_workers(asked: Any) -> Any:
-    is_auto = isinstance(asked, AutoWorkers) or (isinstance(asked, str) and asked == "auto")
-    return AutoWorkers(cores_of_rank()) if is_auto else asked
+    if isinstance(asked, str) and asked != "auto":
+        return _check_workers(asked)
+    return AutoWorkers(cores_of_rank()) if isinstance(asked, AutoWorkers | str) else asked
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """The iterator that users hold, and the totals of what it has delivered."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import replace
 from time import perf_counter
 from typing import Any, NoReturn, TypeVar
@@ -69,6 +69,9 @@ class LoaderIterator(ClosingIterator):
         """Take the next batch of one worker's stream, out of turn."""
         self._prefetcher.wanted_worker = worker
         return next(self)
+
+    def _failed_worker(self, awaited: Container[int]) -> int | None:
+        return self._prefetcher.failed_worker(awaited)
 
     def __len__(self) -> int:
         """The batches of the whole epoch, delivered ones included."""

@@ -4,7 +4,8 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
+from contextlib import suppress
 
 from dataloader.core.errors import DataLoaderError, WorkerTimeoutError
 from dataloader.core.options import LoaderOptions
@@ -155,6 +156,18 @@ class Prefetcher:
         finally:
             if self.closed:
                 self.close()
+
+    def failed_worker(self, awaited: Container[int]) -> int | None:
+        """Without waiting, name a worker that has died, or an `awaited` one that has failed."""
+        with self._lock:
+            with suppress(Stopped):
+                while self._session is not None and self._receive(0) is not None:
+                    pass
+            for number, result in self._ready.items():
+                worker, _ = self._window.tasks[number]
+                if result.urgent or (result.error is not None and worker in awaited):
+                    return worker
+        return None
 
     def interrupt(self) -> None:
         """Deliver nothing more, because the loader is closing. An unfinished loop is told so."""

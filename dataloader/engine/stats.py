@@ -133,7 +133,7 @@ def _advise(
     options, span, cores = totals.options, totals.span, count_cores()
     workers, elapsed, busy = options.num_workers, totals.startup + span, sum(spent.values())
     if not span or not busy:
-        return "Take more batches, and then ask again."
+        return "There were too few batches to tell."
     idle = busy < workers * elapsed / 2
     if idle and totals.startup > max(0.5, span / 4) and not options.persistent:
         return "Starting the workers takes much of the time: set persistent_workers=True."

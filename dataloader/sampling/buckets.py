@@ -6,7 +6,7 @@ longest sample that may come to lie in each batch. Every epoch thus has equally 
 """
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, ValuesView
 from numbers import Real
 from typing import Any
 
@@ -82,7 +82,7 @@ class BucketBatchSampler(RankSampler):
         )
 
     def _share_after(self, worlds: Worlds) -> tuple[int, Iterator[list[int]]]:
-        epoch, cuts = self._begin_pass(), self._cuts
+        epoch, cuts = self._begin_pass() % 2**64, self._cuts  # NumPy takes no negative seed.
         for ranks, taken in worlds:
             cuts = np.unique(self._steps(cuts, ranks, epoch)[taken:].reshape(-1, 2), axis=0)
         own, row = self._steps(cuts, self.num_replicas, epoch)[:, self.rank], self._row(epoch)
@@ -163,11 +163,11 @@ def _with_more(cuts: Cuts, wanted: int) -> Cuts:
 def _read_lengths(lengths: Any) -> NDArray[np.float64]:
     wanted = "lengths must be a flat list of numbers, one for each sample"
     try:
-        found = np.asarray(list(lengths) if isinstance(lengths, Iterator) else lengths)
+        found = np.asarray(list(lengths) if isinstance(lengths, Iterator | ValuesView) else lengths)
     except ValueError:  # These are rows of different lengths.
         raise ValueError(f"{wanted}, such as [len(sample) for sample in samples]") from None
     if found.ndim != 1 or found.dtype.kind not in "iuf":
-        what = f"shape {found.shape} and dtype {found.dtype}" if found.ndim else "no such items"
+        what = f"shape {found.shape} and dtype {found.dtype}" if found.ndim else "no order of items"
         raise ValueError(f"{wanted}, but this {type(lengths).__name__} has {what}")
     if len(bad := np.flatnonzero(~(np.isfinite(found) & (found >= 0)))):
         raise ValueError(f"sample {bad[0]} has the length {found[bad[0]]}: it must be 0 or more")

@@ -71,7 +71,8 @@ class ShardedSampler(RankSampler):
         return size, self._share(epoch, gone)
 
     def _size(self) -> int | None:
-        with suppress(TypeError, NotImplementedError):  # A sampler need not have a length.
+        # A sampler need not have a length, and that of Paddle's weighted one fails for a list.
+        with suppress(TypeError, NotImplementedError, AttributeError):
             return len(self.sampler)  # type: ignore[arg-type]
         return None
 

@@ -243,12 +243,28 @@ class SharedOutKeys(SequentialSampler, base.DistributedSampler[int]):
     """The unused `sampler` of a loader whose `batch_sampler` is shared out. Pickles name this.
 
     Its type makes Lightning leave the loader as it is, and the loader passes its epoch on.
+    To predict, Lightning builds a batch sampler anew around this, so it gives that one's keys.
     """
+
+    _keys: Any = None
+
+    def __init__(self, dataset: Any, keys: Any = None) -> None:
+        super().__init__(dataset)
+        self._keys = keys
+
+    def __iter__(self) -> Iterator[int]:
+        return super().__iter__() if self._keys is None else iter(self._keys)
+
+    def __len__(self) -> int:
+        return super().__len__() if self._keys is None else len(self._keys)
 
 
 def default_sampler(dataset: Any, batch_sampler: Any) -> SequentialSampler:
-    samplers = batch_sampler, getattr(batch_sampler, "sampler", None)
-    return (SharedOutKeys if any(map(follows_loader, samplers)) else SequentialSampler)(dataset)
+    if follows_loader(batch_sampler):
+        return SharedOutKeys(dataset)
+    if follows_loader(keys := getattr(batch_sampler, "sampler", None)):
+        return SharedOutKeys(dataset, keys)
+    return SequentialSampler(dataset)
 
 
 def _check_shared_once(num_replicas: int) -> None:

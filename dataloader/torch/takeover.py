@@ -1,5 +1,6 @@
 """What `dataloader run` does to a process: it replaces torch's loader, and reports at exit."""
 
+import inspect
 import itertools
 import os
 import sys
@@ -36,6 +37,8 @@ def take_over() -> None:
             return theirs(*args, **kwargs)
         return object.__new__(cls)
 
+    # Programs pick the options that they pass by the class's signature, which is now this one's.
+    vars(new)["__signature__"] = inspect.signature(DataLoader.__init__)
     DataLoader.__new__ = staticmethod(new)  # type: ignore[assignment]
     for module in (base, base.dataloader):
         vars(module)["DataLoader"] = DataLoader

@@ -106,6 +106,21 @@ def test_signals_reach_the_program(number, project):
         assert process.wait(30) == (9 if number == signal.SIGUSR1 else -number)
 
 
+def test_the_signature_still_names_the_options(project):
+    project.write(
+        "options.py",
+        """
+        import inspect, torch
+
+        class Own(torch.utils.data.DataLoader): ...
+
+        for kind in (torch.utils.data.DataLoader, Own):
+            print(*list(inspect.signature(kind).parameters)[:2])
+        """,
+    )
+    assert project.run(*RUN, "options.py")[0] == "dataset batch_size\n" * 2
+
+
 def test_what_cannot_be_run(project):
     assert "cannot run absent.py" in project.run(*RUN, "absent.py", status=2)[1]
     assert "name what to run" in project.run(*RUN, "--quiet", status=2)[1]

@@ -313,6 +313,22 @@ def lightning_shared_out(folder, kind):
     trainer.fit(Model(), shared_out_loader(kind))
 
 
+def lightning_predicting(folder):
+    import lightning as pl
+
+    class Model(pl.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.layer = torch.nn.Linear(2, 1)
+
+        def predict_step(self, batch):
+            log(folder / "predicted", batch["x"][:, 0])
+
+    batches = dataloader.BatchSampler(dataloader.ShardedSampler([4, 5, 6, 7]), 2, False)
+    trainer = pl.Trainer(accelerator="cpu", devices=2, strategy="ddp", barebones=True)
+    trainer.predict(Model(), dataloader.DataLoader(Noisy(), batch_sampler=batches))
+
+
 def accelerate_shared_out(folder, kind):
     from accelerate import Accelerator
 

@@ -141,3 +141,9 @@ def test_samplers_that_share_themselves_out_are_not_split_again(trainer, run, se
         for first, second in epochs:
             assert len(first) == len(second)
             assert sorted(key for batch in first + second for key in batch) == list(range(22))
+
+
+@pytest.mark.slow
+def test_lightning_predicts_on_the_shares_inside_a_batch_sampler(run, seen):
+    run("lightning_predicting", {}, ranks=2)
+    assert [seen("predicted", rank) for rank in (0, 1)] == [[[4, 6]], [[5, 7]]]

@@ -99,3 +99,14 @@ def test_they_find_paddles_ranks_and_need_no_torch():
         """
     )
     assert done.returncode == 0, done.stderr
+
+
+def test_a_sampler_whose_length_fails():
+    weighted = paddle.io.WeightedRandomSampler([1.0] * 6, 6, False)
+    shares = [list(iter(ours.ShardedSampler(weighted, 2, rank))) for rank in (0, 1)]
+    assert sorted(shares[0] + shares[1]) == list(range(6))
+
+
+def test_a_misspelt_auto():
+    with pytest.raises(ValueError, match="or 'auto', not 'Auto'"):
+        ours.DataLoader(Keys(), num_workers="Auto")

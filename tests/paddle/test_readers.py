@@ -274,6 +274,45 @@ def test_a_death_among_endless_readers(use_pipe):
         list(reader.multiprocess_reader([itertools.count, dying], use_pipe)())
 
 
+@pytest.mark.parametrize("use_pipe", [True, False])
+def test_a_reader_that_cannot_be_unpickled(use_pipe, tmp_path):
+    class Gone:
+        def __call__(self):
+            yield 1
+
+        def __reduce__(self):
+            return open, (tmp_path / "gone",)
+
+    read = reader.multiprocess_reader([Gone()], use_pipe, multiprocessing_context="spawn")
+    with pytest.raises(FileNotFoundError):
+        list(read())
+
+
+def test_a_death_is_noticed_out_of_turn():
+    with pytest.raises(WorkerDiedError, match="worker 1 exited with code 3"):
+        list(reader.multiprocess_reader([threading.Event().wait, partial(os._exit, 3)])())
+
+
+def test_an_error_waits_for_its_turn():
+    gate = SharedGate()
+
+    def late():
+        gate()
+        yield from range(3)
+
+    def failing():
+        try:
+            yield "only"
+            raise KeyError("bad")
+        finally:
+            gate.opened.release()
+
+    samples = reader.multiprocess_reader([late, failing])()
+    assert list(itertools.islice(samples, 3)) == [0, "only", 1]
+    with pytest.raises(KeyError, match="bad"):
+        next(samples)
+
+
 def test_a_sample_that_cannot_be_pickled():
     with pytest.raises(DataLoaderError, match="cannot pickle"):
         list(reader.multiprocess_reader([lambda: [1, threading.Lock()]])())

@@ -112,3 +112,9 @@ def test_it_pairs_with_pad_collate():
 def test_bad_arguments(arguments, says):
     with pytest.raises(ValueError, match=says):
         BucketBatchSampler(*arguments)
+
+
+def test_the_values_of_a_dict_and_a_negative_epoch():
+    sampler = BucketBatchSampler({"a": 3, "b": 9, "c": 4}.values(), 2)
+    sampler.set_epoch(-1)
+    assert sorted(key for batch in sampler for key in batch) == [0, 1, 2]

@@ -25,6 +25,7 @@ from dataloader.transport.buffers import SMALL
 
 _ASK_ENGINE, _END = b"?", b"."  # Any other message is a pickled sample.
 _UNTRIED = 64  # After a large sample, this many are taken to be large too.
+_LOOK_SECONDS = 0.1  # While the sockets are silent, the engine is asked this often for failures.
 
 
 class _Writers:
@@ -120,7 +121,7 @@ class Lines(ClosingIterator):
     def _take(self) -> Any:
         while self._lines and not self._closed:
             if not (line := self._lines[0]).arrived:
-                line.read() if self._in_turn else self._read_any()
+                self._read([line]) if self._in_turn else self._read_any()
                 continue
             if (message := line.take()) == _END:
                 self._lines.popleft()
@@ -134,12 +135,24 @@ class Lines(ClosingIterator):
     def _read_any(self) -> None:
         """Put a line with a sample first. Each gets one read, so a fast reader starves no other."""
         if not any(line.arrived for line in self._lines):
-            with Selector() as selector:
-                for line in self._lines:
-                    selector.register(line.socket, selectors.EVENT_READ, line)
-                for key, _ in selector.select():
-                    key.data.read()
+            self._read(self._lines)
         self._lines.rotate(-next((at for at, line in enumerate(self._lines) if line.arrived), 0))
+
+    def _read(self, lines: Sequence["_Line"]) -> None:
+        """Read what comes soon, or raise a reader's error.
+
+        A socket need not close when its reader fails: the reader may never have begun, or a child
+        of its own may hold the socket. What it did send is there before the engine has its error.
+        """
+        failed = self._engine._failed_worker([line.id for line in lines])
+        with Selector() as selector:
+            for line in lines:
+                selector.register(line.socket, selectors.EVENT_READ, line)
+            ready = [key.data for key, _ in selector.select(_LOOK_SECONDS if failed is None else 0)]
+        while failed is not None and all(line.id != failed for line in ready):
+            self._engine._next_of(failed)
+        for line in ready:
+            line.read()
 
 
 class _Line:
