@@ -72,7 +72,7 @@ TUNED = SimpleNamespace(description="")
 @pytest.mark.parametrize(
     ("slowest", "workers", "route", "changes", "words"),
     [
-        ("dataset", 2, PLAIN, {"span": 0}, "more batches"),
+        ("dataset", 2, PLAIN, {"span": 0}, "too few batches"),
         ("dataset", 0, PLAIN, {"waited": 0.1}, "change nothing"),
         ("dataset", 0, PLAIN, {}, "num_workers=4"),
         ("dataset", 4, Unsupported("a step", "drop it"), {}, "tuned path, drop it."),
