@@ -40,6 +40,13 @@ def in_batches(keys: Iterable[Any], size: int, drop_last: bool) -> Iterator[list
         yield batch
 
 
+def copy_keys(batch: Any) -> Any:
+    """Copy the keys, as a sampler may refill one list. `__getitems__` may rely on its type."""
+    if type(batch) is list or not isinstance(batch, Sized):
+        return list(batch)
+    return batch.clone() if hasattr(batch, "clone") else copy.copy(batch)
+
+
 def count_batches(samples: int, size: int, drop_last: bool) -> int:
     return samples // size if drop_last else -(-samples // size)
 
@@ -135,12 +142,7 @@ class Epoch:
         start.total_batches = batches
 
     def keys_of(self, item: Any) -> Any:
-        """Copy the keys, as a sampler may refill one list. `__getitems__` may rely on its type."""
-        if not self.order.spec.batched:
-            return [item]
-        if type(item) is list or not isinstance(item, Sized):
-            return list(item)
-        return item.clone() if hasattr(item, "clone") else copy.copy(item)
+        return copy_keys(item) if self.order.spec.batched else [item]
 
     def lacks_fallback_keys(self) -> bool:
         return len(self.start.fallback_keys) < _FALLBACK_KEYS

@@ -9,7 +9,7 @@ from typing import Any
 
 from dataloader.sampling import generators, stateful
 from dataloader.sampling.context import mix_seed
-from dataloader.sampling.epoch import count_batches
+from dataloader.sampling.epoch import copy_keys, count_batches
 from dataloader.sampling.ranked import RankSampler, Worlds
 from dataloader.sampling.samplers import SamplerRules, tell_epoch
 
@@ -153,5 +153,7 @@ class Place:
 
 
 def _kept(item: Any) -> Any:
-    """A batch sampler may refill one list, or make its batches on demand."""
-    return list(item) if type(item) is list or hasattr(item, "__next__") else item
+    """A batch sampler may refill one list or array, or make its batches on demand."""
+    is_array = hasattr(item, "__array__") and hasattr(item, "__len__")
+    is_batch = type(item) is list or is_array or hasattr(item, "__next__")
+    return copy_keys(item) if is_batch else item

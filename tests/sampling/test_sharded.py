@@ -241,3 +241,16 @@ def test_a_state_of_another_sampler_is_refused():
             loader(other).load_state_dict(state)
     with pytest.raises(CheckpointError, match="state of its own"):
         make_loader("stateful keys", 3).load_state_dict(make_loader("stateful keys").state_dict())
+
+
+@pytest.mark.parametrize("make", [list, np.array, torch.tensor])
+def test_a_batch_sampler_may_refill_one_array(make):
+    class Refilling:
+        def __iter__(self):
+            batch = make([0, 0])
+            for start in range(0, 8, 2):
+                batch[0], batch[1] = start, start + 1
+                yield batch
+
+    share = ShardedSampler(Refilling(), 2, 1)
+    assert [list(map(int, batch)) for batch in share] == [[2, 3], [6, 7]]
