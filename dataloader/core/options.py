@@ -179,8 +179,12 @@ def read_extras(loader: Any) -> dict[str, Any]:
     return extras
 
 
+def _is_count(value: Any, least: int) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least
+
+
 def check_count(name: str, value: Any, least: int, lead: str = "") -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+    if not _is_count(value, least):
         problem = f"{name} must be an integer of at least {least}, not {value!r}"
         raise ValueError(f"{lead}: {problem}" if lead else problem)
     return int(value)
@@ -188,7 +192,7 @@ def check_count(name: str, value: Any, least: int, lead: str = "") -> int:
 
 def check_positive(name: str, value: Any) -> int:
     """Check a count that torch checks too, such as `batch_size`."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
+    if not _is_count(value, 1):
         raise ValueError(f"{name} should be a positive integer value, but got {name}={value!r}")
     return int(value)
 

@@ -240,7 +240,7 @@ class BucketBatchSampler(buckets.BucketBatchSampler, Sampler[list[int]]):
 
 
 class SharedOutKeys(SequentialSampler, base.DistributedSampler[int]):
-    """The unused `sampler` of a loader whose `batch_sampler` is shared out. Pickles name this.
+    """The `sampler` of a loader whose `batch_sampler` is shared out. Pickles name this.
 
     Its type makes Lightning leave the loader as it is, and the loader passes its epoch on.
     To predict, Lightning builds a batch sampler anew around this, so it gives that one's keys.
