@@ -162,6 +162,8 @@ class _ActorHandle:
 
     def _supply(self) -> None:
         while self._waiting and len(self._sent) < _SENT and not self._pool.stopped:
+            if self._sent and self._sent[0].losses:
+                return  # It is tried alone, as the next task may kill the actor before it replies.
             if (pending := self._waiting[0]).session.is_over():
                 self._waiting.popleft()
                 continue
