@@ -22,6 +22,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # Importing it would ask PyPI for news.
+
 # A shell starts background jobs with Ctrl-C ignored, and tests send it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

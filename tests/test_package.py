@@ -115,6 +115,11 @@ def test_a_wheel_built_from_the_sdist_runs_the_main_job(compiler, zlib, index, m
     [
         ("train_image_list.py", r"[\d,]+ images per second"),
         ("own_dataset.py", r"slope 3\.0, intercept -1\.0"),
+        ("fine_tune.py", r"tuned path, accuracy (9\d|100)% on 48 images"),
+        ("masks_and_boxes.py", r"segment: loss \d+\.\d+\ndetect: loss \d+\.\d+"),
+        ("captions.py", r"tuned path, 32 images, the first of a \w+ disc at \d+, \d+"),
+        ("predict_folder.py", r"blue/2\.jpg,2\n.*blue/6\.jpg,2\n"),
+        ("find_the_slow_step.py", r"in dataset: denoise [\d,]+ us"),
         slow("teacher_student.py", r"agrees with the teacher on (9\d|100)%"),
         slow(
             "tag_sequences.py", r"identical batches with 0, 1 and 4 workers\n.*accuracy (9\d|100)%"

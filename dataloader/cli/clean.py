@@ -1,13 +1,14 @@
-"""Writing an index file's good rows."""
+"""Writing an index file's good rows, or those of one split."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from dataloader.cli.output import as_cell, listed, replacing, write_rows
+from dataloader.vision.boxes import Boxes
 from dataloader.vision.columns import Paths, label_at
 from dataloader.vision.index import Index, Missing
 from dataloader.vision.index.text import Text
@@ -21,9 +22,23 @@ def write_clean(
     missing: Missing,
     is_loose: bool,
 ) -> None:
-    """Copy the good lines if `output` is beside the original. Elsewhere, rewrite the paths.
+    with replacing(output) as file:
+        write_some_rows(index, good, bad_lines, file, output, missing, is_loose)
 
-    They start from `output`'s folder if the images are loose local files, and else from the root.
+
+def write_some_rows(
+    index: Index,
+    good: list[int],
+    bad_lines: set[int],
+    file: str,
+    output: str,
+    missing: Missing,
+    is_loose: bool,
+) -> None:
+    """Write into `file` what is to become `output`.
+
+    Beside the original, lines are copied. Elsewhere the paths are rewritten: they start from
+    `output`'s folder if the images are loose local files, and else from the root.
     """
     spell = (
         partial(listed, file=os.path.abspath(output)) if is_loose else partial(_below, index.root)
@@ -31,11 +46,19 @@ def write_clean(
     is_beside = os.path.isfile(index.file) and os.path.samefile(
         os.path.dirname(os.path.abspath(output)), os.path.dirname(index.file)
     )
-    with replacing(output) as file:
-        if is_beside:
-            _copy_lines(index, {index.lines[row] for row in good}, bad_lines, file)
-        else:
-            write_rows(file, _table(index, good, spell, missing), ",")
+    if is_beside:
+        kept = _lines_of(index, good)
+        _copy_lines(index, kept, bad_lines | _lines_of(index, range(len(index))) - kept, file)
+    elif isinstance(index.targets, Boxes):
+        write_rows(file, _box_table(index, good, spell), ",")
+    else:
+        write_rows(file, _table(index, good, spell, missing), ",")
+
+
+def _lines_of(index: Index, rows: Iterable[int]) -> set[int]:
+    if isinstance(boxes := index.targets, Boxes):
+        return {line for row in rows for line in boxes.lines[boxes.rows_of(row)].tolist()}
+    return {index.lines[row] for row in rows}
 
 
 def _copy_lines(index: Index, good: set[int], bad: set[int], output: str) -> None:
@@ -53,6 +76,16 @@ def _copy_lines(index: Index, good: set[int], bad: set[int], output: str) -> Non
 
 def _below(root: str, path: str) -> str:
     return as_cell(path.removeprefix(f"{root}/"))
+
+
+def _box_table(index: Index, good: list[int], spell: Callable[[str], str]) -> Iterator[list[Any]]:
+    yield ["path", "xmin", "ymin", "xmax", "ymax", "label"]
+    for row in good:
+        path, target = spell(index.paths[row]), index.targets[row]
+        for box, label in zip(target["boxes"].tolist(), target["labels"].tolist(), strict=True):
+            yield [path, *box, index.classes[label] if index.classes else label]
+        if not len(target["labels"]):
+            yield [path, *[""] * 5]
 
 
 def _table(

@@ -19,6 +19,7 @@ def as_flags(message: str) -> str:
     message = message.replace("header=True or False", "--header or --no-header")
     message = message.replace("label=None", "--label none").replace("exif=False", "--no-exif")
     message = message.replace("label=False", "--label none")
+    message = re.sub(r'label="(\w+)"', r"--label \1", message)
     message = re.sub(r"label=\[('[^']*'(?:, '[^']*')*)\]", _repeated_flag, message)
     message = re.sub(r"\b(label|image|encoding|root|missing)=(?:'([^' ]*)'|(\d+))?", _flag, message)
     return message + lead + line

@@ -1,20 +1,30 @@
-"""Write index files for a folder with one subfolder for each class."""
+"""Write index files for a folder with one subfolder for each class, or split an index file."""
 
 import argparse
 import os
 import random
-from collections.abc import Iterator
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from itertools import chain
 
+import numpy as np
+
+from dataloader.cli import inputs
+from dataloader.cli.clean import write_some_rows
 from dataloader.cli.common import Result
 from dataloader.cli.output import listed, refuse_to_overwrite, replacing, sync, write_rows
 from dataloader.core.progress import progress
+from dataloader.vision.columns import Paths
+from dataloader.vision.index import read_rows
 from dataloader.vision.index.files import has_suffix
+from dataloader.vision.index.folder import files_below, visible
+from dataloader.vision.sources.folder import LOCAL_FILES
+from dataloader.vision.splitting import split_rows
+from dataloader.vision.storage.urls import is_url
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", metavar="FOLDER")
+    parser.add_argument("folder", metavar="FOLDER|INDEX")
     parser.add_argument(
         "-o", "--output", metavar="FOLDER", help="for the lists; by default the same"
     )
@@ -28,25 +38,89 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         )
     parser.add_argument("--seed", type=int, default=0, help="decides the split")
     parser.add_argument("--force", action="store_true", help="overwrite existing lists")
+    inputs.add_index_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> Result:
     shares = {name: share for name in ("val", "test") if (share := getattr(arguments, name))}
     if not all(share > 0 for share in shares.values()) or sum(shares.values()) >= 1:
         raise ValueError("--val and --test are shares such as 0.1, and must add up to less than 1")
-    output = os.path.abspath(arguments.output or arguments.folder)
+    given = arguments.folder
+    is_list = is_url(given) or (os.path.exists(given) and not os.path.isdir(given))
+    if is_url(given) and not arguments.output:
+        raise ValueError("name a folder for the new lists with -o")
+    output = os.path.abspath(arguments.output or (os.path.dirname(given) if is_list else given))
     files = {name: os.path.join(output, f"{name}.txt") for name in ("train", *shares, "classes")}
+    if is_list and os.path.realpath(given) in map(os.path.realpath, files.values()):
+        raise ValueError(f"a new list would replace {given}: name another folder with -o")
     if not arguments.force and (taken := next(filter(os.path.exists, files.values()), None)):
         raise ValueError(f"{taken} exists: pass --force to overwrite it")
     for split in sorted({"val", "test"} - set(shares)):
         if os.path.exists(stale := os.path.join(output, f"{split}.txt")):
             raise ValueError(f"{stale} could share images with the new lists: remove it first")
+    return (_split_list if is_list else _list_folder)(arguments, shares, files)
+
+
+def _split_list(
+    arguments: argparse.Namespace, shares: dict[str, float], files: dict[str, str]
+) -> Result:
+    if not shares:
+        raise ValueError(f"{arguments.folder} is a list already: to split it, pass --val or --test")
+    index, source = read_rows(arguments.folder, classes=None, **inputs.index_options(arguments))
+    labels, paths = index.targets, list(map(os.path.normpath, index.paths))
+    has_classes = isinstance(labels, np.ndarray) and labels.ndim == 1 and labels.dtype.kind == "i"
+    # An image with several rows, such as captions, must not be in two lists.
+    groups = paths if len(set(paths)) < len(paths) else None
+    fractions = [1 - sum(shares.values()), *shares.values()]
+    parts = split_rows(
+        len(index), fractions, arguments.seed, labels if has_classes else None, groups
+    )
+    splits = dict(zip(("train", *shares), parts, strict=True))
+    if index.classes is None:
+        del files["classes"]
+    is_loose = source is LOCAL_FILES
+    with _new_files(files, [*paths, *(labels if isinstance(labels, Paths) else ())]) as new:
+        for name, rows in splits.items():
+            how = arguments.missing, is_loose
+            write_some_rows(index, rows.tolist(), set(), new[name], files[name], *how)
+        if index.classes is not None:
+            _write_classes(new["classes"], index.classes)
+    return {
+        "ok": True,
+        "classes": index.classes,
+        "files": {files[name]: len(rows) for name, rows in splits.items()},
+        "ignored": [],
+        "keeps_names": True,
+    }
+
+
+@contextmanager
+def _new_files(files: dict[str, str], images: list[str]) -> Iterator[dict[str, str]]:
+    """All are written before any is replaced, since old and new lists could share images."""
+    os.makedirs(os.path.dirname(files["train"]), exist_ok=True)
+    for file in files.values():
+        refuse_to_overwrite(file, images)
+    with ExitStack() as stack:
+        new = {name: stack.enter_context(replacing(file)) for name, file in files.items()}
+        yield new
+        for file in new.values():
+            sync(file)
+
+
+def _write_classes(file: str, names: Iterable[str]) -> None:
+    with open(file, "w", encoding="utf-8", errors="surrogateescape") as out:
+        out.writelines(f"{name}\n" for name in names)
+
+
+def _list_folder(
+    arguments: argparse.Namespace, shares: dict[str, float], files: dict[str, str]
+) -> Result:
+    for name in ("root", "label", "header", "encoding", "missing", "storage_option"):
+        if vars(arguments)[name] is not None:
+            raise ValueError(f"--{name.replace('_', '-')} is for an index file, not for a folder")
     ignored: list[str] = []
     classes = _find_classes(os.path.realpath(arguments.folder), ignored)
-
-    os.makedirs(output, exist_ok=True)
-    for file in files.values():
-        refuse_to_overwrite(file, chain.from_iterable(classes.values()))
+    images = list(chain.from_iterable(classes.values()))
     splits: dict[str, list[list[object]]] = {name: [] for name in ("train", *shares)}
     for label, (name, paths) in enumerate(classes.items()):
         # Each class is shuffled on its own, so that a new class does not move the others' images.
@@ -58,15 +132,10 @@ def run(arguments: argparse.Namespace) -> Result:
                 count = min(max(round(size * shares[split]), 1), len(paths) - 1)
             splits[split] += [[listed(p, files[split]), label] for p in sorted(paths[:count])]
             del paths[:count]
-    # All are written before any is replaced, since old and new lists could share images.
-    with ExitStack() as stack:
-        new = {name: stack.enter_context(replacing(file)) for name, file in files.items()}
+    with _new_files(files, images) as new:
         for split, rows in splits.items():
             write_rows(new[split], rows)
-        with open(new["classes"], "w", encoding="utf-8", errors="surrogateescape") as out:
-            out.writelines(f"{name}\n" for name in classes)
-        for file in new.values():
-            sync(file)
+        _write_classes(new["classes"], classes)
     return {
         "ok": all(splits.values()) and not any(map(has_suffix, ignored)),
         "classes": list(classes),
@@ -76,29 +145,21 @@ def run(arguments: argparse.Namespace) -> Result:
 
 
 def _find_classes(folder: str, ignored: list[str]) -> dict[str, list[str]]:
-    names, classes = _visible(folder), {}
+    names, classes = [entry.name for entry in visible(folder)], {}
     for name in progress(([name] for name in names), len(names), "listing"):
         path = os.path.join(folder, name)
         if not os.path.isdir(path):
             ignored += [path] * has_suffix(name)
-        elif images := list(_images(path, {folder}, ignored)):
+        elif images := list(_images(path, folder, ignored)):
             classes[name] = images
     if not classes:
         raise ValueError(f"{folder} has no subfolders with images, one for each class")
     return classes
 
 
-def _visible(folder: str) -> list[str]:
-    return sorted(name for name in os.listdir(folder) if name[0] != "." and name != "__MACOSX")
-
-
-def _images(folder: str, above: set[str], ignored: list[str]) -> Iterator[str]:
-    if (real := os.path.realpath(folder)) in above:  # A link leads back to a folder above.
-        return
-    for name in _visible(folder):
-        if os.path.isdir(path := os.path.join(folder, name)):
-            yield from _images(path, above | {real}, ignored)
-        elif has_suffix(name) and _can_be_listed(path):
+def _images(folder: str, above: str, ignored: list[str]) -> Iterator[str]:
+    for path in files_below(folder, frozenset({above})):
+        if has_suffix(path) and _can_be_listed(path):
             yield path
         else:
             ignored.append(path)
@@ -112,7 +173,10 @@ def _can_be_listed(path: str) -> bool:
 
 
 def describe(result: Result) -> Iterator[str]:
-    yield f"{len(result['classes']):,} classes, numbered from 0 in the order of classes.txt"
+    if classes := result["classes"]:
+        yield f"{len(classes):,} classes, numbered from 0 in the order of classes.txt"
+    if classes and result.get("keeps_names"):
+        yield "the lists hold their names: open each with the same classes=, as one may lack some"
     yield from (f"{file}: {rows:,} rows" for file, rows in result["files"].items())
     if ignored := result["ignored"]:
         yield f"left out, as no image, outside any class or with an odd name: {len(ignored):,}"

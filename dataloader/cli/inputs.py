@@ -43,18 +43,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="INDEX",
         help="a text file that lists images, or .tar or .parquet shards; each may be a URL",
     )
+    add_index_arguments(parser)
+    parser.add_argument("--image", help="in shards, the image's extension or column")
+    parser.add_argument("--no-exif", dest="exif", action="store_false", help="do not turn photos")
+
+
+def add_index_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--root", help="the folder, archive or URL that its paths start from")
     parser.add_argument(
         "--label",
         action="append",
-        help="auto, int, float, vector, class, text, image, none, a column or a member's "
-        "extension; repeat for several",
+        help="auto, int, float, vector, class, text, image, boxes, none, a column or a "
+        "member's extension; repeat for several",
     )
-    parser.add_argument("--image", help="in shards, the image's extension or column")
     parser.add_argument("--header", action=argparse.BooleanOptionalAction)
     parser.add_argument("--encoding")
     parser.add_argument("--missing", type=_number_or_name, help="what a blank label stands for")
-    parser.add_argument("--no-exif", dest="exif", action="store_false", help="do not turn photos")
     parser.add_argument(
         "--storage-option",
         action="append",
@@ -79,7 +83,7 @@ def _shared_options(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def index_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    if arguments.image is not None:
+    if getattr(arguments, "image", None) is not None:
         raise ValueError("--image is for shards, and not for an index file")
     own = {name: getattr(arguments, name) for name in ("root", "header", "encoding", "missing")}
     return _shared_options(arguments) | own

@@ -15,6 +15,7 @@ from dataloader.cli.output import refuse_to_overwrite, replacing
 from dataloader.core.errors import ImageError
 from dataloader.core.progress import progress
 from dataloader.vision import ImageList, Preprocess
+from dataloader.vision.boxes import Boxes
 from dataloader.vision.columns import Paths, label_at
 from dataloader.vision.index import Index
 from dataloader.vision.plan import require_few_pixels
@@ -50,12 +51,12 @@ def run(arguments: argparse.Namespace) -> Result:
     sheet, bad = Image.new("RGB", size, "white"), []
     draw, index = ImageDraw.Draw(sheet), inputs.index_of(images)
     is_list, lines = isinstance(images, ImageList), index.lines
-    is_masked = isinstance(index.targets, Paths)
+    is_masked, has_boxes = isinstance(index.targets, Paths), isinstance(index.targets, Boxes)
     for place, row in enumerate(progress(([r] for r in rows), len(rows), "drawing")):
         x, y = _GAP + place % columns * step[0], _GAP + place // columns * step[1]
         label = label_at(index.targets, row)
         try:
-            sheet.paste(_tile(sample := images[row], is_masked, side), (x, y))
+            sheet.paste(_tile(sample := images[row], is_masked, has_boxes, side), (x, y))
             label = sample[1] if isinstance(sample, tuple) and not is_list else label
         except ImageError as error:
             bad.append(
@@ -76,7 +77,7 @@ def run(arguments: argparse.Namespace) -> Result:
     }
 
 
-def _tile(sample: Any, masked: bool, side: int) -> Image.Image:
+def _tile(sample: Any, masked: bool, has_boxes: bool, side: int) -> Image.Image:
     picture = sample[0] if isinstance(sample, tuple) else sample
     image = picture if isinstance(picture, Image.Image) else Image.fromarray(picture)
     if masked:
@@ -85,12 +86,17 @@ def _tile(sample: Any, masked: bool, side: int) -> Image.Image:
         image = Image.composite(colours, image, Image.fromarray((ids != 0) * np.uint8(140)))
     scale = side / max(image.size)
     image = image.resize((max(round(image.width * scale), 1), max(round(image.height * scale), 1)))
+    for box in sample[1]["boxes"] if has_boxes else ():
+        ImageDraw.Draw(image).rectangle((box * scale).tolist(), outline="red")
     return ImageOps.pad(image, (side, side), color="#eee")
 
 
 def _caption(index: Index, label: Any) -> str:
     if isinstance(index.targets, Paths):
         return os.path.basename(str(label))
+    if isinstance(index.targets, Boxes):
+        numbers = dict.fromkeys(label["labels"].tolist())
+        return ", ".join(index.classes[n] if index.classes else str(n) for n in numbers)
     if isinstance(label, np.ndarray) and label.dtype.kind in "biuf":
         return " ".join(f"{value:g}" for value in label.flat[:100])
     if index.classes and label in range(len(index.classes)):

@@ -63,6 +63,7 @@ class Report(NamedTuple):
     # Each pair names a generator that samples draw from, and hashes the state that it began in.
     generators: Sequence[tuple[str, int]] = ()
     images: tuple[Any, ...] = ()  # These are the fields of an `ImageCounts`, if it has any news.
+    step_seconds: Sequence[tuple[str, float]] = ()  # These are parts of a stage, of some samples.
 
 
 class Result(NamedTuple):

@@ -113,6 +113,7 @@ class StatsCollector:
         # These are seconds. `startup` ends with the first batch, and `span` runs from there on.
         self.startup = self.span = self.waited = self.cpu = 0.0
         self.stage_seconds: dict[str, float] = {}
+        self.step_seconds: dict[str, float] = {}
         self.cores: list[frozenset[int]] = []  # Each worker reports those that it may use.
         self.images = ImageCounts()
         self._first_batch_at: float | None = None
@@ -128,6 +129,8 @@ class StatsCollector:
             self.cores.append(report.cores)
         for stage, seconds in report.stage_seconds.items():
             self.stage_seconds[stage] = self.stage_seconds.get(stage, 0.0) + seconds
+        for step, seconds in report.step_seconds:
+            self.step_seconds[step] = self.step_seconds.get(step, 0.0) + seconds
         now = perf_counter()
         if self._first_batch_at is None:
             self._first_batch_at = now

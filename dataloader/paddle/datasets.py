@@ -30,7 +30,7 @@ class IterableDataset(Dataset[_T], base.IterableDataset[_T]):
 
 
 class ImageListDataset(ImageList, Dataset[tuple[Any, Any]]):
-    """The images listed in a text file, as a Paddle dataset. See `ImageList` for the arguments."""
+    """A list of images and their labels, as a Paddle dataset. See `ImageList` for the arguments."""
 
 
 class ShardDataset(shards.ShardDataset, Dataset[tuple[Any, Any]]):

@@ -2,6 +2,7 @@
 
 import copy
 import operator
+import re
 import reprlib
 import zlib
 from collections.abc import Mapping
@@ -48,6 +49,10 @@ _SIGNATURE_WORDS = {
     "shuffled": "shuffling",
     "blocks": "BlockShuffleSampler",
 }
+_BATCH_KEYS = ("batch_size", "sampler")
+_ONLY_BETWEEN = ". It can change only with a state that was saved between two epochs"
+# These words of a sampler's signature depend on the size of its batches.
+_BATCHING = re.compile(r"batch_size=\w+, max_tokens=\w+|^\w+ items")
 
 
 class CheckpointError(DataLoaderError, ValueError):
@@ -191,6 +196,25 @@ class Checkpoint:
         if self.sampler_states is not None:  # Such a sampler will not give its first keys again.
             self.fallback_keys = list(map(plain_key, start.fallback_keys))
 
+    @property
+    def is_between_epochs(self) -> bool:
+        """After the last batch, a stream or a sampler with a state has yet to find its end."""
+        is_done = self.complete and not self.signature["stream"] and self.sampler_states is None
+        return not self.running or is_done
+
+    def in_batches_of(self, own: "Checkpoint", order: SampleOrder) -> "Checkpoint":
+        """Count a finished epoch in the batches of the loader that `own` describes."""
+        is_alike = all(self.signature.get(k) == own.signature.get(k) for k in _BATCH_KEYS)
+        # With another number of ranks, resuming counts samples and not batches.
+        if is_alike or not self.is_between_epochs or self.world_size != own.world_size:
+            return self
+        state = replace(self, signature=own.signature)
+        if not self.running:
+            return state
+        batches, size = order.length(), own.signature["batch_size"]
+        samples = min(max(self.samples, batches), batches * size) if size else self.samples
+        return replace(state, batches=batches, samples=samples, keys_digest=None, earlier_worlds=[])
+
     def check_fits(self, own: "Checkpoint", dataset: Any) -> None:
         """Refuse a state from which the loader that `own` describes cannot go on."""
         ours = {**own.signature, "world": own.world_size, "seed": own.seed}
@@ -202,12 +226,16 @@ class Checkpoint:
         may_differ = {"world", "batch_size"} if resized else set()
         if own.rank != self.rank and None not in (own.seed, self.seed):
             may_differ.add("seed")
+        if self.is_between_epochs:
+            may_differ.add("batch_size")
+            if len({_BATCHING.sub("", str(each.get("sampler"))) for each in (ours, theirs)}) == 1:
+                may_differ.add("sampler")
         misfit = "the state does not fit this loader"
         for key, value in ours.items():
             if value != theirs.get(key) and key not in may_differ:
                 raise CheckpointError(
                     f"{misfit}: its {_SIGNATURE_WORDS.get(key, key)} was {theirs.get(key)!r}, "
-                    f"and is now {value!r}"
+                    f"and is now {value!r}{_ONLY_BETWEEN * (key == 'batch_size')}"
                 )
         if resized and self.sampler_states is not None:
             raise CheckpointError(

@@ -174,6 +174,7 @@ class Stopwatch:
         self.cached_samples = 0
         self.images = ImageCounts()
         self.seconds: dict[str, float] = {}
+        self.steps: dict[str, float] = {}  # These are parts of one stage.
         self._last = perf_counter()
 
     def lap(self, stage: str) -> None:

@@ -171,6 +171,7 @@ class EpochTracker:
                 raise
             # A trainer may load other data between two epochs.
             saved = replace(saved, sampler_states=None, workers=[])
+        saved = saved.in_batches_of(own, order)
         if saved.is_of_other_samples(own) and (saved.running or not by_trainer):
             warn(
                 "the state was saved with another image list or split of the same length, so the "

@@ -1,5 +1,6 @@
 """Datasets for the torch front."""
 
+import functools
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -10,16 +11,18 @@ import torch
 import torch.utils.data as base
 from numpy.typing import NDArray
 
+from dataloader._imports import optional
 from dataloader.core.dataset import Allocate, BatchLoader, Column, Unsupported, find_batch_loader
 from dataloader.generic.datasets import FrameworkSubclassMixin, Wrappers, split
 from dataloader.integrations.torchvision.folder import folder_batch_loader
 from dataloader.integrations.torchvision.fuse import fuse, fuse_for_masks
 from dataloader.sampling.context import SampleContext
 from dataloader.sampling.wrappers import locate
+from dataloader.vision.boxes import Target
 from dataloader.vision.dataset import ImageList
 from dataloader.vision.fusion import as_written
 from dataloader.vision.kernel import Pipeline
-from dataloader.vision.masks import transform_with_mask
+from dataloader.vision.ops import Size
 from dataloader.vision.shards import dataset as shards
 from dataloader.vision.trials import choose_kernel
 
@@ -48,29 +51,45 @@ class IterableDataset(Dataset[_T_co], base.IterableDataset[_T_co]):
 
 
 class ImageListDataset(ImageList, Dataset[tuple[Any, Any]]):
-    """The images listed in a text file, as a torch dataset. See `ImageList` for the arguments."""
+    """A list of images and their labels, as a torch dataset. See `ImageList` for the arguments."""
 
     def _fuse(self, transform: Any) -> Pipeline | Unsupported:
         if self._overrides("load_image"):  # Its images may have any mode.
             reason = "overrides load_image, and the transform is no Preprocess"
             return Unsupported(f"{type(self).__name__} {reason}")
-        if self._has_masks and _is_v2(transform):
-            return Unsupported("torchvision's v2 transforms move the masks themselves")
-        return (fuse_for_masks if self._has_masks else fuse)(transform)
+        if self._has_spatial_labels and _is_v2(transform):
+            what = "masks" if self._has_masks else "boxes"
+            return Unsupported(f"torchvision's v2 transforms move the {what} themselves")
+        return (fuse_for_masks if self._has_spatial_labels else fuse)(transform)
 
     def _mask_tensor(self, ids: NDArray[np.int64]) -> Any:
         return torch.from_numpy(ids)
 
-    def _transform_pair(self, image: Any, mask: Any) -> Any:
+    def _box_tensors(self, target: Target, size: Size) -> Target:
+        boxes, labels = torch.from_numpy(target["boxes"]), torch.from_numpy(target["labels"])
+        if (tv_tensors := _tv_tensors()) is not None:
+            boxes = tv_tensors.BoundingBoxes(boxes, format="XYXY", canvas_size=size[::-1])
+        return {"boxes": boxes, "labels": labels}
+
+    def _use(self, *arguments: Any) -> None:
+        super()._use(*arguments)
+        if self._has_spatial_labels and not self._has_masks:
+            _tv_tensors()  # Otherwise each worker would take seconds to import it.
+
+    def _transform_pair(self, image: Any, label: Any) -> tuple[Any, Any]:
         if _is_v2(transform := as_written(self.transform)):
-            ids = sys.modules["torchvision"].tv_tensors.Mask(np.array(mask, np.int64))
+            if not self._has_masks:
+                image, label = cast(Any, self.transform)(image, self._for_framework(label, image))
+                return image, label
+            ids = _tv_tensors().Mask(np.array(label, np.int64))
             image, ids = cast(Any, self.transform)(image, ids)
             return image, ids.as_subclass(torch.Tensor)
         kernel = choose_kernel()
         fused = kernel if isinstance(kernel, Unsupported) else self._fuse(transform)
         if isinstance(fused, Unsupported):
-            return super()._transform_pair(image, mask)
-        return tuple(map(torch.from_numpy, transform_with_mask(fused, image, mask)))
+            return super()._transform_pair(image, label)
+        array, label = self._transform_both(fused, image, label)
+        return torch.from_numpy(array), label
 
 
 class ShardDataset(shards.ShardDataset, Dataset[tuple[Any, Any]]):
@@ -78,6 +97,11 @@ class ShardDataset(shards.ShardDataset, Dataset[tuple[Any, Any]]):
 
     def _fuse(self, transform: Any) -> Pipeline | Unsupported:
         return fuse(transform)
+
+
+@functools.cache
+def _tv_tensors() -> Any:
+    return optional("torchvision.tv_tensors")
 
 
 def _is_v2(transform: Any) -> bool:

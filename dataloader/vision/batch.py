@@ -19,9 +19,19 @@ from dataloader.core.dataset import (
     Unsupported,
 )
 from dataloader.core.errors import require_same
+from dataloader.core.steps import DECODE
 from dataloader.sampling.context import SampleContext
 from dataloader.vision.fusion import as_written
-from dataloader.vision.kernel import Kernel, Output, Picture, Pipeline, Readers, native, with_image
+from dataloader.vision.kernel import (
+    Kernel,
+    Output,
+    Picture,
+    Pipeline,
+    Readers,
+    native,
+    take_seconds,
+    with_image,
+)
 from dataloader.vision.ops import Size
 from dataloader.vision.part import ImageFiles, ImagePart, Layouts, PartReader
 from dataloader.vision.plan import Plan
@@ -122,7 +132,8 @@ class _Batch:
                 readers[part] = reader
             self._places += zip(repeat(reader), count(len(reader.keys)), range(len(own), 0, -1))
             reader.keys += own
-        for reader in readers.values():
+        self._readers = list(readers.values())
+        for reader in self._readers:
             reader.open(sessions)
         self._labels: list[Any] = []
         # These pictures are still to be rendered, and `_done` have come before them.
@@ -160,7 +171,7 @@ class _Batch:
         else:
             for where, values in patches:
                 out[where] = values
-        return [out, self._labels] if self._labels else SingleColumn([out])
+        return [out, *others] if (others := self._other_columns()) else SingleColumn([out])
 
     def load_samples(self) -> list[Any]:
         images = []
@@ -172,7 +183,15 @@ class _Batch:
             self._render(form.output, out[None], 0)
             form.output.patch(out, plan)
             images.append(form.wrap(out))
-        return list(zip(images, self._labels, strict=True)) if self._labels else images
+        others = self._other_columns() if images else []
+        return list(zip(images, *others, strict=True)) if others else images
+
+    def _other_columns(self) -> list[list[Any]]:
+        columns = [self._labels] if self._labels else []
+        for name in self._readers[0].files.extras:
+            values = {part: part.files.extras[name](part.keys) for part in self._readers}
+            columns.append([values[part][number] for part, number, _ in self._places])
+        return columns
 
     def _plan_many(self, part: PartReader, number: int, most: int) -> list[Size]:
         """Add as many samples as need no Python of their own, and return their sizes."""
@@ -203,6 +222,7 @@ class _Batch:
         context, waiting = self._context, self._waiting
         places = self._places[self._done : self._done + len(waiting)]
         is_cached = all(part.entries[number].pixels for part, number, _ in places)
+        take_seconds()
         while waiting:
             context.check_cancelled()
             done, is_flawed, reading = self._kernel.render(output, waiting, out, slot)
@@ -218,4 +238,7 @@ class _Batch:
                 with context.blaming(self._keys[self._done]):
                     image = part.load_again(number, layout[0])
                 waiting[0] = with_image(layout, image)
+        for step, seconds in take_seconds().items():
+            if step != DECODE:
+                self._watch.steps[step] = self._watch.steps.get(step, 0.0) + seconds
         self._opened_bytes = self._decoded_pixels = 0

@@ -19,7 +19,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 NARROW = 1 << 32  # 32-bit offsets reach this many bytes of text.
+_ROWS_AT_ONCE = 1 << 16
 _T = TypeVar("_T")
+_S = TypeVar("_S", bound="Strings")
 
 
 class Rows(Sequence[_T]):
@@ -56,6 +58,15 @@ class Strings(Rows[str]):
         self._widen()
         self._bounds.frombytes(ends.astype(self._bounds.typecode).tobytes())
 
+    def select(self: _S, rows: NDArray[np.int64]) -> _S:
+        chosen, text, bounds = type(self)(), self._text, np.asarray(self._bounds, np.int64)
+        for first in range(0, len(rows), _ROWS_AT_ONCE):
+            some = rows[first : first + _ROWS_AT_ONCE]
+            starts, ends = bounds[some], bounds[some + 1]
+            pieces = map(text.__getitem__, map(slice, starts.tolist(), ends.tolist()))
+            chosen.extend(np.frombuffer(b"".join(pieces), np.uint8), ends - starts)
+        return chosen
+
     def _widen(self) -> None:
         if len(self._text) >= NARROW and self._bounds.typecode == "I":
             self._bounds = array("q", self._bounds)
@@ -91,6 +102,11 @@ class Paths(Strings):
     def digest(self) -> int:
         """A hash of the finished list, wherever its root is. Checkpoints rely on this value."""
         return zlib.crc32(self._text)
+
+    def select(self, rows: NDArray[np.int64]) -> "Paths":
+        chosen = super().select(rows)
+        chosen.root = self.root
+        return chosen
 
     def as_listed(self, rows: Sequence[int]) -> list[str]:
         return super().take(rows)
@@ -137,8 +153,25 @@ class Lines(Rows[int]):
         run = bisect_right(self._rows, row) - 1
         return self._lines[run] + row - self._rows[run]
 
+    def select(self, rows: NDArray[np.int64]) -> "array[int]":
+        starts, lines = np.asarray(self._rows), np.asarray(self._lines)
+        runs = np.searchsorted(starts, rows, "right") - 1
+        return array("q", (lines[runs] + rows - starts[runs]).astype(np.int64).tobytes())
+
     def tolist(self) -> list[int]:
         return self[:]
+
+
+def select(column: Any, rows: NDArray[np.int64]) -> Any:
+    """Copy these rows of a column, which may also be a list or a tensor that a user has put in."""
+    if column is None:
+        return None
+    if isinstance(column, Rows) and hasattr(column, "select"):
+        return column.select(rows)
+    if hasattr(column, "shape"):
+        return column[rows]
+    chosen = [column[row] for row in rows.tolist()]
+    return array(column.typecode, chosen) if isinstance(column, array) else chosen
 
 
 def row_number(key: Any, rows: int) -> int:
@@ -199,9 +232,11 @@ class Labels:
             self._numbers = array("d", self._numbers)
         self._numbers.extend(values.ravel().tolist())
 
-    def extend(self, integers: NDArray[np.int64]) -> None:
-        self._shape = ()
-        self._numbers.frombytes(integers.astype(self._numbers.typecode).tobytes())
+    def extend(self, labels: NDArray[Any]) -> None:
+        self._shape = labels.shape[1:]
+        if labels.dtype.kind == "f" and self._numbers.typecode == "q":
+            self._numbers = array("d", self._numbers)
+        self._numbers.frombytes(labels.astype(self._numbers.typecode, copy=False).tobytes())
 
     def __len__(self) -> int:
         return len(self._numbers) + len(self._strings)

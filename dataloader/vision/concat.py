@@ -26,7 +26,7 @@ def join_batch_loaders(
             return found if isinstance(found, Unsupported) else _other(dataset)
         (part,) = found.parts.values()
         parts[id(dataset)], files = part, part.files()
-        kinds.add((part.pipeline.output, files.label is None))
+        kinds.add((part.pipeline.output, files.label is None, *files.extras))
         if len(kinds) > 1:
             return Unsupported("the concatenated datasets scale or label their images differently")
         if len(parts) > _MOST_PARTS:

@@ -1,27 +1,29 @@
-"""The dataset of images listed in a text file."""
+"""The dataset of images that a file, a table or a folder lists."""
 
+import copy
 import operator
 import os
 from collections.abc import Callable, Sequence, Sized
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, UnidentifiedImageError
 
 from dataloader.core.dataset import BatchLoader, Reads, Unsupported
-from dataloader.core.errors import ImageError, add_note
-from dataloader.vision import masks
+from dataloader.core.errors import ImageError, add_note, warn
+from dataloader.core.options import check_choice
+from dataloader.vision import albumentations
 from dataloader.vision.batch import image_batch_loader
 from dataloader.vision.cache.files import cache_for
 from dataloader.vision.cache.session import Cache
-from dataloader.vision.columns import Paths, label_at, row_number, row_numbers
+from dataloader.vision.columns import Paths, label_at, row_number, row_numbers, select
 from dataloader.vision.decode import decode, drafted_if_unread, grey_or_rgb
-from dataloader.vision.fusion import as_written
 from dataloader.vision.index import (
     Index,
     Label,
+    Listing,
     Missing,
     PathLike,
     parse_line,
@@ -36,19 +38,24 @@ from dataloader.vision.sources import Source
 from dataloader.vision.sources.folder import LOCAL_FILES
 from dataloader.vision.sources.members import MemberSource
 from dataloader.vision.sources.roots import Options
-from dataloader.vision.transformed import TransformedImages
+from dataloader.vision.spatial import SpatialLabels
+from dataloader.vision.splitting import RowNumbers, chosen_rows, split_rows
+
+_D = TypeVar("_D", bound="ImageList")
 
 
-class ImageList(TransformedImages):
-    """Samples of `(image, label)` from a file that lists images and their labels.
+class ImageList(SpatialLabels):
+    """Samples of `(image, label)` from a list of images and their labels.
 
     Without labels, a sample is the image alone.
 
     Args:
-        index: The text file, or its URL.
+        index: A text or JSON Lines file, or its URL. Or a folder, a DataFrame, what `read_index`
+            returns, or a sequence of paths, of `(path, label)` or of dicts.
         root: The folder, zip file, tar file or URL that paths are relative to. By default it is
             the index file's folder, or the working directory if the images are there instead.
-        transform: Called on each PIL RGB image. A `Preprocess` runs on the tuned path.
+        transform: Called on each PIL RGB image. A `Preprocess` runs on the tuned path. An
+            albumentations transform gets the image as an array.
         target_transform: Called on each label.
         label, classes, header, encoding, missing: How to read the file; see `read_index`.
         exif: Whether to turn photos upright as their EXIF orientation says.
@@ -57,15 +64,17 @@ class ImageList(TransformedImages):
         cache_size: The cache's budget in bytes. By default it is a quarter of the free memory,
             or half of the free space on the folder's disk.
         storage_options: What fsspec needs for a URL, such as credentials.
+        extra: "path", "index" or both, to be added at the end of each sample.
     """
 
     _image_cache: Cache | None = None
     _byte_source: Source = LOCAL_FILES
+    _extra_fields: tuple[str, ...] = ()
     _changeable = ("transform", "target_transform", "targets", "exif")
 
     def __init__(
         self,
-        index: PathLike,
+        index: Listing,
         root: PathLike | None = None,
         transform: Callable[[Any], Any] | None = None,
         target_transform: Callable[[Any], Any] | None = None,
@@ -79,7 +88,14 @@ class ImageList(TransformedImages):
         cache_size: int | None = None,
         missing: Missing = None,
         storage_options: Options = None,
+        extra: str | Sequence[str] = (),
     ) -> None:
+        if extra:
+            self._extra_fields = (extra,) if isinstance(extra, str) else tuple(extra)
+        for name in self._extra_fields:
+            check_choice("extra", name, ("path", "index"))
+        if len(set(self._extra_fields)) != len(self._extra_fields):
+            raise ValueError(f"extra names the same thing twice: {extra!r}")
         self._set_transforms(transform, target_transform)
         parse = self.parse_line if self._overrides("parse_line") else None
         own = self._overrides("load_image") or self._makes_own_samples()
@@ -93,7 +109,9 @@ class ImageList(TransformedImages):
         if self.targets is None and target_transform is not None:
             raise ValueError(f"there is a target_transform, but {self._index.file} has no labels")
         storage = source.storage if isinstance(source, MemberSource) else None
-        self._image_cache = cache_for(storage, cache, cache_size, rows.file, len(rows))
+        # Lists in memory have no names, and must not all share one cache file.
+        title = f"{rows.root}/{self._digest()}" if cache and rows._unit == "row" else rows.file
+        self._image_cache = cache_for(storage, cache, cache_size, title, len(rows))
 
     def _use(self, index: Index, source: Source, exif: bool) -> None:
         # Pillow's plugins are imported now, as a fork during an import leaves a lock held.
@@ -129,21 +147,88 @@ class ImageList(TransformedImages):
         image = self._decode(path)
         return image if image.mode == "RGB" else image.convert("RGB")
 
+    def select(self: _D, indices: Any) -> _D:
+        """Return a dataset of the same class that has only these rows, in this order.
+
+        It has the same `classes`, and its own `transform`, `paths` and `targets`.
+
+        Args:
+            indices: Row numbers, a slice, or a flag for each row.
+        """
+        self._require_plain_rows()
+        return self._with_rows(chosen_rows(indices, len(self._index)))
+
+    def split(
+        self: _D,
+        fractions: Sequence[float],
+        *,
+        seed: int = 0,
+        stratify: Any = False,
+        groups: Any = None,
+    ) -> list[_D]:
+        """Deal the rows out at random, into datasets such as `select` returns.
+
+        Args:
+            fractions: The parts' shares, which add up to 1, or their numbers of rows.
+            seed: The same seed gives the same parts, on every machine.
+            stratify: Whether each class is shared out in proportion. Or a value for each row, to
+                be shared out in place of the class.
+            groups: A value for each row, such as its patient. Rows with one value stay together.
+        """
+        self._require_plain_rows()
+        if isinstance(stratify, bool | np.bool_):
+            is_float = getattr(getattr(self.targets, "dtype", None), "kind", "") == "f"
+            if stratify and (self.targets is None or self._has_spatial_labels or is_float):
+                raise ValueError(
+                    "stratify=True needs labels that are classes or integers. Pass a value for "
+                    "each row instead"
+                )
+            stratify = self.targets if stratify else None
+        parts = split_rows(len(self._index), fractions, seed, stratify, groups)
+        return list(map(self._with_rows, parts))
+
+    def _require_plain_rows(self) -> None:
+        """Only a subclass itself knows which of its attributes have an entry for each row."""
+        name, size = type(self).__name__, len(self._index)
+        if len(self) != size:
+            raise TypeError(f"{name} picks its own rows, so use a Subset or random_split")
+        for key, value in vars(self).items():
+            is_column = isinstance(value, list) or getattr(value, "shape", ()) != ()
+            is_ours = key in ("targets", "classes")
+            if is_column and not is_ours and len(value) == size and self._makes_own_samples():
+                warn(
+                    f"{name}.{key} seems to have an entry for each row, but the parts get all of "
+                    "it, in its old order. Cut it yourself, or use a Subset or random_split"
+                )
+
+    def _with_rows(self: _D, rows: RowNumbers) -> _D:
+        part = copy.copy(self)
+        index = self._index._select(rows)
+        if self.targets is not self._index.targets:
+            index.targets = select(self.targets, rows)
+        vars(part).update(_index=index, targets=index.targets, classes=copy.copy(self.classes))
+        return part
+
     def __len__(self) -> int:
         return len(self._index)
 
     def __getitem__(self, index: int) -> Any:
         row = row_number(index, len(self._index))
-        if self._has_masks:
-            return self._with_mask(row)
+        fields = self._image_and_label(row)
+        fields += tuple(self.paths[row] if name == "path" else row for name in self._extra_fields)
+        return fields if len(fields) > 1 else fields[0]
+
+    def _image_and_label(self, row: int) -> tuple[Any, ...]:
         path, transform = self.paths[row], self.transform
+        if self._has_spatial_labels:
+            return self._with_spatial_label(row, self._read(row, path, self.load_image))
         if type(transform) is Preprocess:
             image = self._read(row, path, partial(self._preprocess, transform))
         else:
             image = self._read(row, path, self.load_image)
             if transform is not None:
-                image = self._blaming(row, transform, image)
-        return image if self.targets is None else (image, self._label(row))
+                image = self._blaming(row, albumentations.transform_image, transform, image)
+        return (image,) if self.targets is None else (image, self._label(row))
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "targets" and isinstance(value, Sized) and "_index" in vars(self):
@@ -152,65 +237,12 @@ class ImageList(TransformedImages):
             if len(value) != len(self._index) and not picks_rows:
                 raise ValueError(
                     f"targets needs one label for each of the {len(self._index):,} images, but has "
-                    f"{len(value):,}. To take only some of the images, use a Subset"
+                    f"{len(value):,}. To take only some of the images, use select or a Subset"
                 )
         super().__setattr__(name, value)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {len(self)} images from {self._index.file}>"
-
-    @property
-    def _has_masks(self) -> bool:
-        return isinstance(self.targets, Paths)
-
-    def _with_mask(self, row: int) -> tuple[Any, Any]:
-        image = self._read(row, self.paths[row], self.load_image)
-        mask = self._mask(row, image.size if isinstance(image, Image.Image) else None)
-        if self.transform is not None:
-            image, mask = self._blaming(row, self._transform_pair, image, mask)
-        return image, mask if self.target_transform is None else self.target_transform(mask)
-
-    def _mask(self, row: int, size: Size | None) -> Image.Image:
-        """`size` is that of its image."""
-
-        def load_mask(path: str) -> Image.Image:
-            mask = masks.decode_mask(self._byte_source, path, self.exif)
-            if size is not None and mask.size != size:
-                cure = ". If only one has an EXIF orientation, pass exif=False"
-                turned = mask.size == size[::-1]
-                raise ValueError(f"the mask is {mask.size}, its image {size}{cure * turned}")
-            return mask
-
-        mask: Image.Image = self._read(row, self.targets[row], load_mask)
-        return mask
-
-    def _followed_mask(self, row: int, size: Size, plan: Plan) -> Any:
-        ids = self._blaming(row, masks.follow, plan, self._mask(row, size))
-        ids = ids if type(self.transform) is Preprocess else self._mask_tensor(ids)
-        return ids if self.target_transform is None else self.target_transform(ids)
-
-    def _mask_tensor(self, ids: NDArray[np.int64]) -> Any:
-        """A framework's subclass gives tensors beside those of its own transforms."""
-        return ids
-
-    def _transform_pair(self, image: Any, mask: Image.Image) -> Any:
-        transform = as_written(self.transform)
-        # A target_transform can repeat the steps of a subclass, unless they are random.
-        if type(transform) is Preprocess or (
-            masks.is_stock_preprocess(transform)
-            and (self.target_transform is None or transform._pipeline.is_random)
-        ):
-            return masks.transform_with_mask(transform._pipeline, image, mask)
-        if masks.takes_pair(transform):
-            return transform(image, mask)
-        if self.target_transform is None or masks.moves_at_random(transform):
-            raise TypeError(
-                "the mask cannot follow this transform's crops and flips. Use a Preprocess, "
-                "torchvision's v2 transforms, or a function of (image, mask). If the transform "
-                "moves no pixel, pass a target_transform for the mask"
-            )
-        masks.warn_of_held_moves(transform)
-        return masks.transform_alone(transform, image), mask
 
     def _blaming(self, row: int, transform: Callable[..., Any], *images: Any) -> Any:
         try:
@@ -245,7 +277,7 @@ class ImageList(TransformedImages):
 
     def _image_error(self, row: int, path: str, error: Exception) -> ImageError:
         return ImageError(
-            f"{self._place(row)}: cannot load {path}: {self._explain(error, path)}",
+            f"{self._index._place(row)}: cannot load {path}: {self._explain(error, path)}",
             index_file=self._index.file,
             line=self._index.lines[row],
             path=path,
@@ -260,9 +292,6 @@ class ImageList(TransformedImages):
             with self._byte_source.open(path) as file:
                 return "Pillow cannot identify it" if file.read(1) else "the file is empty"
         return f"{type(error).__name__}: {error}"
-
-    def _place(self, row: int) -> str:
-        return f"{self._index.file}, line {self._index.lines[row]}"
 
     def _label(self, row: int) -> Any:
         label = label_at(self.targets, row)
@@ -296,8 +325,9 @@ class ImageList(TransformedImages):
     def _batch_loader(self) -> BatchLoader | Unsupported:
         if self._makes_own_samples():
             return Unsupported(f"{type(self).__name__} overrides how a sample is made")
-        if self._has_masks and self._overrides("load_image"):
-            return Unsupported(f"{type(self).__name__} overrides load_image, and has masks")
+        if self._has_spatial_labels and self._overrides("load_image"):
+            what = "masks" if self._has_masks else "boxes"
+            return Unsupported(f"{type(self).__name__} overrides load_image, and has {what}")
         return image_batch_loader(partial(_image_files, self), self.transform, self._fuse)
 
 
@@ -328,7 +358,7 @@ def _image_files(images: ImageList) -> ImageFiles:
     has_numbers = has_numbers and targets.dtype.kind in "biuf" and images.target_transform is None
 
     def mask(key: Any, size: Size, plan: Plan) -> Any:
-        return images._followed_mask(row_of(key), size, plan)
+        return images._followed_label(row_of(key), size, plan)
 
     return ImageFiles(
         source=images._byte_source,
@@ -342,7 +372,11 @@ def _image_files(images: ImageList) -> ImageFiles:
         exif=images.exif,
         cache=images._image_cache,
         labels=numbers if has_numbers else None,
-        mask=mask if images._has_masks else None,
+        mask=mask if images._has_spatial_labels else None,
+        extras={
+            name: paths if name == "path" else partial(row_numbers, rows=count)
+            for name in images._extra_fields
+        },
     )
 
 
@@ -351,4 +385,4 @@ def _blame(images: ImageList, row: int, error: Exception) -> None:
     path = images.paths[row]
     if type(images.transform) is Preprocess:
         raise images._image_error(row, path, error) from error
-    add_note(error, f"The image is {path} ({images._place(row)}).")
+    add_note(error, f"The image is {path} ({images._index._place(row)}).")

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol
 from PIL import Image
 
 from dataloader.core.dataset import Unsupported
+from dataloader.core.steps import FUSED, timed_as
 from dataloader.sampling.context import image_counts
 from dataloader.vision.decode import require_sound
 from dataloader.vision.disguise import original_type
@@ -210,6 +211,7 @@ def _is_passed_over(run: Run, image: Any) -> bool:
     return run.is_light and image.width * image.height < LARGE_PIXELS
 
 
+@timed_as(FUSED)
 def _render(run: Run, image: Any) -> Any:
     """Return None if the steps have to run as they are written."""
     kernel = find_kernel()

@@ -15,6 +15,7 @@ from PIL import Image
 
 from dataloader._imports import optional
 from dataloader.core.dataset import Unsupported
+from dataloader.core.steps import DECODE, FUSED, timed_as
 from dataloader.sampling.context import SampleContext
 from dataloader.vision.decode import Decoded, Pixels, as_image
 from dataloader.vision.effects import effects_for
@@ -32,6 +33,13 @@ Layout = tuple[Size, int, View | bytes, tuple[Effect, ...], Size]
 Picture = tuple[object, Layout]
 
 PASS_ORDERS = range(3)  # `csrc/module.c` has these rules for the order of a resize's two passes.
+
+# `stats()` calls the other effects by their own names.
+_EFFECT_TITLES = {
+    **dict.fromkeys(("convolve", "gaussian blur"), "GaussianBlur"),
+    **dict.fromkeys(("nearest", "bilinear", "bicubic"), "affine warps"),
+    "pick": "padding and turns",
+}
 
 _MAX_SIDE = 1 << 24
 MAX_FILE_BYTES = {"PNG": 4 << 20, "JPEG": 64 << 20}  # The readers take no larger files.
@@ -163,6 +171,15 @@ class _Thread(threading.local):
 _thread = _Thread()
 
 
+def take_seconds() -> dict[str, float]:
+    """Say how long this thread has decoded, and run each effect, since the last call."""
+    found: dict[str, float] = {}
+    for name, seconds in native.take_seconds(_thread.workspace).items():
+        step = DECODE if name == "decode" else f"fused {_EFFECT_TITLES.get(name, name)}"
+        found[step] = found.get(step, 0.0) + seconds
+    return found
+
+
 class Opened(NamedTuple):
     images: list[Pixels | None]  # None leaves a file to Pillow.
     size: int  # They take this many bytes.
@@ -269,6 +286,7 @@ class Kernel:
         output.patch(out, plan)
         return True
 
+    @timed_as(FUSED, take_seconds)
     def render(
         self, output: Output, pictures: Sequence[Picture], out: NDArray[Any], at: int
     ) -> tuple[int, bool, float]:
@@ -300,6 +318,7 @@ class Kernel:
                 image, view, effects = operation.apply(as_image(before)), View.whole(size), []
         return self.picture(image, view, effects)
 
+    @timed_as(FUSED, take_seconds)
     def _pixels(self, picture: Picture) -> Pixels | None:
         way, size = (self.vector, self.pass_order), picture[1][-1]
         if (data := native.pixels(_thread.workspace, *way, size, picture)) is None:

@@ -1,6 +1,8 @@
-"""Labels that are images, whose pixels are class ids."""
+"""Masks, whose pixels are class ids, and the transforms that move a label with its image."""
 
 import inspect
+import re
+import reprlib
 import warnings
 from typing import Any
 
@@ -9,12 +11,13 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from dataloader.vision.decode import load, turned_upright
-from dataloader.vision.kernel import Pipeline
 from dataloader.vision.ops import Kind
 from dataloader.vision.ops.foreign import kinds_held_by, kinds_run_by
 from dataloader.vision.plan import Plan
-from dataloader.vision.preprocess import Preprocess, random_runs, transform_image
+from dataloader.vision.preprocess import Preprocess, random_runs
 from dataloader.vision.sources import Source
+
+_LABEL_PARAMETER = re.compile(r"(\w+_)?(masks?|targets?|labels?|seg|segmentation|b?boxes|gt)")
 
 
 def decode_mask(source: Source, path: str, exif: bool) -> Image.Image:
@@ -32,15 +35,8 @@ def decode_mask(source: Source, path: str, exif: bool) -> Image.Image:
     return Image.fromarray(ids.astype(np.uint8 if ids.itemsize == 1 else np.int32))
 
 
-def transform_with_mask(
-    pipeline: Pipeline, image: Image.Image, mask: Image.Image
-) -> tuple[NDArray[Any], NDArray[np.int64]]:
-    """The mask takes its image's crops, resizes and flips, without any blending of ids."""
-    array, plan = transform_image(pipeline, image)
-    return array, follow(plan, mask)
-
-
 def follow(plan: Plan, mask: Image.Image) -> NDArray[np.int64]:
+    """The mask takes its image's crops, resizes and flips, without any blending of ids."""
     for operation in plan.operations:
         mask = operation.apply_to_mask(mask)
     return np.array(mask, np.int64)
@@ -62,13 +58,29 @@ def transform_alone(transform: Any, image: Any) -> Any:
     return result
 
 
-def takes_pair(transform: Any) -> bool:
+def takes_pair(transform: Any, has_target_transform: bool) -> bool:
+    """A second parameter with a default may also be an option, such as a size."""
     try:
         found = inspect.signature(getattr(transform, "forward", transform)).parameters.values()
     except (TypeError, ValueError):
         return False
     positional = [p for p in found if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    return len(positional) > 1 and positional[1].default is inspect.Parameter.empty
+    if len(positional) < 2:
+        return False
+    name, default = positional[1].name, positional[1].default
+    if default is not None:
+        return default is inspect.Parameter.empty
+    return not has_target_transform or _LABEL_PARAMETER.fullmatch(name) is not None
+
+
+def require_pair(result: Any, what: str) -> tuple[Any, Any]:
+    """A dict of two keys, or a tensor of two rows, would unpack without an error."""
+    if not isinstance(result, tuple | list) or len(result) != 2:
+        found = reprlib.repr(list(result)) if isinstance(result, dict) else ""
+        kind = f"a {type(result).__name__}{f' with the keys {found}' * bool(found)}"
+        kind = f"{len(result)} values" if isinstance(result, tuple | list) else kind
+        raise TypeError(f"the transform must return (image, {what}), but it returned {kind}")
+    return result[0], result[1]
 
 
 def moves_at_random(transform: Any) -> bool:

@@ -1,6 +1,6 @@
 """One dataset's share of a batch on the tuned path: its files opened, and its images planned."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from itertools import takewhile
 from operator import itemgetter
@@ -39,8 +39,10 @@ class ImageFiles(NamedTuple):
     cache: Cache | None = None
     # This is `label` for keys that `paths` has accepted, unless it runs the user's code or fails.
     labels: Callable[[Sequence[Any]], list[Any] | None] | None = None
-    # If the labels are masks, this loads one for an image of this size, and follows its plan.
+    # If the labels are masks or boxes, this has those of an image of this size follow its plan.
     mask: Callable[[Any, Size, Plan], Any] | None = None
+    # Each of these gives a further column of the samples, by its name.
+    extras: Mapping[str, Callable[[Sequence[Any]], list[Any]]] = {}
 
 
 class Layouts(dict[Any, Layout | None]):

@@ -35,6 +35,10 @@ from dataloader.vision.plan import Plan, require_few_pixels
 from dataloader.vision.sample import SampleRenderer
 from dataloader.vision.trials import choose_kernel
 
+Range = tuple[float, float]
+
+_SCALE, _RATIO = (0.08, 1.0), (3 / 4, 4 / 3)  # These make the Inception crop.
+
 
 class Preprocess:
     """Resize, crop, flip and scale a PIL image into a NumPy array, with Pillow's exact pixels.
@@ -43,6 +47,8 @@ class Preprocess:
         size: The output's side, or its (height, width). Without `crop`, the image is stretched.
         resize: First scale the shorter side to this length.
         crop: "center", "random" or "random_resized".
+        scale: The least and the greatest share of the area that "random_resized" takes.
+        ratio: The least and the greatest width of that crop, divided by its height.
         flip: The probability of a horizontal flip.
         interpolation: "nearest", "bilinear", "bicubic" or "lanczos".
         channels: "rgb", "bgr", or "gray" for one channel.
@@ -61,6 +67,8 @@ class Preprocess:
         *,
         resize: int | None = None,
         crop: str | None = None,
+        scale: Sequence[float] = _SCALE,
+        ratio: Sequence[float] = _RATIO,
         flip: float = 0.0,
         interpolation: str = "bilinear",
         channels: str = "rgb",
@@ -75,6 +83,9 @@ class Preprocess:
         check_choice("channels", channels, ("rgb", "bgr", "gray"))
         check_choice("layout", layout, ("chw", "hwc"))
         kind = _dtype(dtype)
+        ranges = _range("scale", scale, 0, 1), _range("ratio", ratio, 0.001, 1000)
+        if crop != "random_resized" and ranges != (_SCALE, _RATIO):
+            raise ValueError(f"scale and ratio need crop='random_resized', not {crop!r}")
         if isinstance(flip, bool) or not isinstance(flip, int | float) or not 0 <= flip <= 1:
             raise ValueError(f"flip must be a probability such as 0.5, not {flip!r}")
         if kind == np.uint8 and (mean is not None or std is not None):
@@ -104,6 +115,8 @@ class Preprocess:
             channels=channels,
             output=Output(table, kind, means, stds, layout == "chw", channels == "bgr"),
             draft=None if not draft else sides if resize is None else (resize, resize),
+            scale=ranges[0],
+            ratio=ranges[1],
         )
 
     def __call__(self, image: Image.Image) -> NDArray[Any]:
@@ -122,9 +135,12 @@ class Preprocess:
     def __repr__(self) -> str:
         steps, out = self._pipeline, self._pipeline.output
         scaling = "" if out.dtype == np.uint8 else f"mean={out.mean}, std={out.std}, "
+        crop = repr(steps.crop)
+        if (steps.scale, steps.ratio) != (_SCALE, _RATIO):
+            crop += f", scale={steps.scale}, ratio={steps.ratio}"
         return (
             f"{type(self).__name__}({steps.size[::-1]}, resize={steps.resize}, "
-            f"crop={steps.crop!r}, flip={steps.flip}, interpolation={steps.filter.name.lower()!r}, "
+            f"crop={crop}, flip={steps.flip}, interpolation={steps.filter.name.lower()!r}, "
             f"channels={steps.channels!r}, {scaling}dtype={out.dtype.name!r}, "
             f"layout={'chw' if out.planar else 'hwc'!r}{', draft=True' if steps.draft else ''})"
         )
@@ -152,6 +168,8 @@ class _Steps:
     channels: str
     output: Output
     draft: Size | None = None
+    scale: Range = _SCALE
+    ratio: Range = _RATIO
     uses_globals = False
 
     @property
@@ -189,7 +207,7 @@ class _Steps:
             if self.crop == "random":
                 plan.add(Crop(_place_at_random(plan.size, self.size, rng)))
             elif self.crop == "random_resized":
-                plan.add(Crop(random_box(plan.size, rng)))
+                plan.add(Crop(random_box(plan.size, rng, self.scale, self.ratio)))
                 plan.add(Resize(self.size, self.filter))
         if flip:
             plan.add(HorizontalFlip())
@@ -201,7 +219,8 @@ class _Steps:
         steps = [CropStep.flip(self.flip)]
         if self.crop in ("random", "random_resized"):
             kind = CropKind.CROP_V1 if self.crop == "random" else CropKind.RESIZED_CROP
-            steps.append(CropStep(kind, self.size, filter=self.filter))
+            numbers = _crop_numbers(self.scale, self.ratio)
+            steps.append(CropStep(kind, self.size, numbers, self.filter))
         stream = context.stream()
         return draw_crops(tuple(steps), None, stream, layouts) if max(stream) < 2**63 else []
 
@@ -253,17 +272,25 @@ def _place_at_random(size: Size, window: Size, rng: np.random.Generator) -> Box:
     return left, int(rng.integers(size[1] - window[1] + 1)), *window
 
 
-def random_box(size: Size, rng: np.random.Generator) -> Box:
-    """Draw the Inception crop: 8% to 100% of the area, between 3:4 and 4:3."""
-    width, height = size
+def _crop_numbers(scale: Range, ratio: Range) -> tuple[float, float, float, float]:
+    """Return the least area and how much more it may be, and the middle aspect and its spread."""
+    middle = math.sqrt(ratio[0] * ratio[1])
+    return scale[0], scale[1] - scale[0], middle, ratio[1] / middle
+
+
+def random_box(
+    size: Size, rng: np.random.Generator, scale: Range = _SCALE, ratio: Range = _RATIO
+) -> Box:
+    (width, height), (least, more, middle, spread) = size, _crop_numbers(scale, ratio)
     for _ in range(10):
-        area = width * height * (0.08 + 0.92 * rng.random())
-        aspect = (4 / 3) ** (2 * rng.random() - 1)
+        area = width * height * (least + more * rng.random())
+        aspect = middle * spread ** (2 * rng.random() - 1)
         window = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
         if 0 < window[0] <= width and 0 < window[1] <= height:
             return _place_at_random(size, window, rng)
-    # The image is very narrow, so this takes the largest central box that is less so.
-    window = min(width, round(height * 4 / 3)), min(height, round(width * 4 / 3))
+    # No draw has fitted, so this takes the largest central box that has an allowed aspect.
+    widest, highest = max(round(height * ratio[1]), 1), max(round(width / ratio[0]), 1)
+    window = min(width, widest), min(height, highest)
     return ((width - window[0]) // 2, (height - window[1]) // 2, *window)
 
 
@@ -279,6 +306,13 @@ def _size(size: Any) -> Size:
     if len(sides) != 2:
         raise ValueError(f"size must be one number or (height, width), not {size!r}")
     return check_count("size", sides[1], 1), check_count("size", sides[0], 1)
+
+
+def _range(name: str, given: Any, least: float, most: float) -> Range:
+    is_pair = np.shape(given) == (2,) and np.asarray(given).dtype.kind in "iuf"
+    if not (is_pair and least <= given[0] <= given[1] <= most and given[1]):
+        raise ValueError(f"{name} must be (low, high), between {least} and {most}, not {given!r}")
+    return float(given[0]), float(given[1])
 
 
 def _dtype(dtype: Any) -> np.dtype[Any]:

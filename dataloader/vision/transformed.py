@@ -5,6 +5,7 @@ from typing import Any
 
 from dataloader.core.dataset import Unsupported
 from dataloader.vision.kernel import Pipeline
+from dataloader.vision.pitfalls import warn_of_steps_after_preprocess
 from dataloader.vision.preprocess import Preprocess
 
 
@@ -18,6 +19,11 @@ class TransformedImages:
                 raise TypeError(f"{name} must be callable, not {given!r}")
         self.transform = transform
         self.target_transform = target_transform
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "transform":
+            warn_of_steps_after_preprocess(value)
+        super().__setattr__(name, value)
 
     def _has_library_transforms(self) -> bool:
         plain = self.transform is None or type(self.transform) is Preprocess

@@ -32,6 +32,7 @@ from dataloader.workers.fusing import WorkerFusing
 from dataloader.workers.recovery import load_with_recovery
 from dataloader.workers.seeding import Seeding
 from dataloader.workers.stream import Stream, StreamEnd
+from dataloader.workers.timing import StepTimer
 
 # This is the number of samples, their batch, and the samples that have failed.
 Loaded = tuple[int, Any, Sequence[SampleFailure]]
@@ -82,7 +83,7 @@ class Fetcher:
         self._cpu_clock: _CpuClock | None = None  # The thread that it measures has to make it.
         self._dataset_epoch: int | None = None
         self._seeding: Seeding | None = None
-        self._is_first_batch = True
+        self._is_first_batch, self._timer = True, StepTimer()
         self._read_ahead = ReadAhead(spec.dataset) if spec.reads_ahead else None
 
     def choose_route(self, batch_loader: BatchLoader | Unsupported) -> None:
@@ -182,8 +183,9 @@ class Fetcher:
                     drawn = seeding.report()
                     self._seeding = None if seeding.is_idle else seeding
                 images = watch.images.report() if watch.images else ()
-                position = context.position
-                return batch, Report(count, *spent, failures, saved, position, cores, drawn, images)
+                steps = [*(watch.steps or self._timer.end_batch(watch.seconds)).items()]
+                news = failures, saved, context.position, cores, drawn, images, steps
+                return batch, Report._make((count, *spent, *news))
             except (Exception, SystemExit) as error:
                 self._explain(error, task, context)
                 raise
@@ -213,7 +215,7 @@ class Fetcher:
         # A stream without a state may keep its workers in step through a global generator.
         if seed_globals is not None and stream.state_holders and stream.taken:
             seed_globals(context.seed())
-        samples = stream.take(context)
+        samples = self._timer.if_due(stream.take)(context)
         places = range(stream.taken - len(samples), stream.taken)
         return len(samples), self._collate(samples, places, context, allocate), ()
 
@@ -222,6 +224,11 @@ class Fetcher:
         batch_loader = None if isinstance(self._batch_loader, Unsupported) else self._batch_loader
         seeding = self._seeding
         load, load_batch = self._loads if seeding is None else self._seeded_loads(seeding, context)
+        if batch_loader is None:
+            load, load_batch = (
+                self._timer.if_due(load),
+                load_batch and self._timer.if_due(load_batch),
+            )
         strict, samples = spec.on_error == "raise", None
         try:
             if isinstance(batch_loader, SampleLoader) and spec.collate_fn is not None:

@@ -107,3 +107,33 @@ def test_what_index_writes_reads_back_the_same(tmp_path_factory, classes):
     assert run("index", root) == 0
     assert list(read_index(root / "train.txt")) == expected
     shutil.rmtree(root)
+
+
+@pytest.mark.parametrize("output", [".", "lists"])
+def test_an_existing_list_is_split(tmp_path, capsys, output):
+    rows = "".join(f'{n}.png,"{"cat" if n % 4 else "dog"}",note\n' for n in range(40))
+    (tmp_path / "all.csv").write_text(f"path,label,more\n{rows}")
+    assert run("index", tmp_path / "all.csv", "--val", 0.2, "-o", tmp_path / output) == 0
+    train, val = (read_index(tmp_path / output / name) for name in ("train.txt", "val.txt"))
+    both = [(os.path.normpath(path), label) for path, label in (*train, *val)]
+    assert sorted(both) == sorted(read_index(tmp_path / "all.csv"))
+    assert sorted(val.targets) == [0] * 6 + [1] * 2 and "val.txt: 8 rows" in capsys.readouterr().out
+    assert (tmp_path / output / "classes.txt").read_text() == "cat\ndog\n"
+
+
+def test_the_rows_of_one_image_stay_in_one_list(tmp_path):
+    rows = "".join(f'{n % 10}.png,"caption {n},\nin two lines"\n' for n in range(30))
+    (tmp_path / "all.csv").write_text(rows)
+    assert run("index", tmp_path / "all.csv", "--val=0.2", "--test=0.1", "--label=text") == 0
+    lists = [
+        read_index(tmp_path / f"{name}.txt", label="text") for name in ("train", "val", "test")
+    ]
+    assert [len(set(each.paths)) for each in lists] == [7, 2, 1]
+    assert len({text for each in lists for text in each.targets}) == 30
+
+
+def test_a_list_is_not_split_onto_itself(tmp_path, capsys):
+    (tmp_path / "train.txt").write_text("a.png 0\nb.png 1\n")
+    before = contents(tmp_path)
+    assert run("index", tmp_path / "train.txt", "--val=0.5", "--force") == 2
+    assert contents(tmp_path) == before and "-o" in capsys.readouterr().err

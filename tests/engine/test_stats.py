@@ -6,7 +6,7 @@ import pytest
 from dataloader import Loader
 from dataloader.core.dataset import Unsupported
 from dataloader.core.options import LoaderOptions
-from dataloader.engine import base, iterator, prefetch, runs, stats
+from dataloader.engine import advice, base, iterator, prefetch, runs, stats
 from dataloader.sampling import context
 from dataloader.vision import ImageList, Preprocess
 from tests.helpers import Numbers
@@ -87,11 +87,11 @@ TUNED = SimpleNamespace(description="")
     ],
 )
 def test_advice(monkeypatch, slowest, workers, route, changes, words):
-    monkeypatch.setattr(stats, "count_cores", lambda: 4)
-    monkeypatch.setattr(stats, "_confinement", lambda totals: "")
+    monkeypatch.setattr(advice, "count_cores", lambda: 4)
+    monkeypatch.setattr(stats, "confinement", lambda totals: "")
     totals = iterator.StatsCollector(LoaderOptions("process", workers, 2), route)
     usual = {"samples": 9, "span": 10, "waited": 5, "cpu": 40}
     usual["stage_seconds"] = {"x": 10, slowest: 30}
     vars(totals).update(usual | changes)
-    advice = stats.summarize(totals, {"decode": "use a cache"}).advice
-    assert words in advice and advice.count(".") == 1
+    said = stats.summarize(totals, {"decode": "use a cache"}).advice
+    assert words in said and said.count(".") == 1

@@ -217,7 +217,7 @@ def test_an_ascii_locale(folder):
         ("a.png,(0.5)\nb.png,(2.0)\nc.png,1.5", 1, "plain numbers"),
         ("".join(f"{n},a.png\n" for n in range(10)), 1, "label=0 or label=None"),
         ("a.png|0\nb.png|1", 1, "parse_line"),
-        ('{"file": "a.png", "label": 0}', 1, "parse_line"),
+        ('[{"file": "a.png", "label": 0}]', 1, "parse_line"),
         pytest.param("a.png 1\nb.png " + "1" * 200_000 + "x", 2, "not an integer", id="long"),
         ("Tier,Rasse\na,pug\nb,cat", 1, "header=True"),
         ("a.png,é\n".encode() + b"b.png,\xe9", 2, "encoding="),
@@ -416,3 +416,50 @@ def test_habits_of_lists_of_masks(folder, line):
     (folder / "masks.txt").write_text(line)
     rows = read_index(folder / "masks.txt", label="image")
     assert rows[:] == [(str(folder / "a.png"), str(folder / "b.png"))] == random.sample(rows, 1)
+
+
+CELLS = {
+    "integers": ["0", "1", "-1", "12"],
+    "floats": ["0.5", "-1.25", "3", "1e-3"],
+    "names": ["pug", "sea lion", "thé", "a,b"],
+}
+ODD_CELLS = ["", " ", "-0", "+1", "nan", "1e999", "1_0", "9" * 19, '"', '""', "x ", "#", "b.png x"]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_tables_read_the_same_in_bulk(read, monkeypatch):
+    rng, taken, in_bulk = random.Random(0), set(), bulk.read
+    for _ in range(examples(3000)):
+        kind, delimiter, quote = rng.choice(list(CELLS)), rng.choice(" \t,;"), rng.choice(['"', ""])
+        width, at = rng.choice([1, 1, 3]), rng.choice([0, 0, 1])
+        rows = [rng.choices(CELLS[kind], k=width) for _ in range(rng.randint(2, 8))]
+        for row in rows:
+            row.insert(at, rng.choice(FILES[:5]))
+        if rng.random() < 0.5:
+            rng.choice(rows)[rng.randrange(width + 1)] = rng.choice(ODD_CELLS)
+        if rng.random() < 0.5:
+            rows.insert(0, [*"pqr"[:at], "path", *"pqr"[at:width]])
+        content = "".join(delimiter.join(quote + c + quote for c in row) + "\n" for row in rows)
+        label = rng.choice(["auto"] * 4 + ["float", "int", "text", "class", 2, [3, 2], [2, 2]])
+
+        def watched(*arguments, case=(kind, delimiter, quote, width)):
+            if found := in_bulk(*arguments):
+                taken.add(case)
+            return found
+
+        with monkeypatch.context() as patch:
+            patch.setattr(text, "_CHUNK", rng.choice([1, 30, 1000]))
+            patch.setattr(bulk, "read", watched)
+            fast = outcome(read, content, label=label)
+            patch.setattr(bulk, "read", lambda *_: None)
+            assert outcome(read, content, label=label) == fast, (content, label)
+    assert taken >= {("integers", " ", "", 3), ("floats", ",", "", 3), ("names", ",", '"', 1)}
+
+
+def test_captions_that_pass_for_classes_give_a_warning(read):
+    rows = "".join(f"a.png,a photo of {n} cats\n" for n in range(30))
+    with pytest.warns(UserWarning, match='30 rows have 30 different.*label="text"'):
+        read(rows)
+    with pytest.warns(UserWarning, match="label='caption:text'"):
+        read(f"path,caption\n{rows}", label="caption")
+    assert read(rows, label="class") == read(rows, label="text") == read(rows * 2)[:30]

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from dataloader.vision import Preprocess
+from dataloader import Loader
+from dataloader.vision import ImageList, Preprocess
 from dataloader.vision.preprocess import random_box
 from tests.helpers import noise
 
@@ -105,3 +106,36 @@ def test_bad_images():
         Preprocess(4)(Image.new("L", (0, 3)))
     with pytest.raises(ValueError, match=r"too small .* resize=4"):
         Preprocess(4, crop="random")(noise(9, 3))
+
+
+def test_scale_and_ratio_bound_the_crop():
+    rng = np.random.default_rng(0)
+    boxes = np.array([random_box((500, 400), rng, (0.3, 0.4), (1.5, 2)) for _ in range(500)])
+    areas, aspects = boxes[:, 2] * boxes[:, 3] / 200_000, boxes[:, 2] / boxes[:, 3]
+    assert [areas.min(), areas.max()] == pytest.approx([0.3, 0.4], abs=0.005)
+    assert [aspects.min(), aspects.max()] == pytest.approx([1.5, 2], abs=0.02)
+    assert random_box((100, 100), rng, (1, 1), (2, 3)) == (0, 25, 100, 50)
+
+
+@pytest.mark.parametrize("ranges", [{"scale": (0.5, 0.6)}, {"scale": [0, 1], "ratio": (0.2, 0.9)}])
+def test_the_tuned_path_draws_with_scale_and_ratio(index, ranges):
+    def epoch(transform):
+        return next(iter(Loader(ImageList(index, transform=transform), 10, seed=0)))[0]
+
+    steps = Preprocess(8, crop="random_resized", **ranges)
+    assert (epoch(steps) == epoch(lambda image: steps(image))).all()
+    assert (epoch(steps) == epoch(eval(repr(steps)))).all()
+    assert (epoch(steps) != epoch(Preprocess(8, crop="random_resized"))).any()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        *({"scale": scale} for scale in (0.5, (0.6, 0.5), (8, 100), (0, 0), ("a", "b"))),
+        *({"ratio": ratio} for ratio in ((0, 1), (1, float("nan")))),
+        {"scale": (0.5, 1), "crop": "random"},
+    ],
+)
+def test_bad_scale_and_ratio(options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        Preprocess(8, **{"crop": "random_resized"} | options)

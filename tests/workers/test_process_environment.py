@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from dataloader import Loader, _machine
-from dataloader.engine import stats
+from dataloader.engine import advice
 from dataloader.vision import ImageList, Preprocess
 from dataloader.workers.process import files
 from tests.helpers import Made, SharedGate, run_python, values
@@ -188,9 +188,9 @@ def test_stats_name_a_containers_quota(tmp_path, monkeypatch, limits, confined):
     monkeypatch.setattr(_machine, "_GROUPS", tmp_path / "groups")
     monkeypatch.setattr(_machine, "_GROUP_ROOT", tmp_path)
     monkeypatch.setattr(_machine, "_group_folders", _machine._group_folders.__wrapped__)
-    monkeypatch.setattr(stats, "allowed_cores", lambda: frozenset(range(8)))
-    advice = Loader(range(8), num_workers=2).stats().advice
-    assert advice.startswith("The container's CPU quota confines 2 workers to 1.5") == confined
+    monkeypatch.setattr(advice, "allowed_cores", lambda: frozenset(range(8)))
+    said = Loader(range(8), num_workers=2).stats().advice
+    assert said.startswith("The container's CPU quota confines 2 workers to 1.5") == confined
 
 
 def test_a_python_without_memfd_still_shares_memory(index, monkeypatch):

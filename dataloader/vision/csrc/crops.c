@@ -10,7 +10,7 @@ typedef struct {
     int kind;
     int width, height;
     /* These are a flip's probability, a crop's four margins, or the ranges of a resized crop's
-     * area and of the logarithm of its aspect. */
+     * area and of the logarithm of its aspect. A Preprocess has its `_crop_numbers`. */
     double numbers[4];
     int filter, coarse;
 } Step;
@@ -106,11 +106,12 @@ static bool draw_as_preprocess(View *v, const Step *steps, int count, Pcg p) {
     const bool flips = pcg_random(&p) < steps[0].numbers[0];
     if (count > 1) {
         const Step *s = steps + 1;
+        const double *n = s->numbers;
         Box box = {0, 0, s->width, s->height};
         for (int attempt = 0; s->kind == RESIZED_CROP; attempt++) {
             if (attempt == 10) return false;
-            const double area = (double)v->window.width * v->window.height * (0.08 + 0.92 * pcg_random(&p));
-            if (fit(v, area, pow(4.0 / 3, 2 * pcg_random(&p) - 1), &box)) break;
+            const double area = (double)v->window.width * v->window.height * (n[0] + n[1] * pcg_random(&p));
+            if (fit(v, area, n[2] * pow(n[3], 2 * pcg_random(&p) - 1), &box)) break;
         }
         if (box.width > v->window.width || box.height > v->window.height) return false;
         box.left = pcg_below(&p, v->window.width - box.width + 1);

@@ -50,6 +50,8 @@ typedef struct EffectKind {
     bool resizes;
 } EffectKind;
 
+#define MAX_EFFECT_KINDS 32
+
 typedef struct {
     const EffectKind *kinds;
     void (*apply_table)(Canvas *canvas);

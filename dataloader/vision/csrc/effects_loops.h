@@ -51,4 +51,6 @@ static const EffectKind kinds[] = {
     {0},
 };
 
+_Static_assert(sizeof kinds / sizeof *kinds <= MAX_EFFECT_KINDS, "each kind is timed");
+
 const Effects EFFECTS = {kinds, apply_table};

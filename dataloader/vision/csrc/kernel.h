@@ -75,7 +75,9 @@ typedef struct {
     Axis x, y;
     Buffer scratch;
     Canvas canvas;
-    double reading; /* This many seconds were spent on decoding. */
+    double reading; /* The latest call spent this many seconds on decoding. */
+    /* These are the seconds of decoding and of each kind of effect, until someone takes them. */
+    double decoding, effect_seconds[MAX_EFFECT_KINDS];
 } Workspace;
 
 extern const Loops portable_loops;

@@ -206,6 +206,26 @@ static PyObject *py_pixels(PyObject *module, PyObject *args) {
     return pixels;
 }
 
+static bool take_seconds(PyObject *taken, const char *name, double *seconds) {
+    if (!*seconds) return true;
+    PyObject *value = PyFloat_FromDouble(*seconds);
+    const bool ok = value && PyDict_SetItemString(taken, name, value) == 0;
+    Py_XDECREF(value);
+    *seconds = 0;
+    return ok;
+}
+
+static PyObject *py_take_seconds(PyObject *module, PyObject *capsule) {
+    Workspace *space = PyCapsule_GetPointer(capsule, WORKSPACE);
+    PyObject *taken = space ? PyDict_New() : NULL;
+    bool ok = taken && take_seconds(taken, "decode", &space->decoding);
+    const EffectKind *kinds = portable_loops.effects->kinds;
+    for (int i = 0; ok && kinds[i].name; i++)
+        ok = take_seconds(taken, kinds[i].name, &space->effect_seconds[i]);
+    if (!ok) Py_CLEAR(taken);
+    return taken;
+}
+
 static PyObject *py_rgb(PyObject *module, PyObject *args) {
     const char *data;
     Py_ssize_t size;
@@ -251,6 +271,8 @@ static PyMethodDef methods[] = {
     {"render", py_render, METH_VARARGS,
      "Write pictures into consecutive slots of a buffer, until one proves flawed or time is up. "
      "Gives their number, whether the next is flawed, and the seconds spent on decoding."},
+    {"take_seconds", py_take_seconds, METH_O,
+     "The seconds that a workspace has spent on decoding and on each effect since the last call."},
     {"pixels", py_pixels, METH_VARARGS, "One picture as grey or RGBX, or None if declined."},
     {"rgb", py_rgb, METH_VARARGS, "Grey or RGBX pixels with three bytes for each."},
     {"workspace", py_workspace, METH_NOARGS, "New scratch memory, for one thread."},

@@ -67,7 +67,9 @@ static Outcome render_window(Workspace *space, const Loops *loops, const Format 
         const Box box = {used.left - odd, used.top, used.width + odd, used.height};
         const double start = now();
         const bool ok = p->source->read(p->source, box, read, stride);
-        space->reading += now() - start;
+        const double seconds = now() - start;
+        space->reading += seconds;
+        space->decoding += seconds;
         if (!ok) return DECLINED;
         in += odd * bands;
     }
@@ -111,8 +113,12 @@ Outcome paint(Workspace *space, const Loops *loops, const Picture *p) {
     canvas->bands = p->bands;
     canvas->has_table = false;
     Outcome outcome = render_window(space, loops, &raw, p, canvas->pixels.bytes);
-    for (int i = 0; outcome == RENDERED && i < p->effect_count; i++)
-        outcome = p->effects[i].kind->run(canvas, &p->effects[i]);
+    for (int i = 0; outcome == RENDERED && i < p->effect_count; i++) {
+        const EffectKind *kind = p->effects[i].kind;
+        const double start = now();
+        outcome = kind->run(canvas, &p->effects[i]);
+        space->effect_seconds[kind - loops->effects->kinds] += now() - start;
+    }
     if (outcome == RENDERED && canvas->has_table) loops->effects->apply_table(canvas);
     return outcome;
 }

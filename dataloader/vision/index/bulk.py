@@ -1,4 +1,4 @@
-"""Reading thousands of ordinary rows at once, each a path and one integer."""
+"""Reading thousands of ordinary rows at once. Anything unusual is left to be read line by line."""
 
 import re
 from typing import Any
@@ -6,65 +6,158 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dataloader.vision.index.labels import Classes, Numbers, Texts
 from dataloader.vision.index.layout import Layout
 
+Bytes = NDArray[np.uint8]
+# These say where the fields start and end. Each has a row for each line.
+Fields = tuple[NDArray[Any], NDArray[Any]]
+
 _UNUSUAL = re.compile(r"[^\S \t\n]|[\ufeff\ud800-\udfff]")
-_TAB, _FEED, _SPACE = b"\t\n "
+_NOT_IN_NUMBERS = re.compile(rb"[^-+.0-9eE\n]")
+_TAB, _FEED, _SPACE, _QUOTE = b'\t\n "'
+_LONGEST_FIELD = 1 << 16  # The csv module has a limit, which its own error should report.
 
 
-def read(chunk: str, layout: Layout) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]] | None:
-    """Return the bytes of the paths, their lengths and the labels, or None for an unusual chunk."""
-    if '"' in chunk or (not chunk.isascii() and _UNUSUAL.search(chunk)):
+def read(first_line: int, chunk: str, layout: Layout) -> tuple[Bytes, NDArray[Any]] | None:
+    """Add the labels to the layout's, and return the bytes of the paths and their lengths."""
+    if not chunk.isascii() and _UNUSUAL.search(chunk):
         return None
-    if (
-        layout.header is not None and f"{layout.header}\n" in chunk
-    ):  # Joined files repeat their header.
-        return None
+    if layout.header is not None and f"{layout.header}\n" in chunk:
+        return None  # Joined files repeat their header.
     data = np.frombuffer(chunk.encode(), np.uint8)
-    blanks = np.flatnonzero(data <= _SPACE)
-    kinds = data[blanks]
-    ends = blanks[kinds == _FEED]
-    gaps = blanks[(kinds == _SPACE) | (kinds == _TAB)]
-    if len(ends) + len(gaps) != len(blanks):
+    controls = np.flatnonzero(data < _SPACE)
+    ends = controls[data[controls] == _FEED]
+    if len(ends) + np.count_nonzero(data[controls] == _TAB) != len(controls):
         return None
-    before = np.append(-1, ends[:-1])
-    splitter, column = layout.splitter, layout.columns[0]
+    splitter, before = layout.splitter, np.append(-1, ends[:-1])
     if splitter.delimiter:
-        cuts = np.flatnonzero(data == ord(splitter.delimiter))
-        if len(cuts) != len(ends) * (layout.min_fields - 1) or column >= layout.min_fields:
-            return None
-        edges = np.column_stack([before, cuts.reshape(len(ends), -1), ends])
-    elif len(gaps) >= len(ends):
-        last = gaps if len(gaps) == len(ends) else gaps[np.searchsorted(gaps, ends) - 1]
-        # With several spaces, a path that ends in a digit may hide more labels.
-        if last is not gaps and not ((data[last - 1] | 32) - ord("a") < 26).all():
-            return None
-        edges = np.column_stack([before, last, ends])
+        fields = _delimited(data, before, ends, ord(splitter.delimiter), '"' in chunk)
+    elif '"' in chunk:
+        return None
     else:
+        fields = (_path_and_last_word if layout.is_plain else _words)(data, before, ends)
+    if fields is None:
         return None
-    # Each row of `edges` now holds the positions around one line's fields.
-    if (edges[:, 1:] <= edges[:, :-1]).any():
+    start, end = fields
+    used, count = [splitter.path, *layout.columns], start.shape[1]
+    if not layout.min_fields <= count <= layout.max_fields or max(used) >= count:
         return None
-    start, end = edges[:, splitter.path] + 1, edges[:, splitter.path + 1]
-    outer = np.concatenate([data[start], data[end - 1], data[before + 1]])
-    if (end <= start).any() or ((outer <= _SPACE) | (outer == ord("#"))).any():
+    if not (splitter.delimiter or layout.is_plain or len(set(used)) == count):
+        # Only numbers around it show that a path is one word.
+        others = [at for at in range(count) if at not in used]
+        if _integers(data, start[:, others], end[:, others]) is None:
+            return None
+    start, end = start[:, used], end[:, used]
+    firsts = np.concatenate([data[start[:, 0]], data[before + 1]])
+    if (end <= start).any() or (firsts <= _SPACE).any() or np.isin(firsts, list(b"#,;")).any():
         return None
-    labels = _integers(data, edges[:, column] + 1, edges[:, column + 1])
-    if labels is None:
+    if (data[end[:, 0] - 1] <= _SPACE).any():
         return None
+    if not _add_labels(data, start[:, 1:], end[:, 1:], first_line, layout.labels):
+        return None
+    return _gather(data, start[:, 0], end[:, 0]), end[:, 0] - start[:, 0]
+
+
+def _delimited(
+    data: Bytes, before: NDArray[Any], ends: NDArray[Any], delimiter: int, has_quotes: bool
+) -> Fields | None:
+    cuts = np.flatnonzero(data == delimiter)
+    if has_quotes:
+        quotes = np.flatnonzero(data == _QUOTE)
+        cuts = cuts[np.searchsorted(quotes, cuts) & 1 == 0]
+    if len(cuts) % len(ends):
+        return None
+    if (fields := _between(before, cuts.reshape(len(ends), -1), ends)) is None or not has_quotes:
+        return fields
+    start, end = fields
+    quoted = (data[start] == _QUOTE) & (data[end - 1] == _QUOTE) & (end - start > 1)
+    if 2 * np.count_nonzero(quoted) != len(quotes) or (end - start).max() > _LONGEST_FIELD:
+        return None
+    return start + quoted, end - quoted
+
+
+def _path_and_last_word(data: Bytes, before: NDArray[Any], ends: NDArray[Any]) -> Fields | None:
+    gaps = np.flatnonzero((data == _SPACE) | (data == _TAB))
+    if len(gaps) < len(ends):
+        return None
+    last = gaps if len(gaps) == len(ends) else gaps[np.searchsorted(gaps, ends) - 1]
+    # With several spaces, a path that ends in a digit may hide more labels.
+    if last is not gaps and not ((data[last - 1] | 32) - ord("a") < 26).all():
+        return None
+    return _between(before, last, ends)
+
+
+def _between(before: NDArray[Any], cuts: NDArray[Any], ends: NDArray[Any]) -> Fields | None:
+    edges = np.column_stack([before, cuts, ends])
+    return (edges[:, :-1] + 1, edges[:, 1:]) if (edges[:, 1:] > edges[:, :-1]).all() else None
+
+
+def _words(data: Bytes, before: NDArray[Any], ends: NDArray[Any]) -> Fields | None:
+    edges = np.flatnonzero(np.diff(data > _SPACE, prepend=False))
+    if not len(edges) or len(edges) % (2 * len(ends)):
+        return None
+    start, end = edges[::2].reshape(len(ends), -1), edges[1::2].reshape(len(ends), -1)
+    return (start, end) if (start[:, 0] > before).all() and (end[:, -1] <= ends).all() else None
+
+
+def _add_labels(
+    data: Bytes, start: NDArray[Any], end: NDArray[Any], first_line: int, labels: object
+) -> bool:
+    if isinstance(labels, Numbers):
+        values = None if labels.kind == "float" else _integers(data, start, end)
+        if values is None:
+            values = _floats(data, start, end, among_integers=labels.kind != "float")
+        return values is not None and labels.extend(values)
+    start, end = start[:, 0], end[:, 0]
+    if (data[start] <= _SPACE).any() or (data[end - 1] <= _SPACE).any():
+        return False
+    if isinstance(labels, Classes):
+        return labels.extend(_as_lines(data, start, end).decode().split("\n"), first_line)
+    assert isinstance(labels, Texts) and labels.strings is not None
+    labels.strings.extend(_gather(data, start, end), end - start)
+    return True
+
+
+def _gather(data: Bytes, start: NDArray[Any], end: NDArray[Any]) -> Bytes:
     runs = np.diff(np.column_stack([start, end]).ravel(), prepend=0, append=len(data))
-    return data[np.repeat(np.arange(len(runs)) % 2 == 1, runs)], end - start, labels
+    gathered: Bytes = data[np.repeat(np.arange(len(runs)) % 2 == 1, runs)]
+    return gathered
 
 
-def _integers(data: NDArray[np.uint8], start: NDArray[Any], end: NDArray[Any]) -> Any:
+def _as_lines(data: Bytes, start: NDArray[Any], end: NDArray[Any]) -> bytes:
+    """The fields have to be in the order of the file."""
+    marked = data.copy()
+    marked[end] = _FEED
+    return _gather(marked, start, end + 1)[:-1].tobytes()
+
+
+def _integers(data: Bytes, start: NDArray[Any], end: NDArray[Any]) -> NDArray[Any] | None:
     negative = data[start] == ord("-")
     lengths = end - start - negative
     if lengths.min() < 1 or lengths.max() > 18:
         return None
-    values = np.zeros(len(start), np.int64)
+    values = np.zeros(start.shape, np.int64)
     for place in range(lengths.max()):
         digits = np.where(place < lengths, data[np.maximum(end - 1 - place, 0)] - ord("0"), 0)
         if digits.max() > 9:
             return None
         values += digits.astype(np.int64) * 10**place
     return np.where(negative, -values, values)
+
+
+def _floats(
+    data: Bytes, start: NDArray[Any], end: NDArray[Any], among_integers: bool
+) -> NDArray[Any] | None:
+    """With `among_integers`, a number without a point is an integer, and those have no -0."""
+    _, columns, places = np.unique(start[0], return_index=True, return_inverse=True)
+    text = _as_lines(data, start[:, columns].ravel(), end[:, columns].ravel())
+    if _NOT_IN_NUMBERS.search(text) or (among_integers and b"." not in text):
+        return None
+    try:
+        values = np.array(list(map(float, text.split(b"\n"))))
+    except ValueError:
+        return None
+    if among_integers and np.signbit(values[values == 0]).any():
+        return None
+    return values.reshape(len(start), -1)[:, places]

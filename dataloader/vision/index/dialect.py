@@ -20,7 +20,7 @@ Columns = list[str | int]  # The user gives columns by name or by number.
 LABEL_LIKE = re.compile(r"(?i)mask|label|target|class|seg|annot|categor|(?<![a-z])gt")
 ROW_NUMBER_NAME = re.compile(r"(?i)|#|id|idx|index|no\.?|row|unnamed: 0.*|序号")
 
-_HEAD = 200  # This many lines decide the dialect.
+HEAD = 200  # This many lines decide the dialect.
 _FLAGS = ("", "true", "false", "yes", "no")
 _JSON_OR_PIPES = re.compile(r'\s*\[?\{\s*"|.*\.[A-Za-z]{3,4}\s*\||.*\|[^|]*\.[A-Za-z]{3,4}\s*$')
 _ANY_SUFFIX = re.compile(r"\S\.[A-Za-z]\w{1,4}$")
@@ -36,6 +36,7 @@ class Dialect(NamedTuple):
     start: int  # Lines with a lower number are titles or the header.
     header: str | None
     rows: Rows  # These are the first rows, split into fields.
+    names: list[str] | None = None  # Rows that are not text bring the names of their columns.
 
 
 def column(rows: Rows, at: int) -> list[str]:
@@ -79,7 +80,7 @@ def read_head(text: Text, images: ImageFinder) -> tuple[list[Line], str]:
             head.append((number, line))
         elif not head and line.strip():
             comment = line
-        if len(head) == _HEAD:
+        if len(head) == HEAD:
             break
     text.require_rows(head)
     return head, comment
@@ -102,7 +103,9 @@ def find_dialect(
     rows = [try_split(splitter, line) for line in lines]
     foreign = not plain and mostly(_JSON_OR_PIPES.match(line[:300]) for line in lines)
     if foreign and not _count_found(column(rows, splitter.path), images):
-        problem = "this seems to be JSON or to have | as its delimiter: save it as CSV"
+        problem = (
+            "this seems to be JSON or to have | as its delimiter: save it as CSV or JSON Lines"
+        )
         raise text.error(head[0][0], f"{problem}, or override parse_line", lines[0])
 
     titles = 0 if header is False else _count_titles(text, images, head, splitter, header)
@@ -113,7 +116,7 @@ def find_dialect(
     numbers = len(set(map(len, cells))) == 1 and all(is_number(c) for row in cells for c in row)
     if splitter.delimiter or (numbers and not plain):
         try:
-            at = _path_column(text.file, images, splitter.path, names, cells, asked)
+            at = path_column(text.file, images, splitter.path, names, cells, asked)
         except ValueError as error:
             raise text.error(head[titles][0], error, lines[0]) from None
         splitter = replace(splitter, path=at)
@@ -128,7 +131,8 @@ def find_dialect(
     if isinstance(splitter, Spaced) and not plain and may_have_columns:
         by_word = replace(splitter, split_rest=True)
         words = [by_word.split(line) for line in lines]
-        if _words_are_columns(words, splitter.path, title, bool(asked) and kind != "text"):
+        column_asked = bool(asked) and kind != "text"
+        if kind == "boxes" or _words_are_columns(words, splitter.path, title, column_asked):
             splitter, rows = by_word, words
     if title is None and header is None:
         title = _header_in_comment(comment, splitter, rows)
@@ -272,7 +276,7 @@ def _header_in_comment(comment: str, splitter: Splitter, rows: Rows) -> str | No
     return line if fits and PATH_NAME.fullmatch(names[splitter.path]) else None
 
 
-def _path_column(
+def path_column(
     file: str, images: ImageFinder, guess: int, header: list[str], rows: Rows, asked: Columns
 ) -> int:
     """Choose the paths' column. Masks exist too, and any number may name a numbered image."""

@@ -21,6 +21,7 @@ _CORNERS = (
 _BOX_PART = re.compile(rf"(?i)((b?box|roi|rect)[ ._-]?)?({_CORNERS})")
 _WHOLE_BOX = re.compile(r"(?i)b?box(es)?|bounding[ _-]?box(es)?")
 _SHOWN = 3
+_LEAST_CAPTIONS = 20  # A few rows may well have a class each.
 
 
 def bookkeeping_columns(names: list[str]) -> list[str]:
@@ -39,11 +40,15 @@ def box_columns(names: Iterable[str]) -> list[str]:
     return parts if len(parts) >= 4 else list(filter(_WHOLE_BOX.fullmatch, names))
 
 
-def second_spellings(first_lines: Mapping[str, int]) -> str | None:
+def are_nearly_all_different(names: int, rows: int) -> bool:
+    return rows >= _LEAST_CAPTIONS and names > 0.8 * rows
+
+
+def second_spellings(first_lines: Mapping[str, int], unit: str) -> str | None:
     """Describe the class names that differ from an earlier one only in how they are written."""
     seen: dict[str, str] = {}
     found = [
-        f"{name!a} on line {line} and {first!a} on line {first_lines[first]}"
+        f"{name!a} on {unit} {line} and {first!a} on {unit} {first_lines[first]}"
         for name, line in first_lines.items()
         if (first := seen.setdefault(_plain(name), name)) != name
     ]

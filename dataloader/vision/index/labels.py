@@ -8,6 +8,7 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dataloader.vision.columns import Labels, Strings
 from dataloader.vision.index.files import suffix_pattern
@@ -56,14 +57,14 @@ class Texts:
     classes = None
 
     def __init__(self, strings: Strings | None) -> None:
-        self._strings = strings
+        self.strings = strings
 
     def add(self, fields: list[str], line: int) -> None:
-        if self._strings is not None:
-            self._strings.append(fields[0])
+        if self.strings is not None:
+            self.strings.append(fields[0])
 
     def column(self, rows: int) -> Any:
-        return self._strings
+        return self.strings
 
 
 class Numbers:
@@ -109,6 +110,21 @@ class Numbers:
         self.values.append(values[0] if self.length is None else values)
         if self.length is None and type(values[0]) is float:
             self._decimals, self._decimal_line = self._decimals + 1, line
+
+    def extend(self, values: NDArray[Any]) -> bool:
+        """Keep a label from each row of the array, or keep none and leave them to `add`."""
+        if values.shape[1] != (self.length or 1) or self.classes is not None:
+            return False
+        if values.dtype.kind == "f":
+            if self.kind == "int" or self._mxnet or not (abs(values) < 2**53).all():
+                return False
+            if self.kind == "auto" and self.length is None:
+                if (decimals := int(np.count_nonzero(values % 1))) < 2:
+                    return False
+                self._decimals += decimals
+        values = values.astype(np.float64) if self.kind == "float" else values
+        self.values.extend(values[:, 0] if self.length is None else values)
+        return True
 
     def column(self, rows: int) -> Any:
         return self.values.column(rows)
@@ -162,6 +178,22 @@ class Classes:
             _refuse_joined_rows(name)
             self.first_lines[name] = line
         self._labels.append(self._numbers.setdefault(name, len(self._numbers)))
+
+    def extend(self, names: list[str], first_line: int) -> bool:
+        """Keep the names of consecutive lines, or keep none and leave them to `add`."""
+        new = [name for name in dict.fromkeys(names) if name not in self._numbers]
+        if new:
+            if self.classes is not None or suffix_pattern().search("\n".join(new)):
+                return False
+            last_line = first_line + len(names) - 1
+            lines = dict(zip(reversed(names), range(last_line, first_line - 1, -1), strict=True))
+            for name in new:
+                self.first_lines[name], self._numbers[name] = lines[name], len(self._numbers)
+        self._labels.extend(map(self._numbers.__getitem__, names))
+        return True
+
+    def __len__(self) -> int:
+        return len(self._labels)
 
     def column(self, rows: int) -> Any:
         labels = np.frombuffer(self._labels, np.int64)

@@ -3,9 +3,11 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from dataloader.vision.columns import Paths, Strings
 from dataloader.vision.index import dialect, doubts, labels
+from dataloader.vision.index.boxes import BoxRows, find_box_columns
 from dataloader.vision.index.dialect import Columns, Dialect, Rows, column, mostly, usual_width
 from dataloader.vision.index.fields import Spaced, try_split
 from dataloader.vision.index.files import ImageFinder, has_suffix
@@ -14,14 +16,23 @@ from dataloader.vision.index.text import Text
 
 Label = str | int | Sequence[str | int] | None
 
-_KINDS = ("auto", "int", "float", "vector", "class", "text", "image", "none")
+_KINDS = ("auto", "int", "float", "vector", "class", "text", "image", "boxes", "none")
 _GUESSING = ("auto", "int", "float")  # These kinds leave it open which columns are the label.
 _LABEL_NAME = re.compile(r"(?i)(label|class|target|category)(e?s|[ _]?(id|name|index))?|标签|类别")
 _DIGIT_GROUPS = re.compile(r"(?=.*,)[+-]?[1-9][0-9]{0,2}([,.][0-9]{3})+([,.][0-9]+)?")
 _NUMBER_WITH_UNIT = re.compile(r"[-\u2212(]?[$€£¥]?[0-9][0-9.,]* ?[%€]?\)?")
 
 
-def _parse_label(label: Label) -> tuple[Columns, str]:
+class Reading(NamedTuple):
+    """What the user has said about how to read the rows."""
+
+    label: Label
+    classes: list[str] | None
+    header: bool | None
+    missing: Missing
+
+
+def parse_label(label: Label) -> tuple[Columns, str]:
     """Return the columns that the option names, and the kind that it asks for."""
     if label is None:
         return [], "none"
@@ -34,19 +45,11 @@ def _parse_label(label: Label) -> tuple[Columns, str]:
     return columns, "auto" if len(columns) == 1 else "vector"  # type: ignore[return-value]
 
 
-def find_layout(
-    text: Text,
-    images: ImageFinder,
-    label: Label,
-    classes: list[str] | None,
-    header: bool | None,
-    missing: Missing,
-) -> "Layout":
+def find_layout(text: Text, images: ImageFinder, how: Reading) -> "Layout":
     head, comment = dialect.read_head(text, images)
-    asked, kind = _parse_label(label)
-    found = dialect.find_dialect(text, images, head, comment, header, asked, kind)
+    found = dialect.find_dialect(text, images, head, comment, how.header, *parse_label(how.label))
     try:
-        return Layout(text.file, found, asked, kind, classes, missing)
+        return Layout(text.file, found, how)
     except ValueError as error:
         number, line = next((row for row in head if row[0] >= found.start), head[0])
         raise text.error(number, error, line) from None
@@ -55,19 +58,21 @@ def find_layout(
 class Layout:
     """This says how each row is read. It raises ValueError if the first rows leave that unclear."""
 
-    def __init__(
-        self,
-        file: str,
-        found: Dialect,
-        asked: Columns,
-        kind: str,
-        classes: list[str] | None,
-        missing: Missing,
-    ) -> None:
+    labels: Texts | Classes | Numbers | BoxRows
+
+    def __init__(self, file: str, found: Dialect, how: Reading) -> None:
+        (asked, kind), classes, missing = parse_label(how.label), how.classes, how.missing
         self.missing, self._is_guessed = missing, kind in _GUESSING and not asked
-        self.splitter, self.start, self.header, rows = found
-        self._width = max(usual_width(rows), self.splitter.path + 1)
-        self._names = self._column_names()
+        self.splitter, self.start, self.header, rows, names = found
+        # The row of an image without boxes may end after its path.
+        full_rows = [row for row in rows if len(row) > 4] if kind == "boxes" else []
+        self._width = max(usual_width(full_rows or rows), self.splitter.path + 1)
+        self._names = self._column_names() if names is None else names
+        # Programs that name such a column must go on getting it.
+        self._hides_boxes = how.label == "boxes" and "boxes" in map(str.casefold, self._names)
+        if self._hides_boxes:
+            asked, kind = ["boxes"], "auto"
+        self._kind_is_guessed = kind == "auto"
         self._rows = [row for row in rows if len(row) == self._width]
         if self.splitter.delimiter and self._names:  # A named column may fill up only later.
             self._width = len(self._names)
@@ -77,6 +82,10 @@ class Layout:
         hashes = (value[:1] == "#" for value in column(self._rows, 0))
         self.rows_start_with_hash = len(self._rows) > 2 and mostly(hashes)
 
+        self.is_plain = self.suits_bulk = False
+        if kind == "boxes":
+            self._lay_out_boxes(asked, classes)
+            return
         self.columns = self._label_columns(asked, kind)
         if self._is_guessed:
             self._refuse_bookkeeping()
@@ -96,14 +105,32 @@ class Layout:
         self.kind, self.labels = kind, self._collector(values, kind, classes)
 
         # A plain list has a path, spaces or tabs, and one number on each line.
-        self.is_plain = self.suits_bulk = False
         if isinstance(self.labels, Numbers) and self.labels.length is None:
             spaced = self.splitter in (Spaced(), Spaced(last_word=True))
             self.is_plain = spaced and self.columns == [1] and self.max_fields == 2
-            integers = kind != "float" and not classes
-            self.suits_bulk = integers and (self.is_plain or bool(self.splitter.delimiter))
+        is_split = isinstance(self.splitter, Spaced) and self.splitter.split_rest
+        self.suits_bulk = bool(self.columns) and bool(
+            self.splitter.delimiter or self.is_plain or (is_split and type(self.labels) is Numbers)
+        )
 
-    def doubts(self) -> list[str]:
+    def _lay_out_boxes(self, asked: Columns, classes: list[str] | None) -> None:
+        if self.missing is not None:
+            raise ValueError(
+                "missing is not for boxes. A row without a box is an image without any"
+            )
+        others = [at for at in range(self._width) if at != self.splitter.path]
+        chosen = self._find_column(asked[0]) if asked else None
+        found = find_box_columns(self._names, others, chosen, self._rows)
+        of_class = None
+        if found.label is not None:
+            values = list(filter(None, column(self._rows, found.label)))
+            is_named = self._guess_kind(values, classes, asked=True) != "auto"
+            of_class = Classes(classes, None) if is_named else Numbers("int", None, classes, None)
+        self.kind, self.labels = "boxes", BoxRows(found, of_class, classes)
+        self.columns = [*found.sides, *([] if found.label is None else [found.label])]
+        self.min_fields, self.max_fields = max(self.columns) + 1, self._width
+
+    def doubts(self, unit: str) -> list[str]:
         """Once all rows are read, say what the user should know about this reading."""
         found = []
         left_out = (name for at, name in enumerate(self._names) if at not in self.columns)
@@ -114,10 +141,30 @@ class Layout:
         if self._is_guessed and (boxes := doubts.box_columns(left_out)):
             found.append(
                 f"the box columns {boxes} are left out, and each row is a sample with the label "
-                f"{taken}. Name the columns that you want, as in label={self._as_option(taken)!r}"
+                f"{taken}. For detection, pass label='boxes'. Or name the columns that you want, "
+                f"as in label={self._as_option(taken)!r}"
             )
-        if isinstance(self.labels, Classes):
-            found += filter(None, [doubts.second_spellings(self.labels.first_lines)])
+        if self._hides_boxes:
+            found.append(
+                "label='boxes' takes the column of that name, as label='boxes:auto' does. For "
+                "detection, name the column of the classes too, as in label='class:boxes'"
+            )
+        named = self.labels
+        if isinstance(named, BoxRows):
+            found += named.doubts()
+            named = named.of_class or named
+        if not isinstance(named, Classes):
+            return found
+        count = len(named.first_lines)
+        if self._kind_is_guessed and doubts.are_nearly_all_different(count, len(named)):
+            own = "" if self._is_guessed or not taken else f" (here label='{taken[0]}:text')"
+            found.append(
+                f"{len(named):,} rows have {count:,} different labels, and each has become a "
+                f'class. For captions or other text, pass label="text"{own}. If they are classes, '
+                'pass label="class"'
+            )
+        else:
+            found += filter(None, [doubts.second_spellings(named.first_lines, unit)])
         return found
 
     def _label_names(self) -> list[str]:

@@ -1,4 +1,4 @@
-"""Reading every row of a file whose layout is known."""
+"""Reading every row, once the layout is known."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ from dataloader.vision.index.fields import Delimited, OpenQuote, is_skipped, spl
 from dataloader.vision.index.files import ImageFinder, complete_paths, has_suffix, suffix_pattern
 from dataloader.vision.index.labels import Numbers
 from dataloader.vision.index.layout import Layout
-from dataloader.vision.index.text import MAX_LINE, Line, Text, is_garbled, split_lines
+from dataloader.vision.index.text import MAX_LINE, Line, Origin, Text, is_garbled, split_lines
 
 OnBad = Callable[[IndexFileError], None]
 
@@ -20,30 +20,29 @@ OnBad = Callable[[IndexFileError], None]
 class Table:
     """`read` fills `paths`, `targets` and `lines`, and leaves out the line numbers in `skip`."""
 
-    text: Text
+    origin: Origin
     images: ImageFinder
     layout: Layout
     on_bad: OnBad
-    skip: Collection[int | None] = ()
-    paths: Paths = field(default_factory=Paths)
-    targets: Any = None
-    lines: Lines = field(default_factory=Lines)
-    _unfinished: Line | None = None  # This row has a quoted field that goes on.
+    skip: Collection[int | None]
+    paths: Paths = field(default_factory=Paths, init=False)
+    targets: Any = field(default=None, init=False)
+    lines: Lines = field(default_factory=Lines, init=False)
 
     def read(self, own_loading: bool) -> list[IndexFileError]:
         """Return the errors that show only when all rows are known. `on_bad` gets the others."""
         self._read_rows()
-        self.text.require_rows(self.paths)
+        self.origin.require_rows(self.paths)
         labels, errors = self.layout.labels, []
-        if isinstance(labels, Numbers) and (number := labels.lone_decimal()):
+        if isinstance(labels, Numbers) and (number := labels.lone_decimal()) is not None:
             problem = "only this label is not an integer. If it is right, pass label='float'"
-            errors.append(self.text.error(number, problem))
+            errors.append(self.origin.error(number, problem))
         root = self.images.best_root(self.paths)
         images = self.images.below(root)
 
         def complete(listed: Paths) -> Paths:
             paths, problems = complete_paths(listed, images)
-            errors.extend(self.text.error(self.lines[row], why) for row, why in problems.items())
+            errors.extend(self.origin.error(self.lines[row], why) for row, why in problems.items())
             return paths
 
         if not (own_loading and self.layout.is_plain):
@@ -55,19 +54,38 @@ class Table:
         return errors
 
     def _read_rows(self) -> None:
-        layout, labels = self.layout, self.layout.labels
-        for first, chunk in self.text.chunks():
-            ordinary = first >= layout.start and not self._unfinished and not self.skip
-            if ordinary and layout.suits_bulk and (rows := bulk.read(chunk, layout)):
-                assert isinstance(labels, Numbers)
-                path_bytes, lengths, integers = rows
-                self.paths.extend(path_bytes, lengths)
-                labels.values.extend(integers)
-                self.lines.append(first, len(integers))
+        raise NotImplementedError
+
+    def _require_filled(self, path: str, label: list[str]) -> None:
+        if not path:
+            raise ValueError("the path is missing")
+        may_be_blank = self.layout.kind in ("text", "boxes") or self.layout.missing is not None
+        if not may_be_blank and not all(label):
+            raise ValueError(
+                "the label is missing. Fill it in, say what a blank stands for with missing=, or "
+                "pass label=None to read the paths alone"
+            )
+
+
+@dataclass
+class TextTable(Table):
+    origin: Text
+    _unfinished: Line | None = None  # This row has a quoted field that goes on.
+
+    def _read_rows(self) -> None:
+        layout = self.layout
+        for first, chunk in self.origin.chunks():
+            if first < layout.start:
+                first, chunk = layout.start, chunk.split("\n", layout.start - first)[-1]
+            if not chunk:
+                continue
+            ordinary = layout.suits_bulk and not self._unfinished and not self.skip
+            if ordinary and (paths := bulk.read(first, chunk, layout)):
+                self.paths.extend(*paths)
+                self.lines.append(first, len(paths[1]))
                 continue
             for number, line in split_lines(first, chunk):
-                if number >= layout.start:
-                    self._read_line(number, line)
+                self._read_line(number, line)
         self._report_unfinished()
 
     def _read_line(self, number: int, line: str) -> None:
@@ -81,7 +99,7 @@ class Table:
             return
         try:
             if is_garbled(line):
-                raise ValueError(self.text.wrong_encoding)
+                raise ValueError(self.origin.wrong_encoding)
             path, label = self._parse(line)
             if number in self.skip:
                 return
@@ -89,7 +107,7 @@ class Table:
         except OpenQuote:
             self._unfinished = number, line
         except ValueError as error:
-            self.on_bad(self.text.error(number, error, line))
+            self.on_bad(self.origin.error(number, error, line))
         else:
             self.paths.append(path)
             self.lines.append(number)
@@ -109,7 +127,7 @@ class Table:
     def _report_unfinished(self) -> None:
         if self._unfinished:
             (number, line), self._unfinished = self._unfinished, None
-            self.on_bad(self.text.error(number, "a quote is never closed", line))
+            self.on_bad(self.origin.error(number, "a quote is never closed", line))
 
     def _parse(self, line: str) -> tuple[str, list[str]]:
         """Return the path and the label's fields."""
@@ -124,17 +142,11 @@ class Table:
         if path_and_text and splitter.delimiter and len(fields) > 2:
             fields = [fields[0], unquote(line.split(splitter.delimiter, 1)[1].strip())]
         is_path_alone = len(fields) == splitter.path + 1 and has_suffix(fields[-1])
-        if layout.missing is None or not is_path_alone:
+        if not is_path_alone or (layout.missing is None and layout.kind != "boxes"):
             self._check_count(len(fields), line)
         fields += [""] * (max((splitter.path, *layout.columns)) + 1 - len(fields))
         path, label = fields[splitter.path], [fields[column] for column in layout.columns]
-        if not path:
-            raise ValueError("the path is missing")
-        if layout.kind != "text" and layout.missing is None and not all(label):
-            raise ValueError(
-                "the label is missing. Fill it in, say what a blank stands for with missing=, or "
-                "pass label=None to read the paths alone"
-            )
+        self._require_filled(path, label)
         if not label and not has_suffix(path) and suffix_pattern().search(path):
             raise ValueError(
                 "other rows have a path and no more. To ignore labels, pass label=None"

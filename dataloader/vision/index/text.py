@@ -16,13 +16,29 @@ _UNDECODED = re.compile("[\0\udc80-\udcff]")
 _BINARY = re.compile("[\0-\x08\x0e-\x19\x1c-\x1f]+")
 
 
-class Text:
+class Origin:
+    """Where rows come from, as errors name it. A file has lines, and a list in memory has rows."""
+
+    def __init__(self, file: str, unit: str = "line") -> None:
+        self.file, self.unit = file, unit
+
+    def error(self, number: int, problem: object, line: str | None = None) -> IndexFileError:
+        shown = "" if line is None else f". The {self.unit} is {without_logins(line[:300])!r}"
+        message = f"{self.file}, {self.unit} {number}: {problem}{shown}"
+        return IndexFileError(message, index_file=self.file, line=number)
+
+    def require_rows(self, rows: Sized) -> None:
+        if not rows:
+            raise IndexFileError(f"{self.file} lists no images", index_file=self.file)
+
+
+class Text(Origin):
     """This is an open index file, which can be read several times."""
 
     def __init__(
         self, file: str, raw: BinaryIO, encoding: str | None, names_a_file: Callable[[str], bool]
     ) -> None:
-        self.file = file
+        super().__init__(file)
         self._raw = raw if raw.seekable() else io.BytesIO(raw.read())
         encoding = encoding or self._unicode_encoding()
         self._require_text(encoding or "latin-1")
@@ -30,15 +46,6 @@ class Text:
         self.wrong_encoding = (
             f"this is not {self.encoding} text. Pass the file's encoding, such as encoding='gbk'"
         )
-
-    def error(self, number: int, problem: object, line: str | None = None) -> IndexFileError:
-        shown = "" if line is None else f". The line is {without_logins(line[:300])!r}"
-        message = f"{self.file}, line {number}: {problem}{shown}"
-        return IndexFileError(message, index_file=self.file, line=number)
-
-    def require_rows(self, rows: Sized) -> None:
-        if not rows:
-            raise IndexFileError(f"{self.file} lists no images", index_file=self.file)
 
     def chunks(self, encoding: str | None = None) -> Iterator[tuple[int, str]]:
         """Yield runs of whole lines that end in a line feed, each with its first line's number."""

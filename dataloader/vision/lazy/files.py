@@ -9,6 +9,7 @@ from PIL.JpegImagePlugin import JpegImageFile
 from PIL.PngImagePlugin import PngImageFile
 
 from dataloader.core.dataset import Unsupported
+from dataloader.core.steps import DECODE, timed_as
 from dataloader.sampling.context import image_counts
 from dataloader.vision.decode import Pixels
 from dataloader.vision.disguise import disguise, find_patched, set_class
@@ -79,6 +80,7 @@ class _LazyFile(LazyImage):
         settle(self)
         return self.load()
 
+    @timed_as(DECODE)
     def _check_file(self: Any) -> None:
         if "_lazy" in vars(self):
             return

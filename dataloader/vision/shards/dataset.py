@@ -12,6 +12,7 @@ from PIL import Image, UnidentifiedImageError
 from dataloader.core.dataset import BatchLoader, Reads, Unsupported
 from dataloader.core.errors import ImageError, add_note
 from dataloader.sampling.blocks import RowGroups
+from dataloader.vision import albumentations
 from dataloader.vision.batch import image_batch_loader
 from dataloader.vision.cache.files import cache_for
 from dataloader.vision.columns import row_number, row_numbers
@@ -93,7 +94,9 @@ class ShardDataset(TransformedImages):
             if type(transform) is Preprocess:
                 result: Any = transform_image(transform._pipeline, image)[0]
             else:
-                result = image if transform is None else transform(image)
+                result = (
+                    image if transform is None else albumentations.transform_image(transform, image)
+                )
         except Exception as error:
             self._blame(row, error)
             raise

@@ -37,7 +37,7 @@ def server_of(address: str) -> tuple[str, str]:
     return (found[1].lower(), found[2]) if found else ("file", "")
 
 
-def as_address(given: str | os.PathLike[str]) -> str:
+def as_address(given: str | bytes | os.PathLike[str]) -> str:
     """Return a URL as it is, and anything else as an absolute path."""
     address = os.fsdecode(given)
     if address.startswith("file://"):

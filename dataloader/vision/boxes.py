@@ -1,0 +1,70 @@
+"""Labels that are boxes, each with a class."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dataloader.vision.columns import Rows
+from dataloader.vision.ops import Kind, Size
+from dataloader.vision.ops.geometry import Crop, HorizontalFlip, Resize
+from dataloader.vision.plan import Plan
+
+Target = dict[str, Any]  # It has "boxes", which are left, top, right and bottom, and "labels".
+
+
+@dataclass(eq=False, repr=False)
+class Boxes(Rows[Target]):
+    """The boxes of each image. Pickled datasets hold this class and the names of its fields."""
+
+    # These three have an entry for each row of the table. A row without a box has NaNs.
+    corners: NDArray[np.float64]
+    labels: NDArray[np.int64]
+    lines: NDArray[np.int64]
+    bounds: NDArray[np.int64]  # An image's rows run from its entry up to the next.
+    are_shares: bool  # If so, the corners are shares of the image's width and height.
+
+    def __len__(self) -> int:
+        return len(self.bounds) - 1
+
+    def _row(self, row: int) -> Target:
+        rows = self.rows_of(row)
+        has_box = ~np.isnan(self.corners[rows, 0])
+        return {"boxes": self.corners[rows][has_box], "labels": self.labels[rows][has_box]}
+
+    def __repr__(self) -> str:
+        return f"<the boxes of {len(self)} images>"
+
+    def rows_of(self, image: int) -> slice:
+        return slice(self.bounds[image], self.bounds[image + 1])
+
+    def in_pixels(self, image: int, size: Size) -> Target:
+        target = self[image]
+        boxes = target["boxes"] * (size * 2 if self.are_shares else 1)
+        return {**target, "boxes": boxes.astype(np.float32)}
+
+    def select(self, images: NDArray[np.int64]) -> "Boxes":
+        counts = np.diff(self.bounds)[images]
+        bounds = np.append(0, np.cumsum(counts))
+        rows = np.repeat(self.bounds[images] - bounds[:-1], counts) + np.arange(bounds[-1])
+        columns = self.corners[rows], self.labels[rows], self.lines[rows]
+        return Boxes(*columns, bounds, self.are_shares)
+
+
+def follow(plan: Plan, target: Target, size: Size) -> Target:
+    """Move the boxes of an image of this size. Those that a crop leaves nothing of are dropped."""
+    boxes = target["boxes"].astype(np.float64)
+    for operation in plan.operations:
+        if type(operation) is Crop:
+            boxes = np.clip(boxes - operation.box[:2] * 2, 0, operation.box[2:] * 2)
+        elif type(operation) is Resize:
+            boxes = boxes * (operation.size * 2) / (size * 2)
+        elif type(operation) is HorizontalFlip:
+            boxes[:, [0, 2]] = size[0] - boxes[:, [2, 0]]
+        elif operation.kind is Kind.SPATIAL:
+            raise ValueError(f"boxes cannot follow {type(operation).__name__}")
+        size = operation.output_size(size)
+    boxes = boxes.astype(np.float32)
+    kept = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
+    return {"boxes": boxes[kept], "labels": target["labels"][kept]}

@@ -1,0 +1,153 @@
+"""Reading a table that has one box on each row."""
+
+import math
+import os
+import re
+from array import array
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dataloader.vision.boxes import Boxes
+from dataloader.vision.columns import Paths
+from dataloader.vision.index.dialect import Rows, column, mostly
+from dataloader.vision.index.doubts import bookkeeping_columns, box_columns
+from dataloader.vision.index.labels import Classes, Numbers, is_number, split_numbers
+from dataloader.vision.index.text import Origin
+
+BACKGROUND = "__background__"
+
+# Each has a pattern for its four names, in which x stands for either axis and w for either side.
+_FORMS = {
+    "corners": [("xmin|minx|left|xtl", "xmax|maxx|right|xbr"), ("x1", "x2"), ("x0", "x1")],
+    "centre": [("cx|xc|xcent(er|re)|cent(er|re)x", side) for side in ("w", "width")],
+    "corner and size": [("xmin|minx|left|xtl|x0|x1|x", side) for side in ("w", "width")],
+}
+_DOWNWARDS = {"width": "height", "left": "top", "right": "bottom", "max": "max", "x": "y", "w": "h"}
+_PREFIX = re.compile(r"^(b?box|roi|rect)|[ ._-]")
+_CLASS_NAMES = (r"(label|class|category)(name)?", r"(label|class|category)(id|index)|name|target")
+_NOT_A_CLASS = re.compile(r"(image|img)?(width|height|w|h|id|index)|unnamed:0|area|iscrowd|")
+_NAME_THEM = "xmin, ymin, xmax, ymax; or left, top, width, height; or cx, cy, width, height"
+
+
+class BoxColumns(NamedTuple):
+    form: str
+    sides: list[int]  # These are four columns, or one that holds four numbers.
+    label: int | None
+    has_bare_x: bool = False  # YOLO means the centre by x, and others mean the left side.
+
+
+def find_box_columns(
+    names: list[str], others: list[int], label: int | None, rows: Rows
+) -> BoxColumns:
+    """`others` are the columns beside the path, and `label` is the one that the user has named."""
+    if not names:
+        free = [at for at in others if at != label]
+        sides = [at for at in free if mostly(map(is_number, filter(None, column(rows, at))))]
+        rest = [at for at in free if at not in sides]
+        if len(sides) != 4 or len(rest) > (label is None):
+            raise ValueError(f"for boxes, add a header that names the class and {_NAME_THEM}")
+        return BoxColumns("corners", sides, rest[0] if rest else label)
+    plain = {at: _PREFIX.sub("", names[at].casefold()) for at in others}
+    form, sides = _find_sides(plain) or ("corners", [])
+    sides = sides or [at for at in others if box_columns([names[at]])][:1]
+    if not sides:
+        raise ValueError(f"for boxes, four of the columns {names} must be named {_NAME_THEM}")
+    if label is None:
+        rest = [at for at in others if at not in sides and not _NOT_A_CLASS.fullmatch(plain[at])]
+        rest = [at for at in rest if not bookkeeping_columns([names[at]])]
+        named = ([at for at in rest if re.fullmatch(each, plain[at])] for each in _CLASS_NAMES)
+        if len(choices := next(filter(None, named), rest)) > 1:
+            raise ValueError(
+                f"any of the columns {[names[at] for at in choices]} may be a box's class. Name "
+                f"it, as in label='{names[choices[0]]}:boxes'"
+            )
+        label = choices[0] if choices else None
+    return BoxColumns(form, sides, None if label in sides else label, plain[sides[0]] == "x")
+
+
+def _find_sides(names: dict[int, str]) -> tuple[str, list[int]] | None:
+    def find(pattern: str) -> list[int]:
+        downwards = re.sub("|".join(_DOWNWARDS), lambda word: _DOWNWARDS[word[0]], pattern)
+        found = ([at for at in names if re.fullmatch(p, names[at])] for p in (pattern, downwards))
+        return [columns[0] for columns in found if columns]
+
+    for form, spellings in _FORMS.items():
+        for first, second in spellings:
+            if len(sides := find(first) + find(second)) == 4:
+                return form, sides
+    return None
+
+
+class BoxRows:
+    """Collects a box and its class for each row. A row without a box has four NaNs."""
+
+    def __init__(
+        self, columns: BoxColumns, of_class: Classes | Numbers | None, classes: list[str] | None
+    ) -> None:
+        self._columns, self.of_class, self.classes = columns, of_class, classes
+        self._corners, self._lines = array("d"), array("q")
+        self._labels: NDArray[np.int64] = np.empty(0, np.int64)
+
+    def add(self, fields: list[str], line: int) -> None:
+        count = len(self._columns.sides)
+        corners = self._parse(fields[:count]) if any(fields[:count]) else None
+        if corners is not None and self.of_class is not None:
+            if not fields[count]:
+                raise ValueError("the box has no class")
+            self.of_class.add(fields[count:], line)
+        self._corners.extend(corners or [math.nan] * 4)
+        self._lines.append(line)
+
+    def _parse(self, fields: list[str]) -> list[float]:
+        words = split_numbers(fields, decimal_comma=len(fields) > 1)
+        if len(words) != 4 or not all(is_number(w) and abs(float(w)) < 1e9 for w in words):
+            raise ValueError(f"a box is four numbers, and not {words}")
+        x, y, across, down = map(float, words)
+        if self._columns.form == "centre":
+            x, y = x - across / 2, y - down / 2
+        right, bottom = (
+            (across, down) if self._columns.form == "corners" else (x + across, y + down)
+        )
+        if right <= x or bottom <= y:
+            cure = f". If these are not two corners, name four columns {_NAME_THEM}"
+            is_corners = self._columns.form == "corners"
+            raise ValueError(f"the box {', '.join(words)} has no area{cure * is_corners}")
+        return [x, y, right, bottom]
+
+    def column(self, rows: int) -> None:
+        """Number the classes as detection models do, for which 0 is the background."""
+        has_box = ~np.isnan(np.frombuffer(self._corners)[::4])
+        self._labels = has_box.astype(np.int64)
+        if self.of_class is None or not has_box.any():
+            return
+        given, labels = self.classes, self.of_class.column(int(has_box.sum()))
+        self.classes = names = self.of_class.classes
+        if names and not (given and given[0].strip("_").casefold() == BACKGROUND.strip("_")):
+            self.classes, labels = [BACKGROUND, *names], labels + 1
+        self._labels[has_box] = labels
+
+    def by_image(self, paths: Paths, origin: Origin) -> tuple[NDArray[Any], Boxes]:
+        """Return the first row of each image, and the boxes of each."""
+        numbers: dict[str, int] = {}
+        images = np.array([numbers.setdefault(os.path.normpath(p), len(numbers)) for p in paths])
+        order, bounds = np.argsort(images, kind="stable"), np.cumsum([0, *np.bincount(images)])
+        corners = np.frombuffer(self._corners).reshape(-1, 4)
+        # No table has all its boxes within two pixels of the corner.
+        are_shares = bool((corners < 2).any() and not (corners >= 2).any())
+        if are_shares and self._columns.has_bare_x:
+            problem = "x and y may be a box's centre or its corner. Call them cx, cy or left, top"
+            raise origin.error(self._lines[0], problem)
+        lines = np.frombuffer(self._lines, np.int64)
+        boxes = Boxes(corners[order], self._labels[order], lines[order], bounds, are_shares)
+        return order[bounds[:-1]], boxes
+
+    def doubts(self) -> list[str]:
+        has_box = ~np.isnan(np.frombuffer(self._corners)[::4])
+        if self.classes is not None or self._labels[has_box].all():
+            return []
+        return [
+            "some boxes have the class 0, which torchvision's models take for the background. To "
+            "number the classes from 1, list their names in classes="
+        ]

@@ -1,0 +1,201 @@
+"""Rows that are already split into values: a list, a DataFrame or a JSON Lines file.
+
+Each value is written as a table would hold it, so that labels follow the same rules everywhere.
+"""
+
+import json
+import os
+import reprlib
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dataloader.vision.index.dialect import HEAD, Dialect, path_column
+from dataloader.vision.index.fields import Delimited
+from dataloader.vision.index.files import ImageFinder
+from dataloader.vision.index.labels import Numbers
+from dataloader.vision.index.layout import Layout, Reading, parse_label
+from dataloader.vision.index.table import OnBad, Table
+from dataloader.vision.index.text import Origin, Text, is_garbled
+
+Record = tuple[int, Any]  # A row comes with its number. One that cannot be read is a ValueError.
+
+_ROWS_AT_ONCE = 4096
+
+
+class Records(NamedTuple):
+    origin: Origin
+    rows: Callable[[], Iterator[Record]]
+    names: list[str] | None = None  # Without them, the rows may be dicts.
+
+
+def in_memory(given: Any) -> Records:
+    if hasattr(given, "columns"):
+        return _frame(given)
+    kind = type(given).__name__
+    if isinstance(given, set | frozenset):
+        raise TypeError(f"the order of a {kind} differs from run to run: pass sorted(paths)")
+    if isinstance(given, Mapping):
+        raise TypeError(f"pass the rows and not a {kind}, as in list(labels_by_path.items())")
+    if not isinstance(given, Iterable) or hasattr(given, "read"):
+        raise TypeError(
+            "index must name a file or a folder, or be a DataFrame or a sequence of paths or of "
+            f"(path, label), and not {reprlib.repr(given)}"
+        )
+    return Records(Origin("the list", "row"), partial(enumerate, list(given)))
+
+
+def _frame(frame: Any) -> Records:
+    # Paths are often made the index of a pandas frame.
+    if getattr(getattr(getattr(frame, "index", None), "dtype", None), "kind", "i") == "O":
+        frame = frame.reset_index(drop=frame.index.name in frame.columns)
+    names = list(map(str, frame.columns))
+    if len(set(names)) != len(names):
+        raise ValueError(f"the DataFrame has two columns named {max(names, key=names.count)!r}")
+    columns = [frame[name].to_list() for name in frame.columns]
+    origin = Origin("the DataFrame", "row")
+    return Records(origin, lambda: enumerate(zip(*columns, strict=True)), names)
+
+
+def is_json_lines(text: Text) -> bool:
+    first = next((line.strip() for _, line in text.lines() if line.strip()), "")
+    is_object = first[:1] == "{" and first[1:].lstrip()[:1] == '"' and first[-1:] == "}"
+    return is_object or text.file.lower().endswith((".jsonl", ".ndjson"))
+
+
+def json_lines(text: Text) -> Records:
+    def parse(line: str) -> Any:
+        if is_garbled(line):
+            return ValueError(text.wrong_encoding)
+        try:
+            return json.loads(line)
+        except (ValueError, RecursionError) as error:
+            return ValueError(f"this is not one JSON value ({getattr(error, 'msg', error)})")
+
+    def rows() -> Iterator[Record]:
+        lines = ((number, line) for number, line in text.lines() if line.strip()[:1] not in "#")
+        return ((number, parse(line)) for number, line in lines)
+
+    return Records(text, rows)
+
+
+def table(
+    records: Records, images: ImageFinder, how: Reading, on_bad: OnBad, skip: Collection[int | None]
+) -> Table:
+    origin, head = records.origin, list(islice(records.rows(), HEAD))
+    origin.require_rows(head)
+    keys = dict.fromkeys(key for _, row in head if isinstance(row, Mapping) for key in row)
+    names, rows, errors = records.names or list(map(str, keys)), [], []
+    for number, row in head:
+        try:
+            rows.append([_as_text(value, strict=False) for value in _values(row, list(keys))])
+        except ValueError as error:
+            errors.append(origin.error(number, error))
+    if not rows:
+        raise errors[0]
+    try:
+        asked = parse_label(how.label)[0]
+        at = path_column(origin.file, images, 0, names, rows, asked) if names else 0
+        layout = Layout(origin.file, Dialect(Delimited("\t", at), 0, None, rows, names), how)
+    except ValueError as error:
+        raise origin.error(head[0][0], error) from None
+    return _RecordTable(origin, images, layout, on_bad, skip, records, list(keys), how)
+
+
+@dataclass
+class _RecordTable(Table):
+    records: Records
+    keys: list[Any]  # If the rows are dicts, these are their columns.
+    how: Reading
+
+    def _read_rows(self) -> None:
+        rows = self.records.rows()
+        while some := list(islice(rows, _ROWS_AT_ONCE)):
+            if self.skip or not self._read_numbers(some):
+                for number, row in some:
+                    self._read_row(number, row)
+
+    def _read_numbers(self, rows: list[Record]) -> bool:
+        """Take many rows at once if their labels are numbers, which need not become text."""
+        layout, (first, _), (last, _) = self.layout, rows[0], rows[-1]
+        if not isinstance(layout.labels, Numbers) or last - first + 1 != len(rows):
+            return False
+        with suppress(ValueError, TypeError, IndexError, RuntimeError):
+            values = [self._checked(row) for _, row in rows]
+            paths = [_as_text(each[layout.splitter.path]) for each in values]
+            labels = np.array([[each[at] for at in layout.columns] for each in values])
+            labels = labels[:, 0] if labels.ndim == 3 and len(layout.columns) == 1 else labels
+            is_plain = labels.ndim == 2 and labels.dtype.kind in "bif" and all(paths)
+            if is_plain and layout.labels.extend(labels):
+                for path in paths:
+                    self.paths.append(path)
+                self.lines.append(first, len(rows))
+                return True
+        return False
+
+    def _read_row(self, number: int, row: Any) -> None:
+        try:
+            values = self._checked(row)
+            path = _as_text(values[self.layout.splitter.path])
+            label = [_as_text(values[at]) if at < len(values) else "" for at in self.layout.columns]
+            self._require_filled(path, label)
+            if number in self.skip:
+                return
+            self.layout.labels.add(label, number)
+        except ValueError as error:
+            self.on_bad(self.origin.error(number, error))
+        else:
+            self.paths.append(path)
+            self.lines.append(number)
+
+    def _checked(self, row: Any) -> Any:
+        values, layout = _values(row, self.keys), self.layout
+        if len(values) > layout.max_fields:
+            raise ValueError(f"there are {len(values)} values, where other rows have fewer")
+        may_be_label = self.keys and not layout.columns and self.how.label == "auto"
+        if may_be_label and (late := row.keys() - self.keys):
+            raise ValueError(
+                f"the first {HEAD} rows have no {min(map(str, late))!r}, and no label. Give them "
+                "one, or pass label=None to read the paths alone"
+            )
+        return values
+
+
+def _values(row: Any, keys: list[Any]) -> Any:
+    if isinstance(row, ValueError):
+        raise row
+    if keys and isinstance(row, Mapping):
+        return list(map(row.get, keys))
+    if not keys and isinstance(row, str | bytes | os.PathLike):
+        return [row]
+    if not keys and (isinstance(row, tuple | list) or np.ndim(row) == 1) and len(row):
+        return row
+    expected = "a dict, as on other rows" if keys else "a path or (path, label)"
+    raise ValueError(f"expected {expected}, but this is {reprlib.repr(row)}")
+
+
+def _as_text(value: Any, strict: bool = True) -> str:
+    """Without `strict`, the value may be in a column that is never used."""
+    if isinstance(value, str | bytes | os.PathLike):
+        return os.fsdecode(value)
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if value is None or type(value).__name__ in ("NAType", "NaTType"):
+        return ""
+    if isinstance(value, int | float):
+        return _number(value) if value == value else ""
+    if isinstance(value, list | tuple):
+        numbers = [each.item() if isinstance(each, np.generic) else each for each in value]
+        if all(isinstance(each, int | float) for each in numbers):
+            return f"[{', '.join(map(_number, numbers))}]" if numbers else ""
+    if strict:
+        raise ValueError(f"{reprlib.repr(value)} is not a number, a list of numbers or a string")
+    return reprlib.repr(value)
+
+
+def _number(value: float) -> str:
+    return repr(float(value) if isinstance(value, float) else int(value))

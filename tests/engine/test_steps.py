@@ -1,0 +1,172 @@
+"""`stats()` names the slow step. A planted step moves the clock, so nothing here takes time."""
+
+import io
+import sys
+import threading
+import time
+
+import pytest
+import torch
+from PIL import Image, ImageFile
+from torchvision import transforms as t
+from torchvision.transforms import v2
+
+from dataloader import DataLoader, ImageListDataset, Loader, read_index
+from dataloader.engine import base, iterator, prefetch, runs
+from dataloader.sampling import context
+from dataloader.workers import timing
+from tests.helpers import Made
+
+skipped = [0.0]
+
+
+def spend(seconds=100):
+    skipped[0] += seconds
+
+
+@pytest.fixture(autouse=True)
+def clock(monkeypatch):
+    def now(real=time.perf_counter):
+        return real() + skipped[0]
+
+    for module in (base, context, iterator, prefetch.time, runs, timing):
+        monkeypatch.setattr(module, "perf_counter", now)
+
+
+class Median:
+    def __call__(self, image):
+        spend()
+        return image
+
+
+class Layer(torch.nn.Module):
+    def forward(self, image):
+        return Median()(image)
+
+
+def median(image):
+    return Median()(image)
+
+
+class SlowFile(io.BytesIO):
+    def read(self, size=-1):
+        spend()
+        return super().read(size)
+
+
+class Photos:
+    def __init__(self, index, transform, open=lambda path: path):
+        self.paths, self.transform, self.open = read_index(index).paths, transform, open
+
+    def __len__(self):
+        return len(self.paths)
+
+    def __getitem__(self, row):
+        return self.transform(Image.open(self.open(self.paths[row])).convert("RGB"))
+
+
+def recipe(*planted, home=t):
+    ending = [t.ToTensor()] if home is t else [v2.ToImage()]
+    return home.Compose([home.Resize((8, 8)), home.ColorJitter(0.1), *planted, *ending])
+
+
+def measured(dataset, **options):
+    loader = DataLoader(dataset, 2, **options)
+    list(loader)
+    return loader.stats()
+
+
+@pytest.mark.parametrize(
+    ("steps", "name"),
+    [
+        (recipe(Median()), "Median"),
+        (recipe(Layer(), home=v2), "Layer"),
+        (recipe(t.Lambda(median)), "median"),
+        (recipe(lambda image: median(image)), "the lambda in test_steps.py, line"),
+        (recipe(t.RandomApply(torch.nn.ModuleList([Layer()]), 1)), "Layer"),
+        (recipe(v2.RandomApply([v2.Compose([Median()])], 1), home=v2), "Median"),
+    ],
+)
+@pytest.mark.parametrize("backend", ["inline", "thread", "process"])
+def test_a_slow_step_is_named(index, steps, name, backend):
+    options = {} if backend == "inline" else {"backend": backend, "num_workers": 1}
+    for dataset in (Photos(index, steps), ImageListDataset(index, transform=steps)):
+        found = measured(dataset, **options)
+        assert found.bottleneck.startswith(name) and name in found.advice
+        assert found.steps[found.bottleneck] == pytest.approx(100, rel=0.05)
+        assert {"read", "decode"} <= found.steps.keys() and "ColorJitter" not in found.advice
+        assert f"in dataset: {name}" in str(found)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_slow_storage_is_named(index, workers):
+    def slowly(path):
+        with open(path, "rb") as file:
+            return SlowFile(file.read())
+
+    found = measured(Photos(index, recipe(), slowly), num_workers=workers)
+    assert found.bottleneck == "read" and "storage" in found.advice
+
+
+def test_slow_decoding_is_named(index, monkeypatch):
+    decoder = Image._getdecoder
+    monkeypatch.setattr(ImageFile.Image, "_getdecoder", lambda *a: spend() or decoder(*a))
+    assert measured(Photos(index, recipe())).bottleneck == "decode"
+
+
+def test_collation_and_the_loop_are_named(index):
+    dataset = Photos(index, recipe())
+    assert measured(dataset, collate_fn=lambda samples: spend()).bottleneck == "collate"
+    loader = DataLoader(dataset, 2)
+    for _ in loader:
+        spend()
+    assert loader.stats().bottleneck == "loop" and "loop itself" in loader.stats().advice
+
+
+def test_fused_steps_are_timed_apart(index):
+    steps = recipe(t.GaussianBlur(3))
+    for dataset in (ImageListDataset(index, transform=steps), Photos(index, steps)):
+        found = measured(dataset, num_workers=1)
+        assert found.steps["fused GaussianBlur"] > 0 and found.steps["fused brightness"] > 0
+        whole = found.stages["transform" if found.path == "tuned" else "dataset"]
+        assert sum(found.steps.values()) == pytest.approx(whole)
+
+
+def test_few_samples_are_timed(monkeypatch):
+    monkeypatch.setattr(timing, "_event_cost", lambda: 1e-6)
+    monkeypatch.setattr(context, "perf_counter", lambda: skipped[0])
+    dataset = Made(20_000, lambda _: spend(0.001) or sys.getprofile() is not None)
+    timed = sum(batch.sum() for batch in Loader(dataset, 50))
+    assert 0.001 < timed / len(dataset) < 0.05
+
+
+def test_a_profiler_of_the_users_is_left_alone():
+    def mine(*_):
+        pass
+
+    def work():
+        sys.setprofile(mine)
+        found.extend(Loader(Made(6, lambda _: sys.getprofile() is mine), 6))
+        found.append(sys.getprofile() is mine)
+
+    found = []
+    (thread := threading.Thread(target=work)).start()
+    thread.join()
+    assert found[0].all() and found[1]
+
+
+def test_an_error_ends_the_timing():
+    with pytest.raises(ZeroDivisionError):
+        list(Loader(Made(4, lambda n: 1 / (2 - n)), 4))
+    assert sys.getprofile() is None
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_compiled_transform_is_compiled_once():
+    graphs = []
+    double = torch.compile(lambda x: x * 2, backend=lambda graph, _: graphs.append(1) or graph)
+
+    def get(row):
+        return double(torch.ones(2)) if row else torch.full([2], 2.0)
+
+    assert next(iter(DataLoader(Made(8, get), 8))).sum() == 32 and graphs == [1]
