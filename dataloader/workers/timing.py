@@ -18,7 +18,7 @@ from dataloader.core.steps import DECODE, MARKED, OTHER, READ, Mark
 
 Load = Callable[[Any], Any]
 
-_BUDGET = 0.004  # Timing may add this share to a worker's time.
+_BUDGET = 0.0025  # Timing may add this share to a worker's time.
 _LEAST_CREDIT = 0.001  # A batch is timed once this many seconds have been saved up.
 _FIRST_CREDIT = 0.003  # With this, a short loop has some timed samples too.
 _FIXED_COST = 1e-4

@@ -48,15 +48,16 @@ def read(first_line: int, chunk: str, layout: Layout) -> tuple[Bytes, NDArray[An
         others = [at for at in range(count) if at not in used]
         if _integers(data, start[:, others], end[:, others]) is None:
             return None
-    start, end = start[:, used], end[:, used]
-    firsts = np.concatenate([data[start[:, 0]], data[before + 1]])
-    if (end <= start).any() or (firsts <= _SPACE).any() or np.isin(firsts, list(b"#,;")).any():
+    labels = start.take(layout.columns, axis=1), end.take(layout.columns, axis=1)
+    start, end = start[:, splitter.path], end[:, splitter.path]
+    if (end <= start).any() or (labels[1] <= labels[0]).any() or (data[end - 1] <= _SPACE).any():
         return None
-    if (data[end[:, 0] - 1] <= _SPACE).any():
+    firsts = np.concatenate([data[start], data[before + 1]])
+    if (firsts <= _SPACE).any() or np.isin(firsts, list(b"#,;")).any():
         return None
-    if not _add_labels(data, start[:, 1:], end[:, 1:], first_line, layout.labels):
+    if not _add_labels(data, *labels, first_line, layout.labels):
         return None
-    return _gather(data, start[:, 0], end[:, 0]), end[:, 0] - start[:, 0]
+    return _gather(data, start, end), end - start
 
 
 def _delimited(
@@ -133,17 +134,19 @@ def _as_lines(data: Bytes, start: NDArray[Any], end: NDArray[Any]) -> bytes:
 
 
 def _integers(data: Bytes, start: NDArray[Any], end: NDArray[Any]) -> NDArray[Any] | None:
-    negative = data[start] == ord("-")
-    lengths = end - start - negative
-    if lengths.min() < 1 or lengths.max() > 18:
+    negative = data.take(start) == ord("-")
+    lengths = end - start
+    lengths -= negative
+    if lengths.min() < 1 or (longest := int(lengths.max())) > 18:
         return None
-    values = np.zeros(start.shape, np.int64)
-    for place in range(lengths.max()):
-        digits = np.where(place < lengths, data[np.maximum(end - 1 - place, 0)] - ord("0"), 0)
+    # Most labels are small, and narrow arrays stay in the CPU's cache.
+    values = np.zeros(start.shape, np.int16 if longest < 5 else np.int64)
+    for place in range(longest, 0, -1):
+        digits = (data.take(end - place, mode="clip") - ord("0")) * (place <= lengths)
         if digits.max() > 9:
             return None
-        values += digits.astype(np.int64) * 10**place
-    return np.where(negative, -values, values)
+        values = values * 10 + digits
+    return values * (1 - 2 * negative.view(np.int8))
 
 
 def _floats(
