@@ -38,7 +38,7 @@ from dataloader.vision.sources import Source
 from dataloader.vision.sources.folder import LOCAL_FILES
 from dataloader.vision.sources.members import MemberSource
 from dataloader.vision.sources.roots import Options
-from dataloader.vision.spatial import SpatialLabels
+from dataloader.vision.spatial import SPATIAL_COLUMNS, SpatialLabels
 from dataloader.vision.splitting import RowNumbers, chosen_rows, split_rows
 
 _D = TypeVar("_D", bound="ImageList")
@@ -372,7 +372,7 @@ def _image_files(images: ImageList) -> ImageFiles:
         exif=images.exif,
         cache=images._image_cache,
         labels=numbers if has_numbers else None,
-        mask=mask if images._has_spatial_labels else None,
+        mask=mask if isinstance(targets, SPATIAL_COLUMNS) else None,
         extras={
             name: paths if name == "path" else partial(row_numbers, rows=count)
             for name in images._extra_fields

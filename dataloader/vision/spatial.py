@@ -17,6 +17,8 @@ from dataloader.vision.preprocess import Preprocess, transform_image
 from dataloader.vision.sources import Source
 from dataloader.vision.transformed import TransformedImages
 
+SPATIAL_COLUMNS = (Paths, boxes.Boxes)
+
 
 class SpatialLabels(TransformedImages):
     """The image list defines these attributes and the first two methods."""
@@ -37,8 +39,7 @@ class SpatialLabels(TransformedImages):
 
     @property
     def _has_spatial_labels(self) -> bool:
-        """Masks and boxes have to move with their images."""
-        return isinstance(self.targets, Paths | boxes.Boxes)
+        return isinstance(self.targets, SPATIAL_COLUMNS)
 
     def _with_spatial_label(self, row: int, image: Any) -> tuple[Any, ...]:
         if self._has_masks:

@@ -183,8 +183,10 @@ class Fetcher:
                     drawn = seeding.report()
                     self._seeding = None if seeding.is_idle else seeding
                 images = watch.images.report() if watch.images else ()
-                steps = [*(watch.steps or self._timer.end_batch(watch.seconds)).items()]
-                news = failures, saved, context.position, cores, drawn, images, steps
+                steps = watch.steps
+                if "dataset" in watch.seconds:
+                    steps = self._timer.end_batch(watch.seconds["dataset"])
+                news = failures, saved, context.position, cores, drawn, images, [*steps.items()]
                 return batch, Report._make((count, *spent, *news))
             except (Exception, SystemExit) as error:
                 self._explain(error, task, context)

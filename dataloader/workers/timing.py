@@ -8,7 +8,7 @@ import functools
 import os
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from time import perf_counter
 from types import CodeType, FrameType, FunctionType, MethodType
 from typing import Any
@@ -63,9 +63,9 @@ class StepTimer:
             for step, seconds in profile.seconds.items():
                 self._seconds[step] += max(seconds - cost * profile.events[step], 0.0)
 
-    def end_batch(self, stages: Mapping[str, float]) -> dict[str, float]:
-        """Return what has been timed in a batch whose stages took this long."""
-        earned = _BUDGET * stages.get("dataset", 0.0)
+    def end_batch(self, seconds: float) -> dict[str, float]:
+        """Return what has been timed in a batch whose samples took this long."""
+        earned = _BUDGET * seconds
         self._credit = min(self._credit + earned, max(_FIRST_CREDIT, earned))
         found = dict(self._seconds)
         self._seconds.clear()

@@ -146,7 +146,8 @@ def _integers(data: Bytes, start: NDArray[Any], end: NDArray[Any]) -> NDArray[An
         if digits.max() > 9:
             return None
         values = values * 10 + digits
-    return values * (1 - 2 * negative.view(np.int8))
+    values *= 1 - 2 * negative.view(np.int8)
+    return values
 
 
 def _floats(

@@ -143,6 +143,8 @@ class _RecordTable(Table):
             values = self._checked(row)
             path = _as_text(values[self.layout.splitter.path])
             label = [_as_text(values[at]) if at < len(values) else "" for at in self.layout.columns]
+            if self.layout.kind not in ("text", "image"):
+                label = [cell.strip() for cell in label]
             self._require_filled(path, label)
             if number in self.skip:
                 return
