@@ -61,8 +61,7 @@ def name_bottlenecks(paths, folder):
     }
     print("| Planted | Workers | Named | Right | Advice |\n|---|---|---|---|---|")
     for title, (expected, dataset, collate_fn, pause) in cases.items():
-        # Without workers, the loop waits for every batch however slow it is itself.
-        for workers in (2,) if pause else (2, 0):
+        for workers in (2, 0):
             loader = DataLoader(dataset, 16, num_workers=workers, collate_fn=collate_fn)
             for _ in loader:
                 time.sleep(pause)

@@ -12,6 +12,7 @@ from dataloader.core.dataset import row_groups
 from dataloader.core.progress import progress
 from dataloader.generic.loader import Loader
 from dataloader.vision import BlockShuffleSampler, Preprocess
+from dataloader.vision.boxes import Boxes
 
 _WORTH_IT = 1.05  # A costlier setting must be this much faster.
 
@@ -51,6 +52,8 @@ def run(arguments: argparse.Namespace) -> Result:
 def _rate(images: inputs.Images, arguments: argparse.Namespace, setting: dict[str, Any]) -> float:
     sampler = None if row_groups(images) is None else BlockShuffleSampler(images)
     loader = Loader(images, arguments.batch_size, sampler is None, sampler, **setting)
+    if isinstance(inputs.index_of(images).targets, Boxes):
+        loader.collate_fn = list  # Images have different numbers of boxes.
     turn = max(setting["num_workers"], 1)  # Batches arrive in bursts of this many.
 
     def take(count: int) -> int:

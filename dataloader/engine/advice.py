@@ -45,7 +45,10 @@ def find_bottleneck(totals: StatsCollector, spent: Mapping[str, float]) -> str:
         return LOOP
     if spent.get("batch_transform", 0.0) > 0.75 * totals.span:
         return "batch_transform"
-    return next((name for name in spent if name != "batch_transform"), "")
+    slowest = next((name for name in spent if name != "batch_transform"), "")
+    # Without workers, the loop and the loading take turns.
+    is_inline = not totals.options.num_workers
+    return LOOP if is_inline and totals.span - totals.waited > spent.get(slowest, 0.0) else slowest
 
 
 def advise(
@@ -67,6 +70,8 @@ def advise(
     idle = busy < workers * elapsed / 2
     if idle and totals.startup > max(0.5, span / 4) and not options.persistent:
         return "Starting the workers takes much of the time: set persistent_workers=True."
+    if slowest == LOOP and totals.waited >= _KEEPING_UP * span:
+        return f"The loop itself is the slowest part, but it still waits: {_add_workers(cores)}."
     if slowest == LOOP:
         return "The loop itself is the slowest part, and the loader keeps up, so change nothing."
     if slowest == "batch_transform":
@@ -80,9 +85,7 @@ def advise(
     whose = "the workers' time" if workers else "the loading time"
     lead = f"{_subject(slowest, totals)} takes {share:.0%} of {whose}"
     if not workers:
-        return (
-            f"{lead}: set num_workers={min(cores, 8)}, so that batches load while the loop works."
-        )
+        return f"{lead}: {_add_workers(cores)}."
     if slowest in ("collate", "send"):
         return f"{lead}: return fewer and smaller arrays, or collate them more cheaply."
     is_plain = isinstance(route, Unsupported)
@@ -101,6 +104,10 @@ def advise(
     if _is_step(slowest, totals) and slowest not in (FUSED, OTHER):
         return f"{lead}: make it cheaper, run it on smaller images, or move it to batch_transform."
     return f"{lead} and every core has a worker: make it cheaper, or use more cores."
+
+
+def _add_workers(cores: int) -> str:
+    return f"set num_workers={min(cores, 8)}, so that batches load while the loop works"
 
 
 def _is_step(name: str, totals: StatsCollector) -> bool:

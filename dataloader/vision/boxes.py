@@ -31,7 +31,10 @@ class Boxes(Rows[Target]):
     def _row(self, row: int) -> Target:
         rows = self.rows_of(row)
         has_box = ~np.isnan(self.corners[rows, 0])
-        return {"boxes": self.corners[rows][has_box], "labels": self.labels[rows][has_box]}
+        target = {"boxes": self.corners[rows][has_box], "labels": self.labels[rows][has_box]}
+        for copy in target.values():
+            copy.flags.writeable = False  # A change to it would be lost.
+        return target
 
     def __repr__(self) -> str:
         return f"<the boxes of {len(self)} images>"
@@ -42,7 +45,7 @@ class Boxes(Rows[Target]):
     def in_pixels(self, image: int, size: Size) -> Target:
         target = self[image]
         boxes = target["boxes"] * (size * 2 if self.are_shares else 1)
-        return {**target, "boxes": boxes.astype(np.float32)}
+        return {"boxes": boxes.astype(np.float32), "labels": target["labels"].copy()}
 
     def select(self, images: NDArray[np.int64]) -> "Boxes":
         counts = np.diff(self.bounds)[images]

@@ -168,7 +168,7 @@ def select(column: Any, rows: NDArray[np.int64]) -> Any:
         return None
     if isinstance(column, Rows) and hasattr(column, "select"):
         return column.select(rows)
-    if hasattr(column, "shape"):
+    if hasattr(column, "shape") and not hasattr(column, "iloc"):  # pandas would keep its index.
         return column[rows]
     chosen = [column[row] for row in rows.tolist()]
     return array(column.typecode, chosen) if isinstance(column, array) else chosen

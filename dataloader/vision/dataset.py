@@ -5,6 +5,7 @@ import operator
 import os
 from collections.abc import Callable, Sequence, Sized
 from functools import cached_property, partial
+from types import MethodType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,7 +15,7 @@ from PIL import Image, UnidentifiedImageError
 from dataloader.core.dataset import BatchLoader, Reads, Unsupported
 from dataloader.core.errors import ImageError, add_note, warn
 from dataloader.core.options import check_choice
-from dataloader.vision import albumentations
+from dataloader.vision import albumentations, boxes
 from dataloader.vision.batch import image_batch_loader
 from dataloader.vision.cache.files import cache_for
 from dataloader.vision.cache.session import Cache
@@ -91,7 +92,7 @@ class ImageList(SpatialLabels):
         extra: str | Sequence[str] = (),
     ) -> None:
         if extra:
-            self._extra_fields = (extra,) if isinstance(extra, str) else tuple(extra)
+            self._extra_fields = tuple(extra) if isinstance(extra, tuple | list) else (str(extra),)
         for name in self._extra_fields:
             check_choice("extra", name, ("path", "index"))
         if len(set(self._extra_fields)) != len(self._extra_fields):
@@ -193,8 +194,8 @@ class ImageList(SpatialLabels):
         if len(self) != size:
             raise TypeError(f"{name} picks its own rows, so use a Subset or random_split")
         for key, value in vars(self).items():
-            is_column = isinstance(value, list) or getattr(value, "shape", ()) != ()
-            is_ours = key in ("targets", "classes")
+            is_column = isinstance(value, list | tuple) or getattr(value, "shape", ()) != ()
+            is_ours = key in ("targets", "classes", "_extra_fields")
             if is_column and not is_ours and len(value) == size and self._makes_own_samples():
                 warn(
                     f"{name}.{key} seems to have an entry for each row, but the parts get all of "
@@ -207,6 +208,9 @@ class ImageList(SpatialLabels):
         if self.targets is not self._index.targets:
             index.targets = select(self.targets, rows)
         vars(part).update(_index=index, targets=index.targets, classes=copy.copy(self.classes))
+        for name, value in vars(self).items():  # A transform may be one of the dataset's methods.
+            if isinstance(value, MethodType) and value.__self__ is self:
+                vars(part)[name] = MethodType(value.__func__, part)
         return part
 
     def __len__(self) -> int:
@@ -232,6 +236,16 @@ class ImageList(SpatialLabels):
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "targets" and isinstance(value, Sized) and "_index" in vars(self):
+            had_boxes = isinstance(vars(self).get("targets"), boxes.Boxes)
+            if (
+                had_boxes
+                and isinstance(value, list | tuple)
+                and any(type(v) is dict for v in value)
+            ):
+                raise TypeError(
+                    "boxes in a list would not move with their images. Change the table, or pass "
+                    "a target_transform"
+                )
             # A subclass that picks its own rows may have a label for each of those.
             picks_rows = self._overrides("__len__") or self._makes_own_samples()
             if len(value) != len(self._index) and not picks_rows:

@@ -9,6 +9,8 @@ from dataloader.vision.fusion import as_written
 from dataloader.vision.preprocess import Preprocess
 
 _TAKE_CHANNELS_LAST = ("ToImage", "ToTensor", "ToPILImage")
+_LEAVE_ARRAYS = ("Identity", "ToPureTensor")
+_RUN_OTHER_CODE = ("Lambda", "RandomApply", "RandomChoice", "RandomOrder")
 
 
 def warn_of_held_transforms(datasets: Iterable[Any]) -> None:
@@ -22,7 +24,7 @@ def warn_of_steps_after_preprocess(transform: Any) -> None:
     steps = list(_steps_of(as_written(transform)))
     for at, first in enumerate(steps):
         if isinstance(first, Preprocess) and type(first).__call__ is Preprocess.__call__:
-            later = [step for step in steps[at + 1 :] if _name_of(step) != "Identity"]
+            later = [step for step in steps[at + 1 :] if _name_of(step) not in _LEAVE_ARRAYS]
             if later and (problem := _problem(first, _name_of(later[0]))):
                 warn(problem)
 
@@ -34,7 +36,7 @@ def _problem(first: Preprocess, name: str | None) -> str | None:
             "height x width x channels. Leave it out, as the loader makes a tensor of the array, "
             "or give the Preprocess layout='hwc'"
         )
-    if name is None or name in (*_TAKE_CHANNELS_LAST, "Lambda", "ToPureTensor"):
+    if name is None or name in (*_TAKE_CHANNELS_LAST, *_RUN_OTHER_CODE):
         return None
     cure = "give the Preprocess mean= and std=" if name == "Normalize" else "put it first"
     return (

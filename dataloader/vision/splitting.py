@@ -1,7 +1,7 @@
 """Choosing the rows of a dataset's parts."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -12,16 +12,16 @@ from dataloader.sampling.context import mix_seed
 
 RowNumbers = NDArray[np.int64]
 
-_LARGE_GROUP = (
-    0.05  # Groups with this share of the rows go first, so that others can even them out.
-)
+# Groups with this share of the rows go first, so that the others can even them out.
+_LARGE_GROUP = 0.05
 
 
 def chosen_rows(indices: Any, size: int) -> RowNumbers:
     """Take integers, a slice, or a flag for each row."""
     if isinstance(indices, slice):
         return np.arange(size, dtype=np.int64)[indices]
-    rows = np.asarray(indices if hasattr(indices, "shape") else list(indices))
+    needs_listing = isinstance(indices, Iterable) and not hasattr(indices, "shape")
+    rows = np.asarray(list(indices) if needs_listing else indices)
     if rows.ndim != 1 or (rows.size and rows.dtype.kind not in "biu"):
         raise TypeError("indices must be a sequence of integers, a flag for each row or a slice")
     if rows.dtype == bool:
@@ -73,8 +73,12 @@ def _counts(size: int, fractions: Sequence[float]) -> list[int]:
 
 def _numbered(name: str, values: Any, size: int) -> RowNumbers:
     """Give equal values equal numbers, in the order in which they first appear."""
-    if isinstance(values, str | bytes) or not hasattr(values, "__len__"):
-        raise TypeError(f"{name} needs a value for each row, such as frame['patient']")
+    is_unordered = isinstance(values, str | bytes | Mapping | set) or hasattr(values, "columns")
+    if is_unordered or not hasattr(values, "__len__"):
+        raise TypeError(
+            f"{name} needs a value for each row, in their order, such as frame['patient'], and not "
+            f"a {type(values).__name__}"
+        )
     if len(values) != size:
         raise ValueError(f"{name} has {len(values):,} values, but there are {size:,} rows")
     numbers: dict[Any, int] = {}

@@ -217,7 +217,7 @@ class Fetcher:
         # A stream without a state may keep its workers in step through a global generator.
         if seed_globals is not None and stream.state_holders and stream.taken:
             seed_globals(context.seed())
-        samples = self._timer.if_due(stream.take)(context)
+        samples = stream.take(context, self._timer.if_due(next))
         places = range(stream.taken - len(samples), stream.taken)
         return len(samples), self._collate(samples, places, context, allocate), ()
 

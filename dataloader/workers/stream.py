@@ -1,6 +1,6 @@
 """One worker's way through an iterable dataset."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -55,12 +55,12 @@ class Stream:
             return False
         return True
 
-    def take(self, context: SampleContext) -> list[Any]:
+    def take(self, context: SampleContext, advance: Callable[[Any], Any] = next) -> list[Any]:
         samples, size = [], self._spec.batch_size
         if self._samples is not None:
             with suppress(StopIteration):
                 for _ in context.walk(range(self.taken, self.taken + size)):
-                    samples.append(next(self._samples))
+                    samples.append(advance(self._samples))
                     self.taken += 1
         if self._restored:
             self._restored = False
@@ -68,7 +68,7 @@ class Stream:
             if not self.taken and self._samples is not None:
                 # The state was saved at the end of the last epoch, so this one starts afresh.
                 self.begin(self.lap)
-                return self.take(context)
+                return self.take(context, advance)
         if len(samples) < size:
             self._samples, context.loading = None, False
             if not samples or self._spec.drop_last:

@@ -4,15 +4,18 @@ A profile function sees each call that the thread makes, so it needs no patch an
 backend. It slows a sample down, and is therefore on only for as long as a small budget lasts.
 """
 
+import dis
 import functools
 import os
 import sys
-from collections import Counter, defaultdict
+import threading
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Iterator
 from time import perf_counter
 from types import CodeType, FrameType, FunctionType, MethodType
-from typing import Any
+from typing import Any, cast
 
+from dataloader._imports import is_library_module
 from dataloader.core.references import attributes
 from dataloader.core.steps import DECODE, MARKED, OTHER, READ, Mark
 
@@ -21,8 +24,9 @@ Load = Callable[[Any], Any]
 _BUDGET = 0.0025  # Timing may add this share to a worker's time.
 _LEAST_CREDIT = 0.001  # A batch is timed once this many seconds have been saved up.
 _FIRST_CREDIT = 0.003  # With this, a short loop has some timed samples too.
-_FIXED_COST = 1e-4
-_MOST_EVENTS = 100_000  # After these, the rest of a sample counts for the step that is running.
+_FIXED_COST, _WRAPPER_COST = 1e-4, 1e-6  # These are seconds, for a timed and an untimed call.
+_MOST_EVENTS = 1_000_000  # After these, the rest of a sample is not timed.
+_UNTIMED = "untimed code"
 _MOST_PARTS = 64
 
 _READERS = ("open", "read", "readinto", "pread", "read_bytes", "read_file", "fromfile", "urlopen")
@@ -38,11 +42,8 @@ class StepTimer:
     """Decides which samples of one worker are timed, and adds up their steps."""
 
     def __init__(self) -> None:
-        self._credit, self._is_warm, self._seconds = (
-            _FIRST_CREDIT,
-            False,
-            defaultdict[str, float](float),
-        )
+        self._credit, self._is_warm = _FIRST_CREDIT, False
+        self._seconds: dict[str, float] = defaultdict(float)
 
     def if_due(self, load: Load) -> Load:
         """Return `load` itself for most batches, which then cost nothing more."""
@@ -51,8 +52,10 @@ class StepTimer:
     def _timed(self, load: Load, key: Any) -> Any:
         """The first call is never timed, as it imports modules and runs trials."""
         is_warm, self._is_warm = self._is_warm, True
-        if self._credit <= 0 or not is_warm or sys.getprofile() is not None:
-            self._credit -= 1e-6
+        # Python 3.10 writes back the variables of every frame, which would race with a thread.
+        may_race = sys.version_info < (3, 11) and threading.active_count() > 1
+        if self._credit <= 0 or not is_warm or may_race or sys.getprofile() is not None:
+            self._credit -= _WRAPPER_COST
             return load(key)
         cost, profile = _event_cost(), _Profile()
         try:
@@ -111,9 +114,9 @@ class _Profile:
         elif frame is self._frame and (event == "return" or self._running[-1][1]):
             self._end()
         elif self._count > _MOST_EVENTS:
-            sys.setprofile(None)
+            self._stop()
 
-    def _begin(self, frame: FrameType, is_builtin: bool, mark: Mark) -> None:
+    def _begin(self, frame: FrameType | None, is_builtin: bool, mark: Mark) -> None:
         self._lap()
         if mark.breakdown is not None:
             mark.breakdown()
@@ -134,39 +137,67 @@ class _Profile:
         self.events[step] += self._count - self._counted
         self._since, self._counted = now, self._count
 
+    def _stop(self) -> None:
+        self._begin(None, False, Mark(_UNTIMED))
+        sys.setprofile(None)
+
     def _identify(self, frame: FrameType) -> Mark | None:
-        code, module = frame.f_code, str(frame.f_globals.get("__name__"))
-        if module.startswith("torch._dynamo."):
-            sys.setprofile(None)  # The compiler would take the profile function for the user's.
+        code, module = frame.f_code, frame.f_globals.get("__name__")
+        if module == "torch._dynamo.eval_frame" and "callback" in code.co_freevars:
+            self._stop()  # `torch.compile` would take the profile function for the user's code.
             return None
-        if module.startswith("PIL.") and code.co_name in ("open", "load"):
+        if str(module).startswith("PIL.") and code.co_name in ("open", "load"):
             # Each method of an image that has its pixels calls `Image.load` too.
             return None if (module, code.co_name) == ("PIL.Image", "load") else Mark(DECODE)
         if code.co_name not in _METHODS or not code.co_argcount:
             return _BY_NAME.get(code.co_name)
+        if _shares_variables(code) and not is_library_module(module):
+            return None
         owner = frame.f_locals.get(code.co_varnames[0])
         for step in _steps_of(owner):
-            if isinstance(function := _function_of(step), FunctionType):
-                self._marks.setdefault(id(function.__code__), Mark(_title(function.__code__)))
-            else:
-                self._objects[id(step)] = step
+            self._learn(step)
         return Mark(type(owner).__name__) if id(owner) in self._objects else None
+
+    def _learn(self, step: Any) -> None:
+        step = step.func if type(step) is functools.partial else step
+        step = step.__func__ if type(step) is MethodType else step
+        if type(step) is FunctionType:
+            self._marks.setdefault(id(step.__code__), Mark(_title(step.__code__)))
+            return
+        self._objects[id(step)] = step
+        call = vars(type(step)).get("__call__")
+        is_users = type(call) is FunctionType and not is_library_module(
+            call.__globals__.get("__name__")
+        )
+        if is_users and _shares_variables(code := cast(FunctionType, call).__code__):
+            self._marks.setdefault(id(code), Mark(type(step).__name__))
+
+
+@functools.lru_cache(1024)
+def _shares_variables(code: CodeType) -> bool:
+    """Whether another thread could assign a variable of this code.
+
+    If so, its frame's locals must not be read: Python before 3.13 then writes them back.
+    """
+    return bool(set(code.co_freevars) - {"__class__"}) or _assigns_nonlocal(code)
+
+
+def _assigns_nonlocal(code: CodeType) -> bool:
+    stored = {each.argval for each in dis.get_instructions(code) if each.opname == "STORE_DEREF"}
+    inner = (each for each in code.co_consts if type(each) is CodeType)
+    return not stored.isdisjoint(code.co_freevars) or any(map(_assigns_nonlocal, inner))
 
 
 def _steps_of(holder: Any, depth: int = 2) -> Iterator[Any]:
     held = attributes(holder)
-    for value in map(held.get, _HOLDERS):
-        parts: Any = list(value.values()) if isinstance(value, dict) else value
+    for name in _HOLDERS:
+        value: Any = dict.get(held, name)
+        parts: Any = list(value.values()) if type(value) in (dict, OrderedDict) else value
         for part in parts[:_MOST_PARTS] if type(parts) in (list, tuple) else [parts]:
             if type(part).__name__ == "ModuleList" and depth:  # It is never called itself.
                 yield from _steps_of(part, depth - 1)
             elif callable(part):
                 yield part
-
-
-def _function_of(step: Any) -> Any:
-    step = step.func if type(step) is functools.partial else step
-    return step.__func__ if type(step) is MethodType else step
 
 
 def _title(code: CodeType) -> str:

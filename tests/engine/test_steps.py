@@ -48,6 +48,16 @@ def median(image):
     return Median()(image)
 
 
+def counting_step(calls=0):
+    class Counting:
+        def __call__(self, image):
+            nonlocal calls
+            calls += 1
+            return median(image)
+
+    return Counting()
+
+
 class SlowFile(io.BytesIO):
     def read(self, size=-1):
         spend()
@@ -81,6 +91,8 @@ def measured(dataset, **options):
     [
         (recipe(Median()), "Median"),
         (recipe(Layer(), home=v2), "Layer"),
+        (v2.Compose([v2.ToImage(), v2.Resize((8, 8)), Layer()]), "Layer"),
+        (recipe(counting_step()), "Counting"),
         (recipe(t.Lambda(median)), "median"),
         (recipe(lambda image: median(image)), "the lambda in test_steps.py, line"),
         (recipe(t.RandomApply(torch.nn.ModuleList([Layer()]), 1)), "Layer"),
@@ -170,3 +182,59 @@ def test_a_compiled_transform_is_compiled_once():
         return double(torch.ones(2)) if row else torch.full([2], 2.0)
 
     assert next(iter(DataLoader(Made(8, get), 8))).sum() == 32 and graphs == [1]
+
+
+def test_a_slow_loop_is_named_although_it_waits():
+    loader = Loader(Made(8, lambda _: spend(10) or 0), 2)
+    for _ in loader:
+        spend()
+    assert loader.stats().bottleneck == "loop" and "num_workers=" in loader.stats().advice
+
+
+def test_what_follows_too_many_calls_is_not_blamed_on_them(index, monkeypatch):
+    def chatty(image):
+        return [abs(n) for n in range(5000)] and image
+
+    timing._event_cost()
+    monkeypatch.setattr(timing, "_MOST_EVENTS", 8000)
+    assert measured(Photos(index, recipe(chatty, Median()))).bottleneck == "untimed code"
+
+
+def test_another_threads_assignment_is_not_undone(monkeypatch):
+    """The count is raised in the middle of the profile function, as a thread might."""
+
+    class Stream:
+        def __iter__(self):
+            count = 0
+
+            def add():
+                nonlocal count
+                count += 1
+                added.append(count)
+
+            adders.append(add)
+            while len(added) < 3:
+                Median()(None)
+                yield count
+            assert count == len(added)
+
+    def steps_of(holder):
+        for add in adders:
+            add()
+        return ()
+
+    adders, added = [], []
+    monkeypatch.setattr(timing, "_steps_of", steps_of)
+    list(Loader(Stream(), 2))
+    assert added == list(range(1, len(added) + 1))
+
+
+def test_a_step_that_resists_inspection_is_left_alone():
+    class Proxy:
+        __class__ = property(lambda _: 1 / 0)
+
+        def __call__(self):
+            pass
+
+    (dataset := Made(4, int)).transform = Proxy()
+    assert next(iter(Loader(dataset, 4))).tolist() == [0, 1, 2, 3]

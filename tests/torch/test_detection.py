@@ -62,6 +62,7 @@ def test_each_image_is_one_sample(listing):
         "filename,width,height,class,xmin,ymin,xmax,ymax\na.png,80,40,dog,10,5,30,25",
         "image_id;X1;Y1;X2;Y2;category_id\na;10,0;5;30;25;1",
         "file,width,height,x,y,w,h,species,fold\na.png,80,40,10,5,20,20,dog,3",
+        "path,width,height,bbox_x,bbox_y,bbox_width,bbox_height,occluded\na.png,80,40,10,5,20,20,0",
         "path,bbox_left,bbox_top,bbox_width,bbox_height\na.png,10,5,20,20",
         "path,label,x_center,y_center,width,height\na.png,dog,0.25,0.375,0.25,0.5",
         "ImageID,LabelName,XMin,XMax,YMin,YMax\na,dog,0.125,0.375,0.125,0.625",
@@ -89,6 +90,8 @@ def test_boxes_in_a_frame(listing, tmp_path):
         (HEADER + "a.png,10,,30,25,dog", "line 2: a box is four numbers"),
         (TABLE + "a.png,10,5,30,25,", "line 5: the box has no class"),
         ("path,p,q\na.png,1,2", "must be named xmin"),
+        ("path,w,h,left,top,width,height\na.png,80,40,1,2,3,4", "either of"),
+        ("path,x1,y1,x2,y2,x3,y3\na.png,1,2,3,4,5,6", "polygons"),
         ("a.png,1,10,5,30,25", "add a header"),
         ("path,x,y,w,h\na.png,.5,.5,.1,.1", "centre or its corner"),
         ("path,x,y,w,h,p,q\na.png,1,2,3,4,a,b", "label='p:boxes'"),
@@ -97,6 +100,14 @@ def test_boxes_in_a_frame(listing, tmp_path):
 def test_bad_tables(listing, text, says):
     with pytest.raises(IndexFileError, match=says):
         listing(text)
+
+
+def test_a_change_to_the_boxes_is_refused_and_not_lost(listing):
+    images = listing()
+    with pytest.raises(ValueError, match="read-only"):
+        images.targets[0]["labels"][:] = 9
+    with pytest.raises(TypeError, match="target_transform"):
+        images.targets = list(images.targets)
 
 
 def test_doubts(listing):
@@ -157,6 +168,7 @@ def test_the_commands_take_boxes(listing, tmp_path):
         assert repr(list(ImageListDataset(clean, label="boxes").targets)) == repr(
             [*expected.targets]
         )
+    assert main(["bench", file, "--label=boxes", "--seconds=0", "--size=8", "--batch-size=2"]) == 0
     assert main(["preview", file, "--label=boxes", "-o", str(tmp_path / "sheet.png")]) == 0
     assert (255, 0, 0) in [c for _, c in Image.open(tmp_path / "sheet.png").getcolors(10**6)]
 

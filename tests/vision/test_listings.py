@@ -58,6 +58,7 @@ FORMS = {
         ([[0, 1], [1, 1], [1, 0]], {}, [[0, 1], [1, 1], [1, 0]], None),
         (["pug", "cat", " pug "], {}, [1, 0, 1], ["cat", "pug"]),
         (["pug", "cat", "pug"], {"classes": ["pug", "cat"]}, [0, 1, 0], ["pug", "cat"]),
+        ([0, None, 1], {"missing": -100}, [0, -100, 1], None),
         (["pug", None, "pug"], {"missing": -100}, [0, -100, 0], ["pug"]),
         ([" 007", 'a "b",\nc', ""], {"label": "text"}, [" 007", 'a "b",\nc', ""], None),
     ],
@@ -91,6 +92,7 @@ def test_columns_of_a_frame():
     with pytest.raises(IndexFileError, match="'fold' does not look like a label"):
         read_index(frame)
     assert read_index(frame, label=["q", "p"])[1][1].tolist() == [3, 0]
+    assert read_index(frame.set_axis(list("xyz")), label=2).targets.tolist() == [1, 0, 1]
     assert read_index(frame, label="q")[2] == (os.path.abspath("c.png"), 4)
 
 

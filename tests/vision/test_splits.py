@@ -5,6 +5,7 @@ import random
 from collections import Counter
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torchvision import transforms as t
@@ -46,6 +47,23 @@ def test_a_selection_is_a_dataset_of_its_own(index):
 def test_kinds_of_indices(indices):
     part = listed("abcd").select(indices)
     assert part.targets.tolist() == [1, 3] and part.classes == list("abcd")
+
+
+@pytest.mark.parametrize("kind", [list, np.array, torch.tensor, pd.Series])
+def test_replaced_labels_follow_their_rows(kind):
+    (images := listed("abc")).targets = kind([7, 8, 9])
+    part = images.select([2, 0])
+    assert [part.targets[0], part.targets[1]] == [9, 7]
+
+
+def test_a_method_as_transform_belongs_to_the_part(index):
+    class Counted(ImageList):
+        def count(self, image):
+            return len(self)
+
+    images = Counted(index, label=None)
+    images.transform = images.count
+    assert (images.select([1, 2])[0], images[0]) == (2, 10)
 
 
 def test_bad_indices():
@@ -128,6 +146,7 @@ def test_no_part_is_left_empty():
         ({"fractions": 0.2}, "add up to 1"),
         ({"fractions": [0.5, 0.4]}, "add up to 1"),
         ({"groups": "patient"}, "a value for each row"),
+        ({"groups": dict.fromkeys("abc", 1)}, "not a dict"),
         ({"groups": [1, 2]}, "2 values, but there are 3"),
         ({"groups": [1, 1, 1]}, "need as many groups"),
         ({"groups": [1, float("nan"), 2]}, "no value for row 1"),

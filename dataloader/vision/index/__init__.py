@@ -141,6 +141,10 @@ def read_rows(
         raise ValueError("parse_line reads the rows itself, so leave out label, classes and header")
     if how.missing is not None and parse is not None:
         raise ValueError("parse_line reads the labels itself, so leave out missing")
+    if not isinstance(root, str | bytes | os.PathLike | None):
+        raise TypeError(
+            f"root must be a path, not a {type(root).__name__}. For labels, pass zip(paths, labels)"
+        )
     root = None if root is None else as_address(root)
     address = as_address(index) if isinstance(index, str | bytes | os.PathLike) else None
     if address is None or os.path.isdir(address):
@@ -189,7 +193,7 @@ def _read(new_table: NewTable, how: Reading, on_bad: OnBad, own_loading: bool) -
     targets = without_root_url(table.targets) if type(table.targets) is Paths else table.targets
     index = Index(origin.file, paths.root, paths, targets, lines, names, _unit=origin.unit)
     if isinstance(labels, BoxRows):
-        first_rows, boxes = labels.by_image(paths, origin)
+        first_rows, boxes = labels.by_image(paths, table.targets, origin)
         index = replace(index._select(first_rows), targets=boxes)
     for doubt in table.layout.doubts(origin.unit):
         warn(escaped(f"{origin.file}: {doubt}"))

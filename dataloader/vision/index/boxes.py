@@ -18,16 +18,26 @@ from dataloader.vision.index.text import Origin
 
 BACKGROUND = "__background__"
 
-# Each has a pattern for its four names, in which x stands for either axis and w for either side.
-_FORMS = {
-    "corners": [("xmin|minx|left|xtl", "xmax|maxx|right|xbr"), ("x1", "x2"), ("x0", "x1")],
-    "centre": [("cx|xc|xcent(er|re)|cent(er|re)x", side) for side in ("w", "width")],
-    "corner and size": [("xmin|minx|left|xtl|x0|x1|x", side) for side in ("w", "width")],
-}
-_DOWNWARDS = {"width": "height", "left": "top", "right": "bottom", "max": "max", "x": "y", "w": "h"}
+_LEFT, _TOP = "xmin|minx|left|xtl", "ymin|miny|top|ytl"
+_WIDTH, _HEIGHT = "w|width", "h|height"
+# Each form has patterns for the names of its four columns. The first that fits is taken.
+_FORMS = [
+    ("corners", (_LEFT, _TOP, "xmax|maxx|right|xbr", "ymax|maxy|bottom|ybr")),
+    ("corners", ("x1", "y1", "x2", "y2")),
+    ("corners", ("x0", "y0", "x1", "y1")),
+    (
+        "centre",
+        ("cx|xc|xcent(er|re)|cent(er|re)x", "cy|yc|ycent(er|re)|cent(er|re)y", _WIDTH, _HEIGHT),
+    ),
+    ("corner and size", ("x", "y", "w", "h")),  # Beside these, width and height are the image's.
+    ("corner and size", (f"{_LEFT}|x[01]?", f"{_TOP}|y[01]?", _WIDTH, _HEIGHT)),
+]
 _PREFIX = re.compile(r"^(b?box|roi|rect)|[ ._-]")
 _CLASS_NAMES = (r"(label|class|category)(name)?", r"(label|class|category)(id|index)|name|target")
-_NOT_A_CLASS = re.compile(r"(image|img)?(width|height|w|h|id|index)|unnamed:0|area|iscrowd|")
+_NOT_A_CLASS = re.compile(
+    r"(image|img)?(width|height|w|h|id|index)|unnamed:0|area|score|confidence|source|"
+    r"|(is)?(crowd|occluded|truncated|difficult)"
+)
 _NAME_THEM = "xmin, ymin, xmax, ymax; or left, top, width, height; or cx, cy, width, height"
 
 
@@ -47,10 +57,13 @@ def find_box_columns(
         sides = [at for at in free if mostly(map(is_number, filter(None, column(rows, at))))]
         rest = [at for at in free if at not in sides]
         if len(sides) != 4 or len(rest) > (label is None):
-            raise ValueError(f"for boxes, add a header that names the class and {_NAME_THEM}")
+            raise ValueError(
+                f"add a header, or use dicts, to name the box's class and {_NAME_THEM}"
+            )
         return BoxColumns("corners", sides, rest[0] if rest else label)
     plain = {at: _PREFIX.sub("", names[at].casefold()) for at in others}
-    form, sides = _find_sides(plain) or ("corners", [])
+    prefixed = {at: plain[at] for at in others if _PREFIX.match(names[at].casefold())}
+    form, sides = _find_sides(prefixed, names) or _find_sides(plain, names) or ("corners", [])
     sides = sides or [at for at in others if box_columns([names[at]])][:1]
     if not sides:
         raise ValueError(f"for boxes, four of the columns {names} must be named {_NAME_THEM}")
@@ -67,16 +80,18 @@ def find_box_columns(
     return BoxColumns(form, sides, None if label in sides else label, plain[sides[0]] == "x")
 
 
-def _find_sides(names: dict[int, str]) -> tuple[str, list[int]] | None:
-    def find(pattern: str) -> list[int]:
-        downwards = re.sub("|".join(_DOWNWARDS), lambda word: _DOWNWARDS[word[0]], pattern)
-        found = ([at for at in names if re.fullmatch(p, names[at])] for p in (pattern, downwards))
-        return [columns[0] for columns in found if columns]
-
-    for form, spellings in _FORMS.items():
-        for first, second in spellings:
-            if len(sides := find(first) + find(second)) == 4:
-                return form, sides
+def _find_sides(plain: dict[int, str], names: list[str]) -> tuple[str, list[int]] | None:
+    if {"x3", "y3"} <= set(plain.values()):
+        raise ValueError(f"these are polygons. For boxes, name four columns {_NAME_THEM}")
+    for form, patterns in _FORMS:
+        found = [[at for at in plain if re.fullmatch(each, plain[at])] for each in patterns]
+        if all(found):
+            if twice := next((columns for columns in found if len(columns) > 1), None):
+                raise ValueError(
+                    f"either of {[names[at] for at in twice]} may belong to the box. Begin the "
+                    "names of its four columns with bbox_"
+                )
+            return form, [at for (at,) in found]
     return None
 
 
@@ -88,7 +103,7 @@ class BoxRows:
     ) -> None:
         self._columns, self.of_class, self.classes = columns, of_class, classes
         self._corners, self._lines = array("d"), array("q")
-        self._labels: NDArray[np.int64] = np.empty(0, np.int64)
+        self._lowest_class = 1
 
     def add(self, fields: list[str], line: int) -> None:
         count = len(self._columns.sides)
@@ -116,19 +131,22 @@ class BoxRows:
             raise ValueError(f"the box {', '.join(words)} has no area{cure * is_corners}")
         return [x, y, right, bottom]
 
-    def column(self, rows: int) -> None:
+    def column(self, rows: int) -> NDArray[np.int64]:
         """Number the classes as detection models do, for which 0 is the background."""
         has_box = ~np.isnan(np.frombuffer(self._corners)[::4])
-        self._labels = has_box.astype(np.int64)
+        numbers = has_box.astype(np.int64)
         if self.of_class is None or not has_box.any():
-            return
+            return numbers
         given, labels = self.classes, self.of_class.column(int(has_box.sum()))
         self.classes = names = self.of_class.classes
         if names and not (given and given[0].strip("_").casefold() == BACKGROUND.strip("_")):
             self.classes, labels = [BACKGROUND, *names], labels + 1
-        self._labels[has_box] = labels
+        numbers[has_box], self._lowest_class = labels, int(labels.min())
+        return numbers
 
-    def by_image(self, paths: Paths, origin: Origin) -> tuple[NDArray[Any], Boxes]:
+    def by_image(
+        self, paths: Paths, labels: NDArray[np.int64], origin: Origin
+    ) -> tuple[NDArray[Any], Boxes]:
         """Return the first row of each image, and the boxes of each."""
         numbers: dict[str, int] = {}
         images = np.array([numbers.setdefault(os.path.normpath(p), len(numbers)) for p in paths])
@@ -140,14 +158,13 @@ class BoxRows:
             problem = "x and y may be a box's centre or its corner. Call them cx, cy or left, top"
             raise origin.error(self._lines[0], problem)
         lines = np.frombuffer(self._lines, np.int64)
-        boxes = Boxes(corners[order], self._labels[order], lines[order], bounds, are_shares)
+        boxes = Boxes(corners[order], labels[order], lines[order], bounds, are_shares)
         return order[bounds[:-1]], boxes
 
     def doubts(self) -> list[str]:
-        has_box = ~np.isnan(np.frombuffer(self._corners)[::4])
-        if self.classes is not None or self._labels[has_box].all():
+        if self.classes is not None or self._lowest_class > 0:
             return []
         return [
-            "some boxes have the class 0, which torchvision's models take for the background. To "
-            "number the classes from 1, list their names in classes="
+            f"some boxes have the class {self._lowest_class}, but torchvision's models count from "
+            "1, as 0 is the background. To number the classes from 1, list their names in classes="
         ]

@@ -4,6 +4,7 @@ Each value is written as a table would hold it, so that labels follow the same r
 """
 
 import json
+import math
 import os
 import reprlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -17,7 +18,7 @@ import numpy as np
 
 from dataloader.vision.index.dialect import HEAD, Dialect, path_column
 from dataloader.vision.index.fields import Delimited
-from dataloader.vision.index.files import ImageFinder
+from dataloader.vision.index.files import ImageFinder, has_suffix
 from dataloader.vision.index.labels import Numbers
 from dataloader.vision.index.layout import Layout, Reading, parse_label
 from dataloader.vision.index.table import OnBad, Table
@@ -51,15 +52,26 @@ def in_memory(given: Any) -> Records:
 
 
 def _frame(frame: Any) -> Records:
-    # Paths are often made the index of a pandas frame.
-    if getattr(getattr(getattr(frame, "index", None), "dtype", None), "kind", "i") == "O":
-        frame = frame.reset_index(drop=frame.index.name in frame.columns)
     names = list(map(str, frame.columns))
     if len(set(names)) != len(names):
         raise ValueError(f"the DataFrame has two columns named {max(names, key=names.count)!r}")
-    columns = [frame[name].to_list() for name in frame.columns]
+    columns = [_with_integers(frame[name].to_list()) for name in frame.columns]
+    # Paths are often made the index of a pandas frame.
+    keys = frame.index.to_list() if hasattr(frame, "index") else []
+    if keys and isinstance(keys[0], str | os.PathLike):
+        name = frame.index.name or ("path" if has_suffix(os.fspath(keys[0])) else None)
+        if name is not None and str(name) not in names:
+            names, columns = [*names, str(name)], [*columns, keys]
     origin = Origin("the DataFrame", "row")
     return Records(origin, lambda: enumerate(zip(*columns, strict=True)), names)
+
+
+def _with_integers(values: list[Any]) -> list[Any]:
+    """pandas turns a column of integers into floats once it has a blank."""
+    are_whole = all(type(each) is float and (each.is_integer() or each != each) for each in values)
+    if are_whole and any(map(math.isnan, values)):
+        return [None if math.isnan(each) else int(each) for each in values]
+    return values
 
 
 def is_json_lines(text: Text) -> bool:
