@@ -1,25 +1,23 @@
 """The dataset of images that a file, a table or a folder lists."""
 
-import copy
 import operator
 import os
 from collections.abc import Callable, Sequence, Sized
 from functools import cached_property, partial
-from types import MethodType
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, UnidentifiedImageError
 
 from dataloader.core.dataset import BatchLoader, Reads, Unsupported
-from dataloader.core.errors import ImageError, add_note, warn
+from dataloader.core.errors import ImageError, add_note
 from dataloader.core.options import check_choice
 from dataloader.vision import albumentations, boxes
 from dataloader.vision.batch import image_batch_loader
 from dataloader.vision.cache.files import cache_for
 from dataloader.vision.cache.session import Cache
-from dataloader.vision.columns import Paths, label_at, row_number, row_numbers, select
+from dataloader.vision.columns import Paths, label_at, row_number, row_numbers
 from dataloader.vision.decode import decode, drafted_if_unread, grey_or_rgb
 from dataloader.vision.index import (
     Index,
@@ -35,17 +33,15 @@ from dataloader.vision.ops import Size
 from dataloader.vision.part import ImageFiles
 from dataloader.vision.plan import Plan
 from dataloader.vision.preprocess import Preprocess, transform_image
+from dataloader.vision.selection import SelectableRows
 from dataloader.vision.sources import Source
 from dataloader.vision.sources.folder import LOCAL_FILES
 from dataloader.vision.sources.members import MemberSource
 from dataloader.vision.sources.roots import Options
 from dataloader.vision.spatial import SPATIAL_COLUMNS, SpatialLabels
-from dataloader.vision.splitting import RowNumbers, chosen_rows, split_rows
-
-_D = TypeVar("_D", bound="ImageList")
 
 
-class ImageList(SpatialLabels):
+class ImageList(SpatialLabels, SelectableRows):
     """Samples of `(image, label)` from a list of images and their labels.
 
     Without labels, a sample is the image alone.
@@ -147,71 +143,6 @@ class ImageList(SpatialLabels):
         """Read the image at an absolute path. An override returns what `transform` takes."""
         image = self._decode(path)
         return image if image.mode == "RGB" else image.convert("RGB")
-
-    def select(self: _D, indices: Any) -> _D:
-        """Return a dataset of the same class that has only these rows, in this order.
-
-        It has the same `classes`, and its own `transform`, `paths` and `targets`.
-
-        Args:
-            indices: Row numbers, a slice, or a flag for each row.
-        """
-        self._require_plain_rows()
-        return self._with_rows(chosen_rows(indices, len(self._index)))
-
-    def split(
-        self: _D,
-        fractions: Sequence[float],
-        *,
-        seed: int = 0,
-        stratify: Any = False,
-        groups: Any = None,
-    ) -> list[_D]:
-        """Deal the rows out at random, into datasets such as `select` returns.
-
-        Args:
-            fractions: The parts' shares, which add up to 1, or their numbers of rows.
-            seed: The same seed gives the same parts, on every machine.
-            stratify: Whether each class is shared out in proportion. Or a value for each row, to
-                be shared out in place of the class.
-            groups: A value for each row, such as its patient. Rows with one value stay together.
-        """
-        self._require_plain_rows()
-        if isinstance(stratify, bool | np.bool_):
-            is_float = getattr(getattr(self.targets, "dtype", None), "kind", "") == "f"
-            if stratify and (self.targets is None or self._has_spatial_labels or is_float):
-                raise ValueError(
-                    "stratify=True needs labels that are classes or integers. Pass a value for "
-                    "each row instead"
-                )
-            stratify = self.targets if stratify else None
-        parts = split_rows(len(self._index), fractions, seed, stratify, groups)
-        return list(map(self._with_rows, parts))
-
-    def _require_plain_rows(self) -> None:
-        """Only a subclass itself knows which of its attributes have an entry for each row."""
-        name, size = type(self).__name__, len(self._index)
-        if len(self) != size:
-            raise TypeError(f"{name} picks its own rows, so use a Subset or random_split")
-        for key, value in vars(self).items():
-            is_column = isinstance(value, list | tuple) or getattr(value, "shape", ()) != ()
-            is_ours = key in ("targets", "classes", "_extra_fields")
-            if is_column and not is_ours and len(value) == size and self._makes_own_samples():
-                warn(
-                    f"{name}.{key} seems to have an entry for each row, but the parts get all of "
-                    "it, in its old order. Cut it yourself, or use a Subset or random_split"
-                )
-
-    def _with_rows(self: _D, rows: RowNumbers) -> _D:
-        part = copy.copy(self)
-        index = self._index._select(rows)
-        if self.targets is not self._index.targets:
-            index.targets = select(self.targets, rows)
-        vars(part).update(_index=index, targets=index.targets, classes=copy.copy(self.classes))
-        for name, value in vars(self).items():  # A transform may be one of the dataset's methods.
-            if isinstance(value, MethodType) and value.__self__ is self:
-                vars(part)[name] = MethodType(value.__func__, part)
-        return part
 
     def __len__(self) -> int:
         return len(self._index)
