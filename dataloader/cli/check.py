@@ -13,9 +13,9 @@ import numpy as np
 
 from dataloader._machine import count_cores
 from dataloader.cli import common, inputs
-from dataloader.cli.clean import write_clean
+from dataloader.cli.clean import write_some_rows
 from dataloader.cli.common import Result
-from dataloader.cli.output import refuse_to_overwrite
+from dataloader.cli.output import refuse_to_overwrite, replacing
 from dataloader.core.errors import ImageError, IndexFileError
 from dataloader.core.progress import progress
 from dataloader.generic.loader import Loader
@@ -161,7 +161,8 @@ def run(arguments: argparse.Namespace) -> Result:
     if arguments.write_clean:
         is_loose = getattr(found.images, "_byte_source", None) is LOCAL_FILES
         bad_lines = {problem["line"] for problem in found.bad}
-        write_clean(index, found.good, bad_lines, clean, arguments.missing, is_loose)
+        with replacing(clean) as file:
+            write_some_rows(index, found.good, bad_lines, file, clean, arguments.missing, is_loose)
         result["clean"] = arguments.write_clean
     return result
 

@@ -7,23 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from dataloader.cli.output import as_cell, listed, replacing, write_rows
+from dataloader.cli.output import as_cell, listed, write_rows
 from dataloader.vision.boxes import Boxes
 from dataloader.vision.columns import Paths, label_at
 from dataloader.vision.index import Index, Missing
 from dataloader.vision.index.text import Text
-
-
-def write_clean(
-    index: Index,
-    good: list[int],
-    bad_lines: set[int],
-    output: str,
-    missing: Missing,
-    is_loose: bool,
-) -> None:
-    with replacing(output) as file:
-        write_some_rows(index, good, bad_lines, file, output, missing, is_loose)
 
 
 def write_some_rows(

@@ -54,16 +54,13 @@ def find_bottleneck(totals: StatsCollector, spent: Mapping[str, float]) -> str:
 def advise(
     totals: StatsCollector,
     spent: Mapping[str, float],
+    slowest: str,
     route: str | Unsupported,
     remedies: Mapping[str, str],
 ) -> str:
-    """Say in one sentence what to change. `spent` is as for `find_bottleneck`."""
+    """Say in one sentence what to change. `find_bottleneck` gives `slowest` for `spent`."""
     options, span, cores = totals.options, totals.span, count_cores()
-    workers, elapsed, slowest = (
-        options.num_workers,
-        totals.startup + span,
-        find_bottleneck(totals, spent),
-    )
+    workers, elapsed = options.num_workers, totals.startup + span
     busy = sum(spent.values()) - spent.get("batch_transform", 0.0)
     if not span or not busy:
         return "There were too few batches to tell."

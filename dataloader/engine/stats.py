@@ -96,8 +96,8 @@ def summarize(totals: StatsCollector, remedies: Mapping[str, str]) -> Stats:
     finest = _slowest_first(finest)
     if "dataset" in spent and not isinstance(route, Unsupported):
         route = Unsupported("the dataset was changed after the loop began")
-    images = totals.images
-    advice = confinement(totals) + advise(totals, finest, route, remedies)
+    images, bottleneck = totals.images, find_bottleneck(totals, finest)
+    advice = confinement(totals) + advise(totals, finest, bottleneck, route, remedies)
     return Stats(
         backend=totals.options.backend,
         path="plain" if isinstance(route, Unsupported) else "tuned",
@@ -116,7 +116,7 @@ def summarize(totals: StatsCollector, remedies: Mapping[str, str]) -> Stats:
         steps={
             name: seconds / samples for name, seconds in _slowest_first(steps).items() if samples
         },
-        bottleneck=find_bottleneck(totals, finest),
+        bottleneck=bottleneck,
     )
 
 
