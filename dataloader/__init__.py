@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from dataloader import _imports, _moved  # noqa: F401
+from dataloader import _extension, _imports, _moved  # noqa: F401
 from dataloader.core.errors import (
     DataLoaderError,
     ImageError,
@@ -103,3 +103,4 @@ _HOMES = {
 # As in `torch.utils.data`, these are attributes without an import of their own.
 _MODULES = ["_utils", "dataloader", "dataset", "distributed", "sampler"]
 _imports.export_lazily(__name__, _HOMES, modules=_MODULES)
+_extension.warn_of_shadowing()

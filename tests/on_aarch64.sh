@@ -13,7 +13,7 @@ if [ ! -e "$home/ready" ]; then
     apt+=("-oDir::State::Lists=$home/lists" "-oDir::Cache=$home/debs")
     "${apt[@]}" update
     (cd "$home/debs" && "${apt[@]}" download python3.11-minimal libpython3.11-{minimal,stdlib,dev} \
-        libc6 libexpat1 zlib1g{,-dev} libssl3 libffi8 libbz2-1.0 liblzma5 libsqlite3-0 libuuid1 \
+        libc6 libexpat1 zlib1g libssl3 libffi8 libbz2-1.0 liblzma5 libsqlite3-0 libuuid1 \
         libgcc-s1 libstdc++6)
     for package in "$home"/debs/*.deb; do dpkg -x "$package" "$home/root"; done
     pip=(python3 -m pip install --quiet --target "$home/site" --only-binary=:all:)
@@ -27,8 +27,8 @@ fi
 
 flags=$(sed -n 's/^FLAGS = \[\(.*\)\]/\1/p' setup.py | tr -d '",')
 include=$home/root/usr/include
-aarch64-linux-gnu-gcc -shared -fPIC $flags -DHAVE_ZLIB=1 -I"$include/python3.11" -idirafter "$include" \
-    dataloader/vision/csrc/*.c "$home/root/lib/aarch64-linux-gnu/libz.so.1" -lm \
+aarch64-linux-gnu-gcc -shared -fPIC $flags -DPy_LIMITED_API=0x030a0000 -I"$include/python3.11" -idirafter "$include" \
+    dataloader/vision/csrc/*.c -lm -ldl \
     -o dataloader/vision/_native.cpython-311-aarch64-linux-gnu.so
 
 # The emulator cannot start a thread in a forked process, which rules out worker processes.

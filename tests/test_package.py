@@ -85,8 +85,7 @@ def test_a_wheel_built_from_the_sdist_runs_the_main_job(compiler, zlib, index, m
         monkeypatch.setenv("CC", "false")
     folder = index.parent
     if not zlib:
-        (folder / "zlib.h").write_text("#error This header is missing.\n")
-        monkeypatch.setenv("CPATH", str(folder))
+        monkeypatch.setenv("CFLAGS", """-DZLIB_FILE='"missing"'""")
     skipped = shutil.ignore_patterns(".*", "build", "dist", "*.so", "*.egg-info", "*venv*")
     shutil.copytree(REPO, folder / "source", ignore=skipped)
     with tarfile.open(build("sdist", folder / "source", monkeypatch)) as sdist:
@@ -105,7 +104,7 @@ def test_a_wheel_built_from_the_sdist_runs_the_main_job(compiler, zlib, index, m
     assert done.returncode == 0, done.stderr
     assert str(folder / "site") in done.stdout
     assert ("tuned path (C kernel" in done.stdout) == compiler
-    assert ("built without zlib" in done.stdout) == (compiler and not zlib)
+    assert ("zlib was not found" in done.stdout) == (compiler and not zlib)
     assert ("the C extension is missing" in done.stdout) != compiler
     assert ("slower Pillow and NumPy path" in done.stderr) != compiler
 

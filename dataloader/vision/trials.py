@@ -12,6 +12,7 @@ import numpy as np
 import PIL
 from PIL import Image
 
+from dataloader._extension import why_missing
 from dataloader.core.dataset import Unsupported
 from dataloader.core.options import check_choice
 from dataloader.vision.decode import as_image, jpeg_from_pillow
@@ -57,21 +58,20 @@ def _find(wish: str) -> Kernel | Unsupported:
     check_choice("DATALOADER_KERNEL", wish, ("auto", "portable", "pillow"))
     if wish == "pillow":
         return Unsupported("DATALOADER_KERNEL is set to pillow")
-    reason = "the C extension is missing; install a C compiler and reinstall dataloader"
-    if native is not None:
-        for order in PASS_ORDERS:
-            kernel = Kernel(wish == "auto" and bool(native.VECTORS), order)
-            if _resizes_as_pillow(kernel):
-                return kernel
-        reason = f"Pillow {PIL.__version__} resizes differently from the C kernel"
-    return Unsupported(reason)
+    if native is None:
+        return Unsupported(why_missing())
+    for order in PASS_ORDERS:
+        kernel = Kernel(wish == "auto" and bool(native.VECTORS), order)
+        if _resizes_as_pillow(kernel):
+            return kernel
+    return Unsupported(f"Pillow {PIL.__version__} resizes differently from the C kernel")
 
 
 @functools.cache
 def choose_readers(kernel: Kernel) -> Readers:
     no_png = no_jpeg = None
     if not getattr(native, "HAS_PNG", False):
-        no_png = Unsupported("built without zlib, so Pillow reads PNG files")
+        no_png = Unsupported("zlib was not found, so Pillow reads PNG files")
     if not getattr(native, "HAS_JPEG", False):
         no_jpeg = Unsupported("Pillow reads JPEG files")
     elif not _decodes_as_pillow(kernel):

@@ -25,7 +25,7 @@ static void read_box(const Jpeg *jpeg, const uint8_t *choices) {
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (size <= 8) return 0;
-    if (!jpeg_places[1]) jpeg_init();
+    if (!jpeg_places[1]) jpeg_init(), png_init();
     const uint8_t *choices = data + (size -= 8);
     uint8_t *file = memcpy(calloc(size + JPEG_SLACK, 1), data, size);
     const JpegOptions options = {1 << 18, choices[4] & 1, 1 + choices[5] % 32, 1 + choices[6] % 32,

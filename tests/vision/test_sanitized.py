@@ -84,7 +84,7 @@ def test_the_readers_under_libfuzzer(tmp_path):
         REPO / "tests/vision/fuzz_readers.c",
         source / "png.c",
         *source.glob("jpeg*.c"),
-        "-lz",
+        "-ldl",
     ]
     seconds = os.environ.get("FUZZ_SECONDS", "30")
     for command in (

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from dataloader import DataLoader, DataLoaderError, WorkerDiedError, WorkerTimeoutError
-from tests.helpers import PATIENCE, Numbers, SharedGate, children, raises, values
+from tests.helpers import PATIENCE, Numbers, SharedGate, children, raises, run_python, values
 
 
 def load(dataset, **options):
@@ -189,3 +189,23 @@ def test_a_timeout_shows_the_stuck_workers_stack(platform):
     with pytest.raises(WorkerTimeoutError, match=r"(?s)samples \[0\].*in __getitem__"):
         next(batches)
     assert children() == set()
+
+
+def test_a_worker_that_dies_at_its_start_is_noticed_though_its_socket_stays_open():
+    """On Windows, the parent keeps a copy of the socket until the worker has fetched it."""
+    done = run_python("""
+        import os
+        from dataloader import Loader, WorkerDiedError
+        from dataloader.workers.process import child, launch
+
+        def run(self, context, config, ends, spec, run=launch.Launch.run):
+            os.dup(ends.line.fileno())
+            run(self, context, config, ends, spec)
+
+        launch.Launch.run, child.main = run, lambda *_: os._exit(3)
+        try:
+            list(Loader(range(4), num_workers=1, backend="process", multiprocessing_context="fork"))
+        except WorkerDiedError as error:
+            print(error)
+    """)
+    assert "exited with code 3" in done.stdout and "still starting" in done.stdout, done.stderr

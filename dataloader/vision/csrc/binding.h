@@ -4,6 +4,8 @@
 
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "cpu.h"
 #include "image.h"
@@ -27,7 +29,10 @@ typedef struct {
     Twister twister;
 } PyTwister;
 
-extern PyTypeObject twister_type;
+extern PyTypeObject *twister_type;
+
+/* These are the names of the two modes of a `Pixels`. */
+extern PyObject *grey_mode, *colour_mode;
 
 /* This is `kernel.Layout`: one pass over an image, without its pixels. */
 typedef struct {
@@ -60,10 +65,30 @@ static inline PyObject *system_name(PyObject *path) {
     return name;
 }
 
+/* The stable ABI of Python 3.10 has no `Py_buffer`. It has these for good, though newer headers
+ * leave them out. */
+#if PY_VERSION_HEX >= 0x030d0000
+PyAPI_FUNC(int) PyObject_AsReadBuffer(PyObject *, const void **, Py_ssize_t *);
+PyAPI_FUNC(int) PyObject_AsWriteBuffer(PyObject *, void **, Py_ssize_t *);
+#endif
+
+#ifndef PyBUF_READ
+#define PyBUF_READ 0x100
+#endif
+
+/* This is the memory of an object, which stays in place until `view` is dropped. */
+typedef struct {
+    PyObject *view; /* It is NULL after an error. */
+    void *bytes;
+    Py_ssize_t size;
+} Borrowed;
+
+Borrowed borrow(PyObject *object, bool to_write);
+
 /* This moves `item` into the list. If it is NULL, the list is dropped and set to NULL. */
 static inline void put(PyObject **list, Py_ssize_t i, PyObject *item) {
     if (item && *list) {
-        PyList_SET_ITEM(*list, i, item);
+        PyList_SetItem(*list, i, item);
     } else {
         Py_XDECREF(item);
         Py_CLEAR(*list);
@@ -80,15 +105,14 @@ static inline PyObject *size_of(int width, int height) {
 
 /* This returns a `Pixels`, which is the given type, and takes `data` over. That may be NULL. */
 static inline PyObject *as_pixels(PyTypeObject *type, PyObject *data, int width, int height, int bands) {
-    static PyObject *modes[2];
-    PyObject **mode = &modes[bands == 1], *pixels = NULL;
-    if (!*mode) *mode = PyUnicode_InternFromString(bands == 1 ? "L" : "RGB");
-    PyObject *size = size_of(width, height);
-    if (data && size && *mode && (pixels = type->tp_alloc(type, 3))) {
-        PyTuple_SET_ITEM(pixels, 0, Py_NewRef(data));
-        PyTuple_SET_ITEM(pixels, 1, Py_NewRef(size));
-        PyTuple_SET_ITEM(pixels, 2, Py_NewRef(*mode));
-    }
+    PyObject *size = size_of(width, height), *mode = bands == 1 ? grey_mode : colour_mode;
+    PyObject *fields = data && size ? PyTuple_Pack(3, data, size, mode) : NULL;
+    PyObject *arguments = fields ? PyTuple_Pack(1, fields) : NULL;
+    /* A named tuple's own constructor is Python code, so this calls that of `tuple`. */
+    const newfunc new_tuple = (newfunc)PyType_GetSlot(&PyTuple_Type, Py_tp_new);
+    PyObject *pixels = arguments ? new_tuple(type, arguments, NULL) : NULL;
+    Py_XDECREF(arguments);
+    Py_XDECREF(fields);
     Py_XDECREF(data);
     Py_XDECREF(size);
     return pixels;

@@ -125,18 +125,18 @@ static bool draw_as_preprocess(View *v, const Step *steps, int count, Pcg p) {
 
 /* This returns the number of steps, zero if they are beyond this code, or -1 with an error. */
 static int read_steps(PyObject *items, Step *steps) {
-    if (PyTuple_GET_SIZE(items) > MAX_STEPS) return 0;
-    for (int i = 0; i < PyTuple_GET_SIZE(items); i++) {
+    if (PyTuple_Size(items) > MAX_STEPS) return 0;
+    for (int i = 0; i < PyTuple_Size(items); i++) {
         Step *s = steps + i;
         double *n = s->numbers;
-        if (!PyArg_Parse(PyTuple_GET_ITEM(items, i), "(i(ii)(dddd)ip)", &s->kind, &s->width,
+        if (!PyArg_Parse(PyTuple_GetItem(items, i), "(i(ii)(dddd)ip)", &s->kind, &s->width,
                          &s->height, n, n + 1, n + 2, n + 3, &s->filter, &s->coarse))
             return -1;
         if (least(s->width, s->height) < 1 || most(s->width, s->height) > MAX_CROP) return 0;
         for (int k = 0; k < 4; k++)
             if (!(fabs(n[k]) <= MAX_CROP)) return 0;
     }
-    return (int)PyTuple_GET_SIZE(items);
+    return (int)PyTuple_Size(items);
 }
 
 static PyObject *py_draw(PyObject *module, PyObject *args) {
@@ -144,24 +144,24 @@ static PyObject *py_draw(PyObject *module, PyObject *args) {
     if (!PyArg_ParseTuple(args, "O!O!OO!", &PyTuple_Type, &layouts, &PyTuple_Type, &items, &generator,
                           &PyTuple_Type, &seeds))
         return NULL;
-    Twister *twister = Py_IS_TYPE(generator, &twister_type) ? &((PyTwister *)generator)->twister : NULL;
+    Twister *twister = Py_IS_TYPE(generator, twister_type) ? &((PyTwister *)generator)->twister : NULL;
     unsigned long long seed, age, position;
     if (!twister && !PyArg_ParseTuple(seeds, "KKK", &seed, &age, &position)) return NULL;
     Step steps[MAX_STEPS];
     const int count = read_steps(items, steps);
     PyObject *drawn = count < 0 ? NULL : PyList_New(0);
 
-    for (Py_ssize_t i = 0; drawn && count && i < PyTuple_GET_SIZE(layouts); i++) {
+    for (Py_ssize_t i = 0; drawn && count && i < PyTuple_Size(layouts); i++) {
         Layout l;
-        if (!read_layout(PyTuple_GET_ITEM(layouts, i), &l)) {
+        if (!read_layout(PyTuple_GetItem(layouts, i), &l)) {
             Py_CLEAR(drawn);
             break;
         }
         View *v = &l.view;
-        bool ok = !PyTuple_GET_SIZE(l.effects);
+        bool ok = !PyTuple_Size(l.effects);
         if (ok && twister) {
-            if (i < PyTuple_GET_SIZE(seeds))
-                twister_seed(twister, PyLong_AsUnsignedLongLongMask(PyTuple_GET_ITEM(seeds, i)));
+            if (i < PyTuple_Size(seeds))
+                twister_seed(twister, PyLong_AsUnsignedLongLongMask(PyTuple_GetItem(seeds, i)));
             const Twister before = *twister;
             if (!(ok = draw_as_torchvision(v, steps, count, twister))) *twister = before;
         } else if (ok) {
@@ -172,7 +172,7 @@ static PyObject *py_draw(PyObject *module, PyObject *args) {
 #endif
         }
         if (!ok) break;
-        PyObject *layout = PyErr_Occurred() ? NULL : with_view(PyTuple_GET_ITEM(layouts, i), v);
+        PyObject *layout = PyErr_Occurred() ? NULL : with_view(PyTuple_GetItem(layouts, i), v);
         if (!layout || PyList_Append(drawn, layout) < 0) Py_CLEAR(drawn);
         Py_XDECREF(layout);
     }

@@ -17,7 +17,7 @@
  * with the GIL held, and the next batch would fault each page in again. */
 typedef struct {
     size_t used;
-    size_t users; /* This many images lie in it. Only the GIL's holder changes this. */
+    _Atomic size_t users; /* This many images lie in it. Any thread may drop one. */
     uint8_t bytes[STOCK_SIZE];
 } Stock;
 
@@ -106,10 +106,8 @@ static void open_image(Call *call, Image *image) {
     if (content.bytes[0] == 0xff) {
         if (call->reads_jpeg && (image->jpeg = open_jpeg(call, content))) return;
     } else if (call->reads_png && content.size <= MAX_PNG_FILE) {
-#if HAVE_ZLIB
         image->png = png_decode(content.bytes, content.size, call->options.max_pixels);
         call->held += (size_t)image->png.width * image->png.height * image->png.bands;
-#endif
     }
     let_go(&content);
 }
@@ -145,11 +143,11 @@ static PyObject *as_python(const Image *image, const Call *call, PyObject *stock
 static Image from_python(PyObject *file) {
     Image image = {.is_path = PyUnicode_Check(file)};
     if (PyMemoryView_Check(file)) {
-        if (!(image.given = PyMemoryView_GetContiguous(file, PyBUF_READ, 'C'))) PyErr_Clear();
-        const Py_buffer *view = image.given ? PyMemoryView_GET_BUFFER(image.given) : NULL;
-        if (view) image.bytes = view->buf, image.size = view->len;
+        const Borrowed content = borrow(file, false);
+        if (!(image.given = content.view)) PyErr_Clear();
+        image.bytes = content.bytes, image.size = content.size;
     } else if ((image.given = PyBytes_Check(file) ? Py_NewRef(file) : system_name(file))) {
-        image.bytes = PyBytes_AS_STRING(image.given), image.size = PyBytes_GET_SIZE(image.given);
+        image.bytes = PyBytes_AsString(image.given), image.size = PyBytes_Size(image.given);
     }
     return image;
 }
@@ -172,10 +170,10 @@ static PyObject *py_open(PyObject *module, PyObject *args) {
     options->max_pixels = Py_MAX(max_pixels, 0);
     options->upright = upright;
 
-    const Py_ssize_t count = PyTuple_GET_SIZE(files);
+    const Py_ssize_t count = PyTuple_Size(files);
     Image *images = PyMem_Calloc(count, sizeof *images);
     if (!images) return PyErr_NoMemory();
-    for (Py_ssize_t i = 0; i < count; i++) images[i] = from_python(PyTuple_GET_ITEM(files, i));
+    for (Py_ssize_t i = 0; i < count; i++) images[i] = from_python(PyTuple_GetItem(files, i));
 
     if (call.stock) call.stock->users++; /* A finalizer may open files before these are counted. */
     Py_BEGIN_ALLOW_THREADS
@@ -216,7 +214,7 @@ static PyMethodDef methods[] = {
 
 int add_decode_functions(PyObject *module) {
     jpeg_init();
-    if (PyModule_AddIntConstant(module, "HAS_PNG", HAVE_ZLIB) < 0 ||
+    if (PyModule_AddIntConstant(module, "HAS_PNG", png_init()) < 0 ||
         PyModule_AddIntConstant(module, "HAS_JPEG", 1) < 0)
         return -1;
     return PyModule_AddFunctions(module, methods);

@@ -12,6 +12,7 @@
 
 typedef struct {
     PyObject *path;    /* It is NULL if no file can have that name. */
+    const char *name;  /* These are its bytes. */
     struct stat about; /* Its mode is zero if the file cannot be used. */
 } File;
 
@@ -26,16 +27,18 @@ static PyObject *as_python(const struct stat *s) {
 static PyObject *py_stat(PyObject *module, PyObject *args) {
     PyObject *paths;
     if (!PyArg_ParseTuple(args, "O!", &PyTuple_Type, &paths)) return NULL;
-    const Py_ssize_t count = PyTuple_GET_SIZE(paths);
+    const Py_ssize_t count = PyTuple_Size(paths);
     File *files = PyMem_Calloc(count, sizeof *files);
     if (!files) return PyErr_NoMemory();
-    for (Py_ssize_t i = 0; i < count; i++) files[i].path = system_name(PyTuple_GET_ITEM(paths, i));
+    for (Py_ssize_t i = 0; i < count; i++)
+        if ((files[i].path = system_name(PyTuple_GetItem(paths, i))))
+            files[i].name = PyBytes_AsString(files[i].path);
 
     Py_ssize_t done = 0;
     Py_BEGIN_ALLOW_THREADS
     const double deadline = now() + MAX_SECONDS;
     for (File *file = files; done < count && (!done || now() < deadline); done++, file++)
-        if (file->path && stat(PyBytes_AS_STRING(file->path), &file->about)) file->about.st_mode = 0;
+        if (file->name && stat(file->name, &file->about)) file->about.st_mode = 0;
     Py_END_ALLOW_THREADS
 
     PyObject *list = PyList_New(done);
@@ -49,16 +52,17 @@ static PyObject *py_stat(PyObject *module, PyObject *args) {
 
 typedef struct {
     PyObject *path, *content; /* Either is NULL if the range cannot be read. */
+    char *name, *bytes;       /* These are their bytes, or both NULL. */
     long long start;
+    Py_ssize_t size;
     bool is_whole;
 } Range;
 
 static void read_range(Range *range) {
-    if (!range->path || !range->content) return;
-    const int fd = open(PyBytes_AS_STRING(range->path), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (!range->name) return;
+    const int fd = open(range->name, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (fd < 0) return;
-    const Py_ssize_t size = PyBytes_GET_SIZE(range->content);
-    range->is_whole = pread(fd, PyBytes_AS_STRING(range->content), size, range->start) == size;
+    range->is_whole = pread(fd, range->bytes, range->size, range->start) == range->size;
     close(fd);
 }
 
@@ -66,14 +70,14 @@ static void read_range(Range *range) {
 static PyObject *py_read(PyObject *module, PyObject *args) {
     PyObject *given, *path;
     if (!PyArg_ParseTuple(args, "O!", &PyTuple_Type, &given)) return NULL;
-    const Py_ssize_t count = PyTuple_GET_SIZE(given);
+    const Py_ssize_t count = PyTuple_Size(given);
     Range *ranges = PyMem_Calloc(count, sizeof *ranges);
     if (!ranges) return PyErr_NoMemory();
-    for (Py_ssize_t i = 0, size; i < count; i++) {
-        if (PyArg_Parse(PyTuple_GET_ITEM(given, i), "(OLn)", &path, &ranges[i].start, &size)) {
-            ranges[i].path = system_name(path);
-            ranges[i].content = PyBytes_FromStringAndSize(NULL, size);
-        }
+    for (Py_ssize_t i = 0; i < count; i++) {
+        Range *r = &ranges[i];
+        if (PyArg_Parse(PyTuple_GetItem(given, i), "(OLn)", &path, &r->start, &r->size) &&
+            (r->path = system_name(path)) && (r->content = PyBytes_FromStringAndSize(NULL, r->size)))
+            r->name = PyBytes_AsString(r->path), r->bytes = PyBytes_AsString(r->content);
         PyErr_Clear(); /* Python will try that range itself, and say what is wrong. */
     }
 

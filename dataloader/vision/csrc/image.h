@@ -38,6 +38,8 @@ typedef struct {
     int width, height, bands;
 } Decoded;
 
+/* This says whether the system has zlib, without which every PNG file is declined. */
+bool png_init(void);
 /* This overwrites `file`. */
 Decoded png_decode(uint8_t *file, size_t size, size_t max_pixels);
 

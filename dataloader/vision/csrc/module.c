@@ -4,6 +4,21 @@
 
 #define WORKSPACE "dataloader.workspace"
 
+PyObject *grey_mode, *colour_mode;
+
+#ifdef __GNUC__
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations" /* `binding.h` has the reason. */
+#endif
+
+Borrowed borrow(PyObject *object, bool to_write) {
+    Borrowed b = {to_write ? PyMemoryView_FromObject(object)
+                           : PyMemoryView_GetContiguous(object, PyBUF_READ, 'C')};
+    if (b.view && (to_write ? PyObject_AsWriteBuffer(b.view, &b.bytes, &b.size)
+                            : PyObject_AsReadBuffer(b.view, (const void **)&b.bytes, &b.size)) < 0)
+        Py_CLEAR(b.view);
+    return b;
+}
+
 /* Pillow lends its pixels without a copy through the Arrow C data interface. */
 struct ArrowArray {
     int64_t length, null_count, offset, n_buffers, n_children;
@@ -16,8 +31,8 @@ struct ArrowArray {
 static bool read_pixels(PyObject *source, Picture *p) {
     int64_t size;
     if (PyBytes_Check(source)) {
-        p->pixels = (const uint8_t *)PyBytes_AS_STRING(source);
-        size = PyBytes_GET_SIZE(source);
+        p->pixels = (const uint8_t *)PyBytes_AsString(source);
+        size = PyBytes_Size(source);
     } else if (PyCapsule_IsValid(source, LAZY_CAPSULE)) {
         const LazyImage *s = p->source = PyCapsule_GetPointer(source, LAZY_CAPSULE);
         return (s->width == p->width && s->height == p->height && s->bands == p->bands) ||
@@ -45,8 +60,8 @@ static bool read_effect(PyObject *item, const Loops *loops, Box *size, Effect *e
         return false;
     double *n = e->numbers;
     if (!PyArg_ParseTuple(numbers, "|dddddd", n, n + 1, n + 2, n + 3, n + 4, n + 5)) return false;
-    e->data = (const uint8_t *)PyBytes_AS_STRING(data);
-    e->size = PyBytes_GET_SIZE(data);
+    e->data = (const uint8_t *)PyBytes_AsString(data);
+    e->size = PyBytes_Size(data);
     for (e->kind = loops->effects->kinds; e->kind->name && strcmp(e->kind->name, name);) e->kind++;
     if (!e->kind->name) return fail("unknown effect");
     const bool keeps_size = e->width == size->width && e->height == size->height;
@@ -70,19 +85,19 @@ static bool is_vertical_first(int rule, const View *v) {
 static bool read_picture(PyObject *item, const Loops *loops, int order, const Format *format,
                          Picture *p) {
     Layout layout;
-    if (!PyTuple_Check(item) || PyTuple_GET_SIZE(item) != 2) return fail("a picture must be a pair");
-    if (!read_layout(PyTuple_GET_ITEM(item, 1), &layout)) return false;
+    if (!PyTuple_Check(item) || PyTuple_Size(item) != 2) return fail("a picture must be a pair");
+    if (!read_layout(PyTuple_GetItem(item, 1), &layout)) return false;
     *p = (Picture){NULL, NULL, layout.width, layout.height, layout.bands, layout.view,
                    is_vertical_first(order, &layout.view)};
-    PyObject *source = PyTuple_GET_ITEM(item, 0), *effects = layout.effects;
+    PyObject *source = PyTuple_GetItem(item, 0), *effects = layout.effects;
     Box size = p->view.window;
-    p->effect_count = (int)PyTuple_GET_SIZE(effects);
+    p->effect_count = (int)PyTuple_Size(effects);
     if (p->effect_count && !(p->effects = PyMem_New(Effect, p->effect_count))) {
         PyErr_NoMemory();
         return false;
     }
     for (int i = 0; i < p->effect_count; i++)
-        if (!read_effect(PyTuple_GET_ITEM(effects, i), loops, &size, &p->effects[i])) return false;
+        if (!read_effect(PyTuple_GetItem(effects, i), loops, &size, &p->effects[i])) return false;
     if (size.width != format->width || size.height != format->height)
         return fail("a view of the wrong size");
     return read_pixels(source, p);
@@ -119,11 +134,11 @@ static const Loops *choose_loops(int vector) {
 
 /* This returns how many pictures were done in time and before any was declined, or -1 with an error. */
 static Py_ssize_t render_all(Workspace *space, const Loops *loops, int order, Format *format,
-                             PyObject *items, Py_buffer *out, bool *declined) {
-    const Py_ssize_t count = PyTuple_GET_SIZE(items);
+                             PyObject *items, const Borrowed *out, bool *declined) {
+    const Py_ssize_t count = PyTuple_Size(items);
     const int64_t size =
         (int64_t)format->width * format->height * format->channels * format->item_size;
-    if (out->len % size != 0 || out->len / size != count) {
+    if (out->size % size != 0 || out->size / size != count) {
         fail("output of the wrong size");
         return -1;
     }
@@ -131,13 +146,13 @@ static Py_ssize_t render_all(Workspace *space, const Loops *loops, int order, Fo
     Outcome outcome = pictures ? RENDERED : NO_MEMORY;
     Py_ssize_t done = 0;
     for (Py_ssize_t i = 0; pictures && !done && i < count; i++)
-        if (!read_picture(PyTuple_GET_ITEM(items, i), loops, order, format, &pictures[i])) done = -1;
+        if (!read_picture(PyTuple_GetItem(items, i), loops, order, format, &pictures[i])) done = -1;
     if (pictures && !done) {
         /* The tuples keep the pixels alive, and no other thread can change a tuple. */
         Py_BEGIN_ALLOW_THREADS
         loops->prepare(format);
         const double deadline = now() + MAX_SECONDS;
-        for (uint8_t *to = out->buf; done < count && (!done || now() < deadline); done++, to += size)
+        for (uint8_t *to = out->bytes; done < count && (!done || now() < deadline); done++, to += size)
             if ((outcome = render(space, loops, format, &pictures[done], to)) != RENDERED) break;
         loops->finish();
         Py_END_ALLOW_THREADS
@@ -149,13 +164,14 @@ static Py_ssize_t render_all(Workspace *space, const Loops *loops, int order, Fo
 }
 
 static PyObject *py_render(PyObject *module, PyObject *args) {
-    PyObject *capsule, *spec, *items;
-    Py_buffer out;
+    PyObject *capsule, *spec, *items, *slots;
     Format format = {0};
     int vector, order;
-    if (!PyArg_ParseTuple(args, "OpiO!(ii)O!w*p", &capsule, &vector, &order, &PyTuple_Type, &spec,
-                          &format.width, &format.height, &PyTuple_Type, &items, &out, &format.stream))
+    if (!PyArg_ParseTuple(args, "OpiO!(ii)O!Op", &capsule, &vector, &order, &PyTuple_Type, &spec,
+                          &format.width, &format.height, &PyTuple_Type, &items, &slots, &format.stream))
         return NULL;
+    const Borrowed out = borrow(slots, true);
+    if (!out.view) return NULL;
     Workspace *space = PyCapsule_GetPointer(capsule, WORKSPACE);
     const Loops *loops = space ? choose_loops(vector) : NULL;
     Py_ssize_t done = -1;
@@ -164,7 +180,7 @@ static PyObject *py_render(PyObject *module, PyObject *args) {
         space->reading = 0;
         done = render_all(space, loops, order, &format, items, &out, &declined);
     }
-    PyBuffer_Release(&out);
+    Py_DECREF(out.view);
     return done < 0 ? NULL : Py_BuildValue("nid", done, declined, space->reading);
 }
 
@@ -176,10 +192,10 @@ static PyObject *pixels_of(Workspace *space, const Loops *loops, const Format *f
     PyObject *pixels = NULL;
     if (!picture->effect_count && !(pixels = PyBytes_FromStringAndSize(NULL, count * picture->bands)))
         return NULL;
+    uint8_t *to = pixels ? (uint8_t *)PyBytes_AsString(pixels) : NULL;
     Outcome outcome;
     Py_BEGIN_ALLOW_THREADS
-    outcome = pixels ? render(space, loops, format, picture, (uint8_t *)PyBytes_AS_STRING(pixels))
-                     : paint(space, loops, picture);
+    outcome = to ? render(space, loops, format, picture, to) : paint(space, loops, picture);
     Py_END_ALLOW_THREADS
     if (outcome != RENDERED) {
         Py_XDECREF(pixels);
@@ -239,7 +255,7 @@ static PyObject *py_rgb(PyObject *module, PyObject *args) {
     PyObject *packed = PyBytes_FromStringAndSize(NULL, count * 3);
     if (!packed) return NULL;
     const uint8_t *restrict from = (const uint8_t *)data;
-    uint8_t *restrict to = (uint8_t *)PyBytes_AS_STRING(packed);
+    uint8_t *restrict to = (uint8_t *)PyBytes_AsString(packed);
     /* Each store has four bytes. The last one ends on the zero that closes every bytes object. */
     if (bands == 4) {
         for (Py_ssize_t i = 0; i < count; i++) memcpy(to + i * 3, from + i * 4, 4);
@@ -280,6 +296,9 @@ static PyMethodDef methods[] = {
 };
 
 static int add_functions(PyObject *module) {
+    if (!(grey_mode = PyUnicode_InternFromString("L")) ||
+        !(colour_mode = PyUnicode_InternFromString("RGB")))
+        return -1;
 #ifndef _WIN32
     if (add_file_functions(module) < 0 || add_decode_functions(module) < 0 ||
         add_record_functions(module) < 0)
@@ -294,7 +313,14 @@ static int add_functions(PyObject *module) {
     return PyModule_AddStringConstant(module, "VECTORS", vectors);
 }
 
-static PyModuleDef_Slot slots[] = {{Py_mod_exec, add_functions}, {0, NULL}};
+static PyModuleDef_Slot slots[] = {
+    {Py_mod_exec, add_functions},
+#ifdef Py_GIL_DISABLED
+    /* A workspace, a stock and a twister each belong to one thread. */
+    {Py_mod_gil, Py_MOD_GIL_NOT_USED},
+#endif
+    {0, NULL},
+};
 static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_native",
                                         .m_methods = methods, .m_slots = slots};
 

@@ -5,9 +5,27 @@
  * All others are declined, so Pillow alone decides what is an error. */
 #include "image.h"
 
+#include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
-#include <zlib.h>
+
+#ifndef ZLIB_FILE
+#ifdef __APPLE__
+#define ZLIB_FILE "libz.1.dylib"
+#else
+#define ZLIB_FILE "libz.so.1"
+#endif
+#endif
+
+/* zlib is looked for at run time, so that neither a build nor a wheel depends on it. */
+static unsigned long (*crc32)(unsigned long crc, const uint8_t *bytes, unsigned size);
+static int (*uncompress)(uint8_t *to, unsigned long *room, const uint8_t *from, unsigned long size);
+
+bool png_init(void) {
+    void *zlib = dlopen(ZLIB_FILE, RTLD_NOW);
+    if (zlib && (crc32 = dlsym(zlib, "crc32"))) uncompress = dlsym(zlib, "uncompress");
+    return uncompress;
+}
 
 #define MAX_PIXELS (1 << 20)
 
@@ -131,14 +149,14 @@ static bool unpack(const Png *png, const uint8_t *row, int bands, uint8_t *out) 
 Decoded png_decode(uint8_t *file, size_t size, size_t max_pixels) {
     Png png = {0};
     if (max_pixels > MAX_PIXELS) max_pixels = MAX_PIXELS;
-    if (!read_chunks(&png, file, size, max_pixels)) return (Decoded){0};
+    if (!uncompress || !read_chunks(&png, file, size, max_pixels)) return (Decoded){0};
     const int bands = png.colour == GREY || png.colour == GREY_ALPHA ? 1 : 4;
     const size_t pitch = png.width * png.depth + 1;
     /* A row of zeros stands above the first. */
     uint8_t *rows = malloc(pitch * (png.height + 1));
     uint8_t *pixels = malloc(png.width * png.height * bands);
-    uLongf inflated = pitch * png.height;
-    bool ok = rows && pixels && uncompress(rows + pitch, &inflated, file, png.packed) == Z_OK &&
+    unsigned long inflated = pitch * png.height;
+    bool ok = rows && pixels && uncompress(rows + pitch, &inflated, file, png.packed) == 0 &&
               inflated == pitch * png.height;
     if (ok) memset(rows, 0, pitch);
     for (size_t y = 0; ok && y < png.height; y++) {

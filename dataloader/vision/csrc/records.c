@@ -160,7 +160,7 @@ static PyObject *py_rows(PyObject *module, PyObject *args) {
     const size_t length = (size_t)width * (bands == 1 ? 1 : 3);
     PyObject *rows = PyBytes_FromStringAndSize(NULL, (length + 4) * height);
     if (!rows) return NULL;
-    uint8_t *out = (uint8_t *)PyBytes_AS_STRING(rows);
+    uint8_t *out = (uint8_t *)PyBytes_AsString(rows);
     Py_BEGIN_ALLOW_THREADS
     const uint32_t seed = checksum(0, key, key_size);
     for (int y = 0; y < height; y++, in += (size_t)width * bands, out += length + 4) {

@@ -29,15 +29,15 @@ static PyMethodDef methods[] = {
     {NULL, NULL, 0, NULL},
 };
 
-PyTypeObject twister_type = {
-    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "dataloader.vision._native.Twister",
-    .tp_basicsize = sizeof(PyTwister),
-    .tp_flags = Py_TPFLAGS_DEFAULT,
-    .tp_init = (initproc)init,
-    .tp_methods = methods,
-};
+static PyType_Slot slots[] = {{Py_tp_init, init}, {Py_tp_methods, methods}, {0, NULL}};
+static PyType_Spec spec = {.name = "dataloader.vision._native.Twister",
+                           .basicsize = sizeof(PyTwister),
+                           .flags = Py_TPFLAGS_DEFAULT,
+                           .slots = slots};
+
+PyTypeObject *twister_type;
 
 int add_twister(PyObject *module) {
-    twister_type.tp_new = PyType_GenericNew;
-    return PyModule_AddType(module, &twister_type);
+    if (!twister_type && !(twister_type = (PyTypeObject *)PyType_FromSpec(&spec))) return -1;
+    return PyModule_AddType(module, twister_type);
 }

@@ -24,16 +24,16 @@ __attribute__((target("pclmul"))) static void fold(const uint8_t *in, size_t blo
 
 static PyObject *py_shorten(PyObject *module, PyObject *given) {
 #ifdef WITH_AVX2
-    Py_buffer data;
-    if (PyObject_GetBuffer(given, &data, PyBUF_SIMPLE) < 0) return NULL;
-    const size_t blocks = data.len / BLOCK, rest = data.len % BLOCK;
+    const Borrowed data = borrow(given, false);
+    if (!data.view) return NULL;
+    const size_t blocks = data.size / BLOCK, rest = data.size % BLOCK;
     uint8_t out[2 * BLOCK];
     const bool is_able = blocks && __builtin_cpu_supports("pclmul");
     if (is_able) {
-        fold(data.buf, blocks, out);
-        memcpy(out + BLOCK, (const uint8_t *)data.buf + blocks * BLOCK, rest);
+        fold(data.bytes, blocks, out);
+        memcpy(out + BLOCK, (const uint8_t *)data.bytes + blocks * BLOCK, rest);
     }
-    PyBuffer_Release(&data);
+    Py_DECREF(data.view);
     if (is_able) return PyBytes_FromStringAndSize((const char *)out, BLOCK + rest);
 #endif
     return Py_NewRef(given);

@@ -130,6 +130,10 @@ class WorkerHandle:
             if not self._changed.wait_for(lambda: self.dead, until(deadline)) and self._process:
                 self._process.kill()
 
+    @property
+    def is_starting(self) -> bool:
+        return not self._ready
+
     def has_ended(self, deadline: float) -> bool:
         return self._process is None or self._process.wait(until(deadline)) is not None
 

@@ -27,6 +27,7 @@ LINUX = sys.platform == "linux"  # Setting this to False forces the portable rou
 
 _UNWINDING = 0.08  # A stuck worker is killed this many seconds after it was dismissed.
 _REAPING = 0.09  # A killed process has this many seconds to disappear.
+_WATCHING = 0.2  # A worker that is starting is checked for life after this many seconds.
 
 
 class ProcessPool:
@@ -129,13 +130,10 @@ class ProcessPool:
                 selector.register(self._wake_reader, selectors.EVENT_READ)
                 while not self.stopped:
                     self._catch_up(selector, living)
-                    for key, events in selector.select():
-                        if key.data is None:
-                            self._wake_reader.recv(4096)
-                        elif not self._serve(key.data, events):
-                            selector.unregister(key.fileobj)
-                            del living[key.data]
-                            key.data.reap(time.monotonic() + 1)
+                    for worker in self._wait_for_deaths(selector, living):
+                        selector.unregister(worker.channel.socket)
+                        del living[worker]
+                        worker.reap(time.monotonic() + 1)
         finally:
             self.stopped = True
             self._end(list(living))
@@ -153,6 +151,22 @@ class ProcessPool:
             events = selectors.EVENT_READ | selectors.EVENT_WRITE * worker.channel.backlog
             if events != watched:
                 living[worker] = selector.modify(worker.channel.socket, events, worker).events
+
+    def _wait_for_deaths(
+        self, selector: selectors.BaseSelector, living: dict[WorkerHandle, int]
+    ) -> list[WorkerHandle]:
+        """Serve the sockets that are ready, and return the workers that turn out to have gone."""
+        # On Windows, the parent holds a worker's end of the socket until the worker has fetched it.
+        # One that dies before that never closes it, so its process is watched too.
+        starting = [worker for worker in living if worker.is_starting]
+        ended = [worker for worker in starting if worker.has_ended(0)]
+        gone = []
+        for key, events in selector.select(0 if ended else _WATCHING if starting else None):
+            if key.data is None:
+                self._wake_reader.recv(4096)
+            elif not self._serve(key.data, events):
+                gone.append(key.data)
+        return gone + [worker for worker in ended if worker.is_starting and worker not in gone]
 
     def _serve(self, worker: WorkerHandle, events: int) -> bool:
         try:
