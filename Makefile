@@ -1,9 +1,11 @@
 PYTHON ?= python3
+OLDEST_PYTHON ?= python3.10
 VENV ?= .venv
 BIN := $(VENV)/bin
 # Each of these files says that an extra is installed, and that the C code is up to date.
 EXAMPLES := $(VENV)/.examples
 DEV := $(VENV)/.dev
+OLDEST := build/oldest
 # The tests' S3 server is rclone. Without a recent one on the PATH, it comes from conda-forge.
 RCLONE := $(VENV)/.rclone
 CONDA := $(firstword $(shell command -v micromamba; command -v mamba; command -v conda; true))
@@ -12,7 +14,7 @@ COMPILE := $(BIN)/python -m compileall -q dataloader
 # Tests that start Ray are in one group, so that two clusters never start at once.
 PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist loadgroup
 
-.PHONY: demo test test-all lint bench clean
+.PHONY: demo test test-all test-oldest lint docs wheel bench clean
 
 demo: $(EXAMPLES)
 	$(BIN)/python examples/train_image_list.py $(if $(INDEX),"$(INDEX)")
@@ -25,10 +27,33 @@ test-all: $(DEV) $(RCLONE)
 	$(COMPILE)
 	$(PYTEST)
 
+# The extension uses the stable ABI, so both environments can share its one file.
+test-oldest: $(OLDEST)/.installed
+	$(MAKE) test VENV=$(OLDEST) DEV=$<
+
+$(OLDEST)/.installed: tests/oldest.txt setup.cfg setup.py $(wildcard dataloader/vision/csrc/*)
+	test -x $(OLDEST)/bin/python || $(OLDEST_PYTHON) -m venv $(OLDEST)
+	$(OLDEST)/bin/python -m pip install --requirement tests/oldest.txt --editable '.[test]'
+	touch $@
+
+docs: $(DEV)
+	$(BIN)/sphinx-build --fail-on-warning --fresh-env --quiet docs build/docs
+
+# The wheel is built from the sdist, which shows that the sdist is whole.
+wheel:
+	rm -rf build/wheel
+	$(PYTHON) -m venv build/wheel
+	build/wheel/bin/python -m pip install --quiet abi3audit auditwheel build patchelf
+	DATALOADER_REQUIRE_EXTENSION=1 build/wheel/bin/python -m build --outdir build/wheel/raw
+	PATH="$(abspath build/wheel/bin):$$PATH" auditwheel repair --strip -w dist build/wheel/raw/*.whl
+	build/wheel/bin/abi3audit --strict --summary dist/*.whl
+	cp build/wheel/raw/*.tar.gz dist
+
 lint: $(DEV)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/pyright --pythonpath $(BIN)/python
 	$(BIN)/lint-imports
 
 bench: $(DEV)
@@ -45,7 +70,7 @@ $(RCLONE): | $(DEV)
 	else "$(CONDA)" create --yes --quiet --prefix "$(abspath $(VENV))/rclone" \
 		--override-channels --channel conda-forge 'rclone>=1.65' && touch $@; fi
 
-$(EXAMPLES) $(DEV): $(VENV)/.%: setup.cfg setup.py $(wildcard dataloader/vision/csrc/*)
+$(VENV)/.examples $(VENV)/.dev: $(VENV)/.%: setup.cfg setup.py $(wildcard dataloader/vision/csrc/*)
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --editable '.[$*]'
 	touch $@

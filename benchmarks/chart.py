@@ -1,6 +1,28 @@
-"""The chart in docs/performance.md."""
+"""The charts in docs/performance.md."""
 
 import statistics
+
+OURS, THEIRS = "#1f6fb2", "#b4b9bf"
+
+
+def draw_recipes(results, path):
+    """`results[recipe]` holds torch's rate, and how many times as fast this library is."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(8, 4.4), layout="constrained")
+    axes, rows = figure.subplots(), range(len(results))
+    rates, ratios = zip(*results.values(), strict=True)
+    faster = [rate * ratio for rate, ratio in results.values()]
+    axes.barh([row - 0.2 for row in rows], rates, 0.4, color=THEIRS, label="torch.utils.data")
+    bars = axes.barh([row + 0.2 for row in rows], faster, 0.4, color=OURS, label="dataloader")
+    axes.bar_label(bars, [f" {ratio:.1f}\N{MULTIPLICATION SIGN}" for ratio in ratios])
+    axes.set(yticks=rows, yticklabels=results, xlabel="Samples per second, with two workers")
+    axes.set_title("The same Dataset and the same batches, with one import changed")
+    axes.invert_yaxis()
+    axes.margins(x=0.08)
+    axes.legend(loc="lower right", frameon=False)
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, dpi=110)
 
 
 def draw(results, path):
@@ -13,7 +35,7 @@ def draw(results, path):
         names = sorted(rates, key=lambda name: statistics.median(rates[name]))
         for row, name in enumerate(names):
             median, low, high = (pick(rates[name]) for pick in (statistics.median, min, max))
-            axes.barh(row, median, color="#1f6fb2" if name.startswith("dataloader") else "#b4b9bf")
+            axes.barh(row, median, color=OURS if name.startswith("dataloader") else THEIRS)
             axes.hlines(row, low, high, color="black", linewidth=1)
             axes.text(high, row, f" {median:,.0f}", va="center")
         axes.set(yticks=range(len(names)), yticklabels=names, title=workload.capitalize())

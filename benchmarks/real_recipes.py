@@ -16,6 +16,7 @@ import torch
 from torchvision.datasets import ImageFolder
 
 import dataloader
+from benchmarks import chart
 from benchmarks.harness import in_own_process
 from benchmarks.own_code import same, seconds, take_turns
 from benchmarks.recipe_peers import COMPARED, PEERS
@@ -88,9 +89,10 @@ def main():
     parser.add_argument("index", help="an index file of JPEG files")
     parser.add_argument("--turns", type=int, default=7)
     parser.add_argument("--only", default="", help="run the recipes whose name contains this")
+    parser.add_argument("--chart", metavar="PNG", help="where to draw `Usual` against torch")
     arguments = parser.parse_args()
 
-    columns, means = (*OURS, *PEERS), {name: [] for name in OURS}
+    columns, means, drawn = (*OURS, *PEERS), {name: [] for name in OURS}, {}
     print(f"| Recipe | torch, samples/s | {' | '.join(columns)} | Trials | Batches |")
     print("|---" * 9 + "|")
     with tempfile.TemporaryDirectory() as folder:
@@ -102,9 +104,12 @@ def main():
             print(f"| {recipe} | {rate:,.0f} | {' | '.join(cells)} |", flush=True)
             for name in OURS if recipe in RECIPES else ():
                 means[name].append(ratios[name])
+                drawn[recipe] = rate, ratios["Usual"]
     if count := len(means["Usual"]):
         cells = [f"{statistics.geometric_mean(each):.2f}x" for each in means.values()]
         print(f"| Geometric mean of the first {count} | | {' | '.join(cells)} | | | | |")
+        if arguments.chart:
+            chart.draw_recipes(drawn, arguments.chart)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,11 @@
 import gc
+import multiprocessing
 import os
 import signal
 import sys
 import warnings
 from functools import partial
+from importlib.util import find_spec
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -11,7 +13,7 @@ from hypothesis import HealthCheck, settings
 from dataloader.core.dataset import Unsupported
 from dataloader.vision.trials import choose_kernel
 from dataloader.workers.process import pool
-from tests.helpers import REPO, Gate, children, join_workers, write_images
+from tests.helpers import LACKS_PADDLE, REPO, Gate, children, join_workers, write_images
 
 settings.register_profile(
     "seeded",
@@ -23,6 +25,23 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # Importing it would ask PyPI for news.
+
+# From Python 3.14 on, workers are not forked unasked. Tests of the other ways ask for those.
+if sys.platform == "linux":
+    multiprocessing.set_start_method("fork", force=True)
+
+
+def _fork_quietly(fork=os.fork):
+    """The test runner has threads, of which newer Pythons warn. Tests count warnings."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)
+        return fork()
+
+
+if sys.version_info >= (3, 12):
+    os.fork = _fork_quietly
+
+collect_ignore = ["paddle"] if LACKS_PADDLE else []
 
 # A shell starts background jobs with Ctrl-C ignored, and tests send it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -97,6 +116,8 @@ def platform(request, monkeypatch):
 @pytest.fixture(scope="module")
 def cluster():
     """Ray on loopback: a head without CPUs, as a GPU machine would be, and one more node."""
+    if sys.version_info >= (3, 14) and not find_spec("ray"):
+        pytest.skip("Ray has no build for this Python")
     with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         patch.setenv("RAY_USAGE_STATS_ENABLED", "0")

@@ -7,6 +7,7 @@ import sys
 import textwrap
 import threading
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,15 @@ from dataloader.vision.trials import choose_kernel, choose_readers
 
 PATIENCE = 30  # seconds; reached only when a test is failing
 REPO = Path(__file__).parent.parent
+PILLOW = tuple(map(int, Image.__version__.split(".")[:2]))
+
+needs_numpy_2 = pytest.mark.skipif(
+    np.__version__.startswith("1."), reason="NumPy 1 cannot read the arrays that NumPy 2 pickled"
+)
+# Paddle has no build for the newest Pythons.
+LACKS_PADDLE = sys.version_info >= (3, 14) and not find_spec("paddle")
+needs_paddle = pytest.mark.skipif(LACKS_PADDLE, reason="Paddle has no build for this Python")
+needs_lazy_images = pytest.mark.skipif(PILLOW < (11, 0), reason="images are lazy from Pillow 11 on")
 
 
 def workers():

@@ -1,20 +1,24 @@
 """Every snippet and link of the README and the docs."""
 
 import configparser
+import doctest
+import inspect
 import os
 import re
 import shlex
 import subprocess
 import sys
 import zipfile
+from importlib import import_module
 from pathlib import Path
 
 import pytest
 
-from tests.helpers import REPO, noise
+from tests.helpers import LACKS_PADDLE, REPO, noise
 from tests.storage.files import picture, write_parquet, write_shard
 
-PAGES = [REPO / "README.md", *sorted((REPO / "docs").glob("*.md"))]
+TUTORIAL = REPO / "docs/tutorial.md"
+PAGES = sorted([*REPO.glob("*.md"), *REPO.glob("docs/**/*.md")])
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 STARTS_A_JOB = re.compile(r'"ray"|accelerate|transformers|dataloader (bench|run)|-m benchmarks')
 SLOW = [pytest.mark.slow, pytest.mark.xdist_group("ray")]
@@ -23,13 +27,13 @@ SLOW = [pytest.mark.slow, pytest.mark.xdist_group("ray")]
 def snippets(language):
     """Named snippets. The quick ones are one case, since torch takes longer to import than they."""
     quick = {}
-    for page in PAGES:
-        jobs = {}
+    for page in (page for page in PAGES if page != TUTORIAL):
+        jobs, name = {}, f"{page.parent.name}_{page.stem}"
         for number, (kind, code) in enumerate(FENCED.findall(page.read_text("utf-8")), 1):
-            if kind == language:
-                (jobs if STARTS_A_JOB.search(code) else quick)[f"{page.stem}_{number}"] = code
+            if kind == language and not (LACKS_PADDLE and "paddle" in code):
+                (jobs if STARTS_A_JOB.search(code) else quick)[f"{name}_{number}"] = code
         if jobs:
-            yield pytest.param(jobs, id=f"{page.name}-jobs", marks=SLOW)
+            yield pytest.param(jobs, id=f"{name}-jobs", marks=SLOW)
     yield pytest.param(quick, id="quick")
 
 
@@ -87,8 +91,8 @@ def test_shell(codes, run):
             run(*words, "--dry-run", cwd=REPO)
         elif words[:2] == ["pip", "install"]:
             (setup := configparser.ConfigParser()).read(REPO / "setup.cfg")
-            extra = re.fullmatch(r"\.(?:\[(\w+)\])?", words[-1])[1]
-            assert extra is None or extra in setup["options.extras_require"]
+            extras = re.findall(r"\w+", words[-1].partition("[")[2])
+            assert all(extra in setup["options.extras_require"] for extra in extras)
         elif words[:2] == ["python", "-m"] and words[2].startswith("benchmarks"):
             usage = run(*words[:3], "--help").split()
             assert all(word in usage for word in words if word.startswith("--"))
@@ -96,10 +100,55 @@ def test_shell(codes, run):
             run(*words)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_tutorial_works_word_for_word(run, tmp_path):
+    (folder := tmp_path / "empty").mkdir()
+    outputs = []
+    for kind, code in FENCED.findall(TUTORIAL.read_text("utf-8")):
+        if kind == "python":
+            (folder / code.split()[1]).write_text(code, "utf-8")
+        elif kind == "sh":
+            outputs.append(run(*shlex.split(code), cwd=folder))
+        else:  # Times and losses differ between machines.
+            assert re.sub(r"\d+\.\d+", "", outputs[-1]) == re.sub(r"\d+\.\d+", "", code)
+    *_, whole, stopped, resumed = (output.splitlines() for output in outputs)
+    assert whole == stopped[:-1] + resumed and (folder / "model.pt").exists()
+
+
+def public_names():
+    """Each class and function of the reference, and each method that this library gives them."""
+    modules = [f"dataloader{end}" for end in ("", ".vision", ".integrations", ".paddle.reader")]
+    modules += [] if LACKS_PADDLE else ["dataloader.paddle"]
+    for module in map(import_module, modules):
+        for name in module.__all__:
+            yield f"{module.__name__}.{name}", (value := getattr(module, name))
+            if inspect.isclass(value) and name != "TrainerMixin":  # Its methods are the Trainer's.
+                for key, method in inspect.getmembers(value, inspect.isfunction):
+                    if key[0] != "_" and method.__module__.startswith("dataloader"):
+                        yield f"{module.__name__}.{name}.{key}", method
+
+
+def test_every_public_name_has_a_docstring_with_its_arguments():
+    for name, value in public_names():
+        assert value.__doc__, name
+        if inspect.isfunction(call := value.__init__ if inspect.isclass(value) else value):
+            arguments = inspect.getdoc(value).partition("Args:")[2].split("\n\n")[0]
+            listed = re.findall(r"\w+", " ".join(re.findall(r"(?m)^    (\S.*?):", arguments)))
+            wanted = [each for each in inspect.signature(call).parameters if each != "self"]
+            assert sorted(listed) == sorted(wanted), name
+
+
+def test_the_examples_in_the_docstrings(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    runner, parser = doctest.DocTestRunner(), doctest.DocTestParser()
+    for name, value in public_names():
+        runner.run(parser.get_doctest(value.__doc__, {}, name, None, None))
+    assert runner.tries > 20 and not runner.failures
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(REPO)))
 def test_fences_are_known_and_links_lead_somewhere(page):
     text = page.read_text("utf-8")
-    assert {kind for kind, _ in FENCED.findall(text)} <= {"python", "sh", "text"}
+    assert {kind for kind, _ in FENCED.findall(text)} <= {"diff", "python", "sh", "text"}
     for file, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", FENCED.sub("", text)):
         target = page.parent / file if file else page
         assert target.exists()

@@ -1,29 +1,22 @@
+import configparser
 import pickle
 import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 import tarfile
 import zipfile
+from importlib.machinery import EXTENSION_SUFFIXES
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.version import Version
 
 import dataloader
 from tests.helpers import REPO, run_python, slow
 
-MAIN_JOB = """
-    import numpy as np
-    from PIL import Image
-    import dataloader
-    from dataloader.vision import ImageList, Preprocess
-
-    images = ImageList("train.txt", transform=Preprocess(24, interpolation="lanczos"))
-    loader = dataloader.Loader(images, batch_size=10, num_workers=2)
-    (x, y), = loader
-    plain = [Image.open(p).convert("RGB").resize((24, 24), Image.LANCZOS) for p in images.paths]
-    assert np.array_equal(x, np.float32(plain).transpose(0, 3, 1, 2) / 255)
-    print(dataloader.__file__, loader.stats())
-"""
+MAIN_JOB = f"import runpy; runpy.run_path({str(REPO / 'tests/main_job.py')!r})['run']()"
 
 
 def test_every_exported_name_exists():
@@ -34,10 +27,8 @@ def test_every_exported_name_exists():
         _ = dataloader.DataLoder
 
 
-def test_the_numpy_side_never_imports_torch(index):
-    done = run_python(
-        MAIN_JOB + "    import sys; assert 'torch' not in sys.modules", cwd=index.parent
-    )
+def test_the_numpy_side_never_imports_torch():
+    done = run_python(f"{MAIN_JOB}\nimport sys; assert 'torch' not in sys.modules")
     assert done.returncode == 0, done.stderr
 
 
@@ -76,37 +67,80 @@ def build(kind, source, monkeypatch):
     return next((source / "dist").iterdir())
 
 
+def copy_of_the_clone(folder):
+    skipped = shutil.ignore_patterns(".*", "build", "dist", "*.so", "*.egg-info", "*venv*")
+    return shutil.copytree(REPO, folder / "source", ignore=skipped)
+
+
+def run_main_job(path, cwd):
+    # An editable install would otherwise lend its own extension to this copy.
+    alone = "import sys; sys.meta_path = [f for f in sys.meta_path if 'Editable' not in repr(f)]"
+    done = run_python(f"{alone}\n{MAIN_JOB}", env={"PYTHONPATH": str(path)}, cwd=cwd)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
 @pytest.mark.parametrize(
     ("compiler", "zlib"), [(True, True), slow(True, False), slow(False, False)]
 )
-def test_a_wheel_built_from_the_sdist_runs_the_main_job(compiler, zlib, index, monkeypatch, needs):
+def test_a_wheel_built_from_the_sdist_runs_the_main_job(
+    compiler, zlib, tmp_path, monkeypatch, needs
+):
     needs(not compiler or shutil.which("cc"), "a C compiler")
     if not compiler:
         monkeypatch.setenv("CC", "false")
-    folder = index.parent
     if not zlib:
         monkeypatch.setenv("CFLAGS", """-DZLIB_FILE='"missing"'""")
-    skipped = shutil.ignore_patterns(".*", "build", "dist", "*.so", "*.egg-info", "*venv*")
-    shutil.copytree(REPO, folder / "source", ignore=skipped)
-    with tarfile.open(build("sdist", folder / "source", monkeypatch)) as sdist:
+    with tarfile.open(build("sdist", copy_of_the_clone(tmp_path), monkeypatch)) as sdist:
         sdist.extraction_filter = lambda member, _: member
-        sdist.extractall(folder / "unpacked")
-    unpacked = next((folder / "unpacked").iterdir())
-    with zipfile.ZipFile(build("wheel", unpacked, monkeypatch)) as wheel:
-        wheel.extractall(folder / "site")
-    assert (folder / "site/dataloader/py.typed").exists()
+        sdist.extractall(tmp_path / "unpacked")
+    unpacked, site = next((tmp_path / "unpacked").iterdir()), tmp_path / "site"
+    with zipfile.ZipFile(built := build("wheel", unpacked, monkeypatch)) as wheel:
+        wheel.extractall(site)
+    assert (site / "dataloader/py.typed").exists()
+    assert ("cp310-abi3" in built.name) != bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 
-    # An editable install would otherwise lend its own extension to this copy.
-    alone = (
-        "\n    import sys; sys.meta_path = [f for f in sys.meta_path if 'Editable' not in repr(f)]"
-    )
-    done = run_python(alone + MAIN_JOB, env={"PYTHONPATH": str(folder / "site")}, cwd=folder)
-    assert done.returncode == 0, done.stderr
-    assert str(folder / "site") in done.stdout
+    done = run_main_job(site, tmp_path)
+    assert str(site) in done.stdout
     assert ("tuned path (C kernel" in done.stdout) == compiler
     assert ("zlib was not found" in done.stdout) == (compiler and not zlib)
     assert ("the C extension is missing" in done.stdout) != compiler
     assert ("slower Pillow and NumPy path" in done.stderr) != compiler
+
+
+def test_a_wheel_for_others_is_never_built_without_its_extension(tmp_path, monkeypatch):
+    monkeypatch.setenv("CC", "false")
+    monkeypatch.setenv("DATALOADER_REQUIRE_EXTENSION", "1")
+    with pytest.raises(AssertionError, match="false"):
+        build("wheel", copy_of_the_clone(tmp_path), monkeypatch)
+
+
+def test_a_clone_without_the_extension_says_what_to_do(tmp_path):
+    clone = copy_of_the_clone(tmp_path)
+    said = run_main_job(tmp_path, clone).stderr
+    assert f"has not been built in the clone at {clone}" in said and "shadows" not in said
+
+    extension = f"dataloader/vision/_native{EXTENSION_SUFFIXES[0]}"
+    (installed := tmp_path / "site" / extension).parent.mkdir(parents=True)
+    installed.write_bytes(b"damaged")
+    said = run_python("import dataloader", env={"PYTHONPATH": str(tmp_path / "site")}, cwd=clone)
+    assert f"the clone at {clone} shadows the copy installed in {tmp_path}/site" in said.stderr
+    assert "compiler" not in run_main_job(tmp_path / "site", clone).stderr
+
+    installed.rename(clone / extension)
+    assert "the C extension cannot be loaded" in run_main_job(tmp_path, clone).stderr
+
+
+def test_the_oldest_versions_that_are_tested_are_the_stated_floors():
+    (setup := configparser.ConfigParser()).read(REPO / "setup.cfg")
+    extras = dict(setup["options.extras_require"])
+    stated = [setup["options"]["install_requires"]]
+    stated += [extras[name] for name in extras.keys() - {"test", "dev", "bench", "transformers"}]
+    floors = [Requirement(line) for line in "\n".join(stated).split("\n") if ">=" in line]
+    tested = dict(re.findall(r"(?m)^(\w+)==(.+)", (REPO / "tests/oldest.txt").read_text()))
+    assert len(floors) > 4
+    for floor in floors:
+        assert Version(tested[floor.name]) == Version(next(iter(floor.specifier)).version)
 
 
 @pytest.mark.parametrize(

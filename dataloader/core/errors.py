@@ -18,7 +18,7 @@ _TORCHS_RULES = {
 
 
 class DataLoaderError(RuntimeError):
-    """Base of the errors that loading raises. A dataset's own errors keep their type."""
+    """The base of the errors that loading raises. A dataset's own errors keep their type."""
 
 
 class WorkerTimeoutError(TimeoutError, DataLoaderError):
@@ -26,7 +26,12 @@ class WorkerTimeoutError(TimeoutError, DataLoaderError):
 
 
 class WorkerDiedError(DataLoaderError):
-    """A worker process ended by itself. A negative `exitcode` is a signal's number."""
+    """A worker process ended by itself.
+
+    Args:
+        message: The text, which names the samples that the worker was loading.
+        exitcode: The process's exit code, kept as an attribute. A negative one is a signal.
+    """
 
     def __init__(self, message: str, *, exitcode: int | None = None) -> None:
         super().__init__(message)
@@ -34,7 +39,13 @@ class WorkerDiedError(DataLoaderError):
 
 
 class IndexFileError(ValueError, DataLoaderError):
-    """An index file cannot be read. `line` counts from 1, and is None for the whole file."""
+    """An index file cannot be read. The last two arguments are kept as attributes.
+
+    Args:
+        message: The text, which says what is wrong and which option would settle it.
+        index_file: The file's path.
+        line: The line, counted from 1, or None if the whole file is at fault.
+    """
 
     def __init__(self, message: str, *, index_file: str = "", line: int | None = None) -> None:
         super().__init__(escaped(message))
@@ -43,7 +54,14 @@ class IndexFileError(ValueError, DataLoaderError):
 
 
 class ImageError(OSError, DataLoaderError):
-    """The image at `path`, listed on `line` of `index_file`, cannot be loaded."""
+    """A listed image cannot be loaded. The last three arguments are kept as attributes.
+
+    Args:
+        message: The text, which gives the cause.
+        index_file: The index file that lists the image, or the shard that holds it.
+        line: The line of the index file, or the sample's number in the shard.
+        path: The image's path, or its member's name in the shard.
+    """
 
     def __init__(
         self, message: str, *, index_file: str = "", line: int = 0, path: str = ""

@@ -62,25 +62,40 @@ class BaseLoader:
         return config.order.length()
 
     def cycle(self) -> LoaderIterator:
-        """An endless iterator: epoch after epoch, reshuffled, on the same workers."""
+        """Return an endless iterator, which reshuffles for each epoch and keeps its workers."""
         return self.__start(endless=True)
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the next epoch, and tell the samplers and the dataset if they have `set_epoch`."""
+        """Choose the next epoch, and tell the samplers and the dataset if they have `set_epoch`.
+
+        Args:
+            epoch: The epoch's number, counted from 0.
+        """
         number = check_count("epoch", epoch, 0)
         self.__runs.set_epoch(self._loader_config(running=False), number)
 
     def state_dict(self) -> dict[str, Any]:
-        """The place after the last batch that the latest iterator has delivered."""
+        """Return the place after the last batch that the latest iterator has delivered.
+
+        It is a small dict of plain values. Save it beside the model's, and pass it to
+        `load_state_dict` to resume.
+        """
         return self._loader_state(self._loader_bookmark())
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Make the next loop go on from a saved place. An empty dict changes nothing."""
+        """Make the next loop go on from a saved place.
+
+        Args:
+            state_dict: What `state_dict` returned. An empty dict changes nothing.
+
+        Raises:
+            DataLoaderError: The state is damaged, or is from a loader with another order.
+        """
         if state_dict != {}:
             self._loader_resume(Checkpoint.from_dict(state_dict))
 
     def stats(self) -> Stats:
-        """Which path the batches take, how the latest iterator fared, and what to change."""
+        """Report on the latest loop. Print the result to see where the time went."""
         if (collector := self.__runs.collector) is None:
             config = self._loader_config(running=False)
             route, order = config.spec.batch_loader(), config.order

@@ -30,7 +30,10 @@ class ClosingIterator(Iterator[Any]):
 
 
 class LoaderIterator(ClosingIterator):
-    """A loader's batches. Its workers are joined when it ends, fails, is closed or is dropped."""
+    """The batches of one loop, as `iter(loader)` and `loader.cycle()` return them.
+
+    Its workers are joined when it ends, fails, is closed or is dropped. A `with` block closes it.
+    """
 
     def __init__(
         self,

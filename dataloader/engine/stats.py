@@ -20,28 +20,46 @@ _BLOCKS = (
 
 @dataclass(frozen=True)
 class Stats:
-    """Describes a loader's latest iterator, or before the first, the path that it will take."""
+    """What `loader.stats()` returns. Printing it gives a short report.
 
-    backend: str  # It is "inline", "thread", "process" or "ray".
-    path: str  # It is "tuned" or "plain".
-    detail: str  # This names the tuned path's kernel, or says why the plain path runs.
+    It describes the latest loop. Before the first one, it says only which path will run.
+
+    Attributes:
+        backend: Where the workers run: "inline", "thread", "process" or "ray".
+        path: "tuned" if whole batches are made at once, and "plain" if sample by sample.
+        detail: The name of the tuned path's kernel, or the reason why the plain path runs.
+        samples: The number of samples that have been delivered.
+        images_per_second: The rate of samples of any kind, including the start and the loop's work.
+        wait_share: The share of the time since the first batch that the loop spent in `next`.
+        first_batch_seconds: The time that `iter` and the first `next` took.
+        cached_share: The share of the samples that came from a cache.
+        read_share: The share of the images that the C readers decoded, or the cache gave.
+        fused_share: The share of the images that a fused transform made.
+        obstacle: The first thing that kept an image from being read or fused in C.
+        turned_off: The operations that run as written, as ours differ from the installed library's.
+        stages: A worker's seconds for one sample in each stage, slowest first, including waits.
+        steps: The same for the parts of the stage "dataset", or on the tuned path of "transform".
+        bottleneck: The slowest stage or step. It is "loop" if the loop waits for under 5% of the
+            time, or if it has no workers and takes longer than any stage or step.
+        advice: What to change, in one sentence. Another comes first if workers must share cores.
+    """
+
+    backend: str
+    path: str
+    detail: str
     samples: int = field(default=0, compare=False)
     images_per_second: float = field(default=0.0, compare=False)
     wait_share: float = field(default=0.0, compare=False)
     first_batch_seconds: float = field(default=0.0, compare=False)
     cached_share: float = field(default=0.0, compare=False)
-    # These are the seconds that each stage takes for one sample.
     stages: Mapping[str, float] = field(default_factory=dict, compare=False)
     advice: str = field(default="", compare=False)
-    # These are the shares of images that our readers have decoded, and that fused steps have made.
     read_share: float = field(default=0.0, compare=False)
     fused_share: float = field(default=0.0, compare=False)
-    obstacle: str = field(default="", compare=False)  # This first kept an image from either.
-    # These operations run as written, because ours differ from the installed library's.
+    obstacle: str = field(default="", compare=False)
     turned_off: tuple[str, ...] = field(default=(), compare=False)
-    # These divide the stage "dataset", or on the tuned path "transform", in the same unit.
     steps: Mapping[str, float] = field(default_factory=dict, compare=False)
-    bottleneck: str = field(default="", compare=False)  # It is "loop", a stage or a step.
+    bottleneck: str = field(default="", compare=False)
 
     def __str__(self) -> str:
         lines = [f"{self.path} path ({self.detail}), {self.backend} backend"]

@@ -32,10 +32,25 @@ def _is_iterable(dataset: Any) -> bool:
 
 
 class Loader(BaseLoader):
-    """Batches of NumPy arrays from anything with `__getitem__` and `__len__`, or `__iter__`.
+    """Load batches of NumPy arrays, without importing torch.
 
-    The arguments mean what they mean for `DataLoader`. Shuffling, `Preprocess` and the workers
+    It has the methods of `DataLoader`. Without `seed`, the order, `Preprocess` and the workers
     are seeded from NumPy's global generator.
+
+    Args:
+        dataset: An object with `__getitem__` and `__len__`, or with `__iter__`.
+        batch_size, shuffle, sampler, batch_sampler, drop_last, collate_fn: These choose and form
+            the batches, as for `DataLoader`.
+        num_workers, backend, prefetch_factor, persistent_workers, in_order: These say where and
+            how far ahead the loading runs, as for `DataLoader`.
+        timeout, worker_init_fn, multiprocessing_context: These are as for `DataLoader`.
+        batch_transform, on_error, max_errors, seed, fuse: These are as for `DataLoader`.
+        device: It can only be "cpu".
+
+    Example:
+        >>> from dataloader import Loader
+        >>> list(Loader(range(4), batch_size=2))
+        [array([0, 1]), array([2, 3])]
     """
 
     def __init__(

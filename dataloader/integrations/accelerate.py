@@ -162,10 +162,17 @@ def _leave(gradient_state: Any, reference: "weakref.ref[PreparedLoader]") -> Non
 
 
 def prepare(accelerator: Any, loader: Any) -> DataLoader[Any]:
-    """Use this for a loader instead of `accelerator.prepare`, on every process.
+    """Prepare a loader in place of `accelerator.prepare`, which would replace it with torch's.
 
-    The result is sharded, puts its batches on the accelerator's device, and is part of
-    `accelerator.save_state`. If the loader has no `seed`, the processes agree on one.
+    Call it on every process. If the loader has no `seed`, the processes agree on one.
+
+    Args:
+        accelerator: The `accelerate.Accelerator`.
+        loader: The loader of the whole dataset.
+
+    Returns:
+        A new loader of this process's share. It puts its batches on the accelerator's device, and
+        is part of `accelerator.save_state`.
     """
     if isinstance(loader, PreparedLoader):
         return loader

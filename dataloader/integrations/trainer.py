@@ -12,9 +12,13 @@ from dataloader.integrations.accelerate import PreparedLoader, convert, read_sta
 
 
 class TrainerMixin:
-    """Put it first: `class MyTrainer(TrainerMixin, transformers.Trainer)`.
+    """Make the Hugging Face Trainer use this library's loader, and resume it exactly.
 
-    `loader_options` holds more arguments for the training loader, such as `on_error`.
+    List it first, as in `class MyTrainer(TrainerMixin, transformers.Trainer)`. Its methods
+    override the Trainer's own, and you need not call them.
+
+    Attributes:
+        loader_options: More arguments for the training loader, such as `on_error`.
     """
 
     loader_options: Mapping[str, Any] = MappingProxyType({})
@@ -27,7 +31,7 @@ class TrainerMixin:
     def get_train_dataloader(self) -> Any:
         if not hasattr(super(), "get_resumed_dataloader"):
             raise ImportError(
-                "TrainerMixin needs transformers 5.27 or later, and to be listed first"
+                "TrainerMixin needs transformers 5.25 or later, and to be listed first"
             )
         self.__loader = self.__convert(self.__base().get_train_dataloader(), self.loader_options)
         return self.__loader

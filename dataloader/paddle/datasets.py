@@ -19,18 +19,23 @@ _T = TypeVar("_T")
 
 
 class Dataset(FrameworkSubclassMixin, base.Dataset[_T]):
-    """Samples by index. Subclasses define `__getitem__` and `__len__`.
+    """The base of datasets that look samples up by index.
 
-    Set `thread_safe = True` to have threads load the samples instead of processes.
+    A subclass defines `__getitem__` and `__len__`. It may set `thread_safe = True` to have
+    threads load its samples instead of processes.
     """
 
 
 class IterableDataset(Dataset[_T], base.IterableDataset[_T]):
-    """A stream of samples. Each worker calls `__iter__`; shard with `get_worker_info`."""
+    """The base of datasets that are a stream of samples.
+
+    A subclass defines `__iter__`. Each worker calls that, so use `get_worker_info` there to yield
+    only that worker's share.
+    """
 
 
 class ImageListDataset(ImageList, Dataset[tuple[Any, Any]]):
-    """A list of images and their labels, as a Paddle dataset. See `ImageList` for the arguments."""
+    __doc__ = ImageList.__doc__
 
 
 class ShardDataset(shards.ShardDataset, Dataset[tuple[Any, Any]]):
@@ -38,7 +43,11 @@ class ShardDataset(shards.ShardDataset, Dataset[tuple[Any, Any]]):
 
 
 class TensorDataset(base.TensorDataset, Dataset[Any]):
-    """Sample `i` is row `i` of each tensor."""
+    """A dataset whose sample `i` is row `i` of each tensor.
+
+    Args:
+        tensors: A list of tensors with equally many rows.
+    """
 
     _changeable = ("tensors",)
 
@@ -54,7 +63,11 @@ class TensorDataset(base.TensorDataset, Dataset[Any]):
 
 
 class ComposeDataset(base.ComposeDataset, Dataset[Any]):
-    """Datasets side by side: a sample is one flat tuple of all their fields."""
+    """A dataset whose sample `i` is one flat tuple of the fields of sample `i` of several others.
+
+    Args:
+        datasets: Datasets that are equally long.
+    """
 
     _changeable = ("datasets",)
 
@@ -68,7 +81,11 @@ class ComposeDataset(base.ComposeDataset, Dataset[Any]):
 
 
 class ChainDataset(base.ChainDataset, IterableDataset[Any]):
-    """Iterable datasets, one after another."""
+    """A stream that yields the samples of several others, one after another.
+
+    Args:
+        datasets: Iterable datasets.
+    """
 
     _changeable = ("datasets",)
 
@@ -77,7 +94,11 @@ class ChainDataset(base.ChainDataset, IterableDataset[Any]):
 
 
 class ConcatDataset(base.ConcatDataset[_T], Dataset[_T]):
-    """Map-style datasets, one after another."""
+    """A dataset that has the samples of several others, one after another.
+
+    Args:
+        datasets: Datasets with `__getitem__` and `__len__`.
+    """
 
     _changeable = ("datasets", "cumulative_sizes")
 
@@ -91,7 +112,12 @@ class ConcatDataset(base.ConcatDataset[_T], Dataset[_T]):
 
 
 class Subset(base.Subset[_T], Dataset[_T]):
-    """The samples of a dataset at some indices."""
+    """A dataset that has some of the samples of another.
+
+    Args:
+        dataset: The whole dataset.
+        indices: The indices to keep, in their new order.
+    """
 
     _changeable = ("indices",)
 
@@ -99,9 +125,12 @@ class Subset(base.Subset[_T], Dataset[_T]):
 def random_split(
     dataset: Any, lengths: Sequence[int | float], generator: Any = None
 ) -> list[Subset[Any]]:
-    """Split a dataset at random into parts of these lengths, or fractions that add up to 1.
+    """Split a dataset at random, and return a `Subset` for each part.
 
-    As in Paddle, `paddle.seed` decides the split and `generator` is not used.
+    Args:
+        dataset: The dataset to split.
+        lengths: The parts' numbers of samples, or their shares, which add up to 1.
+        generator: It is not used. As in Paddle, `paddle.seed` decides the split.
     """
     cuts = split(len(dataset), lengths)
     order = paddle.randperm(len(dataset)).tolist()

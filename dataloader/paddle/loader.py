@@ -35,9 +35,32 @@ class _NoLength(ValueError, TypeError):
 
 
 class DataLoader(BaseLoader, base.DataLoader):
-    """Batches of Paddle tensors, with the arguments of `paddle.io.DataLoader`.
+    """Load batches of Paddle tensors, in place of `paddle.io.DataLoader`.
 
-    It derives from Paddle's class only because `paddle.Model` tests for that type.
+    It has the methods of `dataloader.DataLoader`. It derives from Paddle's class, because
+    `paddle.Model` tests for that type.
+
+    Args:
+        dataset: An object with `__getitem__` and `__len__`, or an `IterableDataset`.
+        feed_list: The variables that name a batch's tensors in static mode.
+        places: The place, or the list of places, that batches are put on.
+        return_list: Whether a batch is a list. In static mode it can be a dict by name instead.
+        batch_sampler: The list of indices for each batch. It takes the place of the next three.
+        batch_size: The number of samples in a batch. With None, samples come one by one.
+        shuffle: Whether each epoch has a new random order.
+        drop_last: Whether to leave out a last batch that is too small.
+        collate_fn: The function that makes a batch from a list of samples.
+        num_workers: The number of workers that load ahead, or "auto" for one on each core.
+        use_buffer_reader: Whether batches are copied to a GPU ahead of the loop.
+        reader_buffer_size, use_shared_memory: These are accepted and ignored.
+        prefetch_factor: The number of batches that each worker loads ahead.
+        timeout: The seconds to wait for one batch before `WorkerTimeoutError`, or 0 for no limit.
+        worker_init_fn: A function that each worker calls with its id when it starts.
+        persistent_workers: Whether to keep the workers between epochs.
+        device: A place or its name. It takes the place of `places`.
+        multiprocessing_context, in_order, backend, batch_transform: These are as for
+            `dataloader.DataLoader`.
+        on_error, max_errors, seed, fuse: These are as for `dataloader.DataLoader`.
     """
 
     def __init__(
@@ -130,7 +153,7 @@ class DataLoader(BaseLoader, base.DataLoader):
         return iter(self)
 
     def cycle(self) -> Any:
-        """An endless iterator: epoch after epoch, reshuffled, on the same workers."""
+        """Return an endless iterator, which reshuffles for each epoch and keeps its workers."""
         return self.__for_mode(super().cycle())
 
     def _loader_config(self, running: bool) -> LoaderConfig:

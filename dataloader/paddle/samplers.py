@@ -25,15 +25,30 @@ def require(condition: Any, problem: str) -> None:
 
 
 class Sampler(FrameworkSubclassMixin, base.Sampler[_T]):
-    """An order of indices. Subclasses define `__iter__`, and `__len__` if they can."""
+    """The base of samplers. A subclass defines `__iter__`, and `__len__` if it can.
+
+    Args:
+        data_source: The dataset, which is kept as an attribute.
+    """
 
 
 class SequenceSampler(base.SequenceSampler, Sampler[int]):
-    """Every index, in order."""
+    """Yield every index of a dataset, in order.
+
+    Args:
+        data_source: The dataset, or anything else with its length.
+    """
 
 
 class RandomSampler(base.RandomSampler, Sampler[int]):
-    """`num_samples` random indices, or that many from the Python generator `generator`."""
+    """Yield the indices of a dataset in a random order.
+
+    Args:
+        data_source: The dataset, or anything else with its length.
+        replacement: Whether each index is drawn independently, so that some repeat.
+        num_samples: The number of indices in an epoch. By default it is the dataset's length.
+        generator: A Python generator whose values are taken in place of random ones.
+    """
 
     def __init__(
         self,
@@ -64,7 +79,14 @@ class RandomSampler(base.RandomSampler, Sampler[int]):
 
 
 class WeightedRandomSampler(base.WeightedRandomSampler, Sampler[int]):
-    """`num_samples` indices for each row of weights, each as likely as its weight says."""
+    """Draw indices at random, each as likely as its weight says.
+
+    Args:
+        weights: A weight for each sample. They need not add up to 1. Each row of a table is drawn
+            from in turn.
+        num_samples: The number of indices to draw.
+        replacement: Whether an index may be drawn more than once.
+    """
 
     def __init__(self, weights: Any, num_samples: int, replacement: bool = True) -> None:
         if not isinstance(replacement, bool):
@@ -90,7 +112,11 @@ class WeightedRandomSampler(base.WeightedRandomSampler, Sampler[int]):
 
 
 class SubsetRandomSampler(base.SubsetRandomSampler, Sampler[int]):
-    """The given indices, shuffled by Paddle's generator."""
+    """Yield the given indices in a random order.
+
+    Args:
+        indices: The indices to shuffle.
+    """
 
     def __init__(self, indices: Sequence[int]) -> None:
         if not len(indices):
@@ -114,7 +140,15 @@ class BucketBatchSampler(buckets.BucketBatchSampler, Sampler[list[int]]):
 
 
 class BatchSampler(base.BatchSampler, Sampler[Sequence[int]]):
-    """Lists of `batch_size` indices, of a dataset or from another sampler."""
+    """Group the indices of a dataset, or those of another sampler, into batches.
+
+    Args:
+        dataset: The dataset. Give either this or `sampler`.
+        sampler: Any iterable of indices.
+        shuffle: Whether each pass over `dataset` has a new random order.
+        batch_size: The number of indices in a batch.
+        drop_last: Whether to leave out a last batch that is too small.
+    """
 
     _acc_steps = 1  # Paddle's auto-parallel engine raises this to merge batches.
 
@@ -145,7 +179,18 @@ class BatchSampler(base.BatchSampler, Sampler[Sequence[int]]):
 
 
 class DistributedBatchSampler(BatchSampler, base.DistributedBatchSampler):
-    """One rank's batches. Each shuffled pass moves `epoch` on, which alone decides the order."""
+    """Yield one rank's batches of indices.
+
+    Each shuffled pass moves `epoch` on, which alone decides the order.
+
+    Args:
+        dataset: The dataset, or anything else with its length.
+        batch_size: The number of indices in one rank's batch.
+        num_replicas: The number of ranks. By default it is that of the job.
+        rank: The number of this rank. By default the job says which it is.
+        shuffle: Whether each epoch has a new random order.
+        drop_last: Whether to leave out a last batch that is too small.
+    """
 
     def __init__(
         self,

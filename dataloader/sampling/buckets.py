@@ -38,6 +38,12 @@ class BucketBatchSampler(RankSampler):
             Without `max_tokens`, also leave out the samples that would make a short batch.
         num_replicas, rank: As for `DistributedSampler`. Outside a job there is one rank.
         seed: With the epoch, this decides the batches. It must be the same on every rank.
+
+    Example:
+        >>> from dataloader import BucketBatchSampler
+        >>> buckets = BucketBatchSampler([3, 40, 4, 38], batch_size=2, shuffle=False)
+        >>> [sorted(batch) for batch in buckets]
+        [[1, 3], [0, 2]]
     """
 
     def __init__(
@@ -65,10 +71,12 @@ class BucketBatchSampler(RankSampler):
 
     @property
     def batch_size(self) -> int | None:
+        """The most samples in a batch, if that is limited."""
         return self._batch_size
 
     @property
     def max_tokens(self) -> float | None:
+        """The largest padded size of a batch, if that is limited."""
         return self._max_tokens
 
     def __len__(self) -> int:

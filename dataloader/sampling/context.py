@@ -195,7 +195,11 @@ class Stopwatch:
 
 
 def get_worker_info() -> WorkerInfo | None:
-    """The calling worker's `id`, `num_workers`, `seed` and `dataset`, or None outside workers."""
+    """Describe the worker that calls it, or return None outside a worker.
+
+    The result has the worker's `id`, counted from 0, `num_workers`, the worker's `seed`, and its
+    `dataset`. Unlike torch's function, this one answers in worker threads too.
+    """
     if current.worker is not None:
         return current.worker
     if process_worker:
@@ -215,10 +219,18 @@ def is_thread(worker: WorkerInfo | None) -> bool:
 
 
 def rng() -> np.random.Generator:
-    """The NumPy generator of the sample that is being loaded, on any backend.
+    """Return the NumPy generator of the sample that is being loaded, on any backend.
 
     `collate_fn` and `batch_transform` get one for each batch. Outside a loader, each call gives a
     new one, seeded from NumPy's global generator.
+
+    Example:
+        >>> from dataloader import DataLoader, rng
+        >>> def noisy(samples):
+        ...     return [sample + rng().normal() for sample in samples]
+        >>> first, second = (DataLoader(range(4), 2, collate_fn=noisy, seed=0) for _ in range(2))
+        >>> list(first) == list(second)
+        True
     """
     context = current.context
     return np.random.default_rng(draw_numpy_seed()) if context is None else context.rng()

@@ -36,6 +36,7 @@ class RankSampler(EpochListener):
 
     @num_replicas.setter
     def num_replicas(self, value: int) -> None:
+        """The number of ranks. It is looked up late, as a trainer may start its group later."""
         self._num_replicas = value
 
     @property
@@ -46,10 +47,15 @@ class RankSampler(EpochListener):
 
     @rank.setter
     def rank(self, value: int) -> None:
+        """The number of this rank, counted from 0."""
         self._rank = value
 
     def set_epoch(self, epoch: int) -> None:
-        """With one rank, each pass also moves the epoch on by itself."""
+        """Choose the next epoch. With one rank, each pass also moves the epoch on by itself.
+
+        Args:
+            epoch: The epoch's number, counted from 0.
+        """
         super().set_epoch(epoch)
         self.epoch = epoch
 

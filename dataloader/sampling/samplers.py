@@ -124,7 +124,11 @@ class EpochListener:
     _tellings = 0
 
     def set_epoch(self, epoch: int) -> None:
-        """With the loader's `seed`, this chooses its epoch. Otherwise the order stays random."""
+        """Choose the next epoch of a loader that has a `seed`. Otherwise the order stays random.
+
+        Args:
+            epoch: The epoch's number, counted from 0.
+        """
         self._told_epoch, self._tellings = epoch, self._tellings + 1
 
 

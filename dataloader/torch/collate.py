@@ -117,7 +117,16 @@ def as_tensor(value: Any) -> torch.Tensor:
 
 
 def default_collate(batch: Sequence[Any]) -> Any:
-    """Stack the samples' tensors, arrays and numbers into tensors, keeping their structure."""
+    """Stack the samples' tensors, arrays and numbers into tensors, keeping their structure.
+
+    Args:
+        batch: A list of samples. Each may be a tuple, a list or a dict of such values.
+
+    Example:
+        >>> from dataloader import default_collate
+        >>> default_collate([{"x": 1, "name": "a"}, {"x": 2, "name": "b"}])
+        {'x': tensor([1, 2]), 'name': ['a', 'b']}
+    """
     return collate_into(batch, None)
 
 
@@ -134,5 +143,9 @@ def _convert(value: Any) -> Any:
 
 
 def default_convert(data: Any) -> Any:
-    """Turn the NumPy values of one sample into tensors."""
+    """Turn the NumPy values of one sample into tensors, as `batch_size=None` does.
+
+    Args:
+        data: The sample, which may be a tuple, a list or a dict.
+    """
     return map_leaves(_convert, data)

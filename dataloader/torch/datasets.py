@@ -34,9 +34,10 @@ _T_co = TypeVar("_T_co", covariant=True)
 
 
 class Dataset(FrameworkSubclassMixin, base.Dataset[_T_co]):
-    """Samples by key. Subclasses define `__getitem__`, and `__len__` for the default samplers.
+    """The base of datasets that look samples up by index.
 
-    Set `thread_safe = True` to have threads load the samples instead of processes.
+    A subclass defines `__getitem__` and `__len__`. It may set `thread_safe = True` to have
+    threads load its samples instead of processes.
     """
 
     def __add__(self, other: base.Dataset[_T_co]) -> "ConcatDataset[_T_co]":
@@ -44,14 +45,18 @@ class Dataset(FrameworkSubclassMixin, base.Dataset[_T_co]):
 
 
 class IterableDataset(Dataset[_T_co], base.IterableDataset[_T_co]):
-    """A stream of samples. Each worker calls `__iter__`; shard with `get_worker_info`."""
+    """The base of datasets that are a stream of samples.
+
+    A subclass defines `__iter__`. Each worker calls that, so use `get_worker_info` there to yield
+    only that worker's share.
+    """
 
     def __add__(self, other: base.Dataset[_T_co]) -> "ChainDataset":  # type: ignore[override]
         return ChainDataset([self, other])
 
 
 class ImageListDataset(ImageList, Dataset[tuple[Any, Any]]):
-    """A list of images and their labels, as a torch dataset. See `ImageList` for the arguments."""
+    __doc__ = ImageList.__doc__
 
     def _fuse(self, transform: Any) -> Pipeline | Unsupported:
         if self._overrides("load_image"):  # Its images may have any mode.
@@ -110,7 +115,11 @@ def _is_v2(transform: Any) -> bool:
 
 
 class TensorDataset(base.TensorDataset, Dataset[tuple[torch.Tensor, ...]]):
-    """Sample `i` is row `i` of each tensor."""
+    """A dataset whose sample `i` is row `i` of each tensor.
+
+    Args:
+        *tensors: Tensors with equally many rows.
+    """
 
     _changeable = ("tensors",)
 
@@ -148,7 +157,12 @@ class _TensorRows:
 
 
 class StackDataset(base.StackDataset[Any], Dataset[Any]):
-    """Datasets side by side: samples are tuples, or dicts if the datasets are given by keyword."""
+    """A dataset whose sample `i` holds sample `i` of several others, which are equally long.
+
+    Args:
+        *args: The datasets, if a sample is to be a tuple.
+        **kwargs: The datasets by name, if a sample is to be a dict.
+    """
 
     _changeable = ("datasets",)
 
@@ -164,7 +178,11 @@ class StackDataset(base.StackDataset[Any], Dataset[Any]):
 
 
 class ConcatDataset(base.ConcatDataset[_T_co], Dataset[_T_co]):
-    """Map-style datasets, one after another."""
+    """A dataset that has the samples of several others, one after another.
+
+    Args:
+        datasets: Datasets with `__getitem__` and `__len__`.
+    """
 
     _changeable = ("datasets", "cumulative_sizes")
 
@@ -183,13 +201,22 @@ class ConcatDataset(base.ConcatDataset[_T_co], Dataset[_T_co]):
 
 
 class ChainDataset(base.ChainDataset, IterableDataset[Any]):
-    """Iterable datasets, one after another."""
+    """A stream that yields the samples of several others, one after another.
+
+    Args:
+        datasets: Iterable datasets.
+    """
 
     _changeable = ("datasets",)
 
 
 class Subset(base.Subset[_T_co], Dataset[_T_co]):
-    """The samples of a dataset at some indices."""
+    """A dataset that has some of the samples of another.
+
+    Args:
+        dataset: The whole dataset.
+        indices: The indices to keep, in their new order.
+    """
 
     _changeable = ("indices",)
 
@@ -208,7 +235,13 @@ def random_split(
     lengths: Sequence[int | float],
     generator: torch.Generator | None = torch.default_generator,
 ) -> list[Subset[_T]]:
-    """Split a dataset at random into parts of these lengths, or fractions that add up to 1."""
+    """Split a dataset at random, and return a `Subset` for each part.
+
+    Args:
+        dataset: The dataset to split.
+        lengths: The parts' numbers of samples, or their shares, which add up to 1.
+        generator: The torch generator that decides the split.
+    """
     size = len(dataset)  # type: ignore[arg-type]
     cuts = split(size, lengths)
     order = torch.randperm(size, generator=generator).tolist()

@@ -2,9 +2,9 @@
 
 import sys
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sized
 from functools import partial
-from typing import Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 
 import torch
 import torch.utils.data as base
@@ -38,20 +38,67 @@ from dataloader.torch.samplers import (
 from dataloader.torch.tensors import reduce_tensor
 from dataloader.vision.pitfalls import warn_of_held_transforms
 
-_T_co = TypeVar("_T_co", covariant=True)
+if TYPE_CHECKING:  # With a default, a loader of a plain list needs no annotation.
+    import typing_extensions
+
+    _T_co = typing_extensions.TypeVar("_T_co", covariant=True, default=Any)
+else:
+    _T_co = TypeVar("_T_co", covariant=True)
 
 _ADAPTER = WRAPPERS.adapter(collate_into, from_array, {torch.Tensor: reduce_tensor})
 
 
 class DataLoader(BaseLoader, base.DataLoader[_T_co]):
-    """Batches of tensors from a dataset, with the arguments of `torch.utils.data.DataLoader`.
+    """Load batches of tensors from a dataset, in place of `torch.utils.data.DataLoader`.
 
-    It derives from torch's class only because frameworks test for that type.
+    The arguments up to `in_order` are torch's, and give the same batches as there. Leaving a loop
+    joins its workers. It derives from torch's class, because frameworks test for that type.
+
+    Args:
+        dataset: An object with `__getitem__` and `__len__`, or an `IterableDataset`.
+        batch_size: The number of samples in a batch. With None, samples come one by one.
+        shuffle: Whether each epoch has a new random order.
+        sampler: The indices to load, in their order. It takes the place of `shuffle`.
+        batch_sampler: The list of indices for each batch. It takes the place of `batch_size`,
+            `shuffle`, `sampler` and `drop_last`.
+        num_workers: The number of workers that load ahead. With 0 the loop loads each batch
+            itself, and "auto" starts one for each core that this rank may use.
+        collate_fn: The function that makes a batch from a list of samples.
+        pin_memory: Whether to pin the batches, for a faster copy to a GPU.
+        drop_last: Whether to leave out a last batch that is too small.
+        timeout: The seconds to wait for one batch before `WorkerTimeoutError`, or 0 for no limit.
+        worker_init_fn: A function that each worker calls with its id when it starts.
+        multiprocessing_context: "fork", "spawn" or "forkserver". By default Python chooses.
+        generator: The torch generator that decides the order and the workers' seeds.
+        prefetch_factor: The number of batches that each worker loads ahead, by default 2.
+        persistent_workers: Whether to keep the workers between epochs.
+        pin_memory_device: The kind of device to pin for, as in torch.
+        in_order: If false, the loop gets whichever batch is ready first.
+        backend: Where the workers run: "thread", "process" or "ray". With "auto" they are
+            processes, unless none of your code runs in them or the dataset is `thread_safe`.
+        batch_transform: A function that is called on each whole batch, ahead of the loop.
+        device: The device that each batch is copied to, ahead of the loop.
+        on_error: What to do with a sample that fails: "raise", "skip" or "replace".
+        max_errors: The most failed samples that an epoch may have, or None for no limit.
+        seed: A number that fixes the order and the augmentation, whatever the number of workers.
+        fuse: Whether worker processes may speed up the dataset's images and transforms. The
+            batches are the same either way.
+
+    Attributes:
+        skipped: A list of `(index, error)` for the samples that `on_error` has let pass.
+
+    Example:
+        >>> from dataloader import DataLoader
+        >>> for batch in DataLoader(range(5), batch_size=2):
+        ...     print(batch)
+        tensor([0, 1])
+        tensor([2, 3])
+        tensor([4])
     """
 
     def __init__(
         self,
-        dataset: Any,
+        dataset: base.Dataset[_T_co] | object,
         batch_size: int | None = 1,
         shuffle: bool | None = None,
         sampler: Iterable[Any] | None = None,
@@ -87,7 +134,7 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
             check_stream(shuffle, sampler, batch_sampler)
             sampler = NoKeys()
         elif sampler is None and shuffle:
-            sampler = RandomSampler(dataset, generator=generator)
+            sampler = RandomSampler(cast(Sized, dataset), generator=generator)
         elif sampler is None:
             sampler = default_sampler(dataset, batch_sampler)
         if batch_sampler is not None:
@@ -97,7 +144,7 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
         if collate_fn is None:
             collate_fn = default_convert if batch_sampler is None else default_collate
 
-        self.dataset = dataset
+        self.dataset: Any = dataset
         self.batch_size = batch_size
         self.sampler = sampler
         self.batch_sampler = batch_sampler
@@ -146,12 +193,23 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
             self._loader_release_workers()
 
     def state_dict(self) -> dict[str, Any]:
-        """The place after the last batch that the latest iterator has delivered."""
+        """Return the place after the last batch that the latest iterator has delivered.
+
+        It is a small dict of plain values. Save it beside the model's, and pass it to
+        `load_state_dict` to resume.
+        """
         state = super().state_dict()
         return lightning.save(state) if lightning.is_asking(sys._getframe(1)) else state
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Make the next loop go on from a saved place. An empty dict changes nothing."""
+        """Make the next loop go on from a saved place.
+
+        Args:
+            state_dict: What `state_dict` returned. An empty dict changes nothing.
+
+        Raises:
+            DataLoaderError: The state is damaged, or is from a loader with another order.
+        """
         if lightning.is_asking(sys._getframe(1)):
             lightning.load(self, state_dict)
         else:

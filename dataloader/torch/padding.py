@@ -27,10 +27,22 @@ class _Field:
 
 
 def pad_collate(batch: Sequence[Any], *, padding_value: Any = 0) -> Padded:
-    """Collate like `default_collate`, but pad each sequence at its end, and give the lengths.
+    """Collate like `default_collate`, but pad each sequence at its end.
 
     A sequence is a tensor or array, along its first dimension, or a list of numbers.
-    `padding_value` is one number, or a tuple or dict with one for each field of a sample.
+
+    Args:
+        batch: A list of samples.
+        padding_value: One number, or a tuple or dict with one for each field of a sample.
+
+    Returns:
+        The padded batch and the lengths, each with the structure of one sample.
+
+    Example:
+        >>> from dataloader import pad_collate
+        >>> tokens, lengths = pad_collate([[5, 8, 2], [7]])
+        >>> tokens.tolist(), lengths.tolist()
+        ([[5, 8, 2], [7, 0, 0]], [3, 1])
     """
     fills = dict(_name_fields(padding_value, "sample"))
 

@@ -4,6 +4,7 @@ import math
 import threading
 import warnings
 from dataclasses import dataclass, replace
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,15 @@ from dataloader.transport.buffers import require_room
 from dataloader.workers.collate import map_leaves
 from dataloader.workers.cuda import ignore_graph_captures
 from dataloader.workers.thread import this_thread
+
+# Before 2.6, torch has these calls only for each kind of device.
+_CUDA = SimpleNamespace(
+    is_available=torch.cuda.is_available,
+    current_accelerator=lambda: torch.device("cuda"),
+    current_device_index=torch.cuda.current_device,
+    set_device_index=torch.cuda.set_device,
+)
+accelerator: Any = getattr(torch, "accelerator", _CUDA)
 
 
 class _Thread(threading.local):
@@ -88,8 +98,8 @@ class Pinner:
 
     def _select_device(self) -> None:
         # A new thread is on device 0, and pinning there would take memory from another rank.
-        if torch.accelerator.current_device_index() != self.device:
-            torch.accelerator.set_device_index(self.device)
+        if accelerator.current_device_index() != self.device:
+            accelerator.set_device_index(self.device)
 
 
 def _is_dense(tensor: torch.Tensor) -> bool:
@@ -108,9 +118,9 @@ def find_pinner(
         return None
     if pin_memory and named_device:
         warnings.warn("pin_memory_device is ignored: the current accelerator is used", stacklevel=7)
-    device = torch.accelerator.current_accelerator() if torch.accelerator.is_available() else None
+    device = accelerator.current_accelerator() if accelerator.is_available() else None
     if device is None or device.type == "mps":
         warnings.warn("pin_memory=True is ignored: no accelerator here can use it", stacklevel=7)
         return None
-    index = target.index if target and is_for_gpu else torch.accelerator.current_device_index()
+    index = target.index if target and is_for_gpu else accelerator.current_device_index()
     return Pinner(index, torch.get_num_threads(), pin_memory, copies)

@@ -32,7 +32,7 @@ def _not_boolean(name: str, value: Any) -> str:
 
 
 class Sampler(FrameworkSubclassMixin, base.Sampler[_T_co]):
-    """An order of keys. Subclasses define `__iter__`, and `__len__` if they can."""
+    """The base of samplers. A subclass defines `__iter__`, and `__len__` if it can."""
 
 
 class _Stock(EpochListener):
@@ -47,7 +47,11 @@ class _Stock(EpochListener):
 
 
 class SequentialSampler(_Stock, base.SequentialSampler, Sampler[int]):
-    """Every index, in order."""
+    """Yield every index of a dataset, in order.
+
+    Args:
+        data_source: The dataset, or anything else with its length.
+    """
 
     __iter__ = base.SequentialSampler.__iter__  # Unlike a generator, its result can be pickled.
 
@@ -56,7 +60,14 @@ class SequentialSampler(_Stock, base.SequentialSampler, Sampler[int]):
 
 
 class RandomSampler(_Stock, base.RandomSampler, Sampler[int]):
-    """`num_samples` random indices: shuffled passes, or independent draws with `replacement`."""
+    """Yield the indices of a dataset in a random order.
+
+    Args:
+        data_source: The dataset, or anything else with its length.
+        replacement: Whether each index is drawn independently, so that some repeat.
+        num_samples: The number of indices in an epoch. By default it is the dataset's length.
+        generator: The torch generator to draw from. By default the global one decides.
+    """
 
     def __init__(
         self,
@@ -97,7 +108,12 @@ class RandomSampler(_Stock, base.RandomSampler, Sampler[int]):
 
 
 class SubsetRandomSampler(_Stock, base.SubsetRandomSampler, Sampler[int]):
-    """The given indices, shuffled."""
+    """Yield the given indices in a random order.
+
+    Args:
+        indices: The indices to shuffle.
+        generator: The torch generator to draw from. By default the global one decides.
+    """
 
     def _runs_from(self, start: int) -> Iterator[Iterable[int]]:
         order = torch.randperm(len(self.indices), generator=self.generator)
@@ -105,7 +121,14 @@ class SubsetRandomSampler(_Stock, base.SubsetRandomSampler, Sampler[int]):
 
 
 class WeightedRandomSampler(_Stock, base.WeightedRandomSampler, Sampler[int]):
-    """`num_samples` indices, each as likely as its weight says."""
+    """Draw indices at random, each as likely as its weight says.
+
+    Args:
+        weights: A weight for each sample. They need not add up to 1.
+        num_samples: The number of indices to draw.
+        replacement: Whether an index may be drawn more than once.
+        generator: The torch generator to draw from. By default the global one decides.
+    """
 
     def __init__(
         self,
@@ -150,10 +173,18 @@ def _draw_from_many(
 
 
 class DistributedSampler(_Stock, base.DistributedSampler[_T_co], Sampler[_T_co]):
-    """One rank's share of a dataset. Call `set_epoch` before each epoch to reshuffle.
+    """Yield one rank's share of a dataset.
 
-    The shares are made equal by repeating samples, or with `drop_last` by leaving some out.
-    With `pad=False` they may differ by one, and each sample is in exactly one.
+    Call `set_epoch` before each epoch to reshuffle, or give the loader a `seed`.
+
+    Args:
+        dataset: The dataset, or anything else with its length.
+        num_replicas: The number of ranks. By default it is that of the process group.
+        rank: The number of this rank. By default the process group says which it is.
+        shuffle: Whether each epoch has a new random order.
+        seed: With the epoch, this decides the order. It must be the same on every rank.
+        drop_last: Make the ranks' shares equal by leaving samples out, not by repeating some.
+        pad: If false, each sample comes exactly once, and the shares may differ by one.
     """
 
     pad = True
@@ -205,6 +236,11 @@ class DistributedSampler(_Stock, base.DistributedSampler[_T_co], Sampler[_T_co])
         return [as_ints(places[start:])]
 
     def set_epoch(self, epoch: int) -> None:
+        """Choose the epoch whose order the next pass has.
+
+        Args:
+            epoch: The epoch's number, counted from 0.
+        """
         super().set_epoch(epoch)
         self.epoch = epoch
 
@@ -283,7 +319,13 @@ class NoKeys(_Stock, Sampler[None]):
 
 
 class BatchSampler(base.BatchSampler, Sampler[list[int]]):
-    """Another sampler's keys, in lists of `batch_size`."""
+    """Group the indices of another sampler into batches.
+
+    Args:
+        sampler: Any iterable of indices.
+        batch_size: The number of indices in a batch.
+        drop_last: Whether to leave out a last batch that is too small.
+    """
 
     def __init__(self, sampler: Iterable[Any], batch_size: int, drop_last: bool) -> None:
         if not isinstance(drop_last, bool):

@@ -42,7 +42,7 @@ from dataloader.vision.spatial import SPATIAL_COLUMNS, SpatialLabels
 
 
 class ImageList(SpatialLabels, SelectableRows):
-    """Samples of `(image, label)` from a list of images and their labels.
+    """A dataset of `(image, label)` from a folder, a text file, a table or a list.
 
     Without labels, a sample is the image alone.
 
@@ -54,7 +54,12 @@ class ImageList(SpatialLabels, SelectableRows):
         transform: Called on each PIL RGB image. A `Preprocess` runs on the tuned path. An
             albumentations transform gets the image as an array.
         target_transform: Called on each label.
-        label, classes, header, encoding, missing: How to read the file; see `read_index`.
+        label: The kind of label, such as "int", "class", "text", "image" for a mask or "boxes", or
+            the name of its column. `read_index` lists them all.
+        classes: The class names in their order, such as another split's `.classes`.
+        header: Whether the rows follow a header, where that cannot be seen.
+        encoding: The file's encoding, where that cannot be seen.
+        missing: The number, or the class name, that a blank label cell stands for.
         exif: Whether to turn photos upright as their EXIF orientation says.
         cache: "memory" or a folder, to decode each image only once. If the images are behind a
             URL, it keeps their files instead.
@@ -62,6 +67,16 @@ class ImageList(SpatialLabels, SelectableRows):
             or half of the free space on the folder's disk.
         storage_options: What fsspec needs for a URL, such as credentials.
         extra: "path", "index" or both, to be added at the end of each sample.
+
+    Attributes:
+        targets: The label of each image. You may change them, or assign as many others.
+
+    Example:
+        >>> from dataloader import ImageListDataset, Preprocess
+        >>> images = ImageListDataset("Data/train", transform=Preprocess(224))
+        >>> image, label = images[0]
+        >>> image.shape
+        (3, 224, 224)
     """
 
     _image_cache: Cache | None = None
@@ -82,7 +97,7 @@ class ImageList(SpatialLabels, SelectableRows):
         encoding: str | None = None,
         exif: bool = True,
         cache: PathLike | None = None,
-        cache_size: int | None = None,
+        cache_size: float | None = None,
         missing: Missing = None,
         storage_options: Options = None,
         extra: str | Sequence[str] = (),
@@ -124,6 +139,7 @@ class ImageList(SpatialLabels, SelectableRows):
 
     @property
     def root(self) -> str:
+        """The folder, archive or URL that the listed paths start from."""
         return self._index.root
 
     @property
@@ -136,11 +152,18 @@ class ImageList(SpatialLabels, SelectableRows):
 
         Only an override is called. This one reads a path, a space and an integer.
         An override may give numbers, equally long lists of numbers, or strings as labels.
+
+        Args:
+            line: One line of the index file.
         """
         return parse_line(line)
 
     def load_image(self, path: str) -> Any:
-        """Read the image at an absolute path. An override returns what `transform` takes."""
+        """Read one image. Override this to return whatever `transform` takes.
+
+        Args:
+            path: The image's absolute path.
+        """
         image = self._decode(path)
         return image if image.mode == "RGB" else image.convert("RGB")
 

@@ -78,6 +78,13 @@ def fuse(transform: Any) -> Any:
 
     Args:
         transform: A transform of torchvision or timm, a Paddle `Compose`, or any other callable.
+
+    Example:
+        >>> from torchvision import transforms as t
+        >>> from dataloader import fuse, open_image
+        >>> transform = fuse(t.Compose([t.RandomResizedCrop(224), t.ToTensor()]))
+        >>> transform(open_image("Data/train/0/0.png").convert("RGB")).shape
+        torch.Size([3, 224, 224])
     """
     if not callable(transform):
         raise TypeError(f"transform must be callable, not {transform!r}")

@@ -59,6 +59,13 @@ class Preprocess:
         draft: Decode a JPEG file at a half, a quarter or an eighth of its size, as Pillow's `draft`
             does, if that leaves it as large as `resize`, or else `size`. This is much faster for
             large photos, and changes the pixels. It does nothing to an image that is decoded.
+
+    Example:
+        >>> from PIL import Image
+        >>> from dataloader import Preprocess
+        >>> evaluate = Preprocess(224, resize=256, crop="center")
+        >>> evaluate(Image.new("RGB", (500, 375))).shape
+        (3, 224, 224)
     """
 
     def __init__(

@@ -14,6 +14,7 @@ from collections import deque
 from contextlib import suppress
 from math import inf
 from queue import Empty, SimpleQueue
+from typing import TypeVar
 
 from dataloader.core.spec import WorkerSpec
 from dataloader.core.tasks import Cancelled, Result, Task
@@ -22,6 +23,8 @@ from dataloader.sampling.context import WorkerInfo
 from dataloader.transport.buffers import BufferPool
 from dataloader.workers.fetch import Fetcher, call_worker_init_fn
 from dataloader.workers.protocol import Pool, Stoppable, Stopped
+
+_T = TypeVar("_T")
 
 
 class _ThisThread(threading.local):
@@ -39,6 +42,17 @@ def until(deadline: float) -> float:
     return max(0.0, deadline - time.monotonic())
 
 
+def take(queue: SimpleQueue[_T], timeout: float | None) -> _T:
+    """Do as `queue.get`, which in Python 3.10 and 3.11 can wait for ever if `timeout` is tiny.
+
+    It does so when its lock is free at first, and the time is over once it has taken that.
+    A failed `get_nowait` leaves the lock taken.
+    """
+    with suppress(Empty):
+        return queue.get_nowait()
+    return queue.get(timeout=timeout)
+
+
 class MailboxSession:
     """A session whose results other threads leave in a queue. None there means that it stopped."""
 
@@ -50,7 +64,7 @@ class MailboxSession:
 
     def receive(self, timeout: float | None) -> Result | None:
         try:
-            if not self.stop.is_over() and (result := self.mailbox.get(timeout=timeout)):
+            if not self.stop.is_over() and (result := take(self.mailbox, timeout)):
                 return result
         except Empty:
             return None
@@ -162,7 +176,7 @@ class _Handle(SessionHandle):
         for worker, left in zip(self._workers, self._left, strict=True):
             if worker.serving is self:
                 with suppress(Empty):  # The token is put back for any other waiter.
-                    left.put(left.get(timeout=until(min(self.deadline, latest))))
+                    left.put(take(left, until(min(self.deadline, latest))))
 
 
 class _Worker:

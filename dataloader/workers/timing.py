@@ -144,7 +144,10 @@ class _Profile:
     def _identify(self, frame: FrameType) -> Mark | None:
         code, module = frame.f_code, frame.f_globals.get("__name__")
         if module == "torch._dynamo.eval_frame" and "callback" in code.co_freevars:
-            self._stop()  # `torch.compile` would take the profile function for the user's code.
+            # `torch.compile` would take the profile function for the user's code. Older releases
+            # also come here, with None, to turn it off.
+            if frame.f_locals["callback"] is not None:
+                self._stop()
             return None
         if str(module).startswith("PIL.") and code.co_name in ("open", "load"):
             # Each method of an image that has its pixels calls `Image.load` too.

@@ -161,7 +161,8 @@ def test_the_report_keeps_no_loader_and_survives_an_error(project):
             pass
 
         data = Big(range(9))
-        data.loader = DataLoader(data, num_workers=1, persistent_workers=True)
+        options = {"persistent_workers": True, "multiprocessing_context": "fork"}
+        data.loader = DataLoader(data, num_workers=1, **options)
         assert len(list(data.loader)) == len(list(data.loader)) == 9
         gone = weakref.ref(data)
         del data

@@ -1,5 +1,6 @@
 import gc
 import os
+import queue
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +12,7 @@ import pytest
 from dataloader import DataLoader, DataLoaderError, Loader
 from dataloader.engine import lifecycle
 from dataloader.workers import thread as thread_backend
+from dataloader.workers.thread import take
 from tests.helpers import PATIENCE, Gate, Numbers, join_workers, raises, run_python, values, workers
 
 pytestmark = pytest.mark.usefixtures("no_gc")
@@ -264,13 +266,22 @@ def test_exit_is_quiet_and_does_not_wait_for_stuck_samples():
     assert (done.returncode, done.stdout, done.stderr) == (0, "3\n", "")
 
 
+@pytest.mark.timeout(30)
+@pytest.mark.parametrize("timeout", [0, 1e-9])
+def test_a_wait_whose_time_is_over_ends(timeout):
+    for _ in range(3000):
+        with pytest.raises(queue.Empty):
+            take(queue.SimpleQueue(), timeout)
+
+
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.parametrize("backend", ["thread", "process"])
 def test_a_forked_child_gets_its_own_workers(backend):
     done = run_python(f"""
-        import os, sys
+        import multiprocessing, os, sys
         from dataloader import Loader
 
+        multiprocessing.set_start_method("fork")
         loader = Loader(range(9), None, num_workers=2, persistent_workers=True, backend="{backend}")
         batches = iter(loader)
         next(batches)

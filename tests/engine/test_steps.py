@@ -18,6 +18,10 @@ from dataloader.workers import timing
 from tests.helpers import Made
 
 skipped = [0.0]
+# The test runner has threads of its own.
+beside_threads = pytest.mark.skipif(
+    sys.version_info < (3, 11), reason="Python 3.10 times no step while other threads run"
+)
 
 
 def spend(seconds=100):
@@ -99,7 +103,10 @@ def measured(dataset, **options):
         (recipe(v2.RandomApply([v2.Compose([Median()])], 1), home=v2), "Median"),
     ],
 )
-@pytest.mark.parametrize("backend", ["inline", "thread", "process"])
+@pytest.mark.parametrize(
+    "backend",
+    [*(pytest.param(name, marks=beside_threads) for name in ("inline", "thread")), "process"],
+)
 def test_a_slow_step_is_named(index, steps, name, backend):
     options = {} if backend == "inline" else {"backend": backend, "num_workers": 1}
     for dataset in (Photos(index, steps), ImageListDataset(index, transform=steps)):
@@ -110,7 +117,7 @@ def test_a_slow_step_is_named(index, steps, name, backend):
         assert f"in dataset: {name}" in str(found)
 
 
-@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("workers", [pytest.param(0, marks=beside_threads), 1])
 def test_slow_storage_is_named(index, workers):
     def slowly(path):
         with open(path, "rb") as file:
@@ -120,6 +127,7 @@ def test_slow_storage_is_named(index, workers):
     assert found.bottleneck == "read" and "storage" in found.advice
 
 
+@beside_threads
 def test_slow_decoding_is_named(index, monkeypatch):
     decoder = Image._getdecoder
     monkeypatch.setattr(ImageFile.Image, "_getdecoder", lambda *a: spend() or decoder(*a))
@@ -144,6 +152,7 @@ def test_fused_steps_are_timed_apart(index):
         assert sum(found.steps.values()) == pytest.approx(whole)
 
 
+@beside_threads
 def test_few_samples_are_timed(monkeypatch):
     monkeypatch.setattr(timing, "_event_cost", lambda: 1e-6)
     monkeypatch.setattr(context, "perf_counter", lambda: skipped[0])
@@ -165,6 +174,11 @@ def test_a_profiler_of_the_users_is_left_alone():
     (thread := threading.Thread(target=work)).start()
     thread.join()
     assert found[0].all() and found[1]
+
+
+def test_python_3_10_times_nothing_on_threads(index):
+    found = measured(Photos(index, recipe(Median())), num_workers=1, backend="thread")
+    assert found.bottleneck == ("dataset" if sys.version_info < (3, 11) else "Median")
 
 
 def test_an_error_ends_the_timing():
@@ -191,6 +205,7 @@ def test_a_slow_loop_is_named_although_it_waits():
     assert loader.stats().bottleneck == "loop" and "num_workers=" in loader.stats().advice
 
 
+@beside_threads
 def test_what_follows_too_many_calls_is_not_blamed_on_them(index, monkeypatch):
     def chatty(image):
         return [abs(n) for n in range(5000)] and image

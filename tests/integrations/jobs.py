@@ -7,6 +7,7 @@ import signal
 import sys
 import threading
 import warnings
+from inspect import signature
 from itertools import islice
 from pathlib import Path
 from unittest import mock
@@ -95,7 +96,8 @@ def lightning(folder, name, kill=None, resume=None, workers=0, ranks=1, awkward=
         dataloader.Subset(Noisy(), range(6)), 1 if ranks > 1 else 2, True, seed=2
     )
     loaders = [loader, short] if awkward else loader
-    trainer.fit(Model(), loaders, ckpt_path=resume and folder / resume, weights_only=True)
+    safely = {"weights_only": True} if "weights_only" in signature(trainer.fit).parameters else {}
+    trainer.fit(Model(), loaders, ckpt_path=resume and folder / resume, **safely)
     used = trainer.train_dataloader[0] if awkward else trainer.train_dataloader
     assert type(used) is dataloader.DataLoader and used.seed == 1
     del trainer, used

@@ -11,6 +11,9 @@ import pytest
 from tests.helpers import REPO, slow
 
 pytestmark = pytest.mark.timeout(900)
+needs_transformers = pytest.mark.skipif(
+    sys.version_info < (3, 11), reason="the releases of transformers that we support need 3.11"
+)
 
 
 @pytest.fixture
@@ -81,6 +84,7 @@ def test_lightning_resumes_from_the_last_step_of_a_stream_and_another_loader(run
     run("lightning_last_step", {"stream_first": False}, {"stream_first": True})
 
 
+@needs_transformers
 @pytest.mark.parametrize("ranks", [1, slow(2)])
 def test_the_hugging_face_trainer_killed_and_resumed(run, seen, ranks):
     epoch = 4 // ranks  # steps of two batches
@@ -104,6 +108,7 @@ def test_the_hugging_face_trainer_killed_and_resumed(run, seen, ranks):
 
 
 @pytest.mark.slow
+@needs_transformers
 def test_the_hugging_face_trainer_resumes_a_later_pass_over_a_stream(run, seen):
     resumes = [{"name": str(step), "resume": f"whole-steps/checkpoint-{step}"} for step in (2, 3)]
     run("hugging_face", *({**call, "stream": True} for call in [{"name": "whole"}, *resumes]))
@@ -127,6 +132,7 @@ def test_lightning_resumes_a_subclass_with_a_state_of_its_own(run):
 
 
 @pytest.mark.slow
+@needs_transformers
 def test_ranks_that_share_a_model_get_the_same_batches(run):
     run("tensor_parallel", {"kind": "tp"}, {"kind": "cp"}, ranks=2)
 

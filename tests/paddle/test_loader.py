@@ -12,7 +12,7 @@ from dataloader import paddle as ours
 from dataloader.paddle import DataLoader, ImageListDataset, IterableDataset, random_split
 from dataloader.vision import ImageList
 from dataloader.vision.kernel import native
-from tests.helpers import Numbers, children, raises, run_python, values, workers
+from tests.helpers import Numbers, children, needs_lazy_images, raises, run_python, values, workers
 
 
 class Points(paddle.io.Dataset):
@@ -211,6 +211,7 @@ class Photos(paddle.io.Dataset):
         [t.Normalize(127.5, 127.5, "HWC"), t.Transpose()],
     ],
 )
+@needs_lazy_images
 def test_a_dataset_of_ones_own_is_fused_in_worker_processes(index, ending, needs):
     needs(native is not None, "the C extension")
     steps = t.Compose([t.RandomResizedCrop(64), t.RandomHorizontalFlip(), *ending])

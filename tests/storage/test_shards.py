@@ -29,7 +29,7 @@ from dataloader import (
 from dataloader.vision.shards import parquet
 from dataloader.vision.shards.patterns import expand_braces
 from dataloader.vision.storage import scanning
-from tests.helpers import PATIENCE, run_python
+from tests.helpers import PATIENCE, needs_paddle, run_python
 from tests.storage.files import (
     COUNT,
     PARQUET,
@@ -82,6 +82,7 @@ def test_any_sample_and_any_loader(stored, shards):
     assert np.array_equal(next(iter(Loader(plain, 7)))[0], expected[0][0])
 
 
+@needs_paddle
 def test_paddle_has_both_names_without_torch(stored):
     done = run_python(f"""
         import sys

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from dataloader.core.options import AutoWorkers
-from tests.helpers import values
+from tests.helpers import needs_numpy_2, values
 from tests.stored import cases, sampler_cases
 
 RESULTS = json.loads((cases.DATA / "samplers-1.json").read_text())
@@ -17,6 +17,7 @@ def test_states_resume_as_before(name):
         assert sampler_cases.resumed(name, state) == batches
 
 
+@needs_numpy_2
 def test_pickles():
     loaders = cases.load("samplers", cases.DATA)
     auto = loaders.pop("auto")

@@ -9,7 +9,7 @@ from dataloader.vision.cache.files import FileCache
 from dataloader.vision.cache.session import make_cache
 from dataloader.vision.storage import scanning, sidecar
 from dataloader.vision.storage.local import LocalStorage
-from tests.helpers import values
+from tests.helpers import needs_numpy_2, values
 from tests.stored import cases, storage_cases
 
 RESULTS = json.loads((storage_cases.DATA / "results.json").read_text())
@@ -34,6 +34,7 @@ def test_sidecars_are_used_as_they_are(folder, sidecars, monkeypatch):
     assert name == str(sidecars / "41b236215ef017c8d3163545bddb7a56.1.offsets")
 
 
+@needs_numpy_2
 def test_pickles(folder):
     stored = cases.load("storage-1/all", folder)
     assert samples(stored["images"]) == samples(storage_cases.image_sets(folder))

@@ -8,7 +8,7 @@ import pytest
 
 import dataloader
 from dataloader import DataLoader
-from tests.helpers import noise, run_python
+from tests.helpers import needs_numpy_2, noise, run_python
 from tests.stored import cases
 
 RESULTS = json.loads((cases.DATA / "results-1.json").read_text())
@@ -30,6 +30,7 @@ def test_pickled_loaders_go_on_where_they_were(again, tmp_path):
     assert {name: cases.two_epochs(one) for name, one in loaders.items()} == RESULTS["batches"]
 
 
+@needs_numpy_2
 def test_pickled_datasets_and_transforms(index):
     fresh, stored = cases.image_sets(index.parent), cases.load("images", index.parent)
     assert stored.keys() == fresh.keys()
@@ -44,6 +45,7 @@ def test_pickled_datasets_and_transforms(index):
         assert old.stats().cached_share == ("cache" in name)
 
 
+@needs_numpy_2
 def test_pickled_values(tmp_path):
     stored = cases.load("values", tmp_path)
     assert list(stored["index"]) == [(str(tmp_path / f"img/{n}.png"), n) for n in (0, 1)]

@@ -2,7 +2,7 @@
 
 from dataloader import Loader, Preprocess
 from dataloader.vision import ImageList
-from tests.helpers import write_images
+from tests.helpers import needs_numpy_2, write_images
 from tests.stored import cases
 
 BOXES = [
@@ -23,6 +23,7 @@ def samples(dataset):
     return repr([dataset.classes, *Loader(dataset, 2, collate_fn=list, seed=0)])
 
 
+@needs_numpy_2
 def test_pickles(tmp_path):
     write_images(tmp_path)
     stored = cases.load("tables", tmp_path)

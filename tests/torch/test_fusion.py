@@ -18,7 +18,7 @@ from dataloader.integrations.torchvision import fuse as fusion
 from dataloader.integrations.torchvision import translate
 from dataloader.integrations.torchvision.draws import DirectDraws, PrivateDraws, private_draws
 from dataloader.vision.trials import choose_kernel
-from tests.helpers import noise, run_python, slow
+from tests.helpers import needs_lazy_images, noise, run_python, slow
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 MODES = v1.InterpolationMode
@@ -215,6 +215,7 @@ def test_subclasses_that_make_samples_as_before_are_tuned(folder, index, workers
         assert compare(images, num_workers=workers).path == "tuned"
 
 
+@needs_lazy_images
 def test_a_subclass_that_adds_a_field_is_fused_in_its_workers(folder, index):
     class Numbered(ImageListDataset):
         def __getitem__(self, row):

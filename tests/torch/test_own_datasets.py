@@ -30,7 +30,7 @@ from dataloader import (
 from dataloader.vision.kernel import native
 from dataloader.workers import fusing
 from dataloader.workers.slots import BatchSlots
-from tests.helpers import Made, noise, slow
+from tests.helpers import PILLOW, Made, needs_lazy_images, noise, slow
 from tests.torch.test_fusion import random_transform
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -148,10 +148,14 @@ def shares(stats):
 @pytest.mark.parametrize("t", [v1, v2])
 def test_usual_styles_are_read_and_fused(paths, style, t):
     stats = compare(style(paths, usual(t)), num_workers=2)
-    assert (*shares(stats), stats.obstacle) == (1, 1, "")
+    if PILLOW < (11, 0):
+        assert shares(stats) == (0, 1) and "from Pillow 11 on" in stats.obstacle
+    else:
+        assert (*shares(stats), stats.obstacle) == (1, 1, "")
     assert "100% read by our readers, 100% fused" in str(stats)
 
 
+@needs_lazy_images
 def test_a_spawned_worker_does_the_same(paths):
     options = {"multiprocessing_context": "spawn", "persistent_workers": True}
     assert shares(compare(Usual(paths, usual()), **options)) == (1, 1)
@@ -178,6 +182,7 @@ def test_samples_with_other_fields_are_written_straight_into_the_batch(
 
 
 @pytest.mark.parametrize("lenient", [False, True])
+@needs_lazy_images
 def test_a_damaged_file_is_caught_where_it_was(paths, lenient, monkeypatch):
     monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", lenient)
     with open(paths[2], "r+b") as file:
@@ -193,6 +198,7 @@ def test_an_uncaught_error_is_pillows(paths):
         list(DataLoader(Usual(paths, usual()), 4, num_workers=1))
 
 
+@needs_lazy_images
 def test_a_transform_is_found_behind_wrappers_and_in_closures(paths):
     steps = usual()
     inner = Usual(paths, lambda image: steps(image))
@@ -286,6 +292,7 @@ def test_code_that_tests_the_exact_type_gets_plain_images(paths):
     assert shares(stats) == (0, 1) and "Exacting.make tests the exact type" in stats.obstacle
 
 
+@needs_lazy_images
 def test_a_fill_that_is_looked_up_by_the_type_of_the_image(paths):
     steps = v2.Compose([v2.Pad(3, {Image.Image: (124, 116, 104)}), v2.Resize((9, 9)), v2.ToImage()])
     assert shares(compare(Usual(paths, steps))) == (1, 1)
@@ -338,6 +345,7 @@ class Shared(Usual):
         return self
 
 
+@needs_lazy_images
 def test_a_setting_in_shared_memory_is_read_for_each_sample(paths):
     (steps := usual()).transforms[0].scale = multiprocessing.RawArray("d", [0.5, 1])
     assert "may change unseen" in compare(Shared(paths, steps)).obstacle
@@ -362,6 +370,7 @@ def test_stats_do_not_speak_of_images_where_there_are_none():
     assert "images" not in str(cheap) and "images" in str(replace(cheap, stages={"dataset": 1}))
 
 
+@needs_lazy_images
 def test_stats_name_the_first_obstacle(paths):
     jitter = v1.Compose([v1.Resize((9, 9)), v1.Lambda(ImageOps.invert), v1.ToTensor()])
     assert "step 2 of the transform, Lambda" in compare(Usual(paths, jitter)).obstacle
@@ -377,6 +386,7 @@ def is_lazy(path):
         return type(image) is not image.__class__
 
 
+@needs_lazy_images
 def test_a_worker_rests_while_it_gains_nothing_and_then_tries_again(paths, monkeypatch):
     monkeypatch.setattr(fusing, "_REST", 3)
     loader = DataLoader(Made(32 * 10, lambda _: is_lazy(paths[0])), 32, num_workers=1)
@@ -390,6 +400,7 @@ def by_hand(paths, row):
     return np.array(image.crop((left, 0, 90, 90)).resize((32, 32), Image.LANCZOS))
 
 
+@needs_lazy_images
 def test_a_worker_that_gains_never_rests(paths):
     assert shares(compare(Made(160, partial(by_hand, paths)))) == (1, 0)
 
@@ -445,6 +456,7 @@ def test_an_image_with_a_mask_and_boxes(paths):
     torch.testing.assert_close(found, expected, rtol=0, atol=0)
 
 
+@needs_lazy_images
 def test_stats_say_that_the_crops_of_a_pair_are_not_fused(paths):
     steps, mask = usual(v2), tv_tensors.Mask(torch.zeros(100, 111))
     stats = compare(Made(8, lambda _: steps(Image.open(paths[1]).convert("RGB"), mask)))
@@ -458,6 +470,7 @@ def test_with_nothing_to_gain_the_transform_itself_is_returned():
         fuse(None)
 
 
+@needs_lazy_images
 def test_the_two_functions_work_without_workers(paths):
     steps = fuse(usual())
     dataset = Made(8, lambda row: steps(open_image(paths[row]).convert("RGB")))

@@ -6,7 +6,7 @@ import torch
 
 from dataloader import DataLoader, ImageListDataset, Preprocess
 from dataloader.torch import loader as torch_loader
-from dataloader.torch.pinning import find_pinner
+from dataloader.torch.pinning import accelerator, find_pinner
 from tests.helpers import Made
 
 
@@ -19,7 +19,7 @@ def pinned(monkeypatch):
     def fake_empty(*args, pin_memory=False, **options):
         tensor = empty(*args, **options)
         if pin_memory:
-            assert torch.accelerator.current_device_index() == 3
+            assert accelerator.current_device_index() == 3
             storages[tensor.untyped_storage()._cdata] = tensor
         return tensor
 
@@ -39,7 +39,7 @@ def pinned(monkeypatch):
         "set_device_index": lambda device: setattr(state, "device", device),
     }
     for name, fake in fakes.items():
-        monkeypatch.setattr(torch.accelerator, name, fake)
+        monkeypatch.setattr(accelerator, name, fake)
     monkeypatch.setattr(torch, "empty", fake_empty)
     monkeypatch.setattr(torch.Tensor, "pin_memory", fake_pin)
     monkeypatch.setattr(torch.Tensor, "is_pinned", is_pinned)
@@ -50,7 +50,7 @@ def pinned(monkeypatch):
 
 class Custom:
     def pin_memory(self):
-        return threading.current_thread().name, torch.accelerator.current_device_index()
+        return threading.current_thread().name, accelerator.current_device_index()
 
 
 class Counting:
@@ -63,7 +63,7 @@ class Unpinnable:
         raise MemoryError("full")
 
 
-@pytest.mark.skipif(torch.accelerator.is_available(), reason="needs no accelerator")
+@pytest.mark.skipif(accelerator.is_available(), reason="needs no accelerator")
 def test_without_an_accelerator_it_only_warns():
     with pytest.warns(UserWarning, match="pin_memory") as caught:
         assert next(iter(DataLoader([4], pin_memory=True))).tolist() == [4]
@@ -140,7 +140,7 @@ def unasked(pinned, monkeypatch):
 def test_the_loop_stays_on_its_own_device(unasked):
     unasked(1)
     assert len(list(DataLoader(range(4), 2, device="cpu"))) == 2
-    assert torch.accelerator.current_device_index() == 3
+    assert accelerator.current_device_index() == 3
 
 
 def test_an_object_with_its_own_to_is_left_to_that(unasked):

@@ -16,7 +16,7 @@ from dataloader.integrations.torchvision import blur, translate, trials
 from dataloader.vision import fusion
 from dataloader.vision.kernel import Kernel, native
 from dataloader.vision.lazy.pending import Jpeg
-from tests.helpers import examples, noise, slow
+from tests.helpers import examples, needs_lazy_images, noise, slow
 from tests.torch.test_own_datasets import Usual, paths  # noqa: F401
 from tests.vision.test_operations import check, is_native
 
@@ -241,6 +241,7 @@ class Views:
         return [whole, *(crop(image) for crop in self.crops * 2)]
 
 
+@needs_lazy_images
 def test_a_wrapper_is_fused_and_decodes_each_file_once(paths, monkeypatch):  # noqa: F811
     decodes, picture = [], Kernel.picture
 
@@ -261,6 +262,7 @@ def test_a_wrapper_is_fused_and_decodes_each_file_once(paths, monkeypatch):  # n
     assert counts[1:].tolist() == [1] * (len(paths) - 1)
 
 
+@needs_lazy_images
 def test_a_single_view_is_decoded_only_under_its_crop_again(paths):  # noqa: F811
     def stays_undecoded(views):
         image = open_image(paths[1])

@@ -81,7 +81,8 @@ def test_tensors_and_arrays_arrive_as_they_left(platform, side):
     assert found[0][1].T.is_contiguous() and found[0][9].stride() == tensors[9].stride()
     for new, old in zip(found[1], arrays, strict=True):
         assert new.dtype == old.dtype and np.array_equal(new, old) and new.flags.writeable
-    assert not torch._utils._sparse_tensors_to_validate
+    waiting = getattr(torch._utils, "_get_sparse_tensors_to_validate", None)  # It is new in torch.
+    assert not (waiting() if waiting else torch._utils._sparse_tensors_to_validate)
 
 
 @pytest.mark.parametrize("batch_size", [None, 1])

@@ -16,7 +16,7 @@ from dataloader.vision.kernel import Readers, native
 from dataloader.vision.ops.geometry import View
 from dataloader.vision.sources.folder import LOCAL_FILES
 from dataloader.vision.trials import choose_kernel
-from tests.helpers import apply_view, noise, read_ahead
+from tests.helpers import PILLOW, apply_view, noise, read_ahead
 
 
 @pytest.fixture(autouse=True, params=["auto", "portable"])
@@ -197,7 +197,8 @@ def test_the_rest_is_left_to_pillow(tmp_path, monkeypatch):
     others = {
         "progressive.jpg": encode(image, progressive=True),
         "cmyk.jpg": encode(image.convert("CMYK")),
-        "rgb.jpg": encode(image, keep_rgb=True),
+        # Older releases cannot write such a file.
+        "rgb.jpg": encode(image, keep_rgb=True) if PILLOW >= (10, 2) else b"",
         "no-end.jpg": plain[:-2],
         "empty.jpg": b"",
         "over-the-limit.jpg": encode(noise(21, 10)),

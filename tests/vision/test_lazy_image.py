@@ -18,9 +18,11 @@ from PIL import Image, ImageFile, JpegImagePlugin
 from dataloader import open_image
 from dataloader.vision.kernel import native
 from dataloader.vision.lazy import files, pending
-from tests.helpers import examples, noise, slow
+from tests.helpers import examples, needs_lazy_images, noise, slow
 from tests.vision import pillow_calls
 from tests.vision.pillow_calls import OTHERS, RECORDED
+
+pytestmark = needs_lazy_images
 
 
 @pytest.fixture(autouse=True)

@@ -15,7 +15,7 @@ from dataloader.vision.kernel import native
 from dataloader.vision.ops import EFFECTS, Effect, colour, filters, geometry, warps
 from dataloader.vision.plan import Plan
 from dataloader.vision.trials import choose_kernel
-from tests.helpers import examples, noise, slow
+from tests.helpers import examples, needs_lazy_images, noise, slow
 
 pytestmark = pytest.mark.parametrize("kernel", ["auto", "portable"], indirect=True)
 
@@ -209,6 +209,7 @@ class Smoothed:
         return np.asarray(ImageEnhance.Sharpness(image).enhance(2).transpose(1))
 
 
+@needs_lazy_images
 def test_an_operation_that_differs_turns_itself_off(kernel, tmp_path, monkeypatch):
     noise(40, 30).save(path := tmp_path / "a.png")
     expected = Smoothed(path)[0]

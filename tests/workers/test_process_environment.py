@@ -142,7 +142,8 @@ POOLS = """
 
     {setup}
     before = sizes(0)
-    print(json.dumps([before, *Loader([0], None, collate_fn=sizes, num_workers=1), sizes(0)]))
+    loader = Loader([0], None, collate_fn=sizes, num_workers=1, multiprocessing_context="fork")
+    print(json.dumps([before, *loader, sizes(0)]))
 """
 
 

@@ -129,7 +129,12 @@ def _start(
 
 
 def buffered(reader: Reader, size: int) -> Decorated:
-    """The same samples, read up to `size` ahead on a thread."""
+    """Make a reader of the same samples, which a thread reads ahead.
+
+    Args:
+        reader: A function that returns samples.
+        size: The most samples that are read ahead. 0 means 1,000.
+    """
     check_readers(reader)
     seeds = DerivedSeeds()
 
@@ -176,7 +181,15 @@ def xmap_readers(
     buffer_size: int,
     order: bool = False,
 ) -> Decorated:
-    """`mapper` of each sample, on `process_num` threads. `order` keeps the reader's order."""
+    """Make a reader of a function's results, which several threads work out.
+
+    Args:
+        mapper: It is called with each sample.
+        reader: A function that returns samples.
+        process_num: The number of threads that call `mapper`.
+        buffer_size: The most samples that wait before the threads, and the most after them.
+        order: Whether the results keep the order of the samples.
+    """
     check_readers(reader)
     threads, size = check_count("process_num", process_num, 1), int(buffer_size)
     seeds = DerivedSeeds()
@@ -202,10 +215,15 @@ def multiprocess_reader(
     backend: str = "auto",
     multiprocessing_context: Any = None,
 ) -> Decorated:
-    """The samples of several readers, each on a worker of its own.
+    """Make a reader of the samples of several others, each of which runs on a worker of its own.
 
-    With `use_pipe` the readers take turns. Without it, samples come as they are ready, and up to
-    `queue_size` wait. By default the workers are processes, spawned once CUDA has started.
+    Args:
+        readers: A list of functions that return samples.
+        use_pipe: Whether the readers take turns. If not, samples come as they are ready.
+        queue_size: The most samples that wait, if the readers do not take turns.
+        backend: "thread" runs the readers on threads. By default they run in processes.
+        multiprocessing_context: "fork", "spawn" or "forkserver". By default the workers are
+            spawned once CUDA has started.
     """
     if not isinstance(readers, list | tuple) or not readers:
         raise AssertionError(f"readers must be a list or tuple with at least one, not {readers!r}")

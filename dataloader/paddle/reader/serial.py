@@ -44,7 +44,18 @@ def opened(*readers: Reader) -> Iterator[list[Iterable[Any]]]:
 
 
 def batch(reader: Reader, batch_size: int, drop_last: bool = False) -> Decorated:
-    """Lists of `batch_size` samples."""
+    """Make a reader of lists of samples.
+
+    Args:
+        reader: A function that returns samples.
+        batch_size: The number of samples in a list.
+        drop_last: Whether to leave out a last list that is too short.
+
+    Example:
+        >>> from dataloader.paddle import batch
+        >>> list(batch(lambda: range(3), 2)())
+        [[0, 1], [2]]
+    """
     check_readers(reader)
     if (size := int(batch_size)) < 1:
         raise ValueError(f"batch_size must be at least 1, not {batch_size!r}")
@@ -57,14 +68,22 @@ def batch(reader: Reader, batch_size: int, drop_last: bool = False) -> Decorated
 
 
 def cache(reader: Reader) -> Decorated:
-    """Read everything now, and from then on repeat it from memory."""
+    """Read all samples now, and make a reader that repeats them from memory.
+
+    Args:
+        reader: A function that returns samples.
+    """
     check_readers(reader)
     kept = list(reader())
     return lambda: (sample for sample in kept)
 
 
 def chain(*readers: Reader) -> Decorated:
-    """One reader's samples after another's."""
+    """Make a reader of one reader's samples after another's.
+
+    Args:
+        *readers: Functions that return samples.
+    """
     check_readers(*readers)
 
     def read() -> Samples:
@@ -76,7 +95,13 @@ def chain(*readers: Reader) -> Decorated:
 
 
 def compose(*readers: Reader, check_alignment: bool = True) -> Decorated:
-    """One flat tuple from a sample of each reader. Unchecked, it ends with the shortest."""
+    """Make a reader of flat tuples, which hold one sample of each reader.
+
+    Args:
+        *readers: Functions that return samples.
+        check_alignment: Whether readers of different lengths raise `ComposeNotAligned`. If not,
+            the result ends with the shortest.
+    """
     check_readers(*readers)
 
     def read() -> Samples:
@@ -96,7 +121,12 @@ def compose(*readers: Reader, check_alignment: bool = True) -> Decorated:
 
 
 def firstn(reader: Reader, n: int) -> Decorated:
-    """The first `n` samples, or all of them if `n` is negative."""
+    """Make a reader of the first samples of another.
+
+    Args:
+        reader: A function that returns samples.
+        n: The number of samples. A negative one takes them all.
+    """
     check_readers(reader)
 
     def read() -> Samples:
@@ -107,7 +137,12 @@ def firstn(reader: Reader, n: int) -> Decorated:
 
 
 def map_readers(func: Callable[..., Any], *readers: Reader) -> Decorated:
-    """`func` of one sample from each reader, until the shortest ends."""
+    """Make a reader of a function's results, which ends with the shortest reader.
+
+    Args:
+        func: It is called with one sample from each reader.
+        *readers: Functions that return samples.
+    """
     check_readers(*readers)
 
     def read() -> Samples:
@@ -119,7 +154,12 @@ def map_readers(func: Callable[..., Any], *readers: Reader) -> Decorated:
 
 
 def shuffle(reader: Reader, buf_size: int) -> Decorated:
-    """Each run of `buf_size` samples, shuffled by the `random` module."""
+    """Make a reader that shuffles runs of samples with the `random` module.
+
+    Args:
+        reader: A function that returns samples.
+        buf_size: The number of samples in a run.
+    """
     check_readers(reader)
 
     def read() -> Samples:

@@ -1,1 +1,1 @@
-"""Internal: decoded pixels that outlive an epoch. docs/cache.md describes the format."""
+"""Internal: decoded pixels that outlive an epoch. docs/reference/formats.md has the format."""

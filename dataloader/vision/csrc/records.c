@@ -1,4 +1,4 @@
-/* The records of a cache file, read without the GIL. docs/cache.md describes the format.
+/* The records of a cache file, read without the GIL. docs/reference/formats.md has the format.
  *
  * Nothing in the file is trusted: every header and every row of pixels has a checksum. */
 #include "binding.h"

@@ -109,6 +109,10 @@ def read_index(
         encoding: The file's encoding, where that cannot be seen.
         missing: The number, or the class name, that a blank label cell stands for.
         storage_options: What fsspec needs for a URL, such as credentials.
+
+    Returns:
+        A sequence of `(path, label)`. It also has the attributes `paths`, `targets`, `classes`,
+        `lines`, `root`, `file` and `encoding`.
     """
     options = label, classes, header, encoding
     return read_rows(index, root, *options, missing=missing, storage_options=storage_options)[0]

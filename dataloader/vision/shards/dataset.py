@@ -63,7 +63,7 @@ class ShardDataset(TransformedImages):
         label: LabelChoice = None,
         storage_options: Mapping[str, Any] | None = None,
         cache: PathLike | None = None,
-        cache_size: int | None = None,
+        cache_size: float | None = None,
     ) -> None:
         self._set_transforms(transform, target_transform)
         _check_names(image, label)

@@ -1,5 +1,7 @@
 """Making an fsspec filesystem, with the settings that many small reads need."""
 
+import functools
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -20,6 +22,7 @@ class Refusal(OSError):
 
 def make_filesystem(url: str, options: Mapping[str, Any]) -> Any:
     fsspec, protocol = require("fsspec", "remote", "A URL"), server_of(url)[0]
+    _watch_forks()
     if "::" in protocol:
         raise ValueError("a chained URL cannot be read: pass the plain one, and cache=FOLDER")
     defaults: dict[str, Any] = {}
@@ -37,6 +40,14 @@ def make_filesystem(url: str, options: Mapping[str, Any]) -> Any:
     # fsspec's own instances and listings could be stale, or have come through a fork.
     settings |= {"skip_instance_cache": True, "use_listings_cache": False}
     return fsspec.core.url_to_fs(url, **settings)[0]
+
+
+@functools.cache
+def _watch_forks() -> None:
+    """Older releases of fsspec give a forked child the parent's event loop, which nobody runs."""
+    asyn = require("fsspec.asyn", "remote", "A URL")
+    if hasattr(os, "register_at_fork") and not hasattr(asyn, "reset_after_fork"):
+        os.register_at_fork(after_in_child=asyn.reset_lock)
 
 
 def _merged(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:

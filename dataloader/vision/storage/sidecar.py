@@ -1,4 +1,4 @@
-"""The file in which one scan is kept. docs/storage.md describes the format."""
+"""The file in which one scan is kept. docs/reference/formats.md describes the format."""
 
 import hashlib
 import json

@@ -22,7 +22,7 @@ from dataloader.transport import outbound
 from dataloader.transport.buffers import BufferPool
 from dataloader.workers import wire
 from dataloader.workers.ray.actor import DataLoaderWorker
-from dataloader.workers.thread import MailboxSession, SessionHandle, this_thread, until
+from dataloader.workers.thread import MailboxSession, SessionHandle, take, this_thread, until
 
 _SENT = 2  # An actor has this many tasks. The rest wait here, where they can be cancelled.
 _ATTEMPTS = 3
@@ -155,7 +155,7 @@ class _ActorHandle:
         held_up = any(not pending.session.cancelled for pending in (*self._sent, *self._waiting))
         try:
             patience = until(first.deadline) if first and first.cancelled and held_up else None
-            if (pending := self.inbox.get(timeout=patience)) is not None:
+            if (pending := take(self.inbox, patience)) is not None:
                 self._waiting.append(pending)
         except Empty:
             self._dismiss()
