@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import subprocess
 import sys
+import sysconfig
 import textwrap
 import threading
 from contextlib import suppress
@@ -21,6 +22,7 @@ from dataloader.vision.trials import choose_kernel, choose_readers
 
 PATIENCE = 30  # seconds; reached only when a test is failing
 REPO = Path(__file__).parent.parent
+FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 PILLOW = tuple(map(int, Image.__version__.split(".")[:2]))
 
 needs_numpy_2 = pytest.mark.skipif(

@@ -4,7 +4,6 @@ import re
 import shutil
 import subprocess
 import sys
-import sysconfig
 import tarfile
 import zipfile
 from importlib.machinery import EXTENSION_SUFFIXES
@@ -14,7 +13,7 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 import dataloader
-from tests.helpers import REPO, run_python, slow
+from tests.helpers import FREE_THREADED, REPO, run_python, slow
 
 MAIN_JOB = f"import runpy; runpy.run_path({str(REPO / 'tests/main_job.py')!r})['run']()"
 
@@ -98,7 +97,7 @@ def test_a_wheel_built_from_the_sdist_runs_the_main_job(
     with zipfile.ZipFile(built := build("wheel", unpacked, monkeypatch)) as wheel:
         wheel.extractall(site)
     assert (site / "dataloader/py.typed").exists()
-    assert ("cp310-abi3" in built.name) != bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
+    assert ("cp310-abi3" in built.name) != FREE_THREADED
 
     done = run_main_job(site, tmp_path)
     assert str(site) in done.stdout

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from tests.helpers import REPO, run_python, slow
+from tests.helpers import FREE_THREADED, REPO, run_python, slow
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -37,7 +37,9 @@ def test_breaks_leave_nothing_behind(backend, case, breaks, index):
     )
     assert done.returncode == 0, done.stderr
     grown = json.loads(done.stdout)
-    assert [grown[kind] for kind in ("threads", "children", "descriptors", "garbage")] == [0] * 4
+    assert [grown[kind] for kind in ("threads", "children", "descriptors")] == [0] * 3
+    # Without the GIL, a few objects wait for the thread that made them, however many breaks.
+    assert grown["garbage"] <= (50 if FREE_THREADED else 0)
     # Living workers hold a few blocks, of which one or two may be spare at any moment.
     assert grown["shared blocks"] <= (4 if case == "one persistent loader" else 0)
     assert grown["MiB"] < 2

@@ -9,7 +9,7 @@ import torch
 
 from dataloader import BatchSampler, DataLoader, DataLoaderError, DistributedSampler, Loader
 from dataloader import paddle as front
-from tests.helpers import Numbers, raises, values
+from tests.helpers import Numbers, needs_paddle, raises, values
 from tests.sampling.test_resume import stop_after, stored
 
 KINDS = [DistributedSampler, torch.utils.data.DistributedSampler]
@@ -73,9 +73,11 @@ class Eager:
         return iter(np.random.default_rng(self.epoch).permutation(12).reshape(6, 2).tolist())
 
 
-@pytest.mark.parametrize(
-    "order", [Eager, lambda: front.DistributedBatchSampler(range(12), 2, 2, 1, shuffle=True)]
-)
+def paddles():
+    return front.DistributedBatchSampler(range(12), 2, 2, 1, shuffle=True)
+
+
+@pytest.mark.parametrize("order", [Eager, pytest.param(paddles, marks=needs_paddle)])
 def test_a_sampler_that_counts_its_epochs_resumes_again_and_again(order):
     def make():
         return Loader(range(12), batch_sampler=order(), seed=0)

@@ -118,7 +118,12 @@ def test_a_listing_of_several_pages(remote):
 def test_a_sidecar_saves_the_scan_until_the_shard_changes(remote):
     open_remote(remote)
     remote.proxy.requests.clear()
-    assert len(open_remote(remote)) == COUNT and not remote.proxy.reads()
+    assert len(open_remote(remote)) == COUNT
+    # Older releases of fsspec tell only the size of a file, whose start then stands for a version.
+    told = remote.url.startswith("s3") or "Last-Modified" in fsspec.filesystem("http").info(
+        f"{remote.url}/train-00.tar"
+    )
+    assert len(remote.proxy.reads()) == (0 if told else 3)
     (remote.folder / "train-00.tar").write_bytes((remote.folder / "train-02.tar").read_bytes())
     assert open_remote(remote)[0][1] == 32
 
@@ -143,6 +148,7 @@ def test_only_ranges_that_are_near_and_small_are_merged():
 def test_a_long_range_comes_in_pieces(remote):
     (remote.folder / "large").write_bytes(data := random.Random(0).randbytes(9 << 20))
     (file,) = (storage := RemoteStorage(None)).find([f"{remote.url}/large"])
+    remote.proxy.requests.clear()
     assert storage.read([(file, 5, len(data) - 9)]) == [data[5:-4]]
     assert len(remote.proxy.reads()) == 3
     assert storage.open(file, sequential=True).read() == data

@@ -160,6 +160,7 @@ def test_labels_in_parquet(tmp_path):
         ShardDataset([file, other], label="kind")
 
 
+@pytest.mark.skipif(not hasattr(pyarrow, "json_"), reason="pyarrow has JSON columns from 19 on")
 def test_parquet_from_other_writers(tmp_path):
     notes = pyarrow.array(['{"a": 1}', "[]", "2"], pyarrow.json_())
     table = pyarrow.table({"a.jpg": [picture(), None, b"?"], "a": notes})

@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 
-from tests.helpers import REPO, noise, slow
+from tests.helpers import FREE_THREADED, REPO, noise, slow
 from tests.vision.test_jpeg import METADATA, exif_bytes, random_file, with_segments
 
 FLAGS = "-g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-wrapv"
@@ -60,7 +60,7 @@ def test_under_the_sanitizers(selection, tmp_path, needs):
         *(() if selection == QUICK else WITH_TORCH),
         LD_PRELOAD=f"{runtime()} libstdc++.so.6",  # It has to see torch's exceptions.
         ASAN_OPTIONS="detect_leaks=0",  # Python itself frees little at exit
-        PYTHONMALLOC="malloc",
+        PYTHONMALLOC="default" if FREE_THREADED else "malloc",
         CI="true",
     )
 
