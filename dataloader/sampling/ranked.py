@@ -31,23 +31,22 @@ class RankSampler(EpochListener):
 
     @property
     def num_replicas(self) -> int:
-        """This is looked up late, since a trainer may start its process group later."""
+        """The number of ranks. It is looked up late, as a trainer may start its group later."""
         return process_world_size() if self._num_replicas is None else self._num_replicas
 
     @num_replicas.setter
     def num_replicas(self, value: int) -> None:
-        """The number of ranks. It is looked up late, as a trainer may start its group later."""
         self._num_replicas = value
 
     @property
     def rank(self) -> int:
+        """The number of this rank, counted from 0."""
         if self._rank is not None:
             return self._rank
         return process_rank() if self.num_replicas > 1 else 0
 
     @rank.setter
     def rank(self, value: int) -> None:
-        """The number of this rank, counted from 0."""
         self._rank = value
 
     def set_epoch(self, epoch: int) -> None:

@@ -72,7 +72,7 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
         generator: The torch generator that decides the order and the workers' seeds.
         prefetch_factor: The number of batches that each worker loads ahead, by default 2.
         persistent_workers: Whether to keep the workers between epochs.
-        pin_memory_device: The kind of device to pin for, as in torch.
+        pin_memory_device: It is ignored, with a warning. Memory is pinned for the current device.
         in_order: If false, the loop gets whichever batch is ready first.
         backend: Where the workers run: "thread", "process" or "ray". With "auto" they are
             processes, unless none of your code runs in them or the dataset is `thread_safe`.
@@ -80,7 +80,8 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
         device: The device that each batch is copied to, ahead of the loop.
         on_error: What to do with a sample that fails: "raise", "skip" or "replace".
         max_errors: The most failed samples that an epoch may have, or None for no limit.
-        seed: A number that fixes the order and the augmentation, whatever the number of workers.
+        seed: A number that fixes the order and the augmentation. Unless the dataset is iterable,
+            they are then the same with any number of workers.
         fuse: Whether worker processes may speed up the dataset's images and transforms. The
             batches are the same either way.
 

@@ -48,7 +48,7 @@ def _image_files(samples: Any, loader: Any, target_transform: Any) -> ImageFiles
         label=label,
         decode=decode,
         blame=blame,
-        how_to_cache="list the images in a text file, and use ImageListDataset with cache=",
+        how_to_cache="load the folder with ImageListDataset, and pass cache= to that",
         own_labels=target_transform is not None,
         labels=labels if target_transform is None else None,
     )

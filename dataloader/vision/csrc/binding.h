@@ -3,6 +3,10 @@
 #define DATALOADER_BINDING_H
 
 #define PY_SSIZE_T_CLEAN
+#ifdef Py_LIMITED_API
+/* Up to 3.12, only this name takes the format `#`. Later headers no longer choose it themselves. */
+#define PyArg_ParseTuple _PyArg_ParseTuple_SizeT
+#endif
 #include <Python.h>
 #include <stdlib.h>
 #include <string.h>

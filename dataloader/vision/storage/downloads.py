@@ -7,11 +7,11 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from typing import Any
 
-from dataloader._imports import require
 from dataloader.core.waiting import wait_for
 from dataloader.sampling.context import check_cancelled, timing
 from dataloader.vision.storage import WHOLE, Content, Span
 from dataloader.vision.storage.client import PIECE_BYTES, Client
+from dataloader.vision.storage.filesystems import event_loop
 
 SILENT_SECONDS = 60.0  # If the servers answer no request for this long, the others are given up.
 
@@ -30,7 +30,7 @@ class Requests:
         if not requests:
             self._future.set_result([])
             return
-        loop = require("fsspec.asyn", "remote", "A URL").get_loop()
+        loop = event_loop()
         silent = min(SILENT_SECONDS, _HURRIED_SECONDS) if hurried else SILENT_SECONDS
         self._future = asyncio.run_coroutine_threadsafe(_gather(requests, silent), loop)
         weakref.finalize(self, loop.call_soon_threadsafe, self._future.cancel).atexit = False

@@ -1,7 +1,6 @@
 """Making an fsspec filesystem, with the settings that many small reads need."""
 
-import functools
-import os
+import asyncio
 from collections.abc import Mapping
 from typing import Any
 
@@ -22,7 +21,6 @@ class Refusal(OSError):
 
 def make_filesystem(url: str, options: Mapping[str, Any]) -> Any:
     fsspec, protocol = require("fsspec", "remote", "A URL"), server_of(url)[0]
-    _watch_forks()
     if "::" in protocol:
         raise ValueError("a chained URL cannot be read: pass the plain one, and cache=FOLDER")
     defaults: dict[str, Any] = {}
@@ -39,15 +37,17 @@ def make_filesystem(url: str, options: Mapping[str, Any]) -> Any:
     )
     # fsspec's own instances and listings could be stale, or have come through a fork.
     settings |= {"skip_instance_cache": True, "use_listings_cache": False}
+    event_loop()  # The filesystem takes whichever loop fsspec has.
     return fsspec.core.url_to_fs(url, **settings)[0]
 
 
-@functools.cache
-def _watch_forks() -> None:
-    """Older releases of fsspec give a forked child the parent's event loop, which nobody runs."""
+def event_loop() -> asyncio.AbstractEventLoop:
     asyn = require("fsspec.asyn", "remote", "A URL")
-    if hasattr(os, "register_at_fork") and not hasattr(asyn, "reset_after_fork"):
-        os.register_at_fork(after_in_child=asyn.reset_lock)
+    # Older releases of fsspec leave a forked child with the parent's loop, which nobody runs.
+    if (thread := asyn.iothread[0]) is not None and not thread.is_alive():
+        asyn.reset_lock()
+    loop: asyncio.AbstractEventLoop = asyn.get_loop()
+    return loop
 
 
 def _merged(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
