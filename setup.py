@@ -1,10 +1,12 @@
 import os
+import re
 import sys
 import sysconfig
 from glob import glob
 from os.path import basename
 
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 
 POSIX = sys.platform != "win32"
 FOLDER = "dataloader/vision/csrc"
@@ -31,7 +33,15 @@ extension = Extension(
     optional=os.environ.get("DATALOADER_REQUIRE_EXTENSION") != "1",
 )
 
+
+class BuildForOlderPythons(build_ext):
+    def get_ext_filename(self, fullname):
+        """From 3.15 on the name would hold the platform, and no older Python would find it."""
+        return re.sub(r"\.abi3-[^.]+", ".abi3", super().get_ext_filename(fullname))
+
+
 setup(
     ext_modules=[extension],
+    cmdclass={"build_ext": BuildForOlderPythons},
     options={"bdist_wheel": {"py_limited_api": "cp310"}} if STABLE_ABI else {},
 )

@@ -98,8 +98,9 @@ def test_a_wheel_built_from_the_sdist_runs_the_main_job(
         wheel.extractall(site)
     assert (site / "dataloader/py.typed").exists()
     assert ("cp310-abi3" in built.name) != FREE_THREADED
-    if compiler and not FREE_THREADED:  # Older Pythons need this name, whichever built the wheel.
-        assert b"_PyArg_ParseTuple_SizeT" in next(site.glob("*/vision/_native*")).read_bytes()
+    if compiler and not FREE_THREADED:  # Older Pythons need these names, whichever built it.
+        extension = site / "dataloader/vision/_native.abi3.so"
+        assert b"_PyArg_ParseTuple_SizeT" in extension.read_bytes()
 
     done = run_main_job(site, tmp_path)
     assert str(site) in done.stdout
