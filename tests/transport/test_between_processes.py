@@ -12,7 +12,7 @@ import torch.utils.data
 from dataloader import DataLoader, Loader
 from dataloader.transport import shared
 from dataloader.transport.channel import Channel
-from tests.helpers import run_python
+from tests.helpers import FREE_THREADED, run_python
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="shared memory is for Linux")
 LARGE = 40_000  # float32 values, enough for shared memory
@@ -106,7 +106,7 @@ def test_memory_is_reused_although_labels_are_kept(kind, no_gc):
         assert float(x[0, -1]) == y[0]
         labels.append(y)
         seen |= blocks()
-    assert 2 <= len(seen) <= 10
+    assert 2 <= len(seen) <= (16 if FREE_THREADED else 10)  # There, batches are freed later.
     del x
     assert blocks() == set()
 
