@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 def commands(digits, photos, charts):
-    """Each is a module and its arguments, in the order of the page."""
+    """Each is a module and its arguments."""
     both = ["--digits", digits, "--photos", photos]
     return [
         ["benchmarks.real_recipes", photos, "--turns", "3", "--chart", f"{charts}/recipes.png"],
@@ -16,18 +16,18 @@ def commands(digits, photos, charts):
         ["benchmarks.unedited", photos, "--rounds", "1"],
         ["benchmarks", *both, "--chart", f"{charts}/peers.png"],
         ["benchmarks.large_photos", photos, "--photos", "32", "--turns", "3"],
-        ["benchmarks.storage", "--photos", photos, "--turns", "3"],
         ["benchmarks.datasets"],
         ["benchmarks.against_paddle", digits],
-        ["benchmarks.options", photos],
         ["benchmarks.resume"],
-        ["benchmarks.gil", *both, "--seconds", "8"],
         ["benchmarks.operations", photos],
         ["benchmarks.padding"],
         ["benchmarks.pipeline"],
         ["benchmarks.index"],
         ["benchmarks.everyday", photos],
         ["benchmarks.bottlenecks", photos],
+        ["benchmarks.storage", "--photos", photos, "--turns", "3"],
+        ["benchmarks.gil", *both, "--seconds", "8"],
+        ["benchmarks.options", photos],
     ]
 
 
