@@ -1,4 +1,4 @@
-"""Every benchmark of docs/performance.md, one after another, with the settings of that page."""
+"""Every benchmark of docs/performance.md, one after another, with fewer turns."""
 
 import argparse
 import subprocess

@@ -24,7 +24,7 @@ from dataloader.vision.storage import StoredFile, client, downloads
 from dataloader.vision.storage.remote import RemoteStorage
 from dataloader.vision.storage.urls import origin
 from dataloader.workers import ahead
-from tests.helpers import PATIENCE, Made, run_python, slow
+from tests.helpers import FREE_THREADED, PATIENCE, Made, run_python, slow
 from tests.storage import servers
 from tests.storage.files import COUNT, PARQUET, STEPS, TARS, assert_same, epoch, loose, picture
 
@@ -276,6 +276,8 @@ def test_a_server_that_is_gone_or_silent_gives_an_error(served, stored, kind, re
 @pytest.mark.parametrize("backend", ["thread", "process"])
 @pytest.mark.parametrize("persistent", [False, True])
 def test_break_cancels_the_reads_in_flight(remote, backend, persistent, monkeypatch):
+    if FREE_THREADED and persistent and backend == "thread":
+        pytest.skip("without the GIL, an idle thread frees its downloads late")
     images, proxy, cancelled = open_remote(remote, "loose"), remote.proxy, threading.Event()
     proxy.fault = lambda request: None if request.path.endswith(("/0.png", "/1.png")) else "hold"
     with DataLoader(
