@@ -57,6 +57,35 @@ def test_batches_are_those_of_the_loose_files(remote, stored, kind):
     assert (stats.path, stats.backend) == ("tuned", "thread" if kind == "parquet" else "process")
 
 
+def test_threads_agree_on_the_loop_that_replaces_a_dead_one():
+    done = run_python("""
+        import contextlib, threading
+        from concurrent.futures import ThreadPoolExecutor
+        import fsspec.asyn
+        from dataloader.vision.storage.filesystems import event_loop
+
+        both, replaced = threading.Barrier(2), threading.Event()
+
+        class ParentsThread:
+            def is_alive(self):
+                # If both threads get here, one goes on only when the other has its new loop.
+                with contextlib.suppress(threading.BrokenBarrierError):
+                    if both.wait(0.2):
+                        replaced.wait()
+                return False
+
+        def find(_):
+            loop = event_loop()
+            replaced.set()
+            return loop
+
+        fsspec.asyn.iothread[0] = ParentsThread()
+        first, second = ThreadPoolExecutor(2).map(find, range(2))
+        assert first is second
+    """)
+    assert done.returncode == 0, done.stderr
+
+
 @only_s3
 @pytest.mark.parametrize("kind", ["shards", slow("parquet"), slow("zip"), slow("loose")])
 def test_spawned_workers(remote, stored, kind):

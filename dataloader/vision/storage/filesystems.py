@@ -1,6 +1,8 @@
 """Making an fsspec filesystem, with the settings that many small reads need."""
 
 import asyncio
+import os
+import threading
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +15,8 @@ NO_RANGES = (
     "the server ignores the Range header, so no part of a file can be read alone. Download the "
     "file, or use a server that has range requests"
 )
+
+_finding_loop = threading.Lock()
 
 
 class Refusal(OSError):
@@ -43,11 +47,21 @@ def make_filesystem(url: str, options: Mapping[str, Any]) -> Any:
 
 def event_loop() -> asyncio.AbstractEventLoop:
     asyn = require("fsspec.asyn", "remote", "A URL")
-    # Older releases of fsspec leave a forked child with the parent's loop, which nobody runs.
-    if (thread := asyn.iothread[0]) is not None and not thread.is_alive():
-        asyn.reset_lock()
-    loop: asyncio.AbstractEventLoop = asyn.get_loop()
+    with _finding_loop:  # Two threads could otherwise each replace the loop.
+        # Older releases of fsspec leave a forked child with the parent's loop, which nobody runs.
+        if (thread := asyn.iothread[0]) is not None and not thread.is_alive():
+            asyn.reset_lock()
+        loop: asyncio.AbstractEventLoop = asyn.get_loop()
     return loop
+
+
+def _renew_lock() -> None:
+    global _finding_loop
+    _finding_loop = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)
 
 
 def _merged(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
