@@ -10,6 +10,7 @@ from typing_extensions import assert_type
 import dataloader
 from dataloader import (
     BucketBatchSampler,
+    ConcatDataset,
     DataLoader,
     Dataset,
     DistributedSampler,
@@ -52,7 +53,10 @@ def as_torch_has_it(loader: torch.utils.data.DataLoader[Any]) -> int:
 def train(folder: Path) -> None:
     part, _ = random_split(Photos(folder), [0.8, 0.2])
     assert_type(part, Subset[tuple[torch.Tensor, int]])
-    sampler: DistributedSampler[int] = FromSubmodule(part, 2, 0, pad=False)
+    assert_type(ConcatDataset([part, part]), ConcatDataset[tuple[torch.Tensor, int]])
+    sampler = DistributedSampler(part, 2, 0, pad=False)
+    annotated: DistributedSampler[int] = FromSubmodule(part, 2, 0)
+    annotated.set_epoch(0)
     with DataLoader(part, 64, sampler=sampler, num_workers="auto", seed=0) as loader:
         loader.set_epoch(as_torch_has_it(loader))
         with iter(loader) as batches:

@@ -186,7 +186,7 @@ class ConcatDataset(base.ConcatDataset[_T_co], Dataset[_T_co]):
 
     _changeable = ("datasets", "cumulative_sizes")
 
-    def __init__(self, datasets: Iterable[base.Dataset[Any]]) -> None:
+    def __init__(self, datasets: Iterable[base.Dataset[_T_co]]) -> None:
         self.datasets = list(datasets)
         if not self.datasets:
             raise AssertionError("datasets should not be an empty iterable: pass at least one")

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from itertools import repeat
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import torch
@@ -18,7 +18,12 @@ from dataloader.sampling.generators import get_states, global_generators, owned_
 from dataloader.sampling.ranked import follows_loader
 from dataloader.sampling.samplers import EpochListener
 
-_T_co = TypeVar("_T_co", covariant=True)
+if TYPE_CHECKING:  # With a default, a `DistributedSampler` needs no annotation.
+    import typing_extensions
+
+    _T_co = typing_extensions.TypeVar("_T_co", covariant=True, default=Any)
+else:
+    _T_co = TypeVar("_T_co", covariant=True)
 
 _MOST_WEIGHTS = 2**24  # `torch.multinomial` takes this many.
 
