@@ -133,6 +133,29 @@ def test_a_clone_without_the_extension_says_what_to_do(tmp_path):
     assert "the C extension cannot be loaded" in run_main_job(tmp_path, clone).stderr
 
 
+@pytest.mark.parametrize(
+    ("options", "kernel", "warnings"),
+    [
+        ("num_workers=1", "", 1),
+        ("num_workers=0", "", 0),
+        ("num_workers=1, fuse=False", "", 0),
+        ("num_workers=1", "pillow", 0),
+    ],
+)
+def test_a_users_own_dataset_is_told_once_that_the_extension_is_missing(options, kernel, warnings):
+    code = f"""
+        import sys, warnings
+        sys.modules["dataloader.vision._native"] = None
+        from dataloader import Loader
+        warnings.simplefilter("always")
+        for _ in range(2):
+            assert len(list(Loader([1, 2], {options}))) == 2
+    """
+    done = run_python(code, env={"DATALOADER_KERNEL": kernel})
+    assert done.returncode == 0, done.stderr
+    assert done.stderr.count("slower Pillow and NumPy path: the C extension") == warnings
+
+
 def test_the_oldest_versions_that_are_tested_are_the_stated_floors():
     (setup := configparser.ConfigParser()).read(REPO / "setup.cfg")
     extras = dict(setup["options.extras_require"])

@@ -27,6 +27,8 @@ class FrameworkAdapter:
     find_batch_loader: Callable[[Any, Sequence[Any] | None], BatchLoader | Unsupported]
     # This makes a worker process's images lazy and fuses its transforms, or says why it cannot.
     fuse_in_worker: Callable[["WorkerSpec"], Unsupported | None]
+    # This is called in the user's process, and warns if the install leaves workers nothing to fuse.
+    check_install: Callable[[], None]
     reducers: Reducers = field(default_factory=dict)
 
 

@@ -164,6 +164,8 @@ def check_loader(loader: Any) -> None:
     config = loader._loader_config(running=False)
     options = config.options
     check_context(loader.multiprocessing_context, options.num_workers)
+    if options.fuse and not options.shares_dataset:
+        config.spec.adapter.check_install()
     if config.ignores_unused_options:
         return
     if not options.num_workers and loader.prefetch_factor is not None:

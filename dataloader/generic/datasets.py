@@ -13,6 +13,7 @@ from dataloader.core.spec import FrameworkAdapter, Reducers
 from dataloader.integrations.datasets import forget_loaded_state
 from dataloader.sampling.wrappers import locate
 from dataloader.vision.concat import join_batch_loaders
+from dataloader.vision.trials import warn_of_missing_extension
 from dataloader.vision.worker import fuse_in_worker
 
 
@@ -69,6 +70,7 @@ class Wrappers(NamedTuple):
             after_resume=forget_loaded_state,
             find_batch_loader=self.find_batch_loader,
             fuse_in_worker=fuse_in_worker,
+            check_install=warn_of_missing_extension,
             reducers=reducers,
         )
 

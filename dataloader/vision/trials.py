@@ -40,6 +40,12 @@ def find_kernel() -> Kernel | Unsupported:
     return _find(_wish())
 
 
+def warn_of_missing_extension() -> None:
+    """pip hides a failed build, so a user's own dataset would lose its speed without a word."""
+    if native is None:
+        choose_kernel()
+
+
 def _wish() -> str:
     return os.environ.get("DATALOADER_KERNEL") or "auto"
 
