@@ -215,6 +215,7 @@ def test_what_follows_too_many_calls_is_not_blamed_on_them(index, monkeypatch):
     assert measured(Photos(index, recipe(chatty, Median()))).bottleneck == "untimed code"
 
 
+@beside_threads
 def test_another_threads_assignment_is_not_undone(monkeypatch):
     """The count is raised in the middle of the profile function, as a thread might."""
 
@@ -228,7 +229,7 @@ def test_another_threads_assignment_is_not_undone(monkeypatch):
                 added.append(count)
 
             adders.append(add)
-            while len(added) < 3:
+            for _ in range(20):
                 Median()(None)
                 yield count
             assert count == len(added)
@@ -241,7 +242,7 @@ def test_another_threads_assignment_is_not_undone(monkeypatch):
     adders, added = [], []
     monkeypatch.setattr(timing, "_steps_of", steps_of)
     list(Loader(Stream(), 2))
-    assert added == list(range(1, len(added) + 1))
+    assert len(added) >= 3 and added == list(range(1, len(added) + 1))
 
 
 def test_a_step_that_resists_inspection_is_left_alone():
