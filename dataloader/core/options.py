@@ -5,12 +5,10 @@ Where torch refuses the same argument, the message holds its key phrase: program
 
 import multiprocessing
 import os
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from multiprocessing.context import BaseContext
 from numbers import Integral, Real
-from types import FrameType
 from typing import Any
 
 from dataloader._imports import is_library_module
@@ -22,7 +20,16 @@ STAGED_BATCHES = 2  # `batch_transform` and `device` may be this far ahead of th
 _MOST_ENDLESS_PREFETCH = 10_000
 
 # The frameworks' own loaders do not have these options.
-_EXTRAS = ("batch_transform", "device", "on_error", "max_errors", "seed", "fuse")
+_EXTRAS: dict[str, Any] = {
+    "backend": "auto",
+    "batch_transform": None,
+    "device": None,
+    "on_error": "raise",
+    "max_errors": 100,
+    "seed": None,
+    "fuse": True,
+}
+_PASSED = "_loader_options"  # Pickled loaders hold the options that were passed under this name.
 
 
 class AutoWorkers(int):
@@ -64,8 +71,9 @@ class LoaderOptions:
     @classmethod
     def of(cls, loader: Any) -> "LoaderOptions":
         """Read and check a loader's attributes, which trainers change after construction."""
-        extras, workers = read_extras(loader), _check_workers(loader.num_workers)
-        check_choice("backend", loader.backend, BACKENDS)
+        extras = read_extras(loader)
+        backend = extras.pop("backend")
+        workers = _check_workers(loader.num_workers)
         if not isinstance(loader.timeout, Real) or not float(loader.timeout) >= 0:
             raise ValueError(
                 f"timeout option should be non-negative: 0 or more seconds, not {loader.timeout!r}"
@@ -76,7 +84,7 @@ class LoaderOptions:
         prefetch = 2 if loader.prefetch_factor is None else loader.prefetch_factor
         lead = "prefetch_factor option should be non-negative"
         return cls(
-            backend=loader.backend,
+            backend=backend,
             num_workers=workers,
             prefetch_factor=check_count("prefetch_factor", prefetch, 1, lead),
             context=check_context(loader.multiprocessing_context, workers),
@@ -121,53 +129,40 @@ def _is_switched_on(variable: str) -> bool:
 
 
 def set_extras(loader: Any, *values: Any) -> None:
-    """Make the extra options attributes, because Lightning rebuilds a loader from those.
+    """Record the extra options that were passed. Lightning rebuilds a loader from attributes."""
+    passed = _not_default(dict(zip(_EXTRAS, values, strict=True)))
+    vars(loader)[_PASSED] = passed
+    for name, value in passed.items():
+        vars(loader).setdefault(name, value)
 
-    A user's subclass may have an attribute such as `device` for its own purposes. So an option is
-    written only if it was passed, and from a subclass it is read only if it was passed or assigned.
+
+def chosen_extras(loader: Any) -> dict[str, Any]:
+    """Return the extra options that are not at their defaults.
+
+    A subclass may use any of their names for itself. So its options are what was passed to our
+    constructor, and are never read from its attributes.
     """
-    passed = {}
-    for name, value in zip(_EXTRAS, values, strict=True):
-        default = getattr(LoaderOptions, name)
-        if type(value) is not type(default) or value != default:
-            passed[name] = value
-    vars(loader).update(passed, _loader_extras=tuple(passed))
-
-
-def note_assignment(loader: Any, name: str, value: Any) -> None:
-    """Before an attribute is set, decide whether it is an option or a subclass's own."""
-    known = vars(loader).get("_loader_extras")
-    if name not in _EXTRAS or known is None or name in known:
-        return
-    if name == "on_error":
-        is_option = isinstance(value, str) and value in _ON_ERROR
-    elif name == "max_errors":
-        is_option = value is None or (type(value) is int and value >= 0)
+    state = vars(loader)
+    if is_library_module(type(loader).__module__):
+        names = list(_EXTRAS)
+    elif "_loader_extras" in state:  # The first pickles list the attributes that are options.
+        names = ["backend", *state["_loader_extras"]]
     else:
-        bases = (kind for kind in type(loader).__mro__ if kind.__name__ != "BaseLoader")
-        is_taken = name in vars(loader) or any(name in vars(kind) for kind in bases)
-        is_option = not is_taken and not is_in_own_method(loader)
-    if is_option:
-        vars(loader)["_loader_extras"] = (*known, name)
+        return dict(state.get(_PASSED, {}))
+    return _not_default({name: state[name] for name in names if name in state})
 
 
-def is_in_own_method(owner: Any) -> bool:
-    """Whether one of the object's methods, other than `__setattr__`, is running in this thread."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        code = frame.f_code
-        is_method = code.co_name != "__setattr__" and hasattr(type(owner), code.co_name)
-        if is_method and code.co_argcount and frame.f_locals.get(code.co_varnames[0]) is owner:
-            return True
-        frame = frame.f_back
-    return False
+def _not_default(extras: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: value
+        for name, value in extras.items()
+        if type(value) is not type(_EXTRAS[name]) or value != _EXTRAS[name]
+    }
 
 
 def read_extras(loader: Any) -> dict[str, Any]:
-    state, is_ours = vars(loader), is_library_module(type(loader).__module__)
-    extras = {name: getattr(LoaderOptions, name) for name in _EXTRAS}
-    readable = _EXTRAS if is_ours else state.get("_loader_extras", ())
-    extras.update({name: state[name] for name in readable if name in state})
+    extras = _EXTRAS | chosen_extras(loader)
+    check_choice("backend", extras["backend"], BACKENDS)
     if (transform := extras["batch_transform"]) is not None and not callable(transform):
         raise TypeError(f"batch_transform must be callable, not {transform!r}")
     check_choice("on_error", extras["on_error"], _ON_ERROR)

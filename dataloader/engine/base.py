@@ -5,7 +5,7 @@ from functools import partial
 from time import perf_counter
 from typing import Any, NamedTuple, TypeVar
 
-from dataloader.core.options import check_context, check_count, note_assignment, resolve_workers
+from dataloader.core.options import check_context, check_count, resolve_workers
 from dataloader.engine.config import LoaderConfig
 from dataloader.engine.iterator import LoaderIterator, StatsCollector
 from dataloader.engine.runs import LoaderRuns
@@ -43,7 +43,7 @@ class BaseLoader:
     dataset: Any
     sampler: Any
     batch_sampler: Any
-    backend: str = "auto"  # Some subclasses of torch's loader never call its `__init__`.
+    backend: str = "auto"
     batch_transform: Any = None
     device: Any = None
     on_error: Any = "raise"
@@ -113,7 +113,6 @@ class BaseLoader:
         self.close()
 
     def __setattr__(self, name: str, value: Any) -> None:
-        note_assignment(self, name, value)
         super().__setattr__(name, resolve_workers(value) if name == "num_workers" else value)
 
     def __getstate__(self) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from dataloader.core.tasks import Report
 from dataloader.engine.config import Profiler
 from dataloader.engine.prefetch import Prefetcher
 from dataloader.sampling.context import ImageCounts
+from dataloader.workers.protocol import WorkerView
 
 _I = TypeVar("_I", bound="ClosingIterator")
 
@@ -75,6 +76,17 @@ class LoaderIterator(ClosingIterator):
 
     def _failed_worker(self, awaited: Container[int]) -> int | None:
         return self._prefetcher.failed_worker(awaited)
+
+    @property
+    def _workers(self) -> list[WorkerView]:
+        """Programs end torch's workers through this name and the next."""
+        if not self._prefetcher.has_workers:
+            raise AttributeError("_workers")
+        return self._prefetcher.workers()
+
+    def _shutdown_workers(self) -> None:
+        self._confirm = None
+        self._prefetcher.shut_down()
 
     def __len__(self) -> int:
         """The batches of the whole epoch, delivered ones included."""

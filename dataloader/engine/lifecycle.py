@@ -15,7 +15,7 @@ from dataloader.workers import new_pool
 from dataloader.workers.protocol import Pool, Stoppable
 from dataloader.workers.thread import interrupt_stragglers, this_thread
 
-GRACE = 0.8  # A sample in progress may delay `break` or exit by this many seconds.
+GRACE = 5.0  # Samples in progress may delay `break` or exit by this many seconds, all together.
 FAREWELL = 5.0  # After a whole epoch, workers have this many seconds for their exit handlers.
 
 _open: set["Scope"] = set()

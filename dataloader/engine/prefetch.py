@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+import weakref
 from collections import deque
 from collections.abc import Callable, Container, Iterator
 from contextlib import suppress
@@ -18,7 +19,7 @@ from dataloader.engine.skips import ErrorBudget
 from dataloader.sampling.context import mix_seed
 from dataloader.sampling.tracker import Schedule
 from dataloader.workers import new_pool
-from dataloader.workers.protocol import Session, Stopped
+from dataloader.workers.protocol import Pool, Session, Stopped, WorkerView
 from dataloader.workers.stage import StagedSession
 
 _DEEPEST = 100_000  # A larger `prefetch_factor` would cost memory before any batch does.
@@ -134,6 +135,7 @@ class Prefetcher:
         self._repeats_seed = 0 < restored < config.options.num_workers
         self._ready: dict[int, Result] = {}
         self._failed_task: tuple[int, int] | None = None  # It is (task number, worker).
+        self._pool: weakref.ref[Pool] | None = None
         self._session: Session | None = None
         self._session_pid = 0
         self._waiting = False
@@ -186,6 +188,22 @@ class Prefetcher:
                 self._finish()
             finally:
                 self._lock.release()
+
+    @property
+    def has_workers(self) -> bool:
+        return self._options.num_workers > 0
+
+    def workers(self) -> list[WorkerView]:
+        pool = self._pool and self._pool()
+        return [] if pool is None else pool.views()
+
+    def shut_down(self) -> None:
+        """Close, and end persistent workers too."""
+        self.close()
+        if (pool := self._pool and self._pool()) is not None:
+            scope = Scope(self)
+            scope.add(pool)
+            scope.close()
 
     def _deliver(self) -> object:
         asked = time.perf_counter()
@@ -326,6 +344,7 @@ class Prefetcher:
         else:
             pool = new_pool(self._options)
             self.scope.add(pool)
+        self._pool = weakref.ref(pool)
         session = pool.open(self._spec, self._worker_seed())
         self.scope.add(session.stop)
         if self._options.staged and self._postprocessor is not None:

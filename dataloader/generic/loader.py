@@ -98,8 +98,7 @@ class Loader(BaseLoader):
         self.prefetch_factor = prefetch_factor
         self.persistent_workers = persistent_workers
         self.in_order = in_order
-        self.backend = backend
-        set_extras(self, batch_transform, device, on_error, max_errors, seed, fuse)
+        set_extras(self, backend, batch_transform, device, on_error, max_errors, seed, fuse)
         check_loader(self)
 
     def _loader_config(self, running: bool) -> LoaderConfig:

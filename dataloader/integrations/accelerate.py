@@ -225,7 +225,7 @@ def convert(accelerator: Any, loader: Any, options: dict[str, Any]) -> PreparedL
         raise TypeError(f"expected a DataLoader, not {type(loader).__name__}")
     kept = {name: getattr(loader, name) for name in _KEPT}
     if isinstance(loader, BaseLoader):
-        kept |= {**read_extras(loader), "backend": loader.backend}
+        kept |= read_extras(loader)
     kept |= options
     if kept.get("device") is None and accelerator.device_placement:
         kept["device"] = None if accelerator.device.type == "cpu" else accelerator.device

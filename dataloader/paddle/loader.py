@@ -130,8 +130,7 @@ class DataLoader(BaseLoader, base.DataLoader):
         self.persistent_workers = persistent_workers
         self.multiprocessing_context = multiprocessing_context
         self.in_order = in_order
-        self.backend = backend
-        set_extras(self, batch_transform, device, on_error, max_errors, seed, fuse)
+        set_extras(self, backend, batch_transform, device, on_error, max_errors, seed, fuse)
 
         # Paddle's own code reads these.
         self.dataset_kind = int(stream)

@@ -23,6 +23,7 @@ from dataloader.engine.config import LoaderConfig, Profiler, make_spec
 from dataloader.engine.iterator import LoaderIterator
 from dataloader.integrations import lightning
 from dataloader.sampling.order import SampleOrder
+from dataloader.torch import handover
 from dataloader.torch.collate import collate_into, default_collate, default_convert, from_array
 from dataloader.torch.datasets import WRAPPERS
 from dataloader.torch.device import LOOKS_UP_LEVELS, TorchPostprocessor, find_device
@@ -125,11 +126,32 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
         seed: int | None = None,
         fuse: bool = True,
     ) -> None:
-        check_order(batch_size, shuffle, sampler, batch_sampler, drop_last)
+        set_extras(self, backend, batch_transform, device, on_error, max_errors, seed, fuse)
         if seed is not None and generator is not None:
             raise ValueError("pass either seed or generator: each would decide the order")
-        if isinstance(dataset, base.IterDataPipe):  # Its sharding needs torch's own workers.
-            raise TypeError("datapipes are not supported: use an IterableDataset")
+        if isinstance(dataset, base.IterDataPipe):
+            base.DataLoader.__init__(
+                self,
+                dataset,
+                batch_size,
+                shuffle,
+                sampler,
+                cast(Any, batch_sampler),
+                resolve_workers(num_workers),
+                collate_fn,
+                pin_memory,
+                drop_last,
+                timeout,
+                worker_init_fn,
+                multiprocessing_context,
+                generator,
+                prefetch_factor=prefetch_factor,
+                persistent_workers=persistent_workers,
+                pin_memory_device=pin_memory_device,
+            )
+            self.in_order = in_order  # The oldest torch does not take this argument.
+            return
+        check_order(batch_size, shuffle, sampler, batch_sampler, drop_last)
         stream = isinstance(dataset, base.IterableDataset)
         if stream:
             check_stream(shuffle, sampler, batch_sampler)
@@ -160,8 +182,6 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
         self.persistent_workers = persistent_workers
         self.pin_memory_device = pin_memory_device
         self.in_order = in_order
-        self.backend = backend
-        set_extras(self, batch_transform, device, on_error, max_errors, seed, fuse)
         self.multiprocessing_context = multiprocessing_context
 
         # Frameworks read these private attributes of torch's.
@@ -199,8 +219,11 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
         It is a small dict of plain values. Save it beside the model's, and pass it to
         `load_state_dict` to resume.
         """
-        state = super().state_dict()
-        return lightning.save(state) if lightning.is_asking(sys._getframe(1)) else state
+        is_for_lightning = lightning.is_asking(sys._getframe(1))
+        if is_for_lightning and handover.find_reason(self) is not None:
+            return {}  # Lightning asks any loader that has this method.
+        handover.refuse_state(self)
+        return lightning.save(self) if is_for_lightning else super().state_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Make the next loop go on from a saved place.
@@ -211,6 +234,9 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
         Raises:
             DataLoaderError: The state is damaged, or is from a loader with another order.
         """
+        if state_dict == {}:
+            return
+        handover.refuse_state(self)
         if lightning.is_asking(sys._getframe(1)):
             lightning.load(self, state_dict)
         else:
@@ -226,10 +252,17 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
             warnings.warn(message, stacklevel=3)
 
     def __iter__(self) -> LoaderIterator:  # type: ignore[override]
-        return self._get_iterator()
+        if handover.is_torchs(self._iterator):  # It has persistent workers.
+            return cast(LoaderIterator, base.DataLoader.__iter__(self))
+        batches = self._get_iterator()
+        if handover.is_torchs(batches):
+            handover.accept(self, batches)
+        return batches
 
     def _get_iterator(self) -> LoaderIterator:  # type: ignore[override]
         """Subclasses of torch's class call or override this."""
+        if handover.find_obstacle(self) is not None:
+            return cast(LoaderIterator, base.DataLoader._get_iterator(self))
         return BaseLoader.__iter__(self)
 
     def _loader_config(self, running: bool) -> LoaderConfig:

@@ -1,6 +1,5 @@
 """What `dataloader run` does to a process: it replaces torch's loader, and reports at exit."""
 
-import inspect
 import itertools
 import os
 import sys
@@ -10,7 +9,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from multiprocessing.util import Finalize
 from textwrap import indent
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch.utils.data as base
 
@@ -28,18 +27,6 @@ _MOST_REPORTED = 50  # Some programs make a loader for each step.
 
 
 def take_over() -> None:
-    theirs = base.DataLoader
-
-    def new(cls: type, /, *args: Any, **kwargs: Any) -> Any:
-        """A datapipe needs torch's own workers, and its script must still run."""
-        dataset = args[0] if args else kwargs.get("dataset")
-        if cls is DataLoader and isinstance(dataset, base.IterDataPipe):
-            return theirs(*args, **kwargs)
-        return object.__new__(cls)
-
-    # Programs pick the options that they pass by the class's signature, which is now this one's.
-    vars(new)["__signature__"] = inspect.signature(DataLoader.__init__)
-    DataLoader.__new__ = staticmethod(new)  # type: ignore[assignment]
     for module in (base, base.dataloader):
         vars(module)["DataLoader"] = DataLoader
     if not os.environ.get(QUIET):

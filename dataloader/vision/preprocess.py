@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 from PIL import Image
 
 from dataloader.core.dataset import Unsupported
-from dataloader.core.options import check_choice, check_count, is_in_own_method
+from dataloader.core.options import check_choice, check_count
 from dataloader.core.tasks import Task
 from dataloader.sampling.context import SampleContext, image_counts
 from dataloader.sampling.context import rng as sample_rng
@@ -131,8 +131,7 @@ class Preprocess:
 
     def __setattr__(self, name: str, value: Any) -> None:
         # A subclass may keep attributes of these names for its own use.
-        is_own = name in vars(self) or hasattr(type(self), name)
-        if name in _ARGUMENTS and not is_own and not is_in_own_method(self):
+        if name in _ARGUMENTS and type(self) is Preprocess:
             raise AttributeError(
                 f"a Preprocess cannot be changed, so setting {name} would do nothing. Make a new "
                 "one, and assign it to the dataset's transform"

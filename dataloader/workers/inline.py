@@ -7,7 +7,7 @@ from dataloader.core.spec import WorkerSpec
 from dataloader.core.tasks import Result, Task
 from dataloader.transport.buffers import BufferPool
 from dataloader.workers.fetch import Fetcher
-from dataloader.workers.protocol import Stopped
+from dataloader.workers.protocol import Stopped, WorkerView
 from dataloader.workers.thread import MailboxSession, SessionHandle
 
 
@@ -17,6 +17,9 @@ class InlinePool:
 
     def open(self, spec: WorkerSpec, seed: int) -> "InlineSession":
         return InlineSession(self, spec)
+
+    def views(self) -> list[WorkerView]:
+        return []
 
     def signal(self, deadline: float) -> None:
         self.stopped = True

@@ -44,6 +44,16 @@ class Session(Protocol):
         """Say what a worker is doing, for an error message."""
 
 
+class WorkerView(Protocol):
+    """A worker as a program may find it in the `_workers` of torch's iterator."""
+
+    def is_alive(self) -> bool: ...
+
+    def terminate(self) -> None: ...
+
+    def join(self, timeout: float | None = None) -> None: ...
+
+
 class Pool(Stoppable, Protocol):
     """Stopping a pool ends its workers and frees its memory."""
 
@@ -52,3 +62,6 @@ class Pool(Stoppable, Protocol):
 
     def open(self, spec: WorkerSpec, seed: int) -> Session:
         """Begin a session, and start whichever workers are missing with this seed."""
+
+    def views(self) -> list[WorkerView]:
+        """List the workers that are processes of this machine."""

@@ -22,7 +22,7 @@ from dataloader.core.waiting import wake_waiters
 from dataloader.sampling.context import WorkerInfo
 from dataloader.transport.buffers import BufferPool
 from dataloader.workers.fetch import Fetcher, call_worker_init_fn
-from dataloader.workers.protocol import Pool, Stoppable, Stopped
+from dataloader.workers.protocol import Pool, Stoppable, Stopped, WorkerView
 
 _T = TypeVar("_T")
 
@@ -116,6 +116,9 @@ class ThreadPool:
         for worker in self.workers:
             worker.make_ready()
         return ThreadSession(self, spec, seed)
+
+    def views(self) -> list[WorkerView]:
+        return []
 
     def signal(self, deadline: float) -> None:
         self._deadline = deadline

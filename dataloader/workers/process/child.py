@@ -21,7 +21,7 @@ from dataloader.transport.shared import Lender
 from dataloader.workers import cuda, wire
 from dataloader.workers.fetch import Fetcher
 from dataloader.workers.fusing import WorkerFusing
-from dataloader.workers.process import environment, files
+from dataloader.workers.process import connections, environment, files
 
 _SECONDS_BETWEEN_LOOKS = 0.001  # A look for cancellations costs more than the cheapest samples.
 
@@ -36,6 +36,7 @@ class WorkerConfig(NamedTuple):
     seed: int  # Each worker adds its id to this.
     prefetch: int
     linux: bool  # If so, the worker uses what only Linux has.
+    is_heir: bool = False  # If so, no other worker has the parent's connections, so it keeps them.
 
 
 class Sockets(NamedTuple):
@@ -91,6 +92,8 @@ class _Worker:
         self._tasks: deque[tuple[_Session, wire.Request]] = deque()
         self._dismissed = self.leaving = False
         self._is_fresh = True
+        self._still_shared: list[files.OpenFile] = []
+        self._cut: list[str] = []  # These are the far ends of the connections that it has lost.
 
     def dismiss(self, *_: object) -> None:
         if not self.leaving:
@@ -111,7 +114,9 @@ class _Worker:
         (id, num_workers, seed, *_), origins = self._config, None
         try:
             if self._config.linux:
-                files.reopen(inherited)
+                self._still_shared = files.reopen(inherited)
+                if not self._config.is_heir:
+                    self._cut = connections.cut_inherited(self._forked)
             if spec is None:
                 unpickling = True
                 spec, origins = load_spec(self._pickled_spec or b"")
@@ -147,11 +152,16 @@ class _Worker:
             session.fetcher = Fetcher(self._spec, self._info, self._is_fresh, self._fusing)
         self._is_fresh = False
         memory = self._lender.allocate, self._lender.lend
-        return wire.respond(
+        response = wire.respond(
             session.fetcher, request, cancelled, *memory, self._encoder, self._explain
         )
+        if self._still_shared and (error := files.find_shared_use(self._still_shared)):
+            return wire.ERROR, self._encoder.error(error)
+        return response
 
     def _explain(self, error: BaseException) -> BaseException:
+        if self._cut:
+            add_note(error, connections.explain(self._cut))
         return cuda.explain_fork(error) if self._forked else error
 
     def _look(self) -> None:

@@ -17,11 +17,13 @@ from dataloader.transport import channel, outbound
 from dataloader.transport.codec import Encoder
 from dataloader.transport.shared import Borrower, Loan
 from dataloader.workers import cuda, wire
+from dataloader.workers.process import connections, deadlock
 from dataloader.workers.process.child import Sockets, WorkerConfig
 from dataloader.workers.process.environment import DISMISS_SIGNAL, STACK_SIGNAL
 from dataloader.workers.process.launch import Launch
 from dataloader.workers.thread import SessionHandle, until
 
+UNWINDING = 0.08  # A stuck worker is killed this many seconds after it was dismissed.
 _CATCHING_UP = 0.3  # A worker that has just started has this many seconds to drop cancelled tasks.
 
 
@@ -41,8 +43,10 @@ class WorkerHandle:
         self.dead = False
         self.written_off = False  # Its death has been reported, or was intended.
         self._ready = False
-        self._exitcode: int | None = None
+        self.exitcode: int | None = None
         self._last_stack = ""
+        self._sleepers: deadlock.Sleepers | None = None  # This is from the latest look.
+        self._deadlock: str | None = None  # It holds the stack, once one has been found.
         self._pending: deque[_Pending] = deque()
         self._borrower = Borrower()
         self._changed = threading.Condition()  # It guards sending, `dead` and `_pending`.
@@ -61,8 +65,9 @@ class WorkerHandle:
     def start(self, context: Any, spec: WorkerSpec) -> None:
         """Even if this raises, the worker must be reaped."""
         launch, self.written_off = Launch(), True
+        is_heir = self._config.num_workers == 1 and connections.claim(self)
         try:
-            launch.run(context, self._config, self._far_ends, spec)
+            launch.run(context, self._config._replace(is_heir=is_heir), self._far_ends, spec)
         finally:
             self._process = launch.popen
         self._way, self._reducers = launch.way, spec.adapter.reducers
@@ -130,6 +135,28 @@ class WorkerHandle:
             if not self._changed.wait_for(lambda: self.dead, until(deadline)) and self._process:
                 self._process.kill()
 
+    def end_if_deadlocked(self) -> None:
+        """Kill a worker that has not woken since the last call, and that nothing can wake."""
+        before = self._sleepers
+        self._sleepers = deadlock.find_sleepers(self._process.pid) if self._pending else None
+        if before is not None and before == self._sleepers:
+            self._deadlock = self.stack()
+            self.kill()
+
+    def abandon(self) -> None:
+        """End it now, and let the next loop start another."""
+        self.written_off = True
+        self.dismiss()
+        self.kill(time.monotonic() + UNWINDING)
+
+    def join(self, timeout: float | None) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: self.dead, timeout)
+
+    @property
+    def pid(self) -> int:
+        return int(self._process.pid)
+
     @property
     def is_starting(self) -> bool:
         return not self._ready
@@ -161,9 +188,10 @@ class WorkerHandle:
         if not self.has_ended(deadline):
             self._process.kill()
         if self._process is not None:
-            self._exitcode = self._process.wait()
+            self.exitcode = self._process.wait()
             self._process.close()
         self._last_stack = self._read_stack(0)
+        connections.release(self)
         with self._changed:
             self.dead = True
             for end in (*self._ends, *self._far_ends):
@@ -193,7 +221,10 @@ class WorkerHandle:
                 session.post(Result(number, error=self._death_error(task), urgent=True))
 
     def _death_error(self, task: Task) -> WorkerDiedError:
-        code = self._exitcode
+        code = self.exitcode
+        if self._deadlock is not None:
+            text = deadlock.explain(self.id, task, self._way is None)
+            return WorkerDiedError(f"{text}\n{self._deadlock}".rstrip(), exitcode=code)
         how = "ended" if code is None else f"exited with code {code}"
         if code is not None and code < 0:
             names = {number.value: number.name for number in signal.Signals}

@@ -51,7 +51,7 @@ class Launch:
             inherited = None
             if method == "fork":
                 find_thread_pools()
-                inherited = files.find_read_only_files() if config.linux else None
+                inherited = files.find_open_files() if config.linux else None
             process = context.Process(
                 target=child.main,
                 args=(config, ends, self._spec if method == "fork" else self, inherited),

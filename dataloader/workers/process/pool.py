@@ -19,13 +19,15 @@ from dataloader.core.tasks import Task
 from dataloader.core.waiting import Selector
 from dataloader.transport import channel
 from dataloader.workers import wire
+from dataloader.workers.process import deadlock
 from dataloader.workers.process.child import WorkerConfig
-from dataloader.workers.process.handle import WorkerHandle
+from dataloader.workers.process.handle import UNWINDING, WorkerHandle
+from dataloader.workers.process.view import ProcessView
+from dataloader.workers.protocol import WorkerView
 from dataloader.workers.thread import MailboxSession, SessionHandle, this_thread, until
 
 LINUX = sys.platform == "linux"  # Setting this to False forces the portable route.
 
-_UNWINDING = 0.08  # A stuck worker is killed this many seconds after it was dismissed.
 _REAPING = 0.09  # A killed process has this many seconds to disappear.
 _WATCHING = 0.2  # A worker that is starting is checked for life after this many seconds.
 
@@ -61,6 +63,9 @@ class ProcessPool:
             self._sessions = [weakref.ref(each) for each in (*others, session.stop)]
             return session
 
+    def views(self) -> list[WorkerView]:
+        return list(map(ProcessView, self.workers.values()))
+
     def signal(self, deadline: float) -> None:
         if not self.stopped:
             self._deadline = deadline
@@ -71,7 +76,7 @@ class ProcessPool:
         if self._claim():  # The listener has not started, so this thread does its last work.
             self._end([])
         if self._thread.ident not in (None, threading.get_ident()):
-            self._thread.join(until(min(self._deadline, latest) + _UNWINDING + _REAPING))
+            self._thread.join(until(min(self._deadline, latest) + UNWINDING + _REAPING))
         # It is stuck in the user's unpickling or pinning, or an outer loop has no time left.
         if self._thread.is_alive():
             for worker in list(self.workers.values()):
@@ -85,9 +90,7 @@ class ProcessPool:
         worker = self.workers.get(id)
         # Killing a worker would also take the work that other iterators have queued there.
         if worker is not None and may_kill and worker.is_stuck():
-            worker.written_off = True
-            worker.dismiss()
-            worker.kill(time.monotonic() + _UNWINDING)
+            worker.abandon()
         if worker is None or worker.written_off:
             worker = WorkerHandle(WorkerConfig(id, self._size, seed, self._tasks_per_worker, LINUX))
             try:
@@ -125,6 +128,7 @@ class ProcessPool:
         if not self._claim():
             return
         living: dict[WorkerHandle, int] = {}  # Each maps to the events that are watched.
+        next_look = time.monotonic() + deadlock.SECONDS_BETWEEN_LOOKS
         try:
             with Selector() as selector:
                 selector.register(self._wake_reader, selectors.EVENT_READ)
@@ -134,6 +138,10 @@ class ProcessPool:
                         selector.unregister(worker.channel.socket)
                         del living[worker]
                         worker.reap(time.monotonic() + 1)
+                    if LINUX and time.monotonic() >= next_look:
+                        next_look = time.monotonic() + deadlock.SECONDS_BETWEEN_LOOKS
+                        for worker in living:
+                            worker.end_if_deadlocked()
         finally:
             self.stopped = True
             self._end(list(living))
@@ -161,7 +169,8 @@ class ProcessPool:
         starting = [worker for worker in living if worker.is_starting]
         ended = [worker for worker in starting if worker.has_ended(0)]
         gone = []
-        for key, events in selector.select(0 if ended else _WATCHING if starting else None):
+        patience = _WATCHING if starting else deadlock.SECONDS_BETWEEN_LOOKS
+        for key, events in selector.select(0 if ended else patience):
             if key.data is None:
                 self._wake_reader.recv(4096)
             elif not self._serve(key.data, events):
@@ -193,7 +202,7 @@ class ProcessPool:
             if not worker.has_ended(self._deadline):
                 worker.dismiss()
         for worker in workers:
-            worker.reap(self._deadline + _UNWINDING)
+            worker.reap(self._deadline + UNWINDING)
 
 
 class _Handle(SessionHandle):

@@ -21,6 +21,7 @@ from dataloader.core.tasks import Result, Task
 from dataloader.transport import outbound
 from dataloader.transport.buffers import BufferPool
 from dataloader.workers import wire
+from dataloader.workers.protocol import WorkerView
 from dataloader.workers.ray.actor import DataLoaderWorker
 from dataloader.workers.thread import MailboxSession, SessionHandle, take, this_thread, until
 
@@ -90,6 +91,9 @@ class RayPool:
         free = self.ray.available_resources().get("CPU", 0) >= size * _CPU_SHARE
         kind = self._kind.options(num_cpus=_CPU_SHARE if free else 0, scheduling_strategy="SPREAD")
         return kind.remote(self._spec, id, size, self._seed)
+
+    def views(self) -> list[WorkerView]:
+        return []
 
     def signal(self, deadline: float) -> None:
         self._deadline, self.stopped = deadline, True
