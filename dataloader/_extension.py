@@ -1,13 +1,24 @@
-"""Saying why the C extension cannot be imported, so that the user mends the right thing."""
+"""Finding the C extension, or saying why not, so that the user mends the right thing."""
 
+import functools
 import os
 import sys
 import warnings
 from importlib import import_module
 from importlib.machinery import PathFinder
+from typing import Any
 
 _NAME = "dataloader.vision._native"
 _PACKAGE = os.path.dirname(__file__)
+
+
+@functools.cache
+def find_function(name: str) -> Any:
+    """Return None without the extension, or if this build of it lacks the function."""
+    try:
+        return getattr(import_module(_NAME), name, None)
+    except ImportError:
+        return None
 
 
 def why_missing() -> str:

@@ -22,30 +22,45 @@ _SLURM = _Launcher(
     "SLURM_NTASKS",
     ("SLURM_STEP_TASKS_PER_NODE", "SLURM_NTASKS_PER_NODE", "SLURM_TASKS_PER_NODE"),
 )
+_PMI = _Launcher("PMI_RANK", "PMI_SIZE", ("MPI_LOCALNRANKS",))
+_LSF = _Launcher("JSM_NAMESPACE_RANK", "JSM_NAMESPACE_SIZE", ("JSM_NAMESPACE_LOCAL_SIZE",))
 # A launcher comes before those that may have started it, as srun starts torchrun or mpirun.
 _LAUNCHERS = (
     _Launcher("RANK", "WORLD_SIZE", ("LOCAL_WORLD_SIZE",)),
     _Launcher("PADDLE_TRAINER_ID", "PADDLE_TRAINERS_NUM", ("PADDLE_LOCAL_SIZE",)),
     _Launcher("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", ("OMPI_COMM_WORLD_LOCAL_SIZE",)),
     _Launcher("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE", ("MV2_COMM_WORLD_LOCAL_SIZE",)),
-    _Launcher("PMI_RANK", "PMI_SIZE", ("MPI_LOCALNRANKS",)),
+    _PMI,
     _SLURM,
-    _Launcher("JSM_NAMESPACE_RANK", "JSM_NAMESPACE_SIZE", ("JSM_NAMESPACE_LOCAL_SIZE",)),
+    _LSF,
     # Lightning's own launcher gives no other rank until it has made its group.
     _Launcher("LOCAL_RANK", "WORLD_SIZE", ()),
 )
 
 
 def process_rank() -> int:
-    if (group := _process_group()) is not None:
+    if (group := process_group()) is not None:
         return int(group.get_rank())
     return _number(*(launcher.rank for launcher in _launchers(process_world_size()))) or 0
 
 
 def process_world_size() -> int:
-    if (group := _process_group()) is not None:
+    if (group := process_group()) is not None:
         return int(group.get_world_size())
     return _number(*(launcher.world_size for launcher in _launchers())) or 1
+
+
+def schedulers_variable() -> str | None:
+    """Name the variable that counts the ranks, if only a scheduler says that there are several.
+
+    A scheduler starts the ranks of one job just as it starts separate experiments.
+    """
+    if process_group() is not None or (size := process_world_size()) == 1:
+        return None
+    counting = [each for each in _launchers() if _number(each.world_size) == size]
+    if counting[0] is _PMI and _SLURM in counting:  # srun sets these too.
+        return _SLURM.world_size
+    return counting[0].world_size if counting[0] in (_SLURM, _LSF) else None
 
 
 def ranks_on_machine() -> int:
@@ -67,7 +82,7 @@ def cores_of_rank() -> int:
     return max(min(len(own), share), 1)
 
 
-def _process_group() -> Any:
+def process_group() -> Any:
     group = sys.modules.get("torch.distributed")
     return group if group is not None and group.is_available() and group.is_initialized() else None
 

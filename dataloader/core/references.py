@@ -33,7 +33,9 @@ _CLOSED = {*sys.stdlib_module_names, "numpy", "pandas", "pyarrow", "PIL", "h5py"
 _CLOSED -= {"argparse", "types"}  # Their namespaces hold the user's settings.
 _FRAMEWORKS = {*_CLOSED, "argparse", "types", "torch", "torchvision", "paddle", "dataloader"}
 
-_LOADERS = {"BaseLoader", "DataLoader", "Trainer", "Accelerator"}
+_LOADERS = {"BaseLoader", "DataLoader", "Trainer", "Accelerator", "Optimizer"}
+_TRAINERS = {*_FRAMEWORKS, "lightning", "pytorch_lightning", "transformers", "accelerate"}
+_GENERATORS = {"Random", "RandomState", "Generator"}
 
 Parts = Iterable[tuple[str, Any]]
 
@@ -82,7 +84,11 @@ def is_plain(value: Any) -> bool:
 
 def is_closed(kind: type) -> bool:
     """A dataset may refer back to a loader or trainer, whose generators and state are not its."""
-    return _package(kind) in _CLOSED or any(base.__name__ in _LOADERS for base in kind.__mro__)
+    return _package(kind) in _CLOSED or _derives_from(kind, _LOADERS, _TRAINERS)
+
+
+def _derives_from(kind: type, names: set[str], packages: set[str]) -> bool:
+    return any(base.__name__ in names and _package(base) in packages for base in kind.__mro__)
 
 
 def attributes(value: Any) -> dict[str, Any]:
@@ -93,10 +99,10 @@ def attributes(value: Any) -> dict[str, Any]:
     return {}
 
 
-def _is_installed(kind: type) -> bool:
-    """Whether a class comes from a library, and not from the user's own files."""
+def is_users_class(kind: type) -> bool:
+    """Whether a class comes from the user's own files, and not from a library."""
     home = attributes(sys.modules.get(str(kind.__module__))).get("__file__")
-    return _package(kind) in _FRAMEWORKS or _is_installed_file(str(home))
+    return _package(kind) not in _FRAMEWORKS and not _is_installed_file(str(home))
 
 
 def _is_installed_file(path: str) -> bool:
@@ -148,22 +154,30 @@ def entries(value: Any) -> list[tuple[str, Any]]:
 
 
 def _is_step(value: Any) -> bool:
-    return callable(value) or type(value).__name__ in ("Random", "RandomState", "Generator")
+    return callable(value) or _derives_from(type(value), _GENERATORS, _FRAMEWORKS)
 
 
 def slots(value: Any) -> Iterator[tuple[str, Any]]:
-    for base in type(value).__mro__:
-        if vars(base).get("__slots__"):
-            for name, member in vars(base).items():
-                if type(member) is MemberDescriptorType:
-                    with suppress(AttributeError):
-                        yield name, member.__get__(value)
+    for name, member in slot_names(type(value)).items():
+        with suppress(AttributeError):
+            yield name, member.__get__(value)
+
+
+def slot_names(kind: type) -> dict[str, Any]:
+    """Return the descriptor of each slot of a class."""
+    return {
+        name: member
+        for base in kind.__mro__
+        if "__slots__" in vars(base)
+        for name, member in vars(base).items()
+        if type(member) is MemberDescriptorType
+    }
 
 
 def _class_parts(kind: type) -> Iterator[tuple[str, Any]]:
     for base in kind.__mro__:
         if _package(base) not in _FRAMEWORKS:
-            has_own_code = not _is_installed(base)
+            has_own_code = is_users_class(base)
             for name, value in list(vars(base).items()):
                 if type(value) is staticmethod or type(value) is classmethod:
                     value = value.__func__
@@ -196,11 +210,11 @@ def globals_of(function: FunctionType) -> Iterator[tuple[str, Any]]:
     for name in filter(namespace.__contains__, names.globals):
         if not issubclass(type(value := namespace[name]), ModuleType):
             yield name, value
-        elif _is_users_module(members := attributes(value)):
-            for member in sorted(names.used.intersection(members)):
+        elif is_users_module(members := attributes(value)):
+            for member in filter(members.__contains__, names.every):
                 yield f"{name}.{member}", members[member]
 
 
-def _is_users_module(members: dict[str, Any]) -> bool:
+def is_users_module(members: dict[str, Any]) -> bool:
     package = _package_of(members.get("__name__"))
     return package not in _FRAMEWORKS and not _is_installed_file(str(members.get("__file__")))

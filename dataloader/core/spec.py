@@ -25,8 +25,8 @@ class FrameworkAdapter:
     after_resume: Callable[[Any], None]
     # Given some keys, this need not look at the parts of a concatenation that have none of them.
     find_batch_loader: Callable[[Any, Sequence[Any] | None], BatchLoader | Unsupported]
-    # This makes a worker process's images lazy and fuses its transforms, or says why it cannot.
-    fuse_in_worker: Callable[["WorkerSpec"], Unsupported | None]
+    # This makes a worker process's images lazy and fuses its transforms.
+    fuse_in_worker: Callable[["WorkerSpec"], None]
     # This is called in the user's process, and warns if the install leaves workers nothing to fuse.
     check_install: Callable[[], None]
     reducers: Reducers = field(default_factory=dict)
@@ -62,7 +62,10 @@ class WorkerSpec:
     sends_levels: bool = False  # If so, images stay bytes until they are on the loop's device.
     reads_ahead: bool = False  # If so, a dataset is remote, and can fetch later batches early.
     resuming: bool = False
-    watched: bool = False  # If so, new workers report the held generators that they draw from.
+    epoch: int = 0  # This is the number of the loop's first epoch.
+    is_persistent: bool = False
+    may_hold_generators: bool = True  # If not, the training process has looked and found none.
+    keeps_generators: bool = False  # If so, one worker has the only copies that are ever made.
 
     def unwrapped(self) -> tuple[Any, list[Sequence[Any]]]:
         return self.adapter.unwrap(self.dataset) if self.batched else (self.dataset, [])

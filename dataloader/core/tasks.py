@@ -21,6 +21,23 @@ class WorkerState(NamedTuple):
     saved: Saved
     batches: int = 0  # Only an iterable dataset counts the batches that it has delivered.
     ended: bool = False
+    # These let an iterable dataset without a state be read again, as `StreamNews` explains.
+    trail: int | None = None
+    origin: str = ""
+    ending: str = ""
+
+
+class StreamNews(NamedTuple):
+    """What a worker has seen of its pass over an iterable dataset so far."""
+
+    samples: int
+    content: int | None  # This hashes the latest batch, if that is to be compared with others'.
+    bag: int | None  # This hashes the samples in any order, unless the stream knows its worker.
+    is_varied: bool  # If not, two workers may have equal bags by chance.
+    moved: tuple[str, ...]  # These are the paths of the stream's generators that it has drawn from.
+    trail: int | None  # This hashes some samples in their order, if the stream has no state.
+    origin: str | None  # The first report has the generators' states at the start.
+    ending: str | None  # The last one has those of the stream's generators at the end.
 
 
 class Task(NamedTuple):
@@ -33,7 +50,7 @@ class Task(NamedTuple):
     lap: int = 0  # `cycle` counts its epochs here, and each one restarts an iterable dataset.
     fallback_keys: Sequence[Any] = ()  # These can stand in for a batch that fails altogether.
     resume: WorkerState | None = None  # A worker gets this with its first task after a checkpoint.
-    dataset_epoch: int | None = None  # The worker passes this on to its dataset's `set_epoch`.
+    is_compared: bool = False  # If so, other workers may be giving the same samples of a stream.
     next_keys: Sequence[tuple[int, ...]] = ()  # The worker's next batches have these.
 
     def __str__(self) -> str:
@@ -60,8 +77,7 @@ class Report(NamedTuple):
     saved: Saved = None  # This is the dataset's own state after the batch.
     position: int = 0  # The random stream of the first sample belongs to this position.
     cores: frozenset[int] | None = None  # A worker's first report says where it may run.
-    # Each pair names a generator that samples draw from, and hashes the state that it began in.
-    generators: Sequence[tuple[str, int]] = ()
+    stream: StreamNews | None = None
     images: tuple[Any, ...] = ()  # These are the fields of an `ImageCounts`, if it has any news.
     step_seconds: Sequence[tuple[str, float]] = ()  # These are parts of a stage, of some samples.
 

@@ -72,7 +72,7 @@ class BaseLoader:
             epoch: The epoch's number, counted from 0.
         """
         number = check_count("epoch", epoch, 0)
-        self.__runs.set_epoch(self._loader_config(running=False), number)
+        self.__runs.epochs.set_epoch(self._loader_config(running=False).order, number)
 
     def state_dict(self) -> dict[str, Any]:
         """Return the place after the last batch that the latest iterator has delivered.
@@ -122,11 +122,11 @@ class BaseLoader:
         """Describe the loader as it is now. Unless `running`, touch no device and do not warn."""
         raise NotImplementedError
 
-    def _loader_bookmark(self) -> Bookmark:
-        """Note the present place, at a small part of the cost of `state_dict`."""
+    def _loader_bookmark(self, behind: bool = False) -> Bookmark:
+        """Note the present place, or that before the last batch. It costs less than a state."""
         runs = self.__runs
         failed = 0 if runs.error_budget is None else runs.error_budget.failed_samples
-        return Bookmark(runs.epochs.frozen(), failed)
+        return Bookmark((behind and runs.epochs.previous) or runs.epochs.frozen(), failed)
 
     def _loader_state(self, place: Bookmark) -> dict[str, Any]:
         config = self._loader_config(running=False)
@@ -155,13 +155,15 @@ class BaseLoader:
         prefetcher = runs.start(config, endless, began)
         confirm = partial(runs.confirm, config, endless)
         length, reported = (None, None) if endless else (config.order.length, runs.reported_length)
-        return LoaderIterator(prefetcher, confirm, length, reported, config.profiler)
+        remember = runs.epochs.remember if config.may_be_read_ahead else None
+        return LoaderIterator(prefetcher, confirm, length, reported, config.profiler, remember)
 
 
 def check_loader(loader: Any) -> None:
     """Check a new loader's arguments, so that a mistake shows in its constructor."""
     config = loader._loader_config(running=False)
     options = config.options
+    config.order.watch_for_set_epoch()
     check_context(loader.multiprocessing_context, options.num_workers)
     if options.fuse and not options.shares_dataset:
         config.spec.adapter.check_install()

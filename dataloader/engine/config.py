@@ -15,7 +15,9 @@ from dataloader.core.dataset import (
 )
 from dataloader.core.options import LoaderOptions
 from dataloader.core.spec import FrameworkAdapter, Pinning, WorkerSpec
+from dataloader.engine.frozen import is_cheap_to_freeze
 from dataloader.sampling.order import SampleOrder
+from dataloader.sampling.stateful import is_stateful
 from dataloader.sampling.wrappers import datasets_in
 from dataloader.workers.stage import BatchPostprocessor
 
@@ -38,6 +40,7 @@ class LoaderConfig:
     # Paddle ignores the options for workers if there are none, where torch refuses them.
     ignores_unused_options: bool = False
     profiler: Profiler | None = None
+    may_be_read_ahead: bool = False  # If so, a trainer may ask for the place one batch back.
 
     @property
     def spec(self) -> WorkerSpec:
@@ -62,10 +65,21 @@ class LoaderConfig:
         staged = self.postprocessor is not None and self.postprocessor.needs_thread
         return replace(options, backend=backend, staged=staged)
 
+    def is_loaded_by_library(self, dataset: Any) -> bool:
+        """Whether none of the user's code makes the samples of a dataset inside the wrappers."""
+        if is_declared_thread_safe(dataset) or is_stateful(dataset):
+            return False
+        if is_library_code(dataset):
+            return True
+        batch_loader = self.spec.adapter.find_batch_loader(dataset, None)
+        return not isinstance(batch_loader, Unsupported) and batch_loader.library_only
+
     def _suits_threads(self) -> bool:
         if not self.default_collate or self.spec.worker_init_fn is not None:
             return False
         if any(map(makes_many_requests, datasets_in(self.spec.dataset))):
+            return False
+        if not is_cheap_to_freeze(list(filter(is_library_code, self.inner_datasets))):
             return False
         if all(is_library_code(d) or is_declared_thread_safe(d) for d in self.inner_datasets):
             return True

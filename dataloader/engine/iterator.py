@@ -43,12 +43,14 @@ class LoaderIterator(ClosingIterator):
         length: Callable[[], int] | None,
         reported_length: int | None,
         profiler: Profiler | None,
+        remember: Callable[[], None] | None,
     ) -> None:
         self._prefetcher = prefetcher
         # This is called before the first batch, and may replace the prefetcher.
         self._confirm: Callable[[Prefetcher], Prefetcher] | None = confirm
         self._length, self._reported_length = length, reported_length
         self._delivered, self._profiler = 0, profiler
+        self._remember = remember
 
     def __next__(self) -> Any:
         if self._profiler is None or not self._profiler.is_on():
@@ -59,6 +61,8 @@ class LoaderIterator(ClosingIterator):
     def _take(self) -> Any:
         if (confirm := self._confirm) is not None:
             self._confirm, self._prefetcher = None, confirm(self._prefetcher)
+        if self._remember is not None:
+            self._remember()
         batch = self._prefetcher.take()
         self._delivered += 1
         if self._reported_length is not None and self._delivered > self._reported_length:

@@ -8,11 +8,7 @@ import weakref
 from collections.abc import Iterable
 from contextlib import suppress
 
-from dataloader.core.options import LoaderOptions
-from dataloader.engine.changes import DatasetWatch
-from dataloader.sampling.tracker import PersistentSeed
-from dataloader.workers import new_pool
-from dataloader.workers.protocol import Pool, Stoppable
+from dataloader.workers.protocol import Stoppable
 from dataloader.workers.thread import interrupt_stragglers, this_thread
 
 GRACE = 5.0  # Samples in progress may delay `break` or exit by this many seconds, all together.
@@ -47,28 +43,6 @@ class Scope:
         _open.discard(self)
         if self._work:
             _open.add(self)
-
-
-class PersistentPool:
-    """A loader's persistent workers. They end when it and its unfinished loops have let go."""
-
-    def __init__(self, options: LoaderOptions, seed: PersistentSeed | None = None) -> None:
-        self.options = options
-        self.scope = Scope(self)
-        self.seed = seed or PersistentSeed()
-        self.watch: DatasetWatch | None = None  # Only workers with copies of the dataset have one.
-        self._pool: Pool | None = None
-        self._pid = 0
-
-    def get(self) -> Pool:
-        """Return the workers, or new ones if they were stopped or belong to a parent process."""
-        pool = self._pool
-        if pool is None or pool.stopped or self._pid != os.getpid():
-            self.scope.close()
-            pool = new_pool(self.options)
-            self.scope.add(pool)
-            self._pool, self._pid = pool, os.getpid()
-        return pool
 
 
 def close_together(scopes: Iterable[Scope], grace: float | None = None) -> None:

@@ -1,34 +1,42 @@
-"""The warnings about common mistakes, each of which a loader gives once."""
+"""Mistakes that would otherwise give wrong batches without a word."""
 
-from collections.abc import Sequence
+from typing import Any
 
-from dataloader.core.errors import escaped, warn
+from dataloader.core.errors import DataLoaderError, escaped
+from dataloader.core.references import attributes
+from dataloader.sampling.wrappers import is_stock_wrapper, parts_of
 
 
-class Mistakes:
-    def __init__(self) -> None:
-        self._starts: set[tuple[str, int]] = set()
-        self.looks_for_repeats, self._told_of_changes = True, False
+def refuse_idle_transforms(dataset: Any) -> None:
+    """Only the stock wrappers are entered, since the user's own code may read such an attribute."""
+    if not is_stock_wrapper(dataset):
+        return
+    parts = parts_of(dataset)
+    for name, value in attributes(dataset).items():
+        if "transform" in name or callable(value):
+            _require_no_effect(dataset, name, value, _innermost(parts))
+    for part in parts:
+        refuse_idle_transforms(part)
 
-    def generators_began(self, starts: Sequence[tuple[str, int]]) -> None:
-        """Take a worker's report. Two that begin alike draw the same numbers."""
-        if not self.looks_for_repeats:
-            return
-        repeated = [name for name, state in starts if (name, state) in self._starts]
-        self._starts.update(starts)
-        if repeated:
-            self.looks_for_repeats = False
-            warn(
-                f"each worker process starts with a copy of the generator {escaped(repeated[0])}, "
-                "so workers and epochs repeat its numbers, and any augmentation that is drawn from "
-                "them. Pass seed= to the loader, which then seeds it for each sample"
-            )
 
-    def missed_changes(self, names: Sequence[str]) -> None:
-        if names and not self._told_of_changes:
-            self._told_of_changes = True
-            warn(
-                f"{escaped(', '.join(names[:4]))} changed since the persistent workers copied the "
-                "dataset, and they do not see that. Make the change in the dataset's set_epoch and "
-                "call loader.set_epoch(epoch), which reaches them, or call loader.close() after it"
-            )
+def _require_no_effect(wrapper: Any, name: str, value: Any, inner: list[Any]) -> None:
+    is_stock_field = name in ("dataset", "datasets", "indices") or hasattr(type(wrapper), name)
+    if is_stock_field or not (value is None or callable(value)):
+        return
+    is_meant_for_them = "transform" in name or any(name in attributes(each) for each in inner)
+    # Programs copy a dataset's attributes to its subsets, for other code to find them there.
+    if is_meant_for_them and any(getattr(each, name, None) != value for each in inner):
+        kind = type(wrapper).__name__
+        raise DataLoaderError(
+            f"{escaped(name)} was assigned to a {kind}, where it does nothing: the samples still "
+            f"come from the dataset inside, with its own {escaped(name)}. Make a dataset for each "
+            "transform, and take the subsets of those with the same indices"
+        )
+
+
+def _innermost(datasets: list[Any]) -> list[Any]:
+    return [
+        inner
+        for each in datasets
+        for inner in (_innermost(parts_of(each)) if is_stock_wrapper(each) else [each])
+    ]

@@ -11,10 +11,10 @@ from contextlib import suppress
 from dataloader.core.errors import DataLoaderError, WorkerTimeoutError
 from dataloader.core.options import LoaderOptions
 from dataloader.core.spec import WorkerSpec
-from dataloader.core.tasks import Report, Result, Task
+from dataloader.core.tasks import Report, Result, StreamNews, Task
 from dataloader.engine.config import LoaderConfig
-from dataloader.engine.lifecycle import FAREWELL, PersistentPool, Scope
-from dataloader.engine.mistakes import Mistakes
+from dataloader.engine.lifecycle import FAREWELL, Scope
+from dataloader.engine.persistent import PersistentPool
 from dataloader.engine.skips import ErrorBudget
 from dataloader.sampling.context import mix_seed
 from dataloader.sampling.tracker import Schedule
@@ -119,7 +119,6 @@ class Prefetcher:
         persistent_pool: PersistentPool | None,
         error_budget: ErrorBudget,
         record: Callable[[Report, float], None],
-        mistakes: Mistakes,
     ) -> None:
         self.scope = Scope(self)
         self.progress = schedule.progress
@@ -127,7 +126,9 @@ class Prefetcher:
         self.wanted_worker: int | None = None  # If this is set, that worker's results come first.
         self._spec, self._options, self._postprocessor = spec, config.options, config.postprocessor
         self._persistent_pool, self._error_budget = persistent_pool, error_budget
-        self._record, self._mistakes = record, mistakes
+        self._record = record
+        self._note_draws = schedule.note_draws
+        self._released: deque[Result] = deque()  # These batches of a stream were held back.
         self._works_ahead = config.options.tasks_ahead > 0
         self._window = Window(schedule, config.options)
         # A state may hold the global generators, so a worker without one must begin as it did.
@@ -193,6 +194,9 @@ class Prefetcher:
     def has_workers(self) -> bool:
         return self._options.num_workers > 0
 
+    def uses(self, pool: PersistentPool | None) -> bool:
+        return pool is not None and self._persistent_pool is pool and not self.closed
+
     def workers(self) -> list[WorkerView]:
         pool = self._pool and self._pool()
         return [] if pool is None else pool.views()
@@ -222,8 +226,6 @@ class Prefetcher:
             raise
         if report is not None:
             self._record(report, asked)
-            if report.generators:
-                self._mistakes.generators_began(report.generators)
         if error is None:
             return batch
         if self._works_ahead:
@@ -240,6 +242,8 @@ class Prefetcher:
             (failed, worker), self._failed_task = self._failed_task, None
             progress.deliver(Result(failed), worker)
         while True:
+            if self._released and not self.closed:
+                return self._released.popleft()
             self._top_up()
             self._waiting = True
             number = self._wait()
@@ -258,14 +262,34 @@ class Prefetcher:
                     progress.deliver(result, worker)
                 else:
                     self._failed_task = number, worker
+                if result.report is not None and result.report.stream is not None:
+                    result = self._without_twins(result, result.report.stream, worker)
                 if not result.ended and not result.skipped:
                     if self._works_ahead:
                         self._top_up()
-                    if window.finished:
+                    if window.finished and not self._released:
                         self._finish()
                     return result
             finally:
                 del result
+
+    def _without_twins(self, result: Result, news: StreamNews, worker: int) -> Result:
+        """Return what the loop gets for a stream's result. The rest follows from `_released`."""
+        twins = self.progress.twins
+        if news.moved and self._note_draws is not None:
+            self._note_draws(self.progress, news.moved, result.ended)
+        self._released += twins.to_deliver(result, news, worker)
+        if result.ended and (error := twins.find_doubling(self._spec.dataset)) is not None:
+            self._window.abandon()
+            self._window.failure = error
+        return self._released.popleft() if self._released else result._replace(skipped=True)
+
+    def _submit(self, number: int) -> None:
+        assert self._session is not None
+        worker, task = self._window.tasks[number]
+        if task.keys is None and self.progress.twins.is_compared(worker, task.lap):
+            task = task._replace(is_compared=True)
+        self._session.submit(worker, number, task)
 
     def _check(self, task: Task | None = None, report: Report | None = None) -> Exception | None:
         """Return the error if too many samples have failed, after a batch or at the end."""
@@ -283,8 +307,7 @@ class Prefetcher:
     def _top_up(self) -> None:
         while not self.closed and (number := self._window.issue()) is not None:
             if self._session is not None and self._session_pid == os.getpid():
-                worker, task = self._window.tasks[number]
-                self._session.submit(worker, number, task)
+                self._submit(number)
 
     def _wait(self) -> int | None:
         """Wait for a result that is due and return its number, or None if there will be none."""
@@ -340,7 +363,7 @@ class Prefetcher:
             window.abandon()
             return
         if self._persistent_pool is not None:
-            pool = self._persistent_pool.get()
+            pool = self._persistent_pool.get(self._spec)
         else:
             pool = new_pool(self._options)
             self.scope.add(pool)
@@ -351,8 +374,8 @@ class Prefetcher:
             session = StagedSession(session, self._spec, self._postprocessor, self._options)
             self.scope.add(session.stop)
         self._session, self._session_pid = session, os.getpid()
-        for number, (worker, task) in window.tasks.items():
-            session.submit(worker, number, task)
+        for number in list(window.tasks):
+            self._submit(number)
 
     def _worker_seed(self) -> int:
         """Workers that start later in a run must not repeat the first workers' numbers."""
@@ -372,4 +395,5 @@ class Prefetcher:
             self.scope.close(FAREWELL)
         self._release_workers()
         self._window.abandon()
+        self._released.clear()
         self._persistent_pool = None

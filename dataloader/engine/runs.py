@@ -8,16 +8,19 @@ from time import perf_counter
 from typing import Any
 
 from dataloader.core.dataset import BatchLoader, Unsupported
-from dataloader.engine.changes import DatasetWatch
+from dataloader.core.spec import WorkerSpec
 from dataloader.engine.config import LoaderConfig
+from dataloader.engine.frozen import frozen
 from dataloader.engine.iterator import StatsCollector
-from dataloader.engine.lifecycle import PersistentPool, close_together
-from dataloader.engine.mistakes import Mistakes
+from dataloader.engine.lifecycle import close_together
+from dataloader.engine.mistakes import refuse_idle_transforms
+from dataloader.engine.persistent import PersistentPool
 from dataloader.engine.prefetch import Prefetcher
 from dataloader.engine.skips import ErrorBudget, Skipped
 from dataloader.sampling.ahead import with_next_keys
-from dataloader.sampling.held import HeldWatch
-from dataloader.sampling.tracker import EpochTracker
+from dataloader.sampling.held import may_hold_generators
+from dataloader.sampling.tracker import EpochTracker, Schedule
+from dataloader.workers.draws import may_keep_generators
 
 # Each of these is told of every loop that starts. Only `dataloader run` adds one.
 observers: list[Callable[["LoaderRuns", LoaderConfig], None]] = []
@@ -29,7 +32,6 @@ class LoaderRuns:
         self.persistent_pool: PersistentPool | None = None
         self.reported_length: int | None = None  # An iterable dataset has given this to `len`.
         self.skipped: dict[Any, Skipped] = {}
-        self._mistakes = Mistakes()
         # These three belong to the latest loop.
         self.collector: StatsCollector | None = None
         self.error_budget: ErrorBudget | None = None
@@ -49,15 +51,11 @@ class LoaderRuns:
         route = self._route
         return {} if route is None or isinstance(route, Unsupported) else route.remedies
 
-    def set_epoch(self, config: LoaderConfig, number: int) -> None:
-        self.epochs.set_epoch(config.order, number)
-        if (pool := self.persistent_pool) is not None and pool.watch is not None:
-            pool.watch.epoch_was_told = True
-
     def start(self, config: LoaderConfig, endless: bool, began: float) -> Prefetcher:
         options, spec, pending = config.options, config.spec, self.epochs.state.pending
         if endless or spec.iterable:
             options.check_endless_prefetch()
+        refuse_idle_transforms(spec.dataset)
         # Asking for the batch loader also chooses the kernel, so any warning comes only once.
         route = spec.batch_loader()
         collector = StatsCollector(options, route, config.order.scatters_row_groups)
@@ -72,17 +70,12 @@ class LoaderRuns:
             spec = replace(spec, resuming=True)
             if schedule.resumed:
                 budget.resume(pending.checkpoint)
-        makes_copies = not options.shares_dataset and (pool is None or pool.watch is None)
-        if makes_copies and not spec.seeded and self._mistakes.looks_for_repeats:
-            # In a new worker the search takes several times as long, and seldom finds any.
-            self._mistakes.looks_for_repeats = not HeldWatch(spec).is_done
-            spec = replace(spec, watched=self._mistakes.looks_for_repeats)
-        prefetcher = Prefetcher(config, spec, schedule, pool, budget, collector.add, self._mistakes)
+        pool = self.persistent_pool = self._up_to_date(pool, spec, schedule)
+        spec = _for_workers(config, spec, schedule, is_first=pool is None or pool.is_new)
+        prefetcher = Prefetcher(config, spec, schedule, pool, budget, collector.add)
         self._prefetchers.add(weakref.ref(prefetcher, self._prefetchers.discard))
         prefetcher.start()
         self.epochs.note_samplers(config.order)  # A sampler may move its own epoch on as it draws.
-        if pool is not None and not options.shares_dataset:
-            self._watch_dataset(config, pool)  # The workers are loading meanwhile.
         self.collector, self._route, collector.startup = collector, route, perf_counter() - began
         for observe in observers:
             observe(self, config)
@@ -113,18 +106,39 @@ class LoaderRuns:
         options, pool = config.options, self.persistent_pool
         if pool is None or pool.options != options:
             return PersistentPool(options) if options.persistent else None
-        if pool.watch is None:
-            return pool
         was, now = (
             (each.on_error, each.seed is None, str(each.device)) for each in (pool.options, options)
         )
-        if was == now and not pool.watch.needs_new_workers(config.spec.dataset):
+        if was == now or options.shares_dataset:
             return pool
         return PersistentPool(options, replace(pool.seed, has_served=False))
 
-    def _watch_dataset(self, config: LoaderConfig, pool: PersistentPool) -> None:
-        if pool.watch is None:
-            pool.watch = DatasetWatch(config.spec.dataset)
-        else:
-            pool.watch.epoch_was_told |= config.order.sets_dataset_epoch
-            self._mistakes.missed_changes(pool.watch.missed_changes())
+    def _up_to_date(
+        self, pool: PersistentPool | None, spec: WorkerSpec, schedule: Schedule
+    ) -> PersistentPool | None:
+        living = [each for ref in self._prefetchers.copy() if (each := ref()) is not None]
+        is_busy = any(each.uses(pool) for each in living)
+        if pool is None or pool.catch_up(spec, schedule.dataset_epoch, is_busy):
+            return pool
+        if not schedule.worker_states:  # The states of the old workers end with them.
+            schedule.progress.workers = {}
+        if not is_busy:
+            pool.scope.close()
+        return PersistentPool(pool.options, pool.seed)
+
+
+def _for_workers(
+    config: LoaderConfig, spec: WorkerSpec, schedule: Schedule, is_first: bool
+) -> WorkerSpec:
+    """Add what the workers must know of this loop. Unless `is_first`, they are running already."""
+    options = config.options
+    start = schedule.progress.position.start
+    spec = replace(spec, epoch=start.number, is_persistent=options.persistent)
+    if options.backend == "thread":
+        return replace(spec, dataset=frozen(spec.dataset, config.is_loaded_by_library))
+    if options.shares_dataset or spec.seeded or not is_first:
+        return spec
+    if not may_hold_generators(spec.dataset, spec.collate_fn):
+        return replace(spec, may_hold_generators=False)
+    is_alone = options.persistent and options.num_workers == 1 and not start.seed_age
+    return replace(spec, keeps_generators=is_alone and may_keep_generators(spec, start.seed))

@@ -2,8 +2,6 @@
 
 import os
 import weakref
-from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from operator import itemgetter
@@ -13,12 +11,12 @@ import torch
 import torch.utils.data as base
 
 from dataloader._imports import require
-from dataloader.core.errors import warn
+from dataloader.core.errors import escaped
 from dataloader.core.options import read_extras
-from dataloader.engine.base import BaseLoader, Bookmark
-from dataloader.engine.config import LoaderConfig
-from dataloader.engine.iterator import ClosingIterator, LoaderIterator
+from dataloader.engine.base import BaseLoader
+from dataloader.integrations.prepared import DispatchedLoader, LoopState, PreparedLoader
 from dataloader.integrations.samplers import TrainerSamplerRules, is_accelerate_shard
+from dataloader.sampling.checkpoint import Checkpoint, CheckpointError
 from dataloader.sampling.ranked import RankSampler
 from dataloader.torch.loader import DataLoader
 from dataloader.torch.samplers import draw_seed
@@ -36,129 +34,6 @@ _KEPT = (
 )
 
 _hooked: "weakref.WeakSet[Any]" = weakref.WeakSet()
-
-
-class PreparedLoader(DataLoader[Any]):
-    """What accelerate's gradient accumulation, metrics and checkpoints expect of a loader."""
-
-    _is_accelerate_prepared = True
-    end_of_dataloader = False
-
-    gradient_state: Any
-    total_batch_size: int | None
-    drawn_seed = False  # A seed that was drawn here gives way to that of a loaded state.
-    _delivered: Bookmark | None = None  # This is the place from before reading ahead.
-    _data_rank: int | None = None
-    _epochs_ahead: int | None = 0  # This is added to a trainer's epoch, and None until it is known.
-
-    def __iter__(self) -> Any:
-        return _Batches(self, super().__iter__())
-
-    @property
-    def hides_padding(self) -> bool:
-        """Whether there is no telling how many samples were repeated to fill the last step."""
-        whole = _sharded_stream(self.dataset)
-        if whole is None or self.dataset.drop_last:
-            return False
-        return self.num_workers > 1 or not hasattr(whole, "__len__")
-
-    @property
-    def remainder(self) -> int:
-        """The samples of the last step that `gather_for_metrics` keeps."""
-        if self.hides_padding:
-            warn(
-                "gather_for_metrics may count samples twice: it can drop an iterable dataset's "
-                "padding only if that has a __len__ and at most one worker"
-            )
-        if self.total_batch_size and not getattr(self.batch_sampler, "drop_last", False):
-            with suppress(TypeError):  # An iterable dataset need not have a length.
-                keys = getattr(getattr(self.batch_sampler, "batch_sampler", None), "sampler", None)
-                wholes = keys, _sharded_stream(self.dataset), self.dataset
-                return len(next(w for w in wholes if w is not None)) % self.total_batch_size
-        return -1
-
-    def set_epoch(self, epoch: int) -> None:
-        if self._epochs_ahead is None:
-            state = self.state_dict()
-            self._epochs_ahead = state["epoch"] + state["complete"] - epoch
-        super().set_epoch(epoch + self._epochs_ahead)
-
-    def _loader_config(self, running: bool) -> LoaderConfig:
-        config = super()._loader_config(running)
-        order = replace(
-            config.order, sets_dataset_epoch=True, read_ahead=1, data_rank=self._data_rank
-        )
-        return replace(config, order=order)
-
-    def state_dict(self) -> dict[str, Any]:
-        if not isinstance(self._delivered, Bookmark):
-            return super().state_dict()
-        state = self._loader_state(self._delivered)
-        return {**state, "complete": True} if self.end_of_dataloader else state
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        if self.drawn_seed and type(state_dict.get("seed")) is int:
-            self.seed = state_dict["seed"]
-        super().load_state_dict(state_dict)
-        self._delivered = None
-
-    def get_sampler(self) -> Any:
-        return self.sampler
-
-
-class _Batches(ClosingIterator):
-    """Reads one batch ahead, since accelerate must know the last batch when it gets it."""
-
-    def __init__(self, loader: PreparedLoader, batches: LoaderIterator) -> None:
-        self._loader, self._batches = loader, batches
-        self._ahead: list[Any] = []  # It holds at most one pair, with a batch or an error.
-        loader.end_of_dataloader, loader._delivered = False, None
-        loader.gradient_state._add_dataloader(loader)
-        self._leave = weakref.finalize(self, _leave, loader.gradient_state, weakref.ref(loader))
-
-    def __next__(self) -> Any:
-        loader = self._loader
-        batch, error = self._ahead.pop() if self._ahead else self._read()
-        loader._delivered = None
-        if error is not None:
-            if isinstance(error, StopIteration):
-                self._leave()
-            try:
-                raise error
-            finally:
-                del error  # Otherwise this frame and the traceback would keep each other alive.
-        loader._delivered = loader._loader_bookmark()
-        self._ahead.append(self._read())
-        if isinstance(self._ahead[0][1], StopIteration):
-            loader.end_of_dataloader = True
-        return batch
-
-    def __len__(self) -> int:
-        return len(self._batches)
-
-    def close(self) -> None:
-        self._ahead.clear()
-        self._batches.close()
-        self._leave()
-
-    def _read(self) -> tuple[Any, Exception | None]:
-        try:
-            return next(self._batches), None
-        except StopIteration:
-            return None, StopIteration()  # The old one's traceback would hold this iterator.
-        except Exception as error:
-            return None, error
-
-
-def _sharded_stream(dataset: Any) -> Any:
-    shard = isinstance(dataset, base.IterableDataset) and is_accelerate_shard(dataset)
-    return getattr(dataset, "dataset", None) if shard else None
-
-
-def _leave(gradient_state: Any, reference: "weakref.ref[PreparedLoader]") -> None:
-    if (loader := reference()) is not None:
-        with suppress(ValueError):  # accelerate has been reset meanwhile.
-            gradient_state._remove_dataloader(loader)
 
 
 def prepare(accelerator: Any, loader: Any) -> DataLoader[Any]:
@@ -186,9 +61,9 @@ def prepare(accelerator: Any, loader: Any) -> DataLoader[Any]:
     return prepared
 
 
-def save_state(loader: Any, folder: str, name: str, rank: int) -> None:
+def save_state(state: dict[str, Any], folder: str, name: str, rank: int) -> None:
     os.makedirs(folder, exist_ok=True)
-    torch.save(loader.state_dict(), os.path.join(folder, f"{name}_state_{rank}.pt"))
+    torch.save(state, os.path.join(folder, f"{name}_state_{rank}.pt"))
 
 
 def read_state(folder: str, name: str, rank: int) -> dict[str, Any] | None:
@@ -206,16 +81,36 @@ def _named(accelerator: Any) -> list[tuple[str, PreparedLoader]]:
 
 
 def _save(accelerator: Any, models: Any, weights: Any, folder: str) -> None:
-    for name, loader in _named(accelerator):
-        save_state(loader, folder, name, accelerator.process_index)
+    named = _named(accelerator)
+    training = _find_training([loader for _, loader in named])
+    for name, loader in named:
+        state = loader.state_dict()
+        if loader._loop is LoopState.LEFT and loader not in training:
+            # The rest of an evaluation that was left early is no evaluation of its own.
+            state |= {**Checkpoint.from_dict(state).ended().to_dict(), "skip": 0}
+        save_state(state, folder, name, accelerator.process_index)
+
+
+def _find_training(loaders: list[PreparedLoader]) -> list[PreparedLoader]:
+    """Without a sign of training, it is the one whose loop is open, or else the first."""
+    trained = [each for each in loaders if each.has_trained]
+    return trained or [each for each in loaders if each._loop is LoopState.OPEN] or loaders[:1]
+
+
+def _weights_version(models: list[Any]) -> list[int]:
+    """Each step of an optimizer counts a parameter's version up."""
+    trainable = ((p._version for p in model.parameters() if p.requires_grad) for model in models)
+    return [next(versions, 0) for versions in trainable]
 
 
 def _load(accelerator: Any, models: Any, folder: str) -> None:
     for name, loader in _named(accelerator):
         if (state := read_state(folder, name, accelerator.process_index)) is None:
-            warn(f"{folder} has no state for {name}, which therefore does not resume")
-        else:
-            loader.load_state_dict(state)
+            raise CheckpointError(
+                f"{escaped(str(folder))} has no state for {name}, so its epoch would start again. "
+                "If it was saved without this loader, call load_state before you prepare that"
+            )
+        loader.load_state_dict(state)
 
 
 def convert(accelerator: Any, loader: Any, options: dict[str, Any]) -> PreparedLoader:
@@ -234,12 +129,31 @@ def convert(accelerator: Any, loader: Any, options: dict[str, Any]) -> PreparedL
         kept["seed"] = import_module("accelerate.utils").broadcast_object_list(seeds)[0]
     rank, world = _data_parallel(accelerator)
     shares, total = _share_out(accelerator, loader, rank, world)
-    prepared = PreparedLoader(**shares, **kept)
+    if _is_dispatched(accelerator, loader):
+        prepared: PreparedLoader = _dispatched(accelerator, {**shares, **kept}, rank, world)
+    else:
+        prepared = PreparedLoader(**shares, **kept)
     prepared.gradient_state, prepared.total_batch_size = accelerator.gradient_state, total
     prepared.drawn_seed = drawn
+    prepared.weights_version = partial(_weights_version, accelerator._models)
     if world < accelerator.num_processes:
         prepared._data_rank = rank
     return prepared
+
+
+def _is_dispatched(accelerator: Any, loader: Any) -> bool:
+    """accelerate lets a Hugging Face dataset give each process its own shards, if it is asked to."""
+    if not isinstance(loader.dataset, base.IterableDataset) or accelerator.num_processes == 1:
+        return False
+    is_shared_out = type(loader) is import_module("accelerate.data_loader").DataLoaderShard
+    return not is_shared_out or is_accelerate_shard(loader.dataset)
+
+
+def _dispatched(accelerator: Any, options: dict[str, Any], rank: int, world: int) -> Any:
+    loader = DispatchedLoader.__new__(DispatchedLoader)
+    loader.is_reader, loader.share, loader.shares = accelerator.process_index == 0, rank, world
+    DispatchedLoader.__init__(loader, **options)
+    return loader
 
 
 def _data_parallel(accelerator: Any) -> tuple[int, int]:
@@ -264,10 +178,13 @@ def _share_out(
     theirs = import_module("accelerate.data_loader")
     dataset, split, size = loader.dataset, accelerator.split_batches, loader.batch_size
     if isinstance(dataset, base.IterableDataset):
-        if world > 1 and type(loader) is not theirs.DataLoaderShard:
-            dataset = theirs.IterableDatasetShard(
-                dataset, size or 1, loader.drop_last, world, rank, split
-            )
+        if _is_dispatched(accelerator, loader):
+            if is_accelerate_shard(dataset) and type(loader) is theirs.DataLoaderShard:
+                dataset, size = loader.dataset.dataset, size and loader.dataset.batch_size
+            if split and (size or 1) % world:
+                raise ValueError(
+                    f"split_batches needs a batch_size that {world} processes can share"
+                )
             size = size and size // (world if split else 1)
         stream = {"dataset": dataset, "batch_size": size, "drop_last": loader.drop_last}
         return stream, (size or 1) * world

@@ -13,16 +13,16 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from dataloader.vision.disguise import find_patched, original_type
 from dataloader.vision.fusion import Run, Translation
 from dataloader.vision.kernel import Form, Kernel, Output
 from dataloader.vision.plan import Plan
+from dataloader.vision.stand_ins import find_patched
 
 _VALUES = ("ToTensor", "Normalize", "Transpose")
 
 
 def knows(transform: Any) -> bool:
-    return original_type(transform) is sys.modules["paddle.vision.transforms"].Compose
+    return type(transform) is sys.modules["paddle.vision.transforms"].Compose
 
 
 def covered_by(transform: Any) -> list[Any]:
@@ -33,7 +33,7 @@ def translate_runs(transform: Any, kernel: Kernel) -> Translation:
     steps = list(transform.transforms) if type(transform.transforms) in (list, tuple) else []
     start = next((at for at, step in enumerate(steps) if _is_value_step(step)), len(steps))
     values = list(takewhile(_is_value_step, steps[start:]))
-    owners = map(original_type, (transform, *values))
+    owners = map(type, (transform, *values))
     is_stock = not any(
         find_patched(kind, ("__call__", "_apply_image"), "paddle") for kind in owners
     )

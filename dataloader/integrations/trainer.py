@@ -1,14 +1,16 @@
 """The Hugging Face Trainer on this library's loader."""
 
 import os
-import warnings
 from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any
 
 import torch
 
-from dataloader.integrations.accelerate import PreparedLoader, convert, read_state, save_state
+from dataloader.core.errors import escaped
+from dataloader.integrations.accelerate import convert, read_state, save_state
+from dataloader.integrations.prepared import PreparedLoader
+from dataloader.sampling.checkpoint import CheckpointError
 
 
 class TrainerMixin:
@@ -37,17 +39,19 @@ class TrainerMixin:
         return self.__loader
 
     def get_eval_dataloader(self, *args: Any, **kwargs: Any) -> Any:
-        return self.__for_metrics(self.__base().get_eval_dataloader(*args, **kwargs))
+        return self.__convert(self.__base().get_eval_dataloader(*args, **kwargs), {})
 
     def get_test_dataloader(self, *args: Any, **kwargs: Any) -> Any:
-        return self.__for_metrics(self.__base().get_test_dataloader(*args, **kwargs))
+        return self.__convert(self.__base().get_test_dataloader(*args, **kwargs), {})
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
         state = read_state(self.__checkpoint or "", "loader", self.args.process_index)
         if state is None:
-            message = "the checkpoint has no loader state, so torch's loader finishes this epoch"
-            warnings.warn(message, stacklevel=2)
-            return self.__base().get_resumed_dataloader(dataloader, num_batches)
+            raise CheckpointError(
+                f"{escaped(str(self.__checkpoint))} has no state for the loader, so the samples "
+                "that its epoch has left are not known. To start that epoch's data again, set "
+                "ignore_data_skip=True"
+            )
         dataloader.load_state_dict(state)
         if isinstance(dataloader.dataset, torch.utils.data.IterableDataset):
             # Without a length, the Trainer counts its passes from 0 again.
@@ -64,15 +68,11 @@ class TrainerMixin:
         if self.__loader is not None:
             step = f"checkpoint-{trainer.state.global_step}"
             folder = os.path.join(trainer._get_output_dir(trial), step)
-            save_state(self.__loader, folder, "loader", self.args.process_index)
+            save_state(self.__loader.state_dict(), folder, "loader", self.args.process_index)
         self.__base()._save_checkpoint(model, trial)
 
     def __base(self) -> Any:
         return super()
-
-    def __for_metrics(self, theirs: Any) -> Any:
-        ours = self.__convert(theirs, {})
-        return theirs if ours.hides_padding else ours
 
     def __convert(self, theirs: Any, options: Mapping[str, Any]) -> PreparedLoader:
         seed = self.args.seed if self.args.data_seed is None else self.args.data_seed

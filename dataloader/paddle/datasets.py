@@ -49,8 +49,6 @@ class TensorDataset(base.TensorDataset, Dataset[Any]):
         tensors: A list of tensors with equally many rows.
     """
 
-    _changeable = ("tensors",)
-
     def __init__(self, tensors: Sequence[Any]) -> None:
         if not paddle.in_dynamic_mode():
             raise RuntimeError("TensorDataset needs dynamic mode")
@@ -69,8 +67,6 @@ class ComposeDataset(base.ComposeDataset, Dataset[Any]):
         datasets: Datasets that are equally long.
     """
 
-    _changeable = ("datasets",)
-
     def __init__(self, datasets: Iterable[Any]) -> None:
         self.datasets = _checked(self, datasets, streams=False)
         _require_equal("the datasets", [len(part) for part in self.datasets])
@@ -87,8 +83,6 @@ class ChainDataset(base.ChainDataset, IterableDataset[Any]):
         datasets: Iterable datasets.
     """
 
-    _changeable = ("datasets",)
-
     def __init__(self, datasets: Iterable[Any]) -> None:
         self.datasets = _checked(self, datasets, streams=True)
 
@@ -99,8 +93,6 @@ class ConcatDataset(base.ConcatDataset[_T], Dataset[_T]):
     Args:
         datasets: Datasets with `__getitem__` and `__len__`.
     """
-
-    _changeable = ("datasets", "cumulative_sizes")
 
     def __init__(self, datasets: Iterable[Any]) -> None:
         self.datasets = _checked(self, datasets, streams=False)
@@ -118,8 +110,6 @@ class Subset(base.Subset[_T], Dataset[_T]):
         dataset: The whole dataset.
         indices: The indices to keep, in their new order.
     """
-
-    _changeable = ("indices",)
 
 
 def random_split(

@@ -70,6 +70,13 @@ class BlockShuffleSampler(RankSampler):
     def _signature(self) -> str:
         return f"{len(self._bounds) - 1} blocks, mix={self.mix}, seed={self.seed}"
 
+    def _require_fit(self, samples: int) -> None:
+        if len(self.dataset) != samples:
+            raise ValueError(
+                f"BlockShuffleSampler was made for {len(self.dataset):,} samples, but the dataset "
+                f"has {samples:,}: the two lengths must be equal. Give it the loader's dataset"
+            )
+
     def _share_after(self, worlds: Worlds) -> tuple[int, Iterator[int]]:
         if len(self.dataset) != self._size:
             raise ValueError("the dataset's length has changed since its sampler was made")

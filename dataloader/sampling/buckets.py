@@ -89,6 +89,13 @@ class BucketBatchSampler(RankSampler):
             f"drop_last={self._drop_last}, seed={self.seed}"
         )
 
+    def _require_fit(self, samples: int) -> None:
+        if len(self._lengths) != samples:
+            raise ValueError(
+                f"BucketBatchSampler has {len(self._lengths):,} lengths, but the dataset has "
+                f"{samples:,} samples. Give it one for each, or take a Subset of the dataset"
+            )
+
     def _share_after(self, worlds: Worlds) -> tuple[int, Iterator[list[int]]]:
         epoch, cuts = self._begin_pass() % 2**64, self._cuts  # NumPy takes no negative seed.
         for ranks, taken in worlds:

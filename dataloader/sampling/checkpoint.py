@@ -14,9 +14,10 @@ from typing import Any, get_args, get_origin
 
 from dataloader.core.errors import DataLoaderError
 from dataloader.core.tasks import WorkerState
-from dataloader.sampling import generators, stateful
+from dataloader.sampling import generators, identity, stateful
 from dataloader.sampling.epoch import EpochStart, Position, Progress
 from dataloader.sampling.order import SampleOrder
+from dataloader.sampling.twins import Twins
 
 VERSION = 1
 
@@ -40,7 +41,10 @@ _STORED_AS = {
     "fallback_keys": "spares",
 }
 # The first releases did not write these keys.
-_OPTIONAL: dict[str, Any] = {"dataset_epoch": None, "spares": [], "dataset_digest": None}
+_OPTIONAL: dict[str, Any] = {"dataset_epoch": None, "spares": []}
+# These are left out if they are None.
+_RARE = ("dataset_digest", "sample_digests", "stream")
+_OPTIONAL |= dict.fromkeys(_RARE)
 _SIGNATURE_WORDS = {
     "stream": "dataset's being iterable",
     "size": "dataset's length",
@@ -74,6 +78,7 @@ class Checkpoint:
     epoch: int
     dataset_epoch: int | None = None
     dataset_digest: int | None = None
+    sample_digests: dict[str, int] | None = None
     running: bool = False
     complete: bool = False  # The epoch's last batch has been delivered, but its end has not.
     batches: int = 0
@@ -93,12 +98,15 @@ class Checkpoint:
     sampler_states: list[Any] | None = None
     workers: list[list[Any]] = field(default_factory=list)
     next_worker: int = 0
+    # For an iterable dataset, "replays" has [id, trail, origin, ending] of each `WorkerState`,
+    # "twins" has `Twins.to_list`, and "moves" the counts of `Moves` before the loop and after it.
+    stream: dict[str, Any] | None = None
 
     def to_dict(self) -> dict[str, Any]:
         stored = {"version": VERSION, **{key: getattr(self, name) for key, name in _KEYS.items()}}
-        if self.dataset_digest is None:
-            del stored["dataset_digest"]
-        return stored
+        return {
+            key: value for key, value in stored.items() if value is not None or key not in _RARE
+        }
 
     __getstate__ = to_dict
 
@@ -150,7 +158,12 @@ class Checkpoint:
         size, is_stock = self.signature["batch_size"], self.signature["shuffled"] is not None
         if is_stock and size and not self.batches <= self.samples <= self.batches * size:
             raise ValueError(f"{self.batches} batches cannot hold {self.samples} samples")
-        self.position(), self.worker_states(), generators.decode(self.next_generators)
+        self.position(), generators.decode(self.next_generators)
+        for worker in self.worker_states().values():
+            generators.decode(worker.origin), generators.decode(worker.ending)
+        Twins.begin(0, 1).resume(self.of_stream("twins", [[], []]))
+        for counts_of_moves in self.of_stream("moves", []):
+            list(map(operator.index, counts_of_moves.values()))
 
     def position(self) -> Position:
         before_iter, before_first_key = map(generators.decode, self.start_generators)
@@ -168,7 +181,17 @@ class Checkpoint:
         return Position(start, self.batches, self.samples, None, stateful.pack(self.sampler_states))
 
     def worker_states(self) -> dict[int, WorkerState]:
-        return {id: WorkerState(stateful.pack(states), *rest) for id, states, *rest in self.workers}
+        replays = {id: replay for id, *replay in self.of_stream("replays", [])}
+        return {
+            id: WorkerState(stateful.pack(states), batches, ended, *replays.get(id, ()))
+            for id, states, batches, ended in self.workers
+        }
+
+    def of_stream(self, key: str, default: Any) -> Any:
+        return (self.stream or {}).get(key, default)
+
+    def record_stream(self, key: str, value: Any) -> None:
+        self.stream = {**(self.stream or {}), key: value}
 
     def record_workers(self, progress: Progress) -> None:
         start = progress.position.start
@@ -178,15 +201,20 @@ class Checkpoint:
 
     def record_states(self, workers: Mapping[int, WorkerState]) -> None:
         self.workers = [
-            [id, stateful.unpack(saved), batches, ended]
-            for id, (saved, batches, ended) in sorted(workers.items())
+            [id, stateful.unpack(state.saved), state.batches, state.ended]
+            for id, state in sorted(workers.items())
         ]
+        if self.signature["stream"]:
+            replays = [[id, each.trail, each.origin, each.ending] for id, each in workers.items()]
+            self.record_stream("replays", sorted(replays))
 
     def record_position(self, order: SampleOrder, progress: Progress) -> None:
         start, self.batches, self.samples, last_keys, sampler_states = progress.position
         self.running, self.complete = True, is_complete(order, progress)
         self.epoch, self.sampler_epoch = start.number, start.sampler_epoch
         self.earlier_worlds = copy.deepcopy(start.earlier_worlds)
+        if self.signature["stream"]:
+            self.record_stream("twins", progress.twins.to_list())
         self.out_of_order, self.keys_digest = progress.out_of_order, digest(last_keys)
         if start.before_first_key is None:  # No key has been drawn, so that moment is now.
             start = replace(start, before_first_key=generators.get_states(order.generators()))
@@ -201,6 +229,13 @@ class Checkpoint:
         """After the last batch, a stream or a sampler with a state has yet to find its end."""
         is_done = self.complete and not self.signature["stream"] and self.sampler_states is None
         return not self.running or is_done
+
+    def ended(self) -> "Checkpoint":
+        """Return the state of a loader that leaves the rest of this epoch out."""
+        if not self.running:
+            return self
+        workers = [] if self.signature["stream"] else self.workers
+        return replace(self, running=False, epoch=self.epoch + 1, workers=workers)
 
     def in_batches_of(self, own: "Checkpoint", order: SampleOrder) -> "Checkpoint":
         """Count a finished epoch in the batches of the loader that `own` describes."""
@@ -250,10 +285,18 @@ class Checkpoint:
                 f"num_workers must be {self.num_workers} again"
             )
 
-    def is_of_other_samples(self, own: "Checkpoint") -> bool:
+    def require_same_samples(self, own: "Checkpoint", only_fixed: bool) -> None:
+        """With `only_fixed`, pass over the lists that a program may choose anew for each epoch."""
+        if self.rank != own.rank:  # Each rank may have a list of its own.
+            return
         digests = {self.dataset_digest, own.dataset_digest}
-        # Each rank may have a list of its own.
-        return self.rank == own.rank and len(digests) > 1 and None not in digests
+        theirs, ours = self.sample_digests or {}, own.sample_digests or {}
+        if (len(digests) > 1 and None not in digests) or identity.differ(theirs, ours, only_fixed):
+            raise CheckpointError(
+                "the state does not fit this loader: it was saved with another image list or "
+                "split of the same length, or with these in another order. Build the dataset as "
+                "before. To go on with other samples, load no state and call set_epoch"
+            )
 
 
 _KEYS = {_STORED_AS.get(each.name, each.name): each.name for each in fields(Checkpoint)}

@@ -26,6 +26,13 @@ class WorkerInfo:
     num_workers: int
     seed: int
     dataset: Any  # A process has its own copy, and threads share one.
+    # These are the fields that the user's code may have read.
+    looks: set[str] = field(default_factory=set, repr=False, compare=False)
+
+    @property
+    def knows_its_place(self) -> bool:
+        """Whether the user's code has had what it needs to take only this worker's share."""
+        return not self.looks.isdisjoint(("id", "num_workers", "dataset"))
 
 
 class _Current(threading.local):
@@ -200,10 +207,9 @@ def get_worker_info() -> WorkerInfo | None:
     The result has the worker's `id`, counted from 0, `num_workers`, the worker's `seed`, and its
     `dataset`. Unlike torch's function, this one answers in worker threads too.
     """
-    if current.worker is not None:
-        return current.worker
-    if process_worker:
-        return process_worker[0]
+    if (own := current.worker or next(iter(process_worker), None)) is not None:
+        own.looks.add("id")
+        return own
     # The dataset may be running in a framework's own loader.
     for name in ("torch.utils.data", "paddle.io"):
         ask = getattr(sys.modules.get(name), "get_worker_info", None)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from dataloader.core.tasks import Result, Saved, Task, WorkerState
 from dataloader.sampling import generators, stateful
 from dataloader.sampling.generators import IsolatedRNG, States
+from dataloader.sampling.twins import Twins
 
 if TYPE_CHECKING:
     from dataloader.sampling.order import SampleOrder
@@ -121,11 +122,11 @@ class Epoch:
         holders = [*self.order.samplers, None if items is self.order.index_sampler else items]
         self._state_holders = holders if any(map(stateful.is_stateful, holders)) else []
 
-    def tasks(self, dataset_epoch: int | None) -> Iterator[tuple[Task, Position]]:
+    def tasks(self) -> Iterator[tuple[Task, Position]]:
         """Yield each task with the position that its delivery leads to."""
         start, spec = self.start, self.order.spec
         if self.order.index_sampler is None:
-            model = Task(None, start.seed, start.seed_age, 0, self._lap, (), None, dataset_epoch)
+            model = Task(None, start.seed, start.seed_age, 0, self._lap)
             for samples in count(0, spec.batch_size):
                 yield model._replace(position=samples), self.position
         drawn, drawn_early = iter(self._draw, END), []
@@ -133,10 +134,9 @@ class Epoch:
             while self.lacks_fallback_keys() and (batch := next(drawn, None)):
                 drawn_early.append(batch)
                 self.add_fallback_keys(batch[0])
-        rest = self._lap, start.fallback_keys, None, dataset_epoch
         batches, samples = self.position.batches, self.position.samples
         for keys, sampler_states in chain(drawn_early, drawn):
-            task = Task(keys, start.seed, start.seed_age, samples, *rest)
+            task = Task(keys, start.seed, start.seed_age, samples, self._lap, start.fallback_keys)
             batches, samples = batches + 1, samples + len(keys)
             yield task, Position(start, batches, samples, keys, sampler_states)
         start.total_batches = batches
@@ -179,7 +179,7 @@ class _Issued:
 class Progress:
     """How far one iterator has got. Only the batches that the loop has been given count."""
 
-    def __init__(self, epoch: Epoch) -> None:
+    def __init__(self, epoch: Epoch, num_workers: int) -> None:
         self.position = epoch.position  # Everything up to here has been delivered.
         self.delivered = 0
         self.last_lap = -1  # This is the latest lap that has delivered a batch.
@@ -187,6 +187,7 @@ class Progress:
         self.workers: dict[int, WorkerState] = {}
         self.next_worker = 0
         self._iterable, self._batch_size = epoch.order.spec.iterable, epoch.order.spec.batch_size
+        self.twins = Twins.begin(num_workers if self._iterable else 0, self._batch_size)
         self._after_position: deque[_Issued] = deque()
         self._undelivered: dict[int, _Issued] = {}
         self._delivered_before_resume: set[int] = set()
@@ -205,6 +206,8 @@ class Progress:
         frozen = object.__new__(Progress)
         vars(frozen).update(vars(self), workers=dict(self.workers), _after_position=deque())
         frozen._drawn, frozen._delivered_before_resume = 0, set(self.out_of_order)
+        if self._iterable:
+            frozen.twins = self.twins.frozen()
         return frozen
 
     def resume(
@@ -213,9 +216,9 @@ class Progress:
         self._delivered_before_resume = set(out_of_order)
         self.workers, self.next_worker = dict(workers), next_worker
 
-    def follow(self, epoch: Epoch, dataset_epoch: int | None = None) -> Iterator[Task]:
+    def follow(self, epoch: Epoch) -> Iterator[Task]:
         """Yield the tasks that are still to be done. Their results are numbered in this order."""
-        for task, position in epoch.tasks(dataset_epoch):
+        for task, position in epoch.tasks():
             batch = _Issued(position, task.lap, self._drawn in self._delivered_before_resume)
             self._drawn += 1
             if not self._iterable:
@@ -231,18 +234,31 @@ class Progress:
         if batch.lap > self.last_lap and not (result.ended or result.skipped):
             self.last_lap = batch.lap
         if self._iterable:
-            self._deliver_from_stream(batch.position, result, worker)
+            self._deliver_from_stream(batch, result, worker)
         elif report is not None and report.saved is not None:
             self.workers[worker] = WorkerState(report.saved)
         while self._after_position and self._after_position[0].delivered:
             self.position = self._after_position.popleft().position
         self.next_worker = worker + 1
 
-    def _deliver_from_stream(self, position: Position, result: Result, worker: int) -> None:
-        if position.start is not self.position.start:  # `cycle` has begun another epoch.
-            self.position, self.workers = position, {}
+    def _deliver_from_stream(self, batch: _Issued, result: Result, worker: int) -> None:
+        if batch.position.start is not self.position.start:  # `cycle` has begun another epoch.
+            self.position, self.workers = batch.position, {}
+            self.twins = Twins.begin(self.twins.num_workers, self._batch_size, batch.lap)
         state = self.workers.setdefault(worker, WorkerState(None))
-        if (report := result.report) is not None and not state.ended:
-            added, is_last = int(not result.ended), report.samples < self._batch_size
-            self.workers[worker] = WorkerState(report.saved, state.batches + added, is_last)
+        if (report := result.report) is None or (news := report.stream) is None:
+            return
+        if news.origin is not None:
+            state = state._replace(origin=news.origin)
+        if news.ending is not None:
+            state = state._replace(ending=news.ending)
+        if not state.ended:
+            added = int(not result.ended)
+            state = state._replace(
+                saved=report.saved,
+                batches=state.batches + added,
+                ended=report.samples < self._batch_size,
+                trail=news.trail,
+            )
             self.position = self.position._replace(batches=self.position.batches + added)
+        self.workers[worker] = state

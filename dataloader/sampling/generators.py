@@ -16,6 +16,7 @@ from dataloader.core.references import attributes
 from dataloader.sampling.context import mix_seed
 
 States = dict[str, Any]
+COMMON = "common"  # This begins the name of a generator that a stream's workers have alike.
 
 
 def global_generators(names: Iterable[str] | None = None) -> dict[str, Any]:
@@ -49,6 +50,15 @@ def seed_one(generator: Any, seed: int) -> None:
         generator.seed(seed >> 31)
     else:
         generator.set_state({**type(bits)(seed).state, "has_gauss": 0, "gauss": 0.0})
+
+
+def move_on(generator: Any) -> None:
+    """Give it a new state that follows from its present one alone."""
+    if isinstance(generator, random.Random | np.random.Generator | np.random.RandomState):
+        drawn = int(generator.random() * 2**53)
+    else:
+        drawn = int(sys.modules["torch"].randint(2**53, (), generator=generator, device="cpu"))
+    seed_one(generator, mix_seed(drawn))
 
 
 def own_generator_test() -> Callable[[Any], bool]:

@@ -9,7 +9,9 @@ from typing import Any
 
 from dataloader.core.dataset import row_groups
 from dataloader.core.ranks import process_rank
+from dataloader.core.references import attributes
 from dataloader.core.spec import WorkerSpec
+from dataloader.sampling import agreement
 from dataloader.sampling.blocks import BlockShuffleSampler
 from dataloader.sampling.context import mix_seed
 from dataloader.sampling.epoch import count_batches, in_batches
@@ -22,6 +24,7 @@ from dataloader.sampling.samplers import (
     hides_repeated_epochs,
 )
 from dataloader.sampling.sharded import ShardedSampler
+from dataloader.sampling.untold import is_untold, mark_untold
 from dataloader.sampling.wrappers import datasets_in, parts_of
 
 
@@ -64,9 +67,7 @@ class SampleOrder:
 
     def signature(self) -> dict[str, Any]:
         """Return what a checkpoint must have in common with the loader, under its stored keys."""
-        size, spec = None, self.spec
-        with suppress(Exception):  # With a sampler of its own, a dataset needs no length.
-            size = None if spec.iterable else len(spec.dataset)
+        spec = self.spec
         drop_last = getattr(spec if spec.iterable else self.index_sampler, "drop_last", False)
         # One rank's state cannot vouch for the keys of another, so the sampler's seed does.
         seed = getattr(self.shard.sampler, "seed", None) if self.shard and self.is_stock else None
@@ -74,7 +75,7 @@ class SampleOrder:
         return {
             **{each._signature_key: each._signature() for each in ours},
             "stream": spec.iterable,
-            "size": size,
+            "size": self._dataset_size(),
             "batch_size": self.rank_batch_size,
             "sampler_seed": int(seed) if isinstance(seed, Integral) else None,
             "drop_last": drop_last is True,
@@ -177,7 +178,41 @@ class SampleOrder:
     @cached_property
     def counts_epochs(self) -> bool:
         """Whether the loader numbers the epochs, and tells each to the samplers."""
-        return self.seed is not None or any(map(follows_loader, self.samplers))
+        followers = (each for each in self.samplers if follows_loader(each) or is_untold(each))
+        return self.seed is not None or next(followers, None) is not None
+
+    def watch_for_set_epoch(self) -> None:
+        """Have the loader count the epochs of a shuffling distributed sampler until the program does."""
+        for sampler in self.samplers:
+            shuffles = getattr(sampler, "shuffle", True) and not follows_loader(sampler)
+            is_new = SamplerEpoch.of(sampler) == SamplerEpoch() and "epoch" in attributes(sampler)
+            if is_new and shuffles and self.rules.find_shard([sampler]):
+                mark_untold([sampler])
+
+    def check_samplers(self) -> None:
+        """Refuse samplers with which samples would be lost."""
+        for sampler in self.samplers:
+            if isinstance(sampler, RankSampler) and (size := self._dataset_size()) is not None:
+                sampler._require_fit(size)
+        if self.shard is None or self.shard.world_size == 1:
+            return
+        sampler, rank, world_size = self.shard
+        if isinstance(sampler, ShardedSampler) or not agreement.can_compare(rank, world_size):
+            return
+        if isinstance(sampler, RankSampler):
+            mark = sampler._signature()
+        elif self.rules.shuffles(sampler):
+            mark = getattr(sampler, "seed", "")
+        else:
+            return
+        subject = f"{type(sampler).__name__}/{self._dataset_size()}"
+        remedy = "Build it alike on every rank, and with the same seed: each takes another share"
+        agreement.require_same_order(sampler, subject, mark, remedy)
+
+    def _dataset_size(self) -> int | None:
+        with suppress(Exception):  # With a sampler of its own, a dataset needs no length.
+            return None if self.spec.iterable else len(self.spec.dataset)
+        return None
 
     @property
     def deals_whole_items(self) -> bool:

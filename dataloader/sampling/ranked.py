@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dataloader.core.options import check_count
-from dataloader.core.ranks import process_rank, process_world_size
+from dataloader.core.ranks import process_rank, process_world_size, schedulers_variable
 from dataloader.sampling.samplers import EpochListener
 
 # Each pair is an earlier number of ranks, and the items that each of them took in this epoch.
@@ -65,15 +65,26 @@ class RankSampler(EpochListener):
         """Say what decides the order besides the epoch. Checkpoints hold these exact words."""
         raise NotImplementedError
 
+    def _require_fit(self, samples: int) -> None:
+        """Refuse a dataset of this length if the sampler was made for another."""
+
     def _share_after(self, worlds: Worlds) -> tuple[int | None, Iterator[Any]]:
         """Count and give this rank's items, after earlier worlds have taken some on each rank."""
         raise NotImplementedError
 
     def _begin_pass(self) -> int:
         self._check_rank()
+        if self._num_replicas is None and (variable := schedulers_variable()) is not None:
+            raise ValueError(
+                f"{variable} says that there are {self.num_replicas} tasks, but they have formed "
+                f"no process group, so {type(self).__name__} cannot tell whether they share the "
+                "data. Pass num_replicas=1 if each is an experiment of its own, and otherwise "
+                f"num_replicas={self.num_replicas}"
+            )
         epoch = self.epoch
         # Among several ranks, a look at one batch on one of them would set them apart.
-        self.epoch = epoch + (self.num_replicas == 1)
+        if self.num_replicas == 1:
+            self.epoch = epoch + 1
         return int(epoch)
 
     def _check_rank(self) -> None:

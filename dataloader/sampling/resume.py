@@ -15,7 +15,7 @@ from dataloader.core.tasks import Saved, WorkerState
 from dataloader.sampling import stateful
 from dataloader.sampling.checkpoint import Checkpoint, digest
 from dataloader.sampling.epoch import END, Epoch, Progress, as_ints, count_batches, in_batches
-from dataloader.sampling.generators import set_states
+from dataloader.sampling.generators import COMMON, decode, encode, set_states
 from dataloader.sampling.order import SampleOrder
 from dataloader.sampling.ranked import RankSampler
 
@@ -31,7 +31,8 @@ def for_this_rank(state: Checkpoint, order: SampleOrder) -> Checkpoint:
     # Of what the other rank's workers have done, only the number of batches holds here too.
     counts = [[id, None, batches, False] for id, _, batches, _ in state.workers]
     workers = counts if order.spec.iterable else []
-    return replace(state, keys_digest=None, out_of_order=[], workers=workers)
+    stream = state.stream and {**state.stream, "replays": []}
+    return replace(state, keys_digest=None, out_of_order=[], workers=workers, stream=stream)
 
 
 def seek(epoch: Epoch, state: Checkpoint) -> None:
@@ -146,9 +147,11 @@ def restore_datasets(
         if again := sum(worker.batches for worker in saved.values() if worker.saved is None):
             warn(
                 f"resuming reads {again} batches of {type(spec.dataset).__name__} again and drops "
-                "them, as there is no state_dict of its own for this rank. The place is exact "
-                "only if it repeats its order"
+                "them, as there is no state_dict of its own for this rank"
             )
+        if state.batches:
+            progress.twins.resume(state.of_stream("twins", [[], []]))
+            saved = _with_unstarted_workers(saved, options.num_workers)
     elif state.shares_dataset or state.num_workers <= 1 or options.shares_dataset:
         saved = {}
         if latest:
@@ -157,6 +160,16 @@ def restore_datasets(
     next_worker = next_worker % max(options.num_workers, 1) if state.running else 0
     progress.resume(state.out_of_order, saved or latest, next_worker)
     return saved
+
+
+def _with_unstarted_workers(
+    saved: dict[int, WorkerState], num_workers: int
+) -> dict[int, WorkerState]:
+    """One that had delivered nothing must still agree with the others on the stream's shards."""
+    origin = decode(next((state.origin for state in saved.values()), ""))
+    common = encode({name: state for name, state in origin.items() if name.startswith(COMMON)})
+    unstarted = range(num_workers if common else 0)
+    return {id: WorkerState(None, origin=common) for id in unstarted} | saved
 
 
 def unstarted_states(
@@ -197,4 +210,10 @@ def lasting_states(state: Checkpoint, order: SampleOrder) -> Checkpoint | None:
         for id, states, *_ in state.workers
         if states
     ]
-    return replace(state, running=False, out_of_order=[], workers=workers)
+    # One without a state keeps its generators as the epoch has left them.
+    replays = [
+        [id, None, ending, ""] for id, *_, ending in state.of_stream("replays", []) if ending
+    ]
+    workers += [[id, None, 0, False] for id, *_ in replays]
+    stream = state.stream and {"replays": replays}
+    return replace(state, running=False, out_of_order=[], workers=workers, stream=stream)

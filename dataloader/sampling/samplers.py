@@ -11,6 +11,7 @@ from dataloader._imports import is_library_module
 from dataloader.core.errors import DataLoaderError
 from dataloader.sampling.context import draw_numpy_seed
 from dataloader.sampling.epoch import as_ints, count_batches, in_batches
+from dataloader.sampling.untold import is_untold, mark_untold
 
 
 @dataclass(eq=False)
@@ -155,8 +156,10 @@ def hides_repeated_epochs(sampler: Any) -> bool:
 def tell_epoch(listeners: Sequence[Any], epoch: int) -> None:
     """Call `set_epoch` without counting the call, since another loader may share the sampler."""
     counts = [(each, each._tellings) for each in listeners if isinstance(each, EpochListener)]
+    untold = list(filter(is_untold, listeners))
     for listener in listeners:
         if callable(set_epoch := getattr(listener, "set_epoch", None)):
             set_epoch(epoch)
     for listener, count in counts:
         listener._tellings = count
+    mark_untold(untold)

@@ -7,14 +7,22 @@ from contextlib import suppress
 from itertools import cycle, islice
 from typing import Any
 
-from dataloader.sampling import generators, stateful
+from dataloader.core.references import attributes, is_closed
+from dataloader.sampling import agreement, generators, stateful
 from dataloader.sampling.context import mix_seed
+from dataloader.sampling.digests import digest
 from dataloader.sampling.epoch import copy_keys, count_batches
+from dataloader.sampling.held import Loan, find_generators
 from dataloader.sampling.ranked import RankSampler, Worlds
 from dataloader.sampling.samplers import SamplerRules, tell_epoch
+from dataloader.sampling.wrappers import is_stock
 
 _AT_ONCE = 512  # Exchanging the generators takes as long as drawing about this many keys.
 _DEEPEST = 8  # No more samplers than this are looked for, one inside another.
+_REMEDY = (
+    "Build it alike on every rank, with one seed. Let it draw only from the global generators or "
+    "from one that it holds, and sort any set that it goes through"
+)
 
 
 class ShardedSampler(RankSampler):
@@ -29,6 +37,8 @@ class ShardedSampler(RankSampler):
         seed: With the epoch, this decides the order. It must be the same on every rank.
         drop_last: Make the ranks' shares equal by leaving items out, not by repeating some.
     """
+
+    _is_checked = False  # This is set once the ranks' orders have been compared.
 
     def __init__(
         self,
@@ -60,6 +70,10 @@ class ShardedSampler(RankSampler):
 
     def _signature(self) -> str:
         return f"{self._size()} items, seed={self.seed}, drop_last={bool(self.drop_last)}"
+
+    def _require_fit(self, samples: int) -> None:
+        if isinstance(self.sampler, RankSampler):
+            self.sampler._require_fit(samples)
 
     def _share_after(self, worlds: Worlds) -> tuple[int | None, Iterator[Any]]:
         epoch, size = self._begin_pass(), self._size()
@@ -97,6 +111,16 @@ class ShardedSampler(RankSampler):
 
     def _whole(self, epoch: int) -> Iterator[Any]:
         """Yield the items of all ranks. They are drawn in runs, since there may be no end."""
+        twin = self._twin_to_try()
+        runs = self._runs(epoch)
+        expected = None if twin is None else twin._first_run(epoch)
+        first = next(runs)
+        self._check_order(epoch, first, expected)
+        yield from first
+        for run in runs:
+            yield from run
+
+    def _runs(self, epoch: int) -> Iterator[list[Any]]:
         samplers, seed = self._samplers(), mix_seed(self.seed, epoch)
         own = [generator for each in samplers for _, generator in generators.owned_by(each)]
         with (rng := generators.IsolatedRNG.seeded(seed, None, own)):
@@ -106,7 +130,43 @@ class ShardedSampler(RankSampler):
         while run is None or len(run) == _AT_ONCE:
             with rng:
                 run = list(islice(items, _AT_ONCE))
-            yield from run
+            yield run
+
+    def _twin_to_try(self) -> "ShardedSampler | None":
+        """Without a process group, a copy of the user's sampler has to stand for another rank."""
+        if self._is_checked or self.num_replicas == 1:
+            return None
+        if agreement.can_compare(self.rank, self.num_replicas):
+            return None
+        samplers = self._samplers()
+        if all(is_stock(type(each)) for each in samplers):
+            return None
+        held = (value for each in samplers for value in attributes(each).values())
+        memo = {id(value): value for value in held if _is_dataset(value)}
+        twin = copy.copy(self)
+        with suppress(Exception):  # Then it cannot be tried.
+            twin.sampler = copy.deepcopy(self.sampler, memo)
+            return twin
+        return None
+
+    def _first_run(self, epoch: int) -> list[Any]:
+        loan = Loan()  # It still shares some generators with the original, such as the dataset's.
+        for held in find_generators(self.sampler):
+            loan.take(held.generator)
+        try:
+            return next(self._runs(epoch))
+        finally:
+            loan.give_back()
+
+    def _check_order(self, epoch: int, first: list[Any], expected: list[Any] | None) -> None:
+        if self._is_checked or self.num_replicas == 1:
+            return
+        if expected is not None and digest(expected) != digest(first):
+            raise agreement.different_orders(self.sampler, _REMEDY)
+        if agreement.can_compare(self.rank, self.num_replicas):
+            subject = f"ShardedSampler/{self._size()}/{epoch}"
+            agreement.require_same_order(self.sampler, subject, digest(first), _REMEDY)
+        self._is_checked = True
 
     def _tracked(self, place: "Place", epoch: int) -> Iterator[Any]:
         skipped = 0
@@ -150,6 +210,12 @@ class Place:
 
     def _states(self) -> list[Any]:
         return copy.deepcopy([sampler.state_dict() for sampler in self._samplers])
+
+
+def _is_dataset(value: Any) -> bool:
+    """It may be large, whereas a sampler may shuffle its own lists and arrays in place."""
+    kind = type(value)
+    return hasattr(kind, "__getitem__") and not is_closed(kind) and not hasattr(kind, "shape")
 
 
 def _kept(item: Any) -> Any:

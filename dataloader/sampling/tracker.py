@@ -1,7 +1,7 @@
 """A loader's epochs: numbering them, starting them, and saving and loading its place."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,15 +10,19 @@ from typing import Any, NamedTuple
 
 from dataloader.core.errors import warn
 from dataloader.core.options import LoaderOptions
+from dataloader.core.ranks import process_world_size
 from dataloader.core.tasks import Task, WorkerState
 from dataloader.sampling import generators, resume, stateful
 from dataloader.sampling.checkpoint import Checkpoint, CheckpointError, is_complete
 from dataloader.sampling.context import mix_seed
 from dataloader.sampling.epoch import Epoch, EpochStart, Position, Progress
 from dataloader.sampling.generators import IsolatedRNG, States, get_states, global_generators
+from dataloader.sampling.identity import digests_of
+from dataloader.sampling.moves import Moves
 from dataloader.sampling.order import SampleOrder
 from dataloader.sampling.samplers import SamplerEpoch, tell_epoch
 from dataloader.sampling.state import EpochState, Numbering, PendingResume
+from dataloader.sampling.untold import mark_told
 from dataloader.sampling.wrappers import epoch_listeners
 
 
@@ -30,6 +34,9 @@ class Schedule(NamedTuple):
     progress: Progress
     worker_states: dict[int, WorkerState]  # Each worker gets its own with its first task.
     resumed: bool  # If so, the first epoch began earlier, and may have no batch left.
+    dataset_epoch: int | None  # Workers that are running have yet to be told this.
+    # If workers draw only from copies of a stream's generators, this takes the paths of those.
+    note_draws: Callable[[Progress, tuple[str, ...], bool], None] | None
 
 
 @dataclass
@@ -57,6 +64,14 @@ class _InheritedDraws:
         self.rng = IsolatedRNG({name: self.rng.states[name] for name in kept})
 
 
+def _note_draws(
+    moves: Moves, order: SampleOrder, progress: Progress, paths: tuple[str, ...], ended: bool
+) -> None:
+    """One rank alone may look at a batch, and must then still agree with the others."""
+    if ended or progress.position.batches > 1 + order.read_ahead or process_world_size() == 1:
+        moves.note_draws(order.spec.dataset, paths)
+
+
 class EpochTracker:
     def __init__(self, state: EpochState | None = None) -> None:
         self.state = state or EpochState()
@@ -64,6 +79,9 @@ class EpochTracker:
         self._inherited: _InheritedDraws | None = None
         # If the latest iterator cycles, this is its first epoch, for the loader and the samplers.
         self._cycle: tuple[int, int] | None = None
+        self._moves = Moves()
+        self._is_copy = False
+        self.previous: EpochTracker | None = None  # This is the place before the last batch.
 
     def __getstate__(self) -> dict[str, Any]:
         return self._state_after_cycle().to_dict()
@@ -71,16 +89,27 @@ class EpochTracker:
     def __setstate__(self, stored: dict[str, Any]) -> None:
         """A copy of a loader knows its epoch, but none of its iterators."""
         EpochTracker.__init__(self, EpochState.from_dict(stored))
+        self._is_copy = True
 
     def frozen(self) -> "EpochTracker":
         """Return a copy that can `save` the present place later. This costs little."""
         frozen = EpochTracker(self.state)
         frozen._progress = self._progress and self._progress.frozen()
         frozen._inherited = self._inherited
+        frozen._moves = copy.copy(self._moves)
         return frozen
+
+    def place(self) -> tuple[int, int]:
+        """Return the epoch of the latest loop, and the batches that it has delivered."""
+        assert self._progress is not None
+        return self._progress.position.start.number, self._progress.position.batches
+
+    def remember(self) -> None:
+        self.previous = self.frozen()
 
     def set_epoch(self, order: SampleOrder, number: int) -> None:
         tell_epoch(order.samplers, number)
+        mark_told(order.samplers)
         self._tell_dataset(order, number)
         self.state = self.state.epoch_chosen(number).samplers_seen(order.samplers)
 
@@ -90,6 +119,12 @@ class EpochTracker:
     def start(
         self, order: SampleOrder, options: LoaderOptions, seed: PersistentSeed | None, endless: bool
     ) -> Schedule:
+        order.check_samplers()
+        if (
+            self._is_copy and not self.state.is_chosen
+        ):  # A pickle leaves out what was known of that.
+            order.watch_for_set_epoch()
+        self._is_copy, self.previous = False, None
         self._leave_cycle(order)
         number, after_peek = self._next_number(order), self._was_peek(order)
         pending = self.state.pending
@@ -99,12 +134,14 @@ class EpochTracker:
             self._tell_dataset(order, number)
         begin_epoch = partial(self._begin_epoch, order, options, seed)
         if saved is not None and resumed:
+            if not saved.complete:
+                saved.require_same_samples(self._describe(order, options), only_fixed=False)
             saved = resume.for_this_rank(saved, order)
             epoch = self._resume_epoch(order, saved)
         else:
             saved = self._leave_saved_epoch(order, pending, number) if pending else None
             epoch = begin_epoch(number, 0)
-        progress = Progress(epoch)
+        progress = Progress(epoch, options.num_workers)
         workers = resume.restore_datasets(order.spec, options, saved, progress) if saved else {}
         if not progress.workers and not resumed:
             has_same_workers = options.shares_dataset or (seed is not None and seed.has_served)
@@ -119,9 +156,11 @@ class EpochTracker:
             self._cycle = number, first
             later = (progress.follow(begin_epoch(first + lap, lap)) for lap in count(1))
         self._progress, self.state = progress, self.state.loop_started(number, after_peek)
-        has_old_copies = options.persistent and not options.shares_dataset
-        tasks = progress.follow(epoch, self.state.unsent_dataset_epoch if has_old_copies else None)
-        return Schedule(tasks, later, progress, workers, resumed)
+        self._moves.begin_loop()
+        has_new_copies = not options.persistent and not options.shares_dataset
+        note_draws = partial(_note_draws, self._moves, order) if has_new_copies else None
+        tasks, dataset_epoch = progress.follow(epoch), self.state.unsent_dataset_epoch
+        return Schedule(tasks, later, progress, workers, resumed, dataset_epoch, note_draws)
 
     def confirm(self, order: SampleOrder, progress: Progress) -> bool:
         """At an iterator's first `next`, say whether it still has the right epoch.
@@ -155,6 +194,8 @@ class EpochTracker:
             saved.sampler_epoch = order.sampler_epoch()
             if any(map(stateful.is_stateful, order.samplers)):
                 saved.sampler_states = stateful.unpack(stateful.save([*order.samplers, None]))
+        if self._moves.counts:
+            saved.record_stream("moves", [dict(self._moves.before_loop), dict(self._moves.counts)])
         if saved.complete or not saved.running:
             with self._inherited.rng if self._inherited else nullcontext():
                 saved.next_generators = generators.encode(get_states(order.generators()))
@@ -172,11 +213,10 @@ class EpochTracker:
             # A trainer may load other data between two epochs.
             saved = replace(saved, sampler_states=None, workers=[])
         saved = saved.in_batches_of(own, order)
-        if saved.is_of_other_samples(own) and (saved.running or not by_trainer):
-            warn(
-                "the state was saved with another image list or split of the same length, so the "
-                "resumed run will not go on with the samples that the saved one had left"
-            )
+        if saved.running or not by_trainer:
+            saved.require_same_samples(own, only_fixed=True)
+        before_loop, after_loop = saved.of_stream("moves", [{}, {}])
+        self._moves.go_to(order.spec.dataset, before_loop if saved.running else after_loop)
         if saved.sampler_epoch is not None:
             tell_epoch(order.samplers, saved.sampler_epoch)
         if saved.dataset_epoch is not None:
@@ -184,7 +224,7 @@ class EpochTracker:
         global_states = get_states(global_generators()) if order.seed is None else {}
         pending = PendingResume(copy.deepcopy(saved), by_trainer, global_states)
         self.state = self.state.checkpoint_loaded(pending).samplers_seen(order.samplers)
-        self._progress = self._inherited = self._cycle = None
+        self._progress = self._inherited = self._cycle = self.previous = None
 
     def _tell_dataset(self, order: SampleOrder, number: int) -> None:
         if listeners := epoch_listeners(order.spec.dataset):
@@ -222,6 +262,7 @@ class EpochTracker:
             epoch=self.state.next_epoch,
             dataset_epoch=self.state.dataset_epoch,
             dataset_digest=order.dataset_digest(),
+            sample_digests=None if order.spec.iterable else digests_of(order.spec.dataset) or None,
         )
 
     def _newly_told_epoch(self, order: SampleOrder, count_repeats: bool = True) -> int | None:

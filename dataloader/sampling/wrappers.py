@@ -14,7 +14,7 @@ _T = TypeVar("_T")
 _COMBINERS = {"ConcatDataset", "ChainDataset", "StackDataset", "ComposeDataset"}
 
 
-def _is_stock(kind: type) -> bool:
+def is_stock(kind: type) -> bool:
     return kind.__module__.startswith(("torch.", "paddle.")) or is_library_module(kind.__module__)
 
 
@@ -22,7 +22,7 @@ def parts_of(dataset: Any) -> list[Any]:
     """Return the datasets in a wrapper or in a subclass of one. Any other dataset has none."""
     if attributes(dataset).keys().isdisjoint(("dataset", "datasets")):
         return []
-    names = {kind.__name__ for kind in type(dataset).__mro__ if _is_stock(kind)}
+    names = {kind.__name__ for kind in type(dataset).__mro__ if is_stock(kind)}
     if "Subset" in names:
         return [getattr(dataset, "dataset", None)]
     parts = getattr(dataset, "datasets", None) if names & _COMBINERS else None
@@ -33,7 +33,7 @@ def parts_of(dataset: Any) -> list[Any]:
 
 
 def is_stock_wrapper(dataset: Any) -> bool:
-    return _is_stock(type(dataset)) and bool(parts_of(dataset))
+    return is_stock(type(dataset)) and bool(parts_of(dataset))
 
 
 def evenly(items: Sequence[_T], most: int) -> Sequence[_T]:
@@ -46,6 +46,15 @@ def datasets_in(dataset: Any) -> Iterator[Any]:
     yield dataset
     for part in evenly(parts_of(dataset), 32):
         yield from datasets_in(part)
+
+
+def sources_of(dataset: Any) -> list[Any]:
+    """List every dataset that `find_sample` may return."""
+    kind = type(dataset)
+    if not is_stock(kind) or kind.__name__ not in ("Subset", "ConcatDataset"):
+        return [dataset]
+    found = (source for part in parts_of(dataset) for source in sources_of(part))
+    return list({id(source): source for source in found}.values())
 
 
 def epoch_listeners(dataset: Any) -> list[Any]:
@@ -74,7 +83,7 @@ def locate(ends: Sequence[int], index: Any) -> tuple[int, int]:
 def find_sample(dataset: Any, key: Any) -> tuple[Any, Any]:
     """Return the dataset within stock subsets and concatenations that has a key, and its key."""
     with suppress(Exception):  # Loading the key will say what is wrong with it.
-        while _is_stock(kind := type(dataset)):
+        while is_stock(kind := type(dataset)):
             if kind.__name__ == "Subset":
                 dataset, key = dataset.dataset, dataset.indices[key]
             elif kind.__name__ == "ConcatDataset":

@@ -121,8 +121,6 @@ class TensorDataset(base.TensorDataset, Dataset[tuple[torch.Tensor, ...]]):
         *tensors: Tensors with equally many rows.
     """
 
-    _changeable = ("tensors",)
-
     def __init__(self, *tensors: torch.Tensor) -> None:
         if len(set(rows := [tensor.size(0) for tensor in tensors])) > 1:
             raise AssertionError(f"Size mismatch between tensors: they have {rows} rows")
@@ -164,8 +162,6 @@ class StackDataset(base.StackDataset[Any], Dataset[Any]):
         **kwargs: The datasets by name, if a sample is to be a dict.
     """
 
-    _changeable = ("datasets",)
-
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         if args and kwargs:
             raise ValueError("Supported either by position or by keyword: pass all datasets alike")
@@ -183,8 +179,6 @@ class ConcatDataset(base.ConcatDataset[_T_co], Dataset[_T_co]):
     Args:
         datasets: Datasets with `__getitem__` and `__len__`.
     """
-
-    _changeable = ("datasets", "cumulative_sizes")
 
     def __init__(self, datasets: Iterable[base.Dataset[_T_co]]) -> None:
         self.datasets = list(datasets)
@@ -207,8 +201,6 @@ class ChainDataset(base.ChainDataset, IterableDataset[Any]):
         datasets: Iterable datasets.
     """
 
-    _changeable = ("datasets",)
-
 
 class Subset(base.Subset[_T_co], Dataset[_T_co]):
     """A dataset that has some of the samples of another.
@@ -217,8 +209,6 @@ class Subset(base.Subset[_T_co], Dataset[_T_co]):
         dataset: The whole dataset.
         indices: The indices to keep, in their new order.
     """
-
-    _changeable = ("indices",)
 
     def __init__(self, dataset: base.Dataset[_T_co], indices: Sequence[int]) -> None:
         self.dataset = dataset

@@ -263,6 +263,7 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
         """Subclasses of torch's class call or override this."""
         if handover.find_obstacle(self) is not None:
             return cast(LoaderIterator, base.DataLoader._get_iterator(self))
+        lightning.before_loop(self)
         return BaseLoader.__iter__(self)
 
     def _loader_config(self, running: bool) -> LoaderConfig:
@@ -297,6 +298,7 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
             postprocessor,
             lightning.catch_up,
             profiler=_profiler(options.num_workers),
+            may_be_read_ahead=lightning.is_imported(),
         )
 
 

@@ -180,7 +180,7 @@ def _draw_from_many(
 class DistributedSampler(_Stock, base.DistributedSampler[_T_co], Sampler[_T_co]):
     """Yield one rank's share of a dataset.
 
-    Call `set_epoch` before each epoch to reshuffle, or give the loader a `seed`.
+    This library's loaders reshuffle it for each epoch, unless you call `set_epoch` yourself.
 
     Args:
         dataset: The dataset, or anything else with its length.

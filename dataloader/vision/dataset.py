@@ -82,7 +82,6 @@ class ImageList(SpatialLabels, SelectableRows):
     _image_cache: Cache | None = None
     _byte_source: Source = LOCAL_FILES
     _extra_fields: tuple[str, ...] = ()
-    _changeable = ("transform", "target_transform", "targets", "exif")
 
     def __init__(
         self,

@@ -3,7 +3,6 @@
 import copy
 import copyreg
 from abc import ABCMeta
-from collections.abc import Iterable
 from typing import Any
 
 # This assigns an object's class although a property hides `__class__`.
@@ -43,18 +42,9 @@ def disguise(kind: Any, original: type) -> None:
     kind.__module__, kind.__doc__ = original.__module__, original.__doc__
 
 
-def original_type(value: Any) -> Any:
+def _original_type(value: Any) -> Any:
     return _behind(type(value))
 
 
-def find_patched(kind: type, methods: Iterable[str], package: str | tuple[str, ...]) -> str | None:
-    """Name a method that code from outside the package has replaced. A stand-in would bypass it."""
-    for name in methods:
-        home = getattr(getattr(kind, name, None), "__globals__", {}).get("__name__", "")
-        if hasattr(kind, name) and not home.startswith(package):
-            return name
-    return None
-
-
 # A disguised class sets `__class__` to this in its body. Python allows no later assignment.
-ORIGINAL_CLASS: Any = property(original_type)
+ORIGINAL_CLASS: Any = property(_original_type)

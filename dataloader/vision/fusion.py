@@ -12,12 +12,12 @@ from dataloader.core.dataset import Unsupported
 from dataloader.core.steps import FUSED, timed_as
 from dataloader.sampling.context import image_counts
 from dataloader.vision.decode import require_sound
-from dataloader.vision.disguise import original_type
 from dataloader.vision.kernel import Form, Kernel
 from dataloader.vision.lazy.pending import LARGE_PIXELS
 from dataloader.vision.plan import Plan
 from dataloader.vision.sample import SampleRenderer, image_after
 from dataloader.vision.snapshot import Snapshot
+from dataloader.vision.stand_ins import original_of
 from dataloader.vision.trials import find_kernel
 
 # A translator needs its framework, so it is imported only for an object from one of these packages.
@@ -136,7 +136,7 @@ class Fuser:
         self._allowance += 1e-6
         is_resting = self._misses > _PATIENCE and self._misses % _RETRY_EVERY
         if is_resting or (current := self._current(transform)) is None:
-            return original_type(transform).__call__(transform, *inputs)
+            return original_of(type(transform).__call__)(transform, *inputs)
         (snapshot, found), before = current, counts.fused
         counts.note(found.obstacle)
         counts.turned_off |= found.turned_off
@@ -145,7 +145,7 @@ class Fuser:
         elif found.among_others and len(inputs) > 1:
             result, is_fused = _call_among_others(found, snapshot, *found.among_others, inputs)
         else:
-            return original_type(transform).__call__(transform, *inputs)
+            return original_of(type(transform).__call__)(transform, *inputs)
         counts.fused += is_fused or counts.fused > before
         if is_fused or found.has_fused_parts:  # The parts have their own patience.
             self._misses = 0

@@ -21,23 +21,24 @@ from dataloader.core.dataset import (
 )
 from dataloader.core.errors import BatchTooLargeError, DataLoaderError, UnevenBatchError, add_note
 from dataloader.core.spec import WorkerSpec
-from dataloader.core.tasks import Cancelled, Report, Result, SampleFailure, Saved, Task
+from dataloader.core.tasks import Cancelled, Report, Result, SampleFailure, Saved, StreamNews, Task
 from dataloader.sampling import stateful
 from dataloader.sampling.context import SampleContext, WorkerInfo, current, is_thread
-from dataloader.sampling.samplers import tell_epoch
-from dataloader.sampling.wrappers import epoch_listeners
 from dataloader.workers.ahead import ReadAhead
 from dataloader.workers.checks import check_room, holds_none, none_error, require_collatable
+from dataloader.workers.draws import WorkerDraws
 from dataloader.workers.fusing import WorkerFusing
 from dataloader.workers.recovery import load_with_recovery
-from dataloader.workers.seeding import Seeding
-from dataloader.workers.stream import Stream, StreamEnd
+from dataloader.workers.seeding import SampleSeeding
+from dataloader.workers.stream import StreamEnd
+from dataloader.workers.stream_reader import StreamReader
 from dataloader.workers.timing import StepTimer
 
 # This is the number of samples, their batch, and the samples that have failed.
 Loaded = tuple[int, Any, Sequence[SampleFailure]]
 Check = Callable[[], bool]
 Load = Callable[[Any], Any]
+Seeding = SampleSeeding | WorkerDraws
 
 _NO_SEEDING = nullcontext()
 
@@ -59,8 +60,8 @@ def batch_result(number: int, batch: Any, report: Report) -> Result:
     return Result(number, batch, report=report, skipped=skipped)
 
 
-def end_result(number: int, saved: Saved) -> Result:
-    return Result(number, ended=True, report=Report(0, 0, {}, 0.0, saved=saved))
+def end_result(number: int, saved: Saved, news: StreamNews | None) -> Result:
+    return Result(number, ended=True, report=Report(0, 0, {}, 0.0, saved=saved, stream=news))
 
 
 class Fetcher:
@@ -70,19 +71,19 @@ class Fetcher:
         self,
         spec: WorkerSpec,
         info: WorkerInfo | None,
-        is_fresh: bool = True,
         fusing: WorkerFusing | None = None,
+        draws: WorkerDraws | None = None,
     ) -> None:
         self.spec, self.info = spec, info
         self._fusing = fusing  # Only a worker with a process to itself has this.
-        self._is_fresh = is_fresh  # If not, the worker's copy of the dataset has been used before.
-        self.stream = Stream(spec)
+        self._draws = draws  # So does this, unless there is a `seed`.
+        self.reader = StreamReader(spec, info, draws)
         self._batch_loader: BatchLoader | Unsupported | None = None
         self._renews_route = False  # If so, each batch gets one that suits just its own keys.
         self._is_stateful = stateful.is_stateful(spec.dataset)
         self._cpu_clock: _CpuClock | None = None  # The thread that it measures has to make it.
-        self._dataset_epoch: int | None = None
-        self._seeding: Seeding | None = None
+        self._seeding: SampleSeeding | None = None
+        self.may_draw = True  # If not, its batches move no generator that later ones use.
         self._is_first_batch, self._timer = True, StepTimer()
         self._read_ahead = ReadAhead(spec.dataset) if spec.reads_ahead else None
 
@@ -97,17 +98,15 @@ class Fetcher:
         self._loads: tuple[Load, Load | None] = partial(getitem, self._dataset), None
         if self.spec.batched and (load_many := getattr(self._dataset, "__getitems__", None)):
             self._loads = partial(_load_alone, load_many), partial(_load_copy, load_many)
-        is_plain = isinstance(batch_loader, Unsupported)
         may_draw = isinstance(batch_loader, Unsupported) or not batch_loader.library_only
         may_draw |= self.spec.collate_fn is not None
         # The user's code may change the transform between two batches, as it can with torch.
         # Threads keep their route, or their batches would depend on timing.
         self._renews_route |= self.info is None or (may_draw and self._fusing is not None)
-        is_watched = self.spec.watched and self._is_fresh and self._is_first_batch
+        self.may_draw = may_draw
         # Threads share all generators, so nothing can be done about those.
-        has_work = not is_thread(self.info) and (self.spec.seeded or is_watched)
-        if may_draw and has_work and self._seeding is None:
-            self._seeding = Seeding(self.spec, self.info, is_plain)
+        if may_draw and self.spec.seeded and not is_thread(self.info) and self._seeding is None:
+            self._seeding = SampleSeeding(self.spec, self.info)
 
     def run(self, number: int, task: Task, cancelled: Check, allocate: Allocate) -> Result | None:
         """Do a task whose result stays in this process. Return None if it was cancelled."""
@@ -116,14 +115,11 @@ class Fetcher:
         except Cancelled:
             return None
         except StreamEnd as end:
-            return end_result(number, end.saved)
+            return end_result(number, end.saved, end.news)
         except Exception as error:
             return Result(number, error=error)
 
     def fetch(self, task: Task, cancelled: Check, allocate: Allocate) -> tuple[Any, Report]:
-        if task.dataset_epoch is not None and task.dataset_epoch != self._dataset_epoch:
-            self._dataset_epoch = task.dataset_epoch
-            tell_epoch(epoch_listeners(self.spec.dataset), task.dataset_epoch)
         if self._batch_loader is None:
             self.choose_route(self.spec.batch_loader())
         elif self._renews_route and not isinstance(self._batch_loader, Unsupported):
@@ -134,22 +130,12 @@ class Fetcher:
                 if task.resume is not None and not self.spec.iterable:
                     stateful.restore_dataset(self.spec.dataset, task.resume.saved)
                 elif task.resume is not None and task.resume.saved is None:
-                    batches, task = task.resume.batches, task._replace(resume=None)
-                    self._fast_forward(task, batches, cancelled)
+                    saved, task = task.resume, task._replace(resume=None)
+                    again = task._replace(is_compared=False)
+                    self.reader.replay(saved, lambda: self._fetch(again, cancelled, np.empty))
                 return self._fetch(task, cancelled, allocate)
         finally:
             current.worker = outer
-
-    def _fast_forward(self, task: Task, batches: int, cancelled: Check) -> None:
-        """Make and drop whole batches, since `collate_fn` may draw from the generators too."""
-        for done in range(batches):
-            try:
-                self._fetch(task, cancelled, np.empty)
-            except StreamEnd:
-                raise DataLoaderError(
-                    f"cannot resume after {batches} batches of {type(self._dataset).__name__}: "
-                    f"it now ends after {done}"
-                ) from None
 
     def _fetch(self, task: Task, cancelled: Check, allocate: Allocate) -> tuple[Any, Report]:
         pinning = self.spec.pinning
@@ -166,8 +152,9 @@ class Fetcher:
                         fallback_keys=[indices[key] for key in task.fallback_keys],
                     )
                 count, batch, failures = self._make_batch(task, context, allocate)
+                stream = None
                 if task.keys is None:
-                    saved = self.stream.save()
+                    saved, stream = self.reader.stream.save(), self.reader.news()
                 else:
                     saved = stateful.save([self.spec.dataset]) if self._is_stateful else None
                 watch = context.watch
@@ -178,15 +165,11 @@ class Fetcher:
                 spent = watch.cached_samples + cached, watch.seconds, clock.used()
                 cores = allowed_cores() if self._is_first_batch else None
                 self._is_first_batch = False
-                drawn: Sequence[tuple[str, int]] = ()
-                if (seeding := self._seeding) is not None:
-                    drawn = seeding.report()
-                    self._seeding = None if seeding.is_idle else seeding
                 images = watch.images.report() if watch.images else ()
                 steps = watch.steps
                 if "dataset" in watch.seconds:
                     steps = self._timer.end_batch(watch.seconds["dataset"])
-                news = failures, saved, context.position, cores, drawn, images, [*steps.items()]
+                news = failures, saved, context.position, cores, stream, images, [*steps.items()]
                 return batch, Report._make((count, *spent, *news))
             except (Exception, SystemExit) as error:
                 self._explain(error, task, context)
@@ -203,28 +186,15 @@ class Fetcher:
             self._fusing.end_batch(context)
 
     def _take_from_stream(self, task: Task, context: SampleContext, allocate: Allocate) -> Loaded:
-        # Each worker has a range of positions, and so of random streams, to itself.
-        stream, first_position = self.stream, (self.info.id if self.info else 0) << 40
-        seed_globals = None
-        if (seeding := self._seeding) is not None:
-            seed_globals, context.before_sample = seeding.globals, seeding.before_sample
-        if task.lap != stream.lap:
-            context.position = first_position
-            if seed_globals is not None:
-                seed_globals(context.seed())
-            stream.begin(task.lap, task.resume)
-        context.position = first_position + stream.taken
-        # A stream without a state may keep its workers in step through a global generator.
-        if seed_globals is not None and stream.state_holders and stream.taken:
-            seed_globals(context.seed())
-        samples = stream.take(context, self._timer.if_due(next))
-        places = range(stream.taken - len(samples), stream.taken)
+        samples = self.reader.take(task, context, self._seeding, self._timer.if_due(next))
+        taken = self.reader.stream.taken
+        places = range(taken - len(samples), taken)
         return len(samples), self._collate(samples, places, context, allocate), ()
 
     def _load(self, task: Task, context: SampleContext, allocate: Allocate) -> Loaded:
         spec, keys = self.spec, task.keys
         batch_loader = None if isinstance(self._batch_loader, Unsupported) else self._batch_loader
-        seeding = self._seeding
+        seeding = self._sample_seeding()
         load, load_batch = self._loads if seeding is None else self._seeded_loads(seeding, context)
         if batch_loader is None:
             load, load_batch = (
@@ -234,10 +204,12 @@ class Fetcher:
         strict, samples = spec.on_error == "raise", None
         try:
             if isinstance(batch_loader, SampleLoader) and spec.collate_fn is not None:
-                samples = batch_loader.load_samples(keys, context)
+                load_samples = partial(batch_loader.load_samples, context=context)
+                samples = _load_seeded(seeding, load_samples, keys, context)
             elif batch_loader is not None:
                 context.wants_levels = spec.sends_levels
-                columns, adapter = batch_loader.load(keys, context, allocate), spec.adapter
+                load_columns = partial(batch_loader.load, context=context, allocate=allocate)
+                columns, adapter = _load_seeded(seeding, load_columns, keys, context), spec.adapter
                 batch = [
                     adapter.collate(tuple(column), allocate)
                     if type(column) is list
@@ -268,7 +240,9 @@ class Fetcher:
 
         def load_one(key: Any) -> Any:
             if batch_loader is not None:  # The dataset itself would draw other random numbers.
-                sample = _load_row(batch_loader, key, context)
+                load_row = partial(_load_row, batch_loader, context=context)
+                begin = context.begin_sample
+                sample = load_row(key) if seeding is None else seeding.load(load_row, begin, key)
             else:
                 sample = load(key)
             if is_default:  # The user's own `collate_fn` may be there to drop such samples.
@@ -283,9 +257,14 @@ class Fetcher:
             return 0, None, failures
         return len(samples), self._collate(samples, (), context, allocate, stage), failures
 
+    def _sample_seeding(self) -> Seeding | None:
+        if self._draws is not None and self.may_draw and not self._draws.is_idle:
+            return self._draws
+        return self._seeding
+
     def _seeded_loads(self, seeding: Seeding, context: SampleContext) -> tuple[Load, Load | None]:
         load, load_batch = self._loads
-        context.seed_globals, context.before_sample = seeding.globals, seeding.before_sample
+        seeding.attach(context)
         load = partial(seeding.load, load, context.begin_sample)
         if load_batch is not None:
             load_batch = partial(seeding.load, load_batch, lambda _: context.begin_batch())
@@ -310,8 +289,8 @@ class Fetcher:
                         raise none_error(sample, key) from None
                 raise
         context.begin_batch_step("collate_fn")
-        if self._seeding is not None:
-            self._seeding.before_collation(context)
+        if (seeding := self._seeding or self._draws) is not None:
+            seeding.before_collation(context)
         return self.spec.collate_fn(samples if self.spec.batched else samples[0])
 
     def _explain(self, error: BaseException, task: Task, context: SampleContext) -> None:
@@ -328,6 +307,15 @@ class Fetcher:
             pair = f"{keys[0]!r} and {keys[error.position]!r}"
             error.args = (f"{error} These are samples {pair}.",)
         add_note(error, f"Raised {where}.")
+
+
+def _load_seeded(seeding: Seeding | None, load: Load, keys: Any, context: SampleContext) -> Any:
+    """A batch loader takes all the keys at once, so it is the batch that may be loaded again."""
+
+    def begin_again(_: Any) -> None:
+        context.offset = context.watch.cached_samples = 0
+
+    return load(keys) if seeding is None else seeding.load(load, begin_again, keys)
 
 
 def _load_copy(load_many: Load, keys: Any) -> Any:

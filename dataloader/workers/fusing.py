@@ -25,7 +25,7 @@ class WorkerFusing:
         # A user's `collate_fn` could keep the samples, or return them one by one.
         has_slots = spec.fuse and spec.collate_fn is None and not spec.iterable
         self._slots = BatchSlots(abandon) if has_slots else None
-        self._objection = spec.adapter.fuse_in_worker(spec)
+        spec.adapter.fuse_in_worker(spec)
         self._has_transformed, self._batches_without = False, 0
         self._fruitless: list[ImageCounts] = []
         self._rest = 0  # This counts down the batches until the next try.
@@ -39,13 +39,16 @@ class WorkerFusing:
         if self._slots is not None:
             self._slots.end()
         counts = context.watch.images
-        if self._objection is not None:
-            counts.obstacle = self._objection.reason
         if self._rest:
             self._go_on_resting(counts)
         elif self._spec.fuse and (counts or self._has_transformed):
             self._look_for_new_transforms(counts)
             self._rest_if_fruitless(counts)
+
+    def search_again(self) -> None:
+        """The training process has sent changes, among which may be new transforms."""
+        self._rest, self._fruitless = 0, []
+        self._switch(on=True)
 
     def _look_for_new_transforms(self, counts: ImageCounts) -> None:
         """The dataset may have made a new one. The search is repeated ever more rarely."""
@@ -80,4 +83,4 @@ class WorkerFusing:
 
     def _switch(self, on: bool) -> None:
         spec = self._spec if on else replace(self._spec, fuse=False)
-        self._objection = spec.adapter.fuse_in_worker(spec)
+        spec.adapter.fuse_in_worker(spec)

@@ -6,6 +6,7 @@ from math import inf
 from dataloader.core.spec import WorkerSpec
 from dataloader.core.tasks import Result, Task
 from dataloader.transport.buffers import BufferPool
+from dataloader.workers.changes.patches import Update
 from dataloader.workers.fetch import Fetcher
 from dataloader.workers.protocol import Stopped, WorkerView
 from dataloader.workers.thread import MailboxSession, SessionHandle
@@ -17,6 +18,9 @@ class InlinePool:
 
     def open(self, spec: WorkerSpec, seed: int) -> "InlineSession":
         return InlineSession(self, spec)
+
+    def update(self, update: Update) -> bool:
+        return True
 
     def views(self) -> list[WorkerView]:
         return []
@@ -35,7 +39,7 @@ class InlineSession(MailboxSession):
         self.stop, self._allocate = SessionHandle(pool, self), pool.buffers.allocate
         self._fetcher = Fetcher(spec, None)
         if spec.iterable and not (spec.seeded or spec.resuming):
-            self._fetcher.stream.begin(0)  # torch also calls `__iter__` within `iter(loader)`.
+            self._fetcher.reader.begin_early()
         self._queue: deque[tuple[int, Task]] = deque()
 
     def submit(self, worker: int, number: int, task: Task) -> None:

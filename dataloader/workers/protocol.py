@@ -11,6 +11,7 @@ from typing import Protocol
 
 from dataloader.core.spec import WorkerSpec
 from dataloader.core.tasks import Result, Task
+from dataloader.workers.changes.patches import Update
 
 
 class Stopped(Exception):
@@ -62,6 +63,9 @@ class Pool(Stoppable, Protocol):
 
     def open(self, spec: WorkerSpec, seed: int) -> Session:
         """Begin a session, and start whichever workers are missing with this seed."""
+
+    def update(self, update: Update) -> bool:
+        """Change the workers' copies of the dataset, between sessions. False leaves them unfit."""
 
     def views(self) -> list[WorkerView]:
         """List the workers that are processes of this machine."""

@@ -1,4 +1,4 @@
-"""What one worker does about the generators that the user's code draws from."""
+"""With `seed`, seeding the generators that the user's code draws from for each sample."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,71 +7,78 @@ from typing import Any
 from dataloader.core.spec import WorkerSpec
 from dataloader.sampling.context import SampleContext, WorkerInfo
 from dataloader.sampling.generators import IsolatedRNG, get_states, global_generators, seed_all
-from dataloader.sampling.held import HeldSeeder, HeldWatch
+from dataloader.sampling.held import Census, Held, Loan, Trial, find_generators
+from dataloader.sampling.wrappers import find_sample
 
 
-class Seeding:
-    """With `seed`, it seeds them for each sample. Without, it reports those that may repeat.
+class SampleSeeding:
+    """One worker's seeding in one loop. Use it as a context manager around each batch.
 
-    Use it as a context manager around each batch.
+    A dataset may make its split when a sample first needs it. So each generator that it holds is
+    left as it is until a sample draws from it, and that sample is then loaded again.
     """
 
-    def __init__(self, spec: WorkerSpec, info: WorkerInfo | None, is_plain: bool) -> None:
-        self.globals: Callable[[int], None] | None = None
-        self.before_sample: Callable[[Any, SampleContext], None] | None = None
-        self._isolation: IsolatedRNG | None = None
-        self._seeder: HeldSeeder | None = None
-        self._watch: HeldWatch | None = None
-        if spec.seeded:
-            generators = global_generators()
-            self.globals = partial(seed_all, generators)
-            self._seeder = HeldSeeder(spec, tries_first=is_plain and not spec.iterable)
-            self.before_sample = partial(_seed_sample, self._seeder)
-            if info is None:  # The training loop draws from these generators too.
-                self._isolation = IsolatedRNG(get_states(generators))
-        elif not (watch := HeldWatch(spec)).is_done:
-            self._watch, self.before_sample = watch, lambda key, context: watch.count_sample()
-
-    @property
-    def is_idle(self) -> bool:
-        return self.before_sample is None
+    def __init__(self, spec: WorkerSpec, info: WorkerInfo | None) -> None:
+        generators = global_generators()
+        self._seed_globals = partial(seed_all, generators)
+        # Without workers, the training loop draws from these generators too.
+        self._isolation = IsolatedRNG(get_states(generators)) if info is None else None
+        self._dataset = spec.unwrapped()[0]
+        self._for_batches = find_generators(spec.collate_fn)
+        self._census = Census()
+        self.loan = Loan()
+        self._drawn_from: set[int] = set()
+        self._trials: dict[int, Trial] = {}  # Each generator that is left as it is has one.
 
     def __enter__(self) -> None:
         if self._isolation is not None:
             self._isolation.__enter__()
 
     def __exit__(self, *exc_info: object) -> None:
-        if self._seeder is not None:
-            self._seeder.give_back()
+        self.loan.give_back()
+        self._trials.clear()
         if self._isolation is not None:
             self._isolation.__exit__()
 
+    def seed_globals(self, seed: int) -> None:
+        self._seed_globals(seed)
+
+    def attach(self, context: SampleContext) -> None:
+        context.seed_globals = self._seed_globals
+        context.before_sample = self._before_sample
+
     def load(self, load: Callable[[Any], Any], begin: Callable[[Any], None], key: Any) -> Any:
         """Call `load`, and after `begin` again if it has drawn unseeded numbers."""
-        while self._seeder is not None:
+        while True:
             try:
                 loaded = load(key)
             except Exception:
-                if not self._seeder.must_load_again():
+                if not self._has_drawn_unseeded():
                     raise
             else:
-                if not self._seeder.must_load_again():
+                if not self._has_drawn_unseeded():
                     return loaded
             begin(key)
-        return load(key)
 
     def before_collation(self, context: SampleContext) -> None:
-        if self._seeder is not None:
-            self._seeder.seed_collation(context.seed)
+        self.loan.seed(self._for_batches, context.seed)
 
-    def report(self) -> list[tuple[str, int]]:
-        if (watch := self._watch) is None:
-            return []
-        drawn = watch.report()
-        if watch.is_done:
-            self._watch = self.before_sample = None
-        return drawn
+    def _before_sample(self, key: Any, context: SampleContext) -> None:
+        """A `key` of None stands for a whole batch."""
+        dataset = self._dataset if key is None else find_sample(self._dataset, key)[0]
+        ready: list[Held] = []
+        for held in self._census.of(dataset):
+            if id(held.generator) in self._drawn_from:
+                ready.append(held)
+            elif id(held.generator) not in self._trials:
+                self.loan.take(held.generator)
+                self._trials[id(held.generator)] = Trial([held])
+        self.loan.seed(ready, context.seed)
 
-
-def _seed_sample(seeder: HeldSeeder, key: Any, context: SampleContext) -> None:
-    seeder.seed_sample(key, context.seed)
+    def _has_drawn_unseeded(self) -> bool:
+        drawn = [held for trial in self._trials.values() for held in trial.moved()]
+        drawn += self._census.made_by_first_sample()
+        for held in drawn:
+            self._drawn_from.add(id(held.generator))
+            self._trials.pop(id(held.generator), None)
+        return bool(drawn)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from dataloader.core.errors import DataLoaderError, add_note, warn
+from dataloader.core.errors import DataLoaderError, add_note
 from dataloader.core.options import STAGED_BATCHES, LoaderOptions
 from dataloader.core.spec import WorkerSpec
 from dataloader.core.tasks import Result, Task
@@ -25,6 +25,11 @@ from dataloader.workers.thread import (
     SessionHandle,
     WorkerThread,
     format_stack,
+)
+
+_DRAWS_RARELY = (
+    "batch_transform draws random numbers for only some batches, so seed= cannot make them repeat. "
+    "Draw from dataloader.rng() instead"
 )
 
 
@@ -92,7 +97,7 @@ class _SeededDraws:
     """
 
     def __init__(self, transform: Callable[[Any], Any]) -> None:
-        self._held = find_generators(transform, "batch_transform")
+        self._held = find_generators(transform)
         self.loan = Loan()
         self.calls_ahead = 0  # This many may run ahead before the next seeded one.
         self.missed_some = False
@@ -119,6 +124,16 @@ class _SeededDraws:
         finally:
             self.loan.give_back()
         return batch
+
+
+def finish_in_step(postprocessor: BatchPostprocessor, batch: Any, seed: int) -> Any:
+    """Do all the work on a batch in the calling thread, with random numbers from this seed."""
+    postprocessor.note_loop()
+    if postprocessor.transform is None:
+        return postprocessor.hand_over(postprocessor.prepare(batch))
+    with SampleContext(Task(None, seed, 0, 0), lambda: False):
+        draws = _SeededDraws(postprocessor.transform)
+        return postprocessor.hand_over(draws.run_seeded(postprocessor.prepare, batch, seed))
 
 
 class StagedSession(MailboxSession):
@@ -169,10 +184,7 @@ class StagedSession(MailboxSession):
                 self._room, self._in_step = self._room + 1, False
                 if self._draws is not None and self._draws.missed_some:
                     self._draws.missed_some = False
-                    warn(
-                        "batch_transform draws random numbers for only some batches, so "
-                        "seed= may have missed earlier ones. Draw from dataloader.rng() instead"
-                    )
+                    result = Result(result.number, error=DataLoaderError(_DRAWS_RARELY))
                 if self._options.num_workers or (self._draws and result.error is None):
                     self._admit()
             return result

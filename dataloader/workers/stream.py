@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from dataloader.core.spec import WorkerSpec
-from dataloader.core.tasks import Saved, WorkerState
+from dataloader.core.tasks import Saved, StreamNews, WorkerState
 from dataloader.sampling import stateful
 from dataloader.sampling.context import SampleContext
 
@@ -15,6 +15,7 @@ class StreamEnd(BaseException):
 
     def __init__(self, saved: Saved = None) -> None:
         self.saved = saved
+        self.news: StreamNews | None = None
 
 
 class Stream:
@@ -25,10 +26,13 @@ class Stream:
         self._samples: Iterator[Any] | None = None
         self.state_holders: list[Any] = []
         self._restored = False  # This is set until the first batch from a loaded state.
+        # These are samples that were read early, and the state from before them.
+        self._ahead: tuple[list[Any], Saved] | None = None
 
     def begin(self, lap: int, resume: WorkerState | None = None) -> None:
         dataset = self._spec.dataset
         self._samples, self.lap, self.taken = None, lap, 0
+        self._ahead = None
         states = (resume and stateful.unpack(resume.saved)) or [None, None]
         is_restored = self._restore_early(states[0])
         if resume is not None and resume.saved is not None:
@@ -57,7 +61,10 @@ class Stream:
 
     def take(self, context: SampleContext, advance: Callable[[Any], Any] = next) -> list[Any]:
         samples, size = [], self._spec.batch_size
-        if self._samples is not None:
+        if self._ahead is not None:
+            samples, self._ahead = self._ahead[0], None
+            self.taken += len(samples)
+        elif self._samples is not None:
             with suppress(StopIteration):
                 for _ in context.walk(range(self.taken, self.taken + size)):
                     samples.append(advance(self._samples))
@@ -75,5 +82,15 @@ class Stream:
                 raise StreamEnd(self.save())
         return samples
 
+    def read_ahead(self, context: SampleContext, advance: Callable[[Any], Any]) -> None:
+        """Read the batch after a whole one now, and keep it for the next `take`."""
+        saved = self.save()
+        with suppress(StreamEnd):
+            samples = self.take(context, advance)
+            self.taken -= len(samples)
+            self._ahead = samples, saved
+
     def save(self) -> Saved:
+        if self._ahead is not None:
+            return self._ahead[1]
         return stateful.save(self.state_holders) if self.state_holders else None

@@ -21,6 +21,7 @@ from dataloader.core.tasks import Cancelled, Result, Task
 from dataloader.core.waiting import wake_waiters
 from dataloader.sampling.context import WorkerInfo
 from dataloader.transport.buffers import BufferPool
+from dataloader.workers.changes.patches import Update
 from dataloader.workers.fetch import Fetcher, call_worker_init_fn
 from dataloader.workers.protocol import Pool, Stoppable, Stopped, WorkerView
 
@@ -83,7 +84,7 @@ class SessionHandle:
     def __init__(self, pool: Pool | None, session: MailboxSession) -> None:
         self.id = next(self._ids)
         self.cancelled = False
-        self.deadline = 0.0
+        self.deadline = self.grace = 0.0
         self.spec = weakref.ref(session.spec)
         self._pool = pool
         self._mailbox = weakref.ref(session.mailbox)
@@ -97,6 +98,7 @@ class SessionHandle:
 
     def signal(self, deadline: float) -> None:
         self.deadline = deadline
+        self.grace = until(deadline)
         self.cancelled = True
         self.post(None)
         wake_waiters()
@@ -116,6 +118,9 @@ class ThreadPool:
         for worker in self.workers:
             worker.make_ready()
         return ThreadSession(self, spec, seed)
+
+    def update(self, update: Update) -> bool:
+        return True
 
     def views(self) -> list[WorkerView]:
         return []

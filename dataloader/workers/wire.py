@@ -22,9 +22,13 @@ BATCH, ERROR, END, CANCELLED = "batch", "error", "end", "cancelled"
 SPEC = "spec"  # The pickled `WorkerSpec` comes first, unless the worker was forked.
 TASK = "task"  # It carries a session's id, a request, and the blocks that are free again.
 CANCEL = "cancel"  # It carries a session's id.
+UPDATE = (
+    "update"  # It carries an `Update`. The answer has this kind too, and says if it has worked.
+)
 
 # A worker process sends these, and one response for each task, in order.
 READY = "ready"  # The worker has finished starting.
+ALIVE = "alive"  # The worker has begun another sample of a loop that was left.
 BLOCK = "block"  # It carries the number, size and descriptor of new shared memory.
 
 
@@ -70,7 +74,7 @@ def respond(
     except Cancelled:
         return CANCELLED, None
     except StreamEnd as end:
-        return END, end.saved
+        return END, (end.saved, end.news)
     except BaseException as error:
         return ERROR, encoder.error(explain(error))
 
@@ -87,7 +91,7 @@ def to_result(
     if kind == ERROR:
         return Result(number, error=load_error(payload, worker))
     if kind != BATCH:
-        return end_result(number, payload)
+        return end_result(number, *payload)
     report = Report(*payload[1:])
     try:
         try:

@@ -1,6 +1,5 @@
 """The transforms that choose among others."""
 
-import random
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -51,13 +50,13 @@ def _random_choice(transform: Any, v2: bool, *steps: Step) -> Step:
     if v2:
         shares = torch.tensor(weights)
         return Choice(steps, lambda _: [int(torch.multinomial(shares, 1))], "torch")
-    return Choice(steps, lambda _: random.choices(range(len(steps)), weights), "random")
+    return Choice(steps, lambda draws: draws.random.choices(range(len(steps)), weights), "random")
 
 
 @translator("RandomOrder")
 def _random_order(transform: Any, v2: bool, *steps: Step) -> Step:
-    def shuffled(_: Draws) -> list[int]:
-        random.shuffle(order := list(range(len(steps))))
+    def shuffled(draws: Draws) -> list[int]:
+        draws.random.shuffle(order := list(range(len(steps))))
         return order
 
     if v2:

@@ -2,11 +2,13 @@
 
 import functools
 import math
+import random
 import struct
 from collections.abc import Callable
 from itertools import product
-from typing import TypeVar
+from typing import Any, TypeVar
 
+import numpy as np
 import torch
 
 from dataloader.vision.kernel import native
@@ -17,7 +19,18 @@ _FLOAT = struct.Struct("f")
 _EXP_ERROR = 2**-20  # torch's `exp` in float32 is well within this share of the true value.
 
 
-class DirectDraws:
+class _OtherGenerators:
+    """Where a step gets the numbers that are not torch's. A trial has private ones."""
+
+    random: Any = random
+    numpy: Any = np.random
+
+    def bind(self, transform: Any) -> Any:
+        """Return a form of a library's transform whose own code draws from these."""
+        return transform
+
+
+class DirectDraws(_OtherGenerators):
     """Calls into torch for each number, so that the user's code may draw in between."""
 
     def __init__(self, generator: torch.Generator | None = None) -> None:
@@ -50,7 +63,7 @@ def float32(value: float) -> float:
     return rounded
 
 
-class PrivateDraws:
+class PrivateDraws(_OtherGenerators):
     """Works out the numbers of a generator of its own without torch, and so keeps the GIL."""
 
     def __init__(self, rounding: tuple[bool, bool]) -> None:

@@ -51,7 +51,7 @@ class _TimmErasing(Step):
     transform: Any
 
     def __call__(self, plan: Plan, draws: Draws) -> None:
-        self.transform(_TracedTensor(plan))
+        draws.bind(self.transform)(_TracedTensor(plan))
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,6 @@ from dataloader.integrations.torchvision.translate import (
     translate_step,
 )
 from dataloader.sampling.generators import get_states, global_generators, set_states
-from dataloader.vision.disguise import original_type
 from dataloader.vision.fusion import Run, Translation, fuse
 from dataloader.vision.kernel import Form, Kernel
 from dataloader.vision.lazy.pending import LARGE_PIXELS
@@ -45,7 +44,7 @@ def translate_runs(transform: Any, kernel: Kernel) -> Translation:
     known = (*TRANSLATORS, *ON_TENSORS)
     watched = [each for each in stock.within(transform) if stock.name_of(each) in known]
     watched += [held for each in watched for held in vars(each).get("_modules", {}).values()]
-    watched += set(map(original_type, watched))
+    watched += set(map(type, watched))
     if not has_stock_defaults():
         return Translation(watched, obstacle=CHANGED_DEFAULTS)
     placed = list(stock.placed(transform))

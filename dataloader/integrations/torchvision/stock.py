@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from dataloader.vision.disguise import find_patched, original_type
 from dataloader.vision.fusion import Place
 from dataloader.vision.ops import BLACK, Colour, Size
 from dataloader.vision.ops.warps import PAD_MODES
+from dataloader.vision.stand_ins import find_patched
 
 _V1, _V2 = "torchvision.transforms", "torchvision.transforms.v2"
 CONTAINERS = ("Compose", "RandomApply", "RandomChoice", "RandomOrder")
@@ -30,7 +30,7 @@ class Unfusable(Exception):
 
 def name_of(transform: Any) -> str | None:
     """Name an object of exactly one of the libraries' types. timm's names begin with "timm."."""
-    kind = original_type(transform)
+    kind = type(transform)
     name: str = kind.__name__
     is_timm = str(kind.__module__).startswith("timm.data.")
     for home in [kind.__module__] if is_timm else [_V1, _V2]:
@@ -49,7 +49,7 @@ def functional(v2: bool) -> Any:
 
 def is_altered(transform: Any) -> bool:
     """Whether it has hooks or a method of its own, or its class has been patched."""
-    if find_patched(original_type(transform), _METHODS, ("torch", "timm.")):
+    if find_patched(type(transform), _METHODS, ("torch", "timm.")):
         return True
     own = vars(transform)
     hooked = own.get("_forward_hooks") or own.get("_forward_pre_hooks")

@@ -4,7 +4,6 @@ timm draws from `random` and NumPy, so its own code makes the draws wherever it 
 """
 
 import copy
-import random
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,7 +11,6 @@ from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any, cast
 
-import numpy as np
 from PIL import Image
 
 from dataloader.integrations.torchvision import stock
@@ -47,7 +45,7 @@ class Traced(Step):
     transform: Callable[[Any], Any]
 
     def __call__(self, plan: Plan, draws: Draws) -> None:
-        self.transform(tracer(plan))
+        draws.bind(self.transform)(tracer(plan))
 
 
 @dataclass(frozen=True)
@@ -78,9 +76,9 @@ class _RandomResizedCrop(Step):
         self._filters = [stock.filter_of(each) for each in (how if self._draws_filter else [how])]
 
     def __call__(self, plan: Plan, draws: Draws) -> None:
-        given = self._transform
+        given = draws.bind(self._transform)
         top, left, height, width = given.get_params(tracer(plan), given.scale, given.ratio)
-        filter = random.choice(self._filters) if self._draws_filter else self._filters[0]
+        filter = draws.random.choice(self._filters) if self._draws_filter else self._filters[0]
         both = geometry.Crop((left, top, width, height)), geometry.Resize(self._size, filter)
         plan.extend(both if width and height else [_ResizedNothing(*both)])
 
@@ -130,8 +128,8 @@ def _enhance(make: Callable[..., Operation], image: Any, *factor: float, **_: An
 def _rand_augment(transform: Any, v2: bool, *steps: Step) -> Step:
     count, weights = transform.num_layers, transform.choice_weights
 
-    def choose(_: Draws) -> list[int]:
-        places = np.random.choice(len(steps), count, replace=weights is None, p=weights)
+    def choose(draws: Draws) -> list[int]:
+        places = draws.numpy.choice(len(steps), count, replace=weights is None, p=weights)
         return cast(list[int], places.tolist())
 
     return Choice(steps, choose, "numpy")
@@ -141,4 +139,4 @@ def _rand_augment(transform: Any, v2: bool, *steps: Step) -> Step:
 def _auto_augment(transform: Any, v2: bool, *steps: Step) -> Step:
     starts = accumulate(map(len, transform.policy), initial=0)
     policies = [range(start, end) for start, end in pairwise(starts)]
-    return Choice(steps, lambda _: random.choice(policies), "random")
+    return Choice(steps, lambda draws: draws.random.choice(policies), "random")

@@ -24,7 +24,6 @@ from dataloader.integrations.torchvision.stock import Unfusable
 from dataloader.integrations.torchvision.tensors import ON_TENSORS, Ending
 from dataloader.integrations.torchvision.trials import (
     Disagrees,
-    Inconclusive,
     made_certain,
     require_agreement,
     with_marks,
@@ -42,7 +41,6 @@ class Refusal(NamedTuple):
     reason: str  # This continues a sentence that begins with the transform's name.
     remedy: str | None
     turned_off: str | None = None  # If it failed a trial, this names it and its library's release.
-    is_final: bool = True  # If not, a later attempt may succeed.
 
 
 # A loader without workers asks again for each batch.
@@ -100,8 +98,7 @@ def _remembered(
         # A refusal is kept with its transform's place, since the object is the user's.
         if isinstance(entry := translate(transforms), Refusal):
             entry = entry._replace(transform=[*map(id, everything())].index(id(entry.transform)))
-        if not isinstance(entry, Refusal) or entry.is_final:
-            _known[key] = entry
+        _known[key] = entry
     found: _T | Refusal = entry
     if isinstance(found, Refusal):
         return found._replace(transform=everything()[found.transform])
@@ -163,4 +160,4 @@ def _refusal(transform: Any, error: Exception) -> Refusal:
     release = f"{name} ({library.__name__} {library.__version__})"
     reason, remedy = error.args
     turned_off = release if type(error) is Disagrees else None
-    return Refusal(transform, reason, remedy, turned_off, type(error) is not Inconclusive)
+    return Refusal(transform, reason, remedy, turned_off)

@@ -5,8 +5,6 @@ An unknown release of torchvision or timm thus costs speed, and never gives wron
 
 import copy
 import functools
-import random
-import threading
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from typing import Any
@@ -19,8 +17,8 @@ from torch.overrides import TorchFunctionMode
 from dataloader.core.dataset import Unsupported
 from dataloader.integrations.torchvision import stock
 from dataloader.integrations.torchvision.draws import DirectDraws, Draws, private_draws
+from dataloader.integrations.torchvision.sandbox import SandboxDraws
 from dataloader.integrations.torchvision.steps import Always, Step
-from dataloader.sampling.generators import IsolatedRNG, States, get_states
 from dataloader.vision.decode import as_image
 from dataloader.vision.kernel import Kernel, Output
 from dataloader.vision.ops import Operation, Size
@@ -36,11 +34,6 @@ _PROBABILITIES = ("p", "prob", "probability")
 class Disagrees(stock.Unfusable):
     def __init__(self) -> None:
         super().__init__("gives other results on trial images when it is fused", None)
-
-
-class Inconclusive(stock.Unfusable):
-    def __init__(self) -> None:
-        super().__init__("could not be tried, as another thread was drawing random numbers", None)
 
 
 class _OwnGenerator(TorchFunctionMode):
@@ -74,35 +67,25 @@ def require_agreement(
     images = [_noise((side + x, side + y)) for x, y in ((37, 9), (3, 50), (20, 20))]
     uses_globals = any(step.generators for step in steps)
 
-    def run_all(run: Callable[[Image.Image], Any], draw: Callable[[], float]) -> list[Any]:
-        with IsolatedRNG(_seeded_states()) if uses_globals else nullcontext():
-            results = [_result_of(run, image) for image in images]
-            return [results, draw(), uses_globals and (random.random(), np.random.random())]
+    def run_all(run: Callable[[Image.Image], Any], draws: Draws) -> list[Any]:
+        results = [_result_of(run, image) for image in images]
+        others = uses_globals and (draws.random.random(), draws.numpy.random())
+        return [results, draws.uniform(0.0, 1.0), others]
 
-    def theirs() -> list[Any]:
-        with _OwnGenerator(1):
-            return run_all(
-                lambda image: functools.reduce(lambda x, each: each(x), transforms, image),
-                lambda: torch.rand(1).item(),
-            )
-
-    def ours() -> list[Any]:
-        with _OwnGenerator(1) if uses_globals else nullcontext():
-            draws = DirectDraws() if uses_globals else private_draws(1)
-            run = functools.partial(_run_steps, steps, draws, output)
-            return run_all(run, lambda: draws.uniform(0.0, 1.0))
-
-    if not any((expected := theirs())[0]):
+    with _OwnGenerator(1):
+        draws: Draws = SandboxDraws(1) if uses_globals else DirectDraws()
+        written = draws.bind(list(transforms))
+        expected = run_all(lambda image: functools.reduce(_call, written, image), draws)
+    if not any(expected[0]):
         raise stock.Unfusable("fails on trial images", None)
-    if ours() != expected:
-        is_in_doubt = uses_globals and threading.active_count() > 1
-        raise Inconclusive if is_in_doubt and _is_disturbed(theirs, ours) else Disagrees
+    with _OwnGenerator(1) if uses_globals else nullcontext():
+        draws = SandboxDraws(1) if uses_globals else private_draws(1)
+        if run_all(functools.partial(_run_steps, steps, draws, output), draws) != expected:
+            raise Disagrees
 
 
-def _is_disturbed(*sides: Callable[[], list[Any]]) -> bool:
-    """A side that does not repeat itself has lost draws to another thread."""
-    results = [[side() for _ in range(3)] for side in sides]
-    return results[0][0] == results[1][0] or any(a != b or b != c for a, b, c in results)
+def _call(image: Any, transform: Any) -> Any:
+    return transform(image)
 
 
 def _run_steps(steps: Sequence[Step], draws: Draws, output: Output | None, image: Any) -> Any:
@@ -135,11 +118,6 @@ def require_operations(
 
 def _crops(transform: Any) -> bool:
     return stock.name_of(transform) == "RandomCrop"
-
-
-@functools.cache
-def _seeded_states() -> States:
-    return get_states({"random": random.Random(1), "numpy": np.random.RandomState(1)})
 
 
 @functools.lru_cache(8)

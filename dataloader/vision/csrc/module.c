@@ -308,7 +308,8 @@ static int add_functions(PyObject *module) {
 #ifdef VECTORS
     if (has_vectors()) vectors = VECTORS;
 #endif
-    if (add_twister(module) < 0 || add_crop_functions(module) < 0 || add_zip_functions(module) < 0)
+    if (add_twister(module) < 0 || add_crop_functions(module) < 0 || add_zip_functions(module) < 0 ||
+        add_identity_functions(module) < 0)
         return -1;
     return PyModule_AddStringConstant(module, "VECTORS", vectors);
 }

@@ -12,16 +12,16 @@ from dataloader.core.dataset import Unsupported
 from dataloader.core.steps import DECODE, timed_as
 from dataloader.sampling.context import image_counts
 from dataloader.vision.decode import Pixels
-from dataloader.vision.disguise import disguise, find_patched, set_class
+from dataloader.vision.disguise import disguise
 from dataloader.vision.kernel import MAX_FILE_BYTES, Readers
-from dataloader.vision.lazy.image import LazyImage, settle
+from dataloader.vision.lazy.image import RECORDED, LazyImage, become_lazy, lazy_class, settle
 from dataloader.vision.lazy.pending import Jpeg, Pending, note_gain
+from dataloader.vision.stand_ins import find_patched
 from dataloader.vision.trials import choose_readers, find_kernel
 
 _MOST_PNG_PIXELS = 64 * 64  # Pillow's zlib is the faster one, which larger files make up for.
 _PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
-_RECORDED = ("convert", "copy", "crop", "resize", "transpose", "point", "filter", "transform")
-_REPLACED = (*_RECORDED, "tobytes", "load", "load_read")
+_REPLACED = (*RECORDED, "tobytes", "load", "load_read")
 
 
 def open_image(path_or_file: Any) -> ImageFile.ImageFile:
@@ -50,10 +50,10 @@ def note_opened(is_known: bool) -> None:
 
 
 def as_lazy(image: ImageFile.ImageFile) -> ImageFile.ImageFile:
-    """Change the class of an image that has just been opened, if it has a lazy one."""
+    """Make an image lazy that has just been opened, if its class has a lazy counterpart."""
     if (kind := _LAZY_CLASSES.get(type(image))) is not None:
         if (reason := pillow_differs()) is None:
-            set_class(image, kind)
+            become_lazy(image, kind)
         else:
             image_counts().note(reason)
     return image
@@ -76,7 +76,7 @@ class _LazyFile(LazyImage):
     """
 
     def load(self) -> Any:
-        self._check_file()
+        _LazyFile._check_file(self)
         settle(self)
         return self.load()
 
@@ -85,7 +85,7 @@ class _LazyFile(LazyImage):
         if "_lazy" in vars(self):
             return
         try:
-            found = self._read()
+            found = lazy_class(self)._read(self)
         except Exception as error:  # Pillow will meet the same trouble, and report it.
             found = Unsupported(f"reading it raised {type(error).__name__}")
         if isinstance(found, Unsupported):
@@ -103,9 +103,10 @@ class _LazyFile(LazyImage):
             self.fp.close()
         self.fp = None
 
-    def _decode(self, readers: Readers, data: bytes, shrink: int = 1) -> Pixels | None:
-        pixels = readers.open(data, shrink=shrink)
-        return pixels if pixels and (pixels.size, pixels.mode) == (self.size, self.mode) else None
+
+def _decode(image: Image.Image, readers: Readers, data: bytes, shrink: int = 1) -> Pixels | None:
+    pixels = readers.open(data, shrink=shrink)
+    return pixels if pixels and (pixels.size, pixels.mode) == (image.size, image.mode) else None
 
 
 class LazyJpegImageFile(_LazyFile, JpegImageFile):  # type: ignore[misc]
@@ -120,7 +121,7 @@ class LazyJpegImageFile(_LazyFile, JpegImageFile):  # type: ignore[misc]
         if "progressive" in self.info:
             return Unsupported("it is progressive")
         data = _content(self.fp, MAX_FILE_BYTES["JPEG"])
-        if (pixels := self._decode(readers, data, shrink)) is None:
+        if (pixels := _decode(self, readers, data, shrink)) is None:
             return Unsupported("it is damaged or unusual")
         return Pending(Jpeg(pixels, data, shrink), self.size, self.mode, kernel)
 
@@ -138,7 +139,7 @@ class LazyPngImageFile(_LazyFile, PngImageFile):  # type: ignore[misc]
         # Pillow adds to `info` what it finds behind the pixels, so nothing may be there.
         rest = data[start + int.from_bytes(data[start - 8 : start - 4], "big") + 4 :]
         is_usual = rest == _PNG_END and (box, stored) == ((0, 0, *self.size), self.mode)
-        if not is_usual or self.png is None or (pixels := self._decode(readers, data)) is None:
+        if not is_usual or self.png is None or (pixels := _decode(self, readers, data)) is None:
             return Unsupported("it is damaged or unusual")
         self._text = self.png.im_text
         self.png.close()

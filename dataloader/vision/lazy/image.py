@@ -20,6 +20,11 @@ from dataloader.vision.ops.colour import Grayscale
 from dataloader.vision.trials import find_kernel
 
 _MOST_USES = 8  # For an image that is cut into many tiles, Pillow's own `crop` costs less.
+RECORDED = ("convert", "copy", "crop", "resize", "transpose", "point", "filter", "transform")
+
+# In a worker, an image keeps Pillow's class and holds its lazy one under this name.
+LAZY_CLASS = "_lazy_class"
+pillows_methods: Any = SimpleNamespace()  # It is empty until `grafting` has replaced them.
 
 
 class LazyImage(Image.Image, metaclass=Disguised):
@@ -109,7 +114,7 @@ class LazyImage(Image.Image, metaclass=Disguised):
     @_im.setter
     def _im(self, core: Any) -> None:
         vars(self)["_im"] = core
-        _become_plain(self)
+        become_plain(self)
 
     def _check_file(self) -> None:
         """Raise whatever loading would. Only an image that was opened has a file."""
@@ -120,8 +125,8 @@ disguise(LazyImage, Image.Image)
 
 def pending_of(image: Image.Image) -> Pending | None:
     """Return the pixels of an image that is still lazy. A damaged file raises here."""
-    if (check_file := getattr(image, "_check_file", None)) is not None:
-        check_file()
+    if (check_file := getattr(lazy_class(image), "_check_file", None)) is not None:
+        check_file(image)
     pending, mode = vars(image).get("_lazy") or (None, "")
     # Other code may have changed the image behind its back.
     return pending if pending and pending.size == image.size and mode == image.mode else None
@@ -133,15 +138,27 @@ def settle(image: Image.Image) -> None:
         core = lazy[0].image(lazy[1]).im
         if "_lazy" in vars(image):  # Another thread may have been faster.
             vars(image)["_im"] = core
-    _become_plain(image)
+    become_plain(image)
+
+
+def lazy_class(image: Image.Image) -> Any:
+    return vars(image).get(LAZY_CLASS) or type(image)
 
 
 def _plain(image: Image.Image) -> type[Image.Image]:
-    return image.__class__
+    return pillows_methods if vars(pillows_methods) else image.__class__  # type: ignore[no-any-return]
 
 
-def _become_plain(image: Image.Image) -> None:
-    set_class(image, _plain(image))
+def become_lazy(image: Image.Image, kind: type) -> None:
+    if vars(pillows_methods):
+        vars(image)[LAZY_CLASS] = kind
+    else:
+        set_class(image, kind)
+
+
+def become_plain(image: Image.Image) -> None:
+    if vars(image).pop(LAZY_CLASS, None) is None:
+        set_class(image, image.__class__)
     vars(image).pop("_lazy", None)
 
 
@@ -155,5 +172,5 @@ def lazy_image(model: Image.Image, pending: Pending, mode: str) -> Image.Image:
     """Make an image with the metadata that Pillow passes on from `model`."""
     image = model._new(SimpleNamespace(mode=mode, size=pending.size))  # type: ignore[arg-type]
     vars(image).update(_im=None, _lazy=(pending, mode))
-    set_class(image, LazyImage)
+    become_lazy(image, LazyImage)
     return image

@@ -7,6 +7,7 @@ from typing import IO
 from PIL import Image, ImageFile
 
 from dataloader.vision.lazy import files
+from dataloader.vision.lazy.grafting import graft
 from dataloader.vision.png import SIGNATURE
 
 _COUNTER = "DATALOADER"
@@ -24,6 +25,8 @@ def unplug() -> None:
 
 @cache
 def _register() -> None:
+    if files.pillow_differs() is None:
+        graft()
     # Both plugins have been imported, so neither will register itself again.
     for format in filter(Image.OPEN.__contains__, ("JPEG", "PNG")):
         factory, accept = Image.OPEN[format]

@@ -51,8 +51,6 @@ class ShardDataset(TransformedImages):
         cache_size: The cache's budget in bytes, as for `ImageListDataset`.
     """
 
-    _changeable = ("transform", "target_transform")
-
     def __init__(
         self,
         shards: PathLike | Iterable[PathLike],

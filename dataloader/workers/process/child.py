@@ -7,7 +7,7 @@ import socket
 import time
 from collections import deque
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from dataloader.core.errors import add_note
@@ -19,9 +19,10 @@ from dataloader.transport.codec import Encoder, PickledError
 from dataloader.transport.outbound import load_spec
 from dataloader.transport.shared import Lender
 from dataloader.workers import cuda, wire
+from dataloader.workers.changes.patches import Update
 from dataloader.workers.fetch import Fetcher
-from dataloader.workers.fusing import WorkerFusing
 from dataloader.workers.process import connections, environment, files
+from dataloader.workers.resident import Resident
 
 _SECONDS_BETWEEN_LOOKS = 0.001  # A look for cancellations costs more than the cheapest samples.
 
@@ -91,7 +92,7 @@ class _Worker:
         self._sessions: dict[int, _Session] = {}
         self._tasks: deque[tuple[_Session, wire.Request]] = deque()
         self._dismissed = self.leaving = False
-        self._is_fresh = True
+        self._update: Update | None = None  # It waits for the tasks that came before it.
         self._still_shared: list[files.OpenFile] = []
         self._cut: list[str] = []  # These are the far ends of the connections that it has lost.
 
@@ -122,10 +123,12 @@ class _Worker:
                 spec, origins = load_spec(self._pickled_spec or b"")
                 unpickling, self._pickled_spec = False, None
                 gc.freeze()
+                # The script, imported anew, may have made generators that the parent has not seen.
+                spec = replace(spec, may_hold_generators=True)
             self._spec: WorkerSpec = spec
             self._encoder = Encoder(spec.adapter.reducers, origins)
-            self._info = environment.become_worker(spec, id, num_workers, seed, self._forked)
-            self._fusing = WorkerFusing(spec, self._lender.abandon)
+            info = environment.become_worker(spec, id, num_workers, seed, self._forked)
+            self._resident = Resident(spec, info, self._lender.abandon)
         except BaseException as error:
             add_note(error, f"Raised while starting worker {id}.")
             self._failure = self._encoder.error(self._explain(error))
@@ -136,21 +139,31 @@ class _Worker:
             if self._tasks:
                 kind, payload = self._do(*self._tasks.popleft())
                 self._channel.send((kind, payload, *self._lender.end_batch(kind == wire.BATCH)))
+            elif (update := self._update) is not None:
+                self._update = None
+                has_worked = self._failure is None and self._resident.update(update)
+                self._channel.send((wire.UPDATE, has_worked))
             else:
                 self._read()
 
     def _do(self, session: _Session, request: wire.Request) -> wire.Response:
         def cancelled() -> bool:
-            self._look()
-            return session.cancelled or self._dismissed
+            has_looked = self._look()
+            if self._dismissed or not session.cancelled:
+                return self._dismissed
+            if not self._finishes(session):
+                return True
+            if has_looked:
+                with suppress(ConnectionError):  # The next look will find that the parent has gone.
+                    self._channel.send((wire.ALIVE,))
+            return False
 
         if self._failure is not None:
             return wire.ERROR, self._failure
         if cancelled():
             return wire.CANCELLED, None
         if session.fetcher is None:
-            session.fetcher = Fetcher(self._spec, self._info, self._is_fresh, self._fusing)
-        self._is_fresh = False
+            session.fetcher = self._resident.new_fetcher()
         memory = self._lender.allocate, self._lender.lend
         response = wire.respond(
             session.fetcher, request, cancelled, *memory, self._encoder, self._explain
@@ -159,15 +172,22 @@ class _Worker:
             return wire.ERROR, self._encoder.error(error)
         return response
 
+    def _finishes(self, session: _Session) -> bool:
+        """As in torch, it finishes a loop's tasks, so that later numbers do not depend on timing."""
+        may_draw = session.fetcher is None or session.fetcher.may_draw
+        return self._spec.is_persistent and not self._spec.seeded and may_draw
+
     def _explain(self, error: BaseException) -> BaseException:
         if self._cut:
             add_note(error, connections.explain(self._cut))
         return cuda.explain_fork(error) if self._forked else error
 
-    def _look(self) -> None:
-        if (now := time.monotonic()) >= self._next_look:
-            self._next_look = now + _SECONDS_BETWEEN_LOOKS
-            self._take_in()
+    def _look(self) -> bool:
+        if (now := time.monotonic()) < self._next_look:
+            return False
+        self._next_look = now + _SECONDS_BETWEEN_LOOKS
+        self._take_in()
+        return True
 
     def _take_in(self) -> None:
         """Take in what has arrived, without waiting."""
@@ -187,6 +207,8 @@ class _Worker:
                 self._tasks.append((self._sessions[number], request))
             elif kind == wire.CANCEL:
                 self._sessions.pop(body[0], _Session()).cancelled = True
+            elif kind == wire.UPDATE:
+                (self._update,) = body
             else:
                 (self._pickled_spec,) = body
 

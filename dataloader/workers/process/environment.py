@@ -9,13 +9,13 @@ import socket
 import sys
 import threading
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from dataloader.core.spec import WorkerSpec
 from dataloader.sampling.context import WorkerInfo, current, process_worker
-from dataloader.workers.fetch import call_worker_init_fn
 from dataloader.workers.process.heap import keep_freed_memory
 from dataloader.workers.process.thread_pools import limit_thread_pools
 from dataloader.workers.thread import this_thread
@@ -83,22 +83,39 @@ def become_worker(
         _adapt_torch(torch, info)
     if (paddle := sys.modules.get("paddle")) is not None:
         _adapt_paddle(paddle, info)
-    call_worker_init_fn(spec, info)
     return info
+
+
+def _watched(kind: Any, info: WorkerInfo, seed: int) -> Any:
+    """Make a framework's own description of the worker, which notes what is read of it."""
+    fields = {"id": info.id, "num_workers": info.num_workers, "seed": seed, "dataset": info.dataset}
+
+    class Watched(kind):  # type: ignore[misc]
+        def __getattribute__(self, name: str) -> Any:
+            if name in fields or name == "__dict__":
+                info.looks.add(name if name in fields else "id")
+            return super().__getattribute__(name)
+
+        def __reduce__(self) -> tuple[Any, ...]:
+            info.looks.update(fields)
+            return partial(kind, **fields), ()
+
+    Watched.__name__ = Watched.__qualname__ = kind.__name__
+    return Watched(**fields)
 
 
 def _adapt_paddle(paddle: Any, info: WorkerInfo) -> None:
     paddle.seed(info.seed)
     home = paddle.io.dataloader.worker
     # Paddle's workers all report the run's seed.
-    home._worker_info = home.WorkerInfo(**{**vars(info), "seed": info.seed - info.id})
+    home._worker_info = _watched(home.WorkerInfo, info, info.seed - info.id)
 
 
 def _adapt_torch(torch: Any, info: WorkerInfo) -> None:
     torch.set_num_threads(1)  # Its thread pool does not survive a fork.
     torch.manual_seed(info.seed)
     utils = torch.utils.data._utils
-    utils.worker._worker_info = utils.worker.WorkerInfo(**vars(info))
+    utils.worker._worker_info = _watched(utils.worker.WorkerInfo, info, info.seed)
     # Once it sees a worker, torch's collation stacks into new files in /dev/shm.
     table = utils.collate.default_collate_fn_map
     if table.get(torch.Tensor) is utils.collate.collate_tensor_fn:

@@ -17,6 +17,7 @@ from dataloader.transport import channel, outbound
 from dataloader.transport.codec import Encoder
 from dataloader.transport.shared import Borrower, Loan
 from dataloader.workers import cuda, wire
+from dataloader.workers.changes.patches import Update
 from dataloader.workers.process import connections, deadlock
 from dataloader.workers.process.child import Sockets, WorkerConfig
 from dataloader.workers.process.environment import DISMISS_SIGNAL, STACK_SIGNAL
@@ -47,6 +48,8 @@ class WorkerHandle:
         self._last_stack = ""
         self._sleepers: deadlock.Sleepers | None = None  # This is from the latest look.
         self._deadlock: str | None = None  # It holds the stack, once one has been found.
+        self._last_heard = 0.0
+        self._is_updating = self._has_updated = False
         self._pending: deque[_Pending] = deque()
         self._borrower = Borrower()
         self._changed = threading.Condition()  # It guards sending, `dead` and `_pending`.
@@ -110,12 +113,27 @@ class WorkerHandle:
         with self._changed:
             if is_free():
                 return False
-            deadline = self._pending[0].session.deadline
+            session = self._pending[0].session
+            deadline = session.deadline
             if not self._ready:  # It may be in a sample already, and the listener may be behind.
                 if not self._changed.wait_for(lambda: self._ready or is_free(), until(deadline)):
                     return False  # A worker that is still starting is not stuck.
                 deadline = max(deadline, time.monotonic() + _CATCHING_UP)
-            return not self._changed.wait_for(is_free, until(deadline))
+            # It may be finishing the tasks of a loop that was left. Each sample has the same time.
+            while not self._changed.wait_for(is_free, until(deadline)):
+                deadline = self._last_heard + session.grace
+                if not until(deadline):
+                    return True
+            return False
+
+    def begin_update(self, update: Update) -> None:
+        self._is_updating, self._has_updated = True, False
+        self.send((wire.UPDATE, update))
+
+    def finish_update(self) -> bool:
+        with self._changed:
+            self._changed.wait_for(lambda: self.dead or not self._is_updating)
+            return self._has_updated
 
     def stack(self) -> str:
         if STACK_SIGNAL is None or self.dead:
@@ -138,7 +156,8 @@ class WorkerHandle:
     def end_if_deadlocked(self) -> None:
         """Kill a worker that has not woken since the last call, and that nothing can wake."""
         before = self._sleepers
-        self._sleepers = deadlock.find_sleepers(self._process.pid) if self._pending else None
+        is_awaited = self._pending or self._is_updating
+        self._sleepers = deadlock.find_sleepers(self._process.pid) if is_awaited else None
         if before is not None and before == self._sleepers:
             self._deadlock = self.stack()
             self.kill()
@@ -167,13 +186,18 @@ class WorkerHandle:
     def read(self) -> None:
         """Pass on what has arrived, or raise EOFError if the worker has gone."""
         for kind, *body in self.channel.receive():
+            self._last_heard = time.monotonic()
             if kind == wire.BLOCK:
                 self._borrower.add(body[0], body[1], self.channel.descriptors.popleft())
             elif kind == wire.READY:
                 with self._changed:
                     self._ready = True
                     self._changed.notify_all()
-            else:
+            elif kind == wire.UPDATE:
+                with self._changed:
+                    self._is_updating, self._has_updated = False, body[0]
+                    self._changed.notify_all()
+            elif kind != wire.ALIVE:
                 self._deliver(kind, *body)
 
     def hang_up(self) -> None:

@@ -19,6 +19,7 @@ from dataloader.core.tasks import Task
 from dataloader.core.waiting import Selector
 from dataloader.transport import channel
 from dataloader.workers import wire
+from dataloader.workers.changes.patches import Update
 from dataloader.workers.process import deadlock
 from dataloader.workers.process.child import WorkerConfig
 from dataloader.workers.process.handle import UNWINDING, WorkerHandle
@@ -62,6 +63,17 @@ class ProcessPool:
             session = ProcessSession(self, spec)
             self._sessions = [weakref.ref(each) for each in (*others, session.stop)]
             return session
+
+    def update(self, update: Update) -> bool:
+        with self._opening:
+            for worker in self.workers.values():
+                if worker.is_stuck():
+                    worker.abandon()
+            workers = [worker for worker in self.workers.values() if not worker.written_off]
+            for worker in workers:
+                worker.begin_update(update)
+            self.wake()
+            return all(worker.finish_update() for worker in workers)
 
     def views(self) -> list[WorkerView]:
         return list(map(ProcessView, self.workers.values()))

@@ -5,18 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from dataloader.core.errors import add_note
+from dataloader.core.errors import DataLoaderError, add_note
 from dataloader.transport.buffers import BufferPool
 from dataloader.transport.codec import Encoder, PickledError
 from dataloader.transport.outbound import load_spec
 from dataloader.workers import wire
+from dataloader.workers.changes.patches import Update
 from dataloader.workers.fetch import Fetcher
-from dataloader.workers.fusing import WorkerFusing
 from dataloader.workers.process.environment import become_worker
+from dataloader.workers.resident import Resident
 
 
 class DataLoaderWorker:
-    def __init__(self, pickled_spec: bytes, id: int, num_workers: int, seed: int) -> None:
+    def __init__(
+        self, pickled_spec: bytes, id: int, num_workers: int, seed: int, updates: list[Update]
+    ) -> None:
         self._fetchers: dict[int, Fetcher] = {}
         self._buffers = BufferPool(spare=2)
         self._encoder = Encoder({}, {})
@@ -24,14 +27,19 @@ class DataLoaderWorker:
         try:
             self._spec, origins = load_spec(pickled_spec)
             self._encoder = Encoder(self._spec.adapter.reducers, origins)
-            self._info = become_worker(self._spec, id, num_workers, seed)
+            info = become_worker(self._spec, id, num_workers, seed)
             # Ray copies each batch, and the pool reuses no memory that a dataset has kept.
-            self._fusing = WorkerFusing(self._spec, abandon=lambda batch: None)
+            self._resident = Resident(self._spec, info, abandon=lambda batch: None)
+            if not all(map(self._resident.update, updates)):
+                raise DataLoaderError("the dataset's changes do not fit the lost actor's successor")
         except BaseException as error:
             add_note(error, f"Raised while starting worker {id}, a Ray actor.")
             if isinstance(error, ImportError):
                 add_note(error, "Install it on every node, or name it in Ray's runtime_env.")
             self._failure = self._encoder.error(error)
+
+    def update(self, update: Update) -> bool:
+        return self._failure is None and self._resident.update(update)
 
     def do(self, session: int, request: wire.Request, over: list[int]) -> tuple[Any, list[Any]]:
         """Return the response and, apart from it, its arrays, which Ray then copies only once."""
@@ -40,7 +48,7 @@ class DataLoaderWorker:
         for number in over:
             self._fetchers.pop(number, None)
         if session not in self._fetchers:
-            self._fetchers[session] = Fetcher(self._spec, self._info, fusing=self._fusing)
+            self._fetchers[session] = self._resident.new_fetcher()
         arrays: list[Any] = []
 
         def lend(buffer: pickle.PickleBuffer) -> bool:

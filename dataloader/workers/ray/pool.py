@@ -21,6 +21,7 @@ from dataloader.core.tasks import Result, Task
 from dataloader.transport import outbound
 from dataloader.transport.buffers import BufferPool
 from dataloader.workers import wire
+from dataloader.workers.changes.patches import Update
 from dataloader.workers.protocol import WorkerView
 from dataloader.workers.ray.actor import DataLoaderWorker
 from dataloader.workers.thread import MailboxSession, SessionHandle, take, this_thread, until
@@ -29,6 +30,8 @@ _SENT = 2  # An actor has this many tasks. The rest wait here, where they can be
 _ATTEMPTS = 3
 _CPU_SHARE = 0.01
 _KILLING = 1.0  # Ray has this many seconds to end the actors.
+_UPDATING = 10.0  # They have this many to take the dataset's changes.
+_MOST_UPDATE_BYTES = 256 << 20
 
 
 @dataclass
@@ -66,6 +69,7 @@ class RayPool:
         self.workers = [_ActorHandle(self, id) for id in range(size)]
         self.ray: Any = None
         self._sessions: list[SessionHandle] = []
+        self._updates: list[Update] = []  # An actor that replaces a lost one needs them all.
         self._deadline = 0.0
         self._opening = threading.Lock()
 
@@ -90,7 +94,21 @@ class RayPool:
         # A sliver of a CPU keeps actors off nodes that offer none. A whole one could wait for ever.
         free = self.ray.available_resources().get("CPU", 0) >= size * _CPU_SHARE
         kind = self._kind.options(num_cpus=_CPU_SHARE if free else 0, scheduling_strategy="SPREAD")
-        return kind.remote(self._spec, id, size, self._seed)
+        return kind.remote(self._spec, id, size, self._seed, self._updates)
+
+    def update(self, update: Update) -> bool:
+        self._updates = [*self._updates, update]
+        if sum(len(each.patches) for each in self._updates) > _MOST_UPDATE_BYTES:
+            return False
+        actors = [worker.actor for worker in self.workers if worker.actor is not None]
+        if self.ray is None or not self.ray.is_initialized():
+            return False
+        try:
+            return all(
+                self.ray.get([each.update.remote(update) for each in actors], timeout=_UPDATING)
+            )
+        except self.ray.exceptions.RayError:  # One is lost, or still in a cancelled batch.
+            return False
 
     def views(self) -> list[WorkerView]:
         return []
@@ -132,7 +150,7 @@ class _ActorHandle:
         self.inbox: SimpleQueue[_Pending | None] = SimpleQueue()  # None only wakes the thread.
         self.thread = threading.Thread(target=self._serve, name=f"dataloader-ray-{id}", daemon=True)
         self._pool, self._id = pool, id
-        self._actor: Any = None
+        self.actor: Any = None
         self._waiting: deque[_Pending] = deque()
         self._sent: deque[_Pending] = deque()
         self._served: set[SessionHandle] = set()
@@ -173,13 +191,13 @@ class _ActorHandle:
                 continue
             if not self._pool.ray.is_initialized():  # Any call would start a new cluster.
                 raise RuntimeError("Ray has been shut down")
-            if self._actor is None:
+            if self.actor is None:
                 if pending.task.keys is None and pending.session in self._served:
                     raise RuntimeError("an iterable dataset cannot go on without its actor")
-                self._actor = self._pool.new_actor(self._id)
+                self.actor = self._pool.new_actor(self._id)
             over = [session for session in self._served if session.cancelled]
             self._served = {pending.session, *self._served.difference(over)}
-            pending.reply = self._actor.do.remote(
+            pending.reply = self.actor.do.remote(
                 pending.session.id, pending.request, [session.id for session in over]
             )
             pending.future, inbox = pending.reply.future(), self.inbox
@@ -212,7 +230,7 @@ class _ActorHandle:
 
     def _dismiss(self) -> None:
         """End the actor. What it had is to be done again."""
-        actor, self._actor = self._actor, None
+        actor, self.actor = self.actor, None
         self._waiting.extendleft(reversed(self._sent))
         self._sent.clear()
         if actor is not None and self._pool.ray.is_initialized():

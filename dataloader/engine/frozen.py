@@ -1,0 +1,80 @@
+"""The copy of a dataset that worker threads get, so that a loop cannot change its own batches.
+
+A worker process has the dataset as it was when the loop began. Threads run ahead of the loop, so
+with the dataset itself, which batch first showed a change would depend on timing.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from dataloader.core.references import attributes
+from dataloader.sampling.wrappers import is_stock_wrapper
+from dataloader.workers.changes import arrays
+from dataloader.workers.changes.places import is_instance
+
+MOST_COPIED_BYTES = 64 << 20  # Starting processes takes less time than copying more than this.
+
+_WRAPPED = ("dataset", "datasets")
+# The stock datasets and wrappers read these for each sample.
+_TABLES = ("indices", "cumulative_sizes", "tensors", "targets", "samples")
+
+
+def frozen(dataset: Any, is_ours: Callable[[Any], bool]) -> Any:
+    """`is_ours` says whether a dataset's samples are made without the user's code."""
+    copies: dict[int, Any] = {}
+
+    def freeze(value: Any) -> Any:
+        if type(value) in (list, tuple):
+            return type(value)(map(freeze, value))
+        if type(value) is dict:
+            return {key: freeze(part) for key, part in value.items()}
+        return freeze_dataset(value)
+
+    def freeze_dataset(each: Any) -> Any:
+        is_wrapper = is_stock_wrapper(each)
+        if id(each) not in copies and (is_wrapper or is_ours(each)):
+            state = vars(copies.setdefault(id(each), object.__new__(type(each))))
+            state.update(vars(each))
+            for name in state.keys() & _TABLES:
+                state[name] = _copy(state[name])
+            for name in state.keys() & (_WRAPPED if is_wrapper else ()):
+                state[name] = (
+                    freeze_dataset(state[name]) if name == "dataset" else freeze(state[name])
+                )
+        return copies.get(id(each), each)
+
+    return freeze_dataset(dataset)
+
+
+def is_cheap_to_freeze(datasets: list[Any]) -> bool:
+    """Tensors on a GPU need threads in any case, as a forked worker cannot read them."""
+    tensors = [each for dataset in datasets for each in attributes(dataset).get("tensors", ())]
+    if any(map(_is_on_device, tensors)):
+        return True
+    return sum(map(_bytes_to_copy, tensors)) <= MOST_COPIED_BYTES
+
+
+def _is_on_device(value: Any) -> bool:
+    if is_instance(value, "paddle", "Tensor"):
+        return not value.place.is_cpu_place()
+    return is_instance(value, "torch", "Tensor") and not value.is_cpu
+
+
+def _bytes_to_copy(value: Any) -> int:
+    if is_instance(value, "paddle", "Tensor"):
+        return 0 if _is_on_device(value) else int(value.size * value.element_size())
+    return value.nbytes if arrays.is_array(value) and not arrays.is_shared(value) else 0
+
+
+def _copy(table: Any) -> Any:
+    """Shared memory stays as it is, since worker processes would see its changes too."""
+    if type(table) in (list, tuple):
+        first = table[0] if table else None
+        is_flat = type(first) is not list and not _bytes_to_copy(first) and not _is_on_device(first)
+        is_flat = is_flat and not (type(table) is tuple and arrays.is_array(first))
+        return type(table)(table if is_flat else map(_copy, table))
+    if not _bytes_to_copy(table):
+        return table
+    return table.copy(order="K") if isinstance(table, np.ndarray) else table.clone()

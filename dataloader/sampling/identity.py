@@ -1,0 +1,100 @@
+"""Hashes of which samples a dataset's keys stand for, so that a state fits only those."""
+
+import os
+import weakref
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from dataloader.core.references import attributes
+from dataloader.sampling.wrappers import parts_of
+
+_FOLDER = "folder"
+_AT_ONCE = 1 << 16
+
+# A copy of each list shows at a small cost that its hash still holds.
+_known: "weakref.WeakKeyDictionary[Any, dict[str, tuple[list[Any], int | None]]]"
+_known = weakref.WeakKeyDictionary()
+
+
+def digests_of(dataset: Any) -> dict[str, int]:
+    """Hash the indices of subsets, and each list that has a path or a name for every sample.
+
+    Checkpoints rely on these keys and values.
+    """
+    found = {}
+    for number, each in enumerate(_within(dataset)):
+        with suppress(Exception):  # A dataset need not have a length.
+            for name, digest in _digests(each):
+                if digest is not None:
+                    found[f"{number}.{name}"] = digest
+    return found
+
+
+def differ(saved: dict[str, int], own: dict[str, int], only_folders: bool) -> bool:
+    """A folder is listed once, whereas a program may choose any other list anew for each epoch."""
+    keys = (key for key in saved.keys() & own.keys() if key.endswith(_FOLDER) or not only_folders)
+    return any(saved[key] != own[key] for key in keys)
+
+
+def _within(dataset: Any) -> Iterator[Any]:
+    yield dataset
+    for part in parts_of(dataset):
+        yield from _within(part)
+
+
+def _digests(dataset: Any) -> Iterator[tuple[str, int | None]]:
+    is_folder = any(kind.__name__ == "DatasetFolder" for kind in type(dataset).__mro__)
+    for name, value in list(attributes(dataset).items()):
+        if name == "indices" and parts_of(dataset):
+            yield name, _remembered(dataset, name, value, _hash_indices)
+        elif type(value) in (list, tuple) and value and _is_name(_first_field(value[0])):
+            if len(value) == len(dataset) and not (is_folder and name != "samples"):
+                key = _FOLDER if is_folder else f"{name}[]"
+                yield key, _remembered(dataset, name, value, _hash_names)
+
+
+def _remembered(
+    dataset: Any, name: str, value: Any, hash: Callable[[Any], int | None]
+) -> int | None:
+    with suppress(TypeError, ValueError):  # It cannot be a key, or its rows cannot be compared.
+        if type(value) is list:
+            known = _known.setdefault(dataset, {})
+            if name not in known or known[name][0] != value:
+                known[name] = value.copy(), hash(value)
+            return known[name][1]
+    return hash(value)
+
+
+def _hash_indices(indices: Any) -> int | None:
+    with suppress(TypeError, ValueError):  # A subclass may have any kind of index.
+        plain = indices.tolist() if hasattr(indices, "clone") else indices
+        return zlib.crc32(np.asarray(plain, "<i8").tobytes())
+    return None
+
+
+def _hash_names(rows: Any) -> int | None:
+    """Leave out the folder that they share, so that the data may move."""
+    with suppress(TypeError, IndexError):  # Not every row has a name.
+        fields = rows if _is_name(rows[0]) else map(itemgetter(0), rows)
+        names = list(map(os.fspath, fields))
+        shared = os.path.commonprefix(names)
+        start = max(shared.rfind("/"), shared.rfind("\\")) + 1
+        digest = 0
+        for at in range(0, len(names), _AT_ONCE):
+            text = "\0".join([name[start:] for name in names[at : at + _AT_ONCE]])
+            digest = zlib.crc32(text.replace("\\", "/").encode(errors="surrogatepass"), digest)
+        return digest
+    return None
+
+
+def _first_field(row: Any) -> Any:
+    return row[0] if isinstance(row, list | tuple) and row else row
+
+
+def _is_name(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike)

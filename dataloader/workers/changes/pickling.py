@@ -1,0 +1,79 @@
+"""Pickling patches. An object that the worker has a copy of goes as the path to that copy."""
+
+import io
+import pickle
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import cloudpickle
+
+from dataloader.workers.changes import arrays
+from dataloader.workers.changes.patches import Change, Fields, NeedsNewWorkers, Patch, Unsent
+from dataloader.workers.changes.places import Path
+
+_MOST_BYTES = 512 << 20  # New workers get more than this sooner.
+
+
+def dump(patches: list[Patch], paths: Mapping[int, Path]) -> bytes:
+    """One pickle holds them all, so that an object with two names stays one."""
+    try:
+        return _dump(patches, paths)
+    except NeedsNewWorkers:
+        raise
+    except Exception:
+        return _dump([_without_unsendable(patch, paths) for patch in patches], paths)
+
+
+def load(data: bytes, follow: Callable[[Path], Any]) -> list[Patch]:
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, path: bytes) -> Any:
+            return follow(pickle.loads(path))
+
+    patches: list[Patch] = Unpickler(io.BytesIO(data)).load()
+    return patches
+
+
+def _without_unsendable(patch: Patch, paths: Mapping[int, Path]) -> Patch:
+    def sendable(change: Change) -> Change:
+        try:
+            _dump(change.now, paths)
+        except Exception:
+            return change._replace(now=Unsent)
+        return change
+
+    if not isinstance(patch.edit, Fields):
+        return patch
+    return patch._replace(edit=patch.edit._replace(changes=list(map(sendable, patch.edit.changes))))
+
+
+def _dump(value: Any, paths: Mapping[int, Path]) -> bytes:
+    file = _BoundedFile()
+    _Pickler(file, paths).dump(value)
+    return file.getvalue()
+
+
+class _BoundedFile(io.BytesIO):
+    def write(self, data: Any) -> int:
+        if self.tell() + memoryview(data).nbytes > _MOST_BYTES:
+            raise NeedsNewWorkers
+        return super().write(data)
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, file: io.BytesIO, paths: Mapping[int, Path]) -> None:
+        super().__init__(file, pickle.HIGHEST_PROTOCOL)
+        self._paths = paths
+
+    def persistent_id(self, value: Any) -> bytes | None:
+        path = self._paths.get(id(value))
+        # The empty tuple is one object wherever it stands, and so may any constant be.
+        return None if path is None or type(value) is tuple else pickle.dumps(path)
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, io.IOBase) or (arrays.is_array(value) and arrays.is_shared(value)):
+            raise pickle.PicklingError("a copy of it would not do")
+        reduced = super().reducer_override(value)
+        if isinstance(value, type) and reduced is not NotImplemented:
+            if value.__module__ != "builtins":
+                raise pickle.PicklingError("a copy of a class would be another class")
+        return reduced

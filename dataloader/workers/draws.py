@@ -1,0 +1,159 @@
+"""Without `seed`, giving each generator that a worker has a copy of a stream of its own.
+
+All copies begin alike, so every worker and epoch would draw the same numbers. But a dataset may
+also use its generator to make a fixed split when a sample first needs that, and all workers must
+agree on it. Nothing tells the two uses apart beforehand. So a generator is left as it is until a
+sample draws from it. It is then seeded, and the sample is loaded again: a split has been made by
+now, and augmentation gets new numbers.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import count
+from typing import Any
+
+from dataloader.core.spec import WorkerSpec
+from dataloader.sampling import generators
+from dataloader.sampling.context import SampleContext, WorkerInfo, mix_seed
+from dataloader.sampling.held import Census, Held, Trial, find_generators
+from dataloader.sampling.wrappers import find_sample, sources_of
+
+# These generators have gone to a lone persistent worker, each with that worker's seed.
+_given_out: deque[tuple[Any, int]] = deque(maxlen=256)
+
+
+def may_keep_generators(spec: WorkerSpec, seed: int) -> bool:
+    """Say whether a lone persistent worker, with this seed, repeats no earlier one by accident."""
+    found = _find_all(spec)
+    seeds = {id(generator): first for generator, first in _given_out}
+    _given_out.extend((held.generator, seed) for held in found if id(held.generator) not in seeds)
+    return all(seeds.get(id(held.generator), seed) == seed for held in found)
+
+
+def _find_all(spec: WorkerSpec) -> list[Held]:
+    census = Census()
+    in_datasets = [held for each in sources_of(spec.dataset) for held in census.of(each)]
+    found = in_datasets + find_generators(spec.collate_fn)
+    return list({id(held.generator): held for held in found}.values())
+
+
+class WorkerDraws:
+    """It lasts as long as a worker that has its own copy of the dataset."""
+
+    def __init__(self, spec: WorkerSpec, info: WorkerInfo) -> None:
+        self._spec = spec
+        self._info = info
+        self._numbers = count()  # Each generator that is seeded takes the next one.
+        self._may_hold_any = spec.may_hold_generators
+        # These need no seeding, or no more. Both go by the generator's id.
+        self._users: dict[int, Held] = {}
+        self._seeded: dict[int, Held] = {}
+        self._renew()
+
+    def is_users(self, held: Held) -> bool:
+        """Whether the user's own code has seeded it for this worker, or no copy repeats it."""
+        return self._spec.keeps_generators or id(held.generator) in self._users
+
+    @contextmanager
+    def watching_init(self) -> Iterator[None]:
+        """Leave alone each generator that `worker_init_fn` seeds or makes."""
+        is_needed = self._spec.worker_init_fn is not None and self._may_hold_any
+        before = {id(h.generator): (h, h.fingerprint()) for h in self._find_if(is_needed)}
+        yield
+        for held in self._find_if(is_needed):
+            _, began = before.get(id(held.generator), (None, None))
+            if held.fingerprint() != began:
+                self._users[id(held.generator)] = held
+        self._renew()
+
+    @contextmanager
+    def watching_changes(self) -> Iterator[None]:
+        """Every worker gets the same changes, which may bring a generator or reset one."""
+        if not self._may_hold_any:  # Whatever it has now, `worker_init_fn` has made.
+            known = self._users | self._seeded
+            self._users |= {
+                id(held.generator): held
+                for held in self._find_if(self._spec.worker_init_fn is not None)
+                if id(held.generator) not in known
+            }
+        trial = Trial([*self._users.values(), *self._seeded.values()])
+        yield
+        for held in trial.moved():
+            self._users.pop(id(held.generator), None)
+            self._seeded.pop(id(held.generator), None)
+        self._may_hold_any = True
+        self._renew()
+
+    def attach(self, context: SampleContext) -> None:
+        context.before_sample = self._before_sample
+
+    def load(self, load: Callable[[Any], Any], begin: Callable[[Any], None], key: Any) -> Any:
+        """Call `load`, and after `begin` again if it has drawn what other workers draw too."""
+        if self._spec.keeps_generators:
+            return load(key)
+        while True:
+            try:
+                loaded = load(key)
+            except Exception:
+                if not self._seed_those_drawn_from():
+                    raise
+            else:
+                if not self._seed_those_drawn_from():
+                    return loaded
+            begin(key)
+
+    def before_collation(self, context: SampleContext) -> None:
+        if self._for_batches is None:
+            self._for_batches = find_generators(self._spec.collate_fn) if self._may_hold_any else []
+            self._seed([held for held in self._for_batches if self._is_unsettled(held)])
+
+    def _renew(self) -> None:
+        self._dataset = self._spec.unwrapped()[0]
+        self._has_one_source = len(sources_of(self._dataset)) == 1
+        self._census = Census(is_known_empty=not self._may_hold_any)
+        self._for_batches: list[Held] | None = None
+        self._trials: dict[int, Trial] = {}
+        self._before: list[tuple[Any, Any]] = []  # These are generators and their states.
+        self._datasets_seen: set[int] = set()
+        self.is_idle = False  # If so, the samples need no more watching.
+
+    def _find_if(self, is_needed: bool) -> list[Held]:
+        return _find_all(self._spec) if is_needed else []
+
+    def _is_unsettled(self, held: Held) -> bool:
+        return not self.is_users(held) and id(held.generator) not in self._seeded
+
+    def _before_sample(self, key: Any, context: SampleContext) -> None:
+        """A `key` of None stands for a whole batch."""
+        dataset = self._dataset if key is None else find_sample(self._dataset, key)[0]
+        is_new = id(dataset) not in self._datasets_seen
+        if is_new:
+            self._datasets_seen.add(id(dataset))
+            for held in filter(self._is_unsettled, self._census.of(dataset)):
+                self._trials.setdefault(id(held.generator), Trial([held]))
+        if (is_new or self._trials) and not self._before:
+            others = [held.generator for held in self._users.values()]
+            others += generators.global_generators().values()
+            self._before = [(each, generators.get_state(each)) for each in others]
+
+    def _seed_those_drawn_from(self) -> bool:
+        """Return whether there were any. The other generators then give their numbers again."""
+        before, self._before = self._before, []
+        drawn = [held for trial in self._trials.values() for held in trial.moved()]
+        made = [held for held in self._census.made_by_first_sample() if self._is_unsettled(held)]
+        if self._info.looks:  # The dataset has made these for this worker.
+            self._users |= {id(held.generator): held for held in made}
+        else:
+            drawn += made
+        self._seed(drawn)
+        self.is_idle = self._has_one_source and not self._trials
+        for generator, state in before if drawn else ():
+            generators.set_state(generator, state)
+        return bool(drawn)
+
+    def _seed(self, found: list[Held]) -> None:
+        for held in found:
+            generators.seed_one(held.generator, mix_seed(self._info.seed, next(self._numbers)))
+            self._seeded[id(held.generator)] = held
+            self._trials.pop(id(held.generator), None)

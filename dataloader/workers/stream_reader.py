@@ -1,0 +1,210 @@
+"""One worker's batches of samples from an iterable dataset, and what it reports of them."""
+
+from collections.abc import Callable
+from typing import Any
+
+from dataloader.core.errors import DataLoaderError
+from dataloader.core.ranks import process_world_size
+from dataloader.core.spec import WorkerSpec
+from dataloader.core.tasks import StreamNews, Task, WorkerState
+from dataloader.sampling import digests, generators
+from dataloader.sampling.context import SampleContext, WorkerInfo, is_thread, mix_seed
+from dataloader.sampling.generators import States
+from dataloader.sampling.held import Held
+from dataloader.workers.draws import WorkerDraws
+from dataloader.workers.seeding import SampleSeeding
+from dataloader.workers.stream import Stream, StreamEnd
+from dataloader.workers.stream_draws import StreamDraws
+
+_FIRST_SAMPLES = 32  # The trail has each of these, and after them the last of each batch.
+
+
+class StreamReader:
+    def __init__(
+        self, spec: WorkerSpec, info: WorkerInfo | None, draws: WorkerDraws | None
+    ) -> None:
+        self.stream = Stream(spec)
+        self._spec = spec
+        self._info = info
+        self._worker_draws = draws
+        self._draws: StreamDraws | None = None
+        self._origin: States | None = None  # It is sent once, with the first report of a pass.
+        self._is_first_batch = False
+        self._forget_samples()
+
+    def begin_early(self) -> None:
+        """Without workers or `seed`, torch calls `__iter__` within `iter(loader)`."""
+        self._begin(0, None, lambda: 0)
+
+    def take(
+        self,
+        task: Task,
+        context: SampleContext,
+        seeding: SampleSeeding | None,
+        advance: Callable[[Any], Any],
+    ) -> list[Any]:
+        """Return the next batch's samples, or raise `StreamEnd`."""
+        try:
+            samples = self._take(task, context, seeding, advance)
+        except StreamEnd as end:
+            end.news = self.news(ended=True)
+            raise
+        self._note(samples, task.is_compared)
+        return samples
+
+    def news(self, ended: bool = False) -> StreamNews:
+        assert self._draws is not None
+        self._draws.after_batch()
+        origin, self._origin = self._origin, None
+        is_replayed = not self.stream.state_holders
+        ending = generators.get_states(self._held()) if ended and is_replayed else None
+        return StreamNews(
+            samples=self.stream.taken,
+            content=self._content,
+            bag=None if self._knows_its_place() else self._bag,
+            is_varied=len(self._first_sketches)
+            > max(min(self.stream.taken, _FIRST_SAMPLES) / 2, 4),
+            moved=self._draws.moved,
+            trail=self._trail if is_replayed else None,
+            origin=generators.encode(origin) if origin and is_replayed else None,
+            ending=generators.encode(ending) if ending else None,
+        )
+
+    def replay(self, saved: WorkerState, fetch: Callable[[], object]) -> None:
+        """Make and drop whole batches, since `collate_fn` may draw from the generators too."""
+        name = type(self._spec.dataset).__name__
+        self._find_generators()
+        origin = generators.decode(saved.origin)
+        # Without workers, the global generators are the training loop's too.
+        is_lent = self._info is None and saved.batches > 0
+        loops = generators.get_states(generators.global_generators(origin if is_lent else ()))
+        generators.set_states(self._lasting_generators(), origin)
+        try:
+            for done in range(saved.batches):
+                try:
+                    fetch()
+                except StreamEnd:
+                    raise DataLoaderError(
+                        f"cannot resume after {saved.batches} batches of {name}: it now ends "
+                        f"after {done}"
+                    ) from None
+        finally:
+            generators.set_states(generators.global_generators(), loops)
+        self._origin = origin or None
+        if saved.trail not in (None, self._trail):
+            raise DataLoaderError(
+                f"cannot resume {name}: read again, its first {saved.batches} batches are not "
+                "what they were. Give it a state_dict and a load_state_dict, or draw its random "
+                "numbers from the global generators and pass seed= to the loader. To give up the "
+                "rest of this epoch, call set_epoch with the next one"
+            )
+
+    def _take(
+        self,
+        task: Task,
+        context: SampleContext,
+        seeding: SampleSeeding | None,
+        advance: Callable[[Any], Any],
+    ) -> list[Any]:
+        stream, draws = self.stream, self._find_generators()
+        # Each worker has a range of positions, and so of random streams, to itself.
+        first_position = (self._info.id if self._info else 0) << 40
+        if seeding is not None:
+            context.before_sample = lambda _, at: seeding.loan.seed(draws.of_transforms, at.seed)
+        if task.lap != stream.lap:
+            context.position, context.offset = first_position, 0
+            if seeding is not None:
+                seeding.seed_globals(context.seed())
+                seeding.loan.seed(draws.of_transforms, context.seed)  # It gives them back later.
+            done = task.resume.batches if task.resume else 0
+            self._begin(task.lap, task.resume, lambda: mix_seed(context.seed(), done))
+        context.position = first_position + stream.taken
+        # A stream without a state may keep its workers in step through a global generator.
+        if seeding is not None and stream.state_holders and stream.taken:
+            seeding.seed_globals(context.seed())
+        if not self._is_first_batch:
+            return stream.take(context, advance)
+        self._is_first_batch = False
+        samples, end = [], None
+        try:
+            samples = stream.take(context, draws.watching(advance))
+        except StreamEnd as ended:
+            end = StreamEnd(ended.saved)
+        if draws.of_transforms and self._may_be_shared_out():
+            if draws.needs_second_sample and end is None:
+                stream.read_ahead(context, draws.watching(advance))
+            if draws.take_back_orderers():
+                if seeding is not None:
+                    seeding.loan.give_back()
+                stream.lap = -1
+                return self._take(task, context, seeding, advance)
+        draws.after_first_batch(0 if self._carries_on() else self._spec.epoch)
+        if end is not None:
+            raise StreamEnd(end.saved)
+        return samples
+
+    def _begin(self, lap: int, resume: WorkerState | None, seed: Callable[[], int]) -> None:
+        draws = self._find_generators()
+        self._forget_samples()
+        self._is_first_batch = True
+        self._origin = generators.get_states(self._lasting_generators())
+        draws.before_iter(seed)
+        self.stream.begin(lap, resume)
+        draws.after_iter()
+
+    def _find_generators(self) -> StreamDraws:
+        """This waits for the first task, because `worker_init_fn` may change the dataset."""
+        if self._draws is None:
+            self._draws = StreamDraws(self._spec.dataset, self._may_seed)
+        return self._draws
+
+    def _may_seed(self, held: Held) -> bool:
+        if self._worker_draws is not None:
+            return not self._worker_draws.is_users(held)
+        return self._spec.seeded and not is_thread(self._info)
+
+    def _held(self) -> dict[str, Any]:
+        """Those that threads share are left out, as no worker could set them for itself."""
+        found = [] if is_thread(self._info) else self._find_generators().found
+        return {
+            (generators.COMMON if self._may_seed(held) else "") + held.path: held.generator
+            for held in found
+        }
+
+    def _lasting_generators(self) -> dict[str, Any]:
+        """Return the generators whose states at the start of a pass no seed gives again."""
+        if self._spec.seeded or is_thread(self._info):
+            return self._held()
+        return self._held() | generators.global_generators()
+
+    def _carries_on(self) -> bool:
+        """Whether this copy of the dataset goes from one epoch to the next."""
+        return self._info is None or self._spec.is_persistent or self.stream.lap > 0
+
+    def _knows_its_place(self) -> bool:
+        return self._info is None or self._info.num_workers == 1 or self._info.knows_its_place
+
+    def _may_be_shared_out(self) -> bool:
+        info = self._info
+        has_share = info is not None and info.num_workers > 1 and info.knows_its_place
+        return has_share or process_world_size() > 1
+
+    def _forget_samples(self) -> None:
+        self._trail = self._bag = 0
+        self._content: int | None = None
+        self._first_sketches: set[int] = set()
+
+    def _note(self, samples: list[Any], is_compared: bool) -> None:
+        """Hash the samples now, since `collate_fn` may change them."""
+        early = max(_FIRST_SAMPLES - (self.stream.taken - len(samples)), 0)
+        if self._knows_its_place():
+            self._content = None
+            if self.stream.state_holders:
+                return
+            sketches = list(map(digests.sketch, samples[:early] + samples[early:][-1:]))
+        else:
+            self._content = digests.digest(samples) if is_compared else None
+            sketches = list(map(digests.sketch, samples))
+            self._bag += sum(sketches)
+            self._first_sketches.update(sketches[:early])
+        self._trail = mix_seed(self._trail, *sketches[:early], *sketches[early:][-1:])
