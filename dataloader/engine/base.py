@@ -5,6 +5,7 @@ from functools import partial
 from time import perf_counter
 from typing import Any, NamedTuple, TypeVar
 
+from dataloader.core.compiling import uncompiled
 from dataloader.core.options import check_context, check_count, resolve_workers
 from dataloader.engine.config import LoaderConfig
 from dataloader.engine.iterator import LoaderIterator, StatsCollector
@@ -55,6 +56,7 @@ class BaseLoader:
     def __iter__(self) -> LoaderIterator:
         return self.__start(endless=False)
 
+    @uncompiled
     def __len__(self) -> int:
         config = self._loader_config(running=False)
         if config.spec.iterable:
@@ -65,6 +67,7 @@ class BaseLoader:
         """Return an endless iterator, which reshuffles for each epoch and keeps its workers."""
         return self.__start(endless=True)
 
+    @uncompiled
     def set_epoch(self, epoch: int) -> None:
         """Choose the next epoch, and tell the samplers and the dataset if they have `set_epoch`.
 
@@ -102,6 +105,7 @@ class BaseLoader:
             collector = StatsCollector(config.options, route, order.scatters_row_groups)
         return summarize(collector, self.__runs.remedies)
 
+    @uncompiled
     def close(self) -> None:
         """End this loader's iterators and join its workers. Iterating again starts new ones."""
         self.__runs.close()
@@ -128,10 +132,12 @@ class BaseLoader:
         failed = 0 if runs.error_budget is None else runs.error_budget.failed_samples
         return Bookmark((behind and runs.epochs.previous) or runs.epochs.frozen(), failed)
 
+    @uncompiled
     def _loader_state(self, place: Bookmark) -> dict[str, Any]:
         config = self._loader_config(running=False)
         return place.epochs.save(config.order, config.options, place.failed_samples).to_dict()
 
+    @uncompiled
     def _loader_resume(self, state: Checkpoint, by_trainer: bool = False) -> None:
         config = self._loader_config(running=False)
         self.__runs.epochs.load(config.order, config.options, state, by_trainer)
@@ -146,6 +152,7 @@ class BaseLoader:
         runs: LoaderRuns = vars(self).get(_RUNS) or vars(self).setdefault(_RUNS, LoaderRuns())
         return runs
 
+    @uncompiled
     def __start(self, endless: bool) -> LoaderIterator:
         began = perf_counter()
         config, runs = self._loader_config(running=True), self.__runs
@@ -159,6 +166,7 @@ class BaseLoader:
         return LoaderIterator(prefetcher, confirm, length, reported, config.profiler, remember)
 
 
+@uncompiled
 def check_loader(loader: Any) -> None:
     """Check a new loader's arguments, so that a mistake shows in its constructor."""
     config = loader._loader_config(running=False)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from time import perf_counter
 from typing import Any, NoReturn, TypeVar
 
+from dataloader.core.compiling import uncompiled
 from dataloader.core.dataset import BatchLoader, Unsupported
 from dataloader.core.errors import warn
 from dataloader.core.options import LoaderOptions
@@ -52,6 +53,7 @@ class LoaderIterator(ClosingIterator):
         self._delivered, self._profiler = 0, profiler
         self._remember = remember
 
+    @uncompiled
     def __next__(self) -> Any:
         if self._profiler is None or not self._profiler.is_on():
             return self._take()

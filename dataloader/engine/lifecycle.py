@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Iterable
 from contextlib import suppress
 
+from dataloader.core.compiling import uncompiled
 from dataloader.workers.protocol import Stoppable
 from dataloader.workers.thread import interrupt_stragglers, this_thread
 
@@ -45,6 +46,7 @@ class Scope:
             _open.add(self)
 
 
+@uncompiled
 def close_together(scopes: Iterable[Scope], grace: float | None = None) -> None:
     """Close scopes under one deadline, however many workers are stuck."""
     found = {scope: scope._work.copy() for scope in scopes}

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch.utils.data as base
 
+from dataloader.core.compiling import uncompiled
 from dataloader.core.errors import DataLoaderError
 from dataloader.engine.base import BaseLoader
 from dataloader.engine.config import LoaderConfig
@@ -45,6 +46,7 @@ class PreparedLoader(DataLoader[Any]):
     has_trained = False  # If so, a prepared model has changed during one of its loops.
     weights_version: Callable[[], object] = staticmethod(lambda: None)
 
+    @uncompiled
     def __iter__(self) -> Any:
         batches = super().__iter__()
         return _Batches(self, batches.__next__, batches)
@@ -104,6 +106,7 @@ class DispatchedLoader(PreparedLoader):
     _skip = 0  # The next loop drops this many steps, which the loaded state has had.
     _samples_of_step = -1
 
+    @uncompiled
     def __iter__(self) -> Any:
         config = super()._loader_config(running=True)
         results = BaseLoader.__iter__(self) if self.is_reader else None
@@ -184,6 +187,7 @@ class _Batches(ClosingIterator):
         loader.gradient_state._add_dataloader(loader)
         self._leave = weakref.finalize(self, _leave, loader.gradient_state, weakref.ref(loader))
 
+    @uncompiled
     def __next__(self) -> Any:
         loader = self._loader
         if self._is_closed:
@@ -239,6 +243,7 @@ class _Shares(_Batches):
         super().__init__(loader, read, batches)
         self._config = config
 
+    @uncompiled
     def __next__(self) -> Any:
         step: Step = super().__next__()
         self._loader._samples_of_step = step.samples

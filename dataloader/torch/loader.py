@@ -1,7 +1,6 @@
 """`DataLoader`: torch's interface on this library's engine."""
 
 import sys
-import warnings
 from collections.abc import Callable, Iterable, Sized
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
@@ -10,6 +9,8 @@ import torch
 import torch.utils.data as base
 
 from dataloader._machine import allowed_cores
+from dataloader.core.compiling import uncompiled
+from dataloader.core.errors import warn
 from dataloader.core.options import (
     LoaderOptions,
     check_context,
@@ -242,6 +243,7 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
         else:
             super().load_state_dict(state_dict)
 
+    @uncompiled
     def check_worker_number_rationality(self) -> None:
         """Warn if there are more workers than this process has cores."""
         if self.num_workers > (cores := len(allowed_cores())):
@@ -249,8 +251,9 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
                 f"{self.num_workers} workers will share {cores} cores, and excessive worker "
                 "creation might get DataLoader running slow or even freeze: try num_workers='auto'"
             )
-            warnings.warn(message, stacklevel=3)
+            warn(message)
 
+    @uncompiled
     def __iter__(self) -> LoaderIterator:  # type: ignore[override]
         if handover.is_torchs(self._iterator):  # It has persistent workers.
             return cast(LoaderIterator, base.DataLoader.__iter__(self))

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 from PIL import Image
 
+from dataloader.core.compiling import is_under_compile
 from dataloader.core.dataset import Unsupported
 from dataloader.core.steps import FUSED, timed_as
 from dataloader.sampling.context import image_counts
@@ -98,6 +99,8 @@ class FusedTransform:
         self.transform, self._cached_fuser = transform, Fuser()
 
     def __call__(self, *inputs: Any) -> Any:
+        if is_under_compile():
+            return self.transform(*inputs)
         return self._cached_fuser.call(self.transform, inputs)
 
     def __reduce__(self) -> tuple[Any, ...]:

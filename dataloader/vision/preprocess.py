@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 from PIL import Image
 
+from dataloader.core.compiling import uncompiled
 from dataloader.core.dataset import Unsupported
 from dataloader.core.options import check_choice, check_count
 from dataloader.core.tasks import Task
@@ -126,6 +127,7 @@ class Preprocess:
             ratio=ranges[1],
         )
 
+    @uncompiled
     def __call__(self, image: Image.Image) -> NDArray[Any]:
         return transform_image(self._pipeline, drafted_if_unread(image, self._pipeline.draft))[0]
 

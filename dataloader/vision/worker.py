@@ -6,6 +6,7 @@ from itertools import chain
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from dataloader.core.compiling import is_under_compile
 from dataloader.core.references import Reference, attributes, walk
 from dataloader.core.spec import WorkerSpec
 from dataloader.sampling.wrappers import evenly, is_stock_wrapper, parts_of
@@ -54,6 +55,8 @@ def _reachable(spec: WorkerSpec) -> Iterator[Any]:
 
 def _fusing_call(kind: type, original: Callable[..., Any]) -> Callable[..., Any]:
     def call(self: Any, *inputs: Any, **named: Any) -> Any:
+        if is_under_compile():  # The compiler's own arithmetic and random numbers apply.
+            return original(self, *inputs, **named)
         if named or type(self) is not kind or (fuser := _fusers.get(self)) is None:
             return original(self, *inputs, **named)
         return fuser.call(self, inputs)

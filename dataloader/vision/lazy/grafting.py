@@ -10,6 +10,7 @@ from typing import Any
 
 from PIL import Image, ImageFile
 
+from dataloader.core.compiling import uncompiled
 from dataloader.vision.lazy import image as lazy
 from dataloader.vision.stand_ins import original_of, stand_in
 
@@ -27,9 +28,16 @@ def graft() -> None:
 def _dispatcher(name: str, original: Callable[..., Any]) -> Callable[..., Any]:
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
         kind = self.__dict__.get(lazy.LAZY_CLASS)
-        return (original if kind is None else getattr(kind, name))(self, *args, **kwargs)
+        if kind is None:
+            return original(self, *args, **kwargs)
+        return _call_lazily(getattr(kind, name), self, args, kwargs)
 
     return method
+
+
+@uncompiled
+def _call_lazily(method: Any, image: Image.Image, args: Any, kwargs: Any) -> Any:
+    return method(image, *args, **kwargs)
 
 
 def _get_pixels(image: Image.Image) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 
 from PIL import Image
 
+from dataloader.core.compiling import uncompiled
 from dataloader.core.dataset import Unsupported
 from dataloader.vision.decode import Pixels
 from dataloader.vision.disguise import ORIGINAL_CLASS, Disguised, disguise, set_class
@@ -132,6 +133,7 @@ def pending_of(image: Image.Image) -> Pending | None:
     return pending if pending and pending.size == image.size and mode == image.mode else None
 
 
+@uncompiled
 def settle(image: Image.Image) -> None:
     """Compute the pixels, and leave an image of Pillow's own class."""
     if (lazy := vars(image).get("_lazy")) is not None:
