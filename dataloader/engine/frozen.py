@@ -10,42 +10,41 @@ from typing import Any
 import numpy as np
 
 from dataloader.core.references import attributes
-from dataloader.sampling.wrappers import is_stock_wrapper
+from dataloader.sampling.wrappers import is_stock_wrapper, parts_of
 from dataloader.workers.changes import arrays
 from dataloader.workers.changes.places import is_instance
 
 MOST_COPIED_BYTES = 64 << 20  # Starting processes takes less time than copying more than this.
 
-_WRAPPED = ("dataset", "datasets")
 # The stock datasets and wrappers read these for each sample.
 _TABLES = ("indices", "cumulative_sizes", "tensors", "targets", "samples")
 
 
 def frozen(dataset: Any, is_ours: Callable[[Any], bool]) -> Any:
     """`is_ours` says whether a dataset's samples are made without the user's code."""
-    copies: dict[int, Any] = {}
+    return _freeze(dataset, is_ours, {})
 
-    def freeze(value: Any) -> Any:
-        if type(value) in (list, tuple):
-            return type(value)(map(freeze, value))
-        if type(value) is dict:
-            return {key: freeze(part) for key, part in value.items()}
-        return freeze_dataset(value)
 
-    def freeze_dataset(each: Any) -> Any:
-        is_wrapper = is_stock_wrapper(each)
-        if id(each) not in copies and (is_wrapper or is_ours(each)):
-            state = vars(copies.setdefault(id(each), object.__new__(type(each))))
-            state.update(vars(each))
-            for name in state.keys() & _TABLES:
-                state[name] = _copy(state[name])
-            for name in state.keys() & (_WRAPPED if is_wrapper else ()):
-                state[name] = (
-                    freeze_dataset(state[name]) if name == "dataset" else freeze(state[name])
-                )
-        return copies.get(id(each), each)
-
-    return freeze_dataset(dataset)
+def _freeze(dataset: Any, is_ours: Callable[[Any], bool], copies: dict[int, Any]) -> Any:
+    if id(dataset) in copies:
+        return copies[id(dataset)]
+    is_wrapper = is_stock_wrapper(dataset)
+    if not is_wrapper and not is_ours(dataset):
+        return dataset
+    twin = copies[id(dataset)] = object.__new__(type(dataset))
+    state = vars(twin)
+    state.update(vars(dataset))
+    for name in state.keys() & _TABLES:
+        state[name] = _copy(state[name])
+    if is_wrapper:
+        parts = [_freeze(part, is_ours, copies) for part in parts_of(dataset)]
+        if "datasets" not in state:
+            (state["dataset"],) = parts
+        elif isinstance(state["datasets"], dict):
+            state["datasets"] = dict(zip(state["datasets"], parts, strict=True))
+        else:
+            state["datasets"] = tuple(parts) if type(state["datasets"]) is tuple else parts
+    return twin
 
 
 def is_cheap_to_freeze(datasets: list[Any]) -> bool:
@@ -72,9 +71,8 @@ def _copy(table: Any) -> Any:
     """Shared memory stays as it is, since worker processes would see its changes too."""
     if type(table) in (list, tuple):
         first = table[0] if table else None
-        is_flat = type(first) is not list and not _bytes_to_copy(first) and not _is_on_device(first)
-        is_flat = is_flat and not (type(table) is tuple and arrays.is_array(first))
-        return type(table)(table if is_flat else map(_copy, table))
+        is_nested = type(first) is list or hasattr(first, "clone") or type(first) is np.ndarray
+        return type(table)(map(_copy, table) if is_nested else table)
     if not _bytes_to_copy(table):
         return table
     return table.copy(order="K") if isinstance(table, np.ndarray) else table.clone()

@@ -136,7 +136,7 @@ class Prefetcher:
         self._repeats_seed = 0 < restored < config.options.num_workers
         self._ready: dict[int, Result] = {}
         self._failed_task: tuple[int, int] | None = None  # It is (task number, worker).
-        self._pool: weakref.ref[Pool] | None = None
+        self._pool: Callable[[], Pool | None] = lambda: None  # It is held weakly.
         self._session: Session | None = None
         self._session_pid = 0
         self._waiting = False
@@ -198,13 +198,13 @@ class Prefetcher:
         return pool is not None and self._persistent_pool is pool and not self.closed
 
     def workers(self) -> list[WorkerView]:
-        pool = self._pool and self._pool()
+        pool = self._pool()
         return [] if pool is None else pool.views()
 
     def shut_down(self) -> None:
         """Close, and end persistent workers too."""
         self.close()
-        if (pool := self._pool and self._pool()) is not None:
+        if (pool := self._pool()) is not None:
             scope = Scope(self)
             scope.add(pool)
             scope.close()

@@ -142,7 +142,7 @@ def convert(accelerator: Any, loader: Any, options: dict[str, Any]) -> PreparedL
 
 
 def _is_dispatched(accelerator: Any, loader: Any) -> bool:
-    """accelerate lets a Hugging Face dataset give each process its own shards, if it is asked to."""
+    """If asked to, accelerate gives each process its own shards of a Hugging Face dataset."""
     if not isinstance(loader.dataset, base.IterableDataset) or accelerator.num_processes == 1:
         return False
     is_shared_out = type(loader) is import_module("accelerate.data_loader").DataLoaderShard

@@ -3,7 +3,7 @@
 If every process read the stream and kept a share, all would have to see one order. A stream that
 shuffles by the clock does not give that.
 
-A step is a batch for each share. Each worker's stream may end within a step, but accelerate can drop
+A step is a batch for each share. Each worker's stream may end within a step, but accelerate drops
 padding only from the last step of all. So such samples wait until the end, and are batched there.
 """
 

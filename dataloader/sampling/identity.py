@@ -52,10 +52,14 @@ def _digests(dataset: Any) -> Iterator[tuple[str, int | None]]:
     for name, value in list(attributes(dataset).items()):
         if name == "indices" and parts_of(dataset):
             yield name, _remembered(dataset, name, value, _hash_indices)
-        elif type(value) in (list, tuple) and value and _is_name(_first_field(value[0])):
-            if len(value) == len(dataset) and not (is_folder and name != "samples"):
-                key = _FOLDER if is_folder else f"{name}[]"
-                yield key, _remembered(dataset, name, value, _hash_names)
+        elif is_folder and name == "samples":
+            yield _FOLDER, _remembered(dataset, name, value, _hash_names)
+        elif not is_folder and _has_names(value) and len(value) == len(dataset):
+            yield f"{name}[]", _remembered(dataset, name, value, _hash_names)
+
+
+def _has_names(value: Any) -> bool:
+    return type(value) in (list, tuple) and bool(value) and _is_name(_first_field(value[0]))
 
 
 def _remembered(
@@ -82,7 +86,7 @@ def _hash_names(rows: Any) -> int | None:
     with suppress(TypeError, IndexError):  # Not every row has a name.
         fields = rows if _is_name(rows[0]) else map(itemgetter(0), rows)
         names = list(map(os.fspath, fields))
-        shared = os.path.commonprefix(names)
+        shared = os.path.commonprefix(names)  # noqa: RUF071
         start = max(shared.rfind("/"), shared.rfind("\\")) + 1
         digest = 0
         for at in range(0, len(names), _AT_ONCE):

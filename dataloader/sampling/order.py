@@ -181,13 +181,22 @@ class SampleOrder:
         followers = (each for each in self.samplers if follows_loader(each) or is_untold(each))
         return self.seed is not None or next(followers, None) is not None
 
-    def watch_for_set_epoch(self) -> None:
-        """Have the loader count the epochs of a shuffling distributed sampler until the program does."""
-        for sampler in self.samplers:
-            shuffles = getattr(sampler, "shuffle", True) and not follows_loader(sampler)
-            is_new = SamplerEpoch.of(sampler) == SamplerEpoch() and "epoch" in attributes(sampler)
-            if is_new and shuffles and self.rules.find_shard([sampler]):
-                mark_untold([sampler])
+    def shuffling_shards(self) -> list[Any]:
+        """List the distributed samplers that need `set_epoch` for a new order."""
+        return [
+            each
+            for each in self.samplers
+            if "epoch" in attributes(each)
+            and getattr(each, "shuffle", True)
+            and not follows_loader(each)
+            and self.rules.find_shard([each])
+        ]
+
+    def watch_for_set_epoch(self) -> bool:
+        """Have the loader count their epochs until the program does. Say if there are any."""
+        new = [each for each in self.shuffling_shards() if SamplerEpoch.of(each) == SamplerEpoch()]
+        mark_untold(new)
+        return bool(new)
 
     def check_samplers(self) -> None:
         """Refuse samplers with which samples would be lost."""

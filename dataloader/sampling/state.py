@@ -36,6 +36,7 @@ class EpochState:
     sampler_epochs: tuple[SamplerEpoch, ...] = ()  # A change shows that the program has set one.
     dataset_epoch: int | None = None
     unsent_dataset_epoch: int | None = None  # Persistent workers have yet to be told this one.
+    tells_sampler: bool = False  # If so, the program had not called the sampler's `set_epoch`.
 
     @property
     def is_chosen(self) -> bool:
@@ -48,9 +49,9 @@ class EpochState:
         chosen = self.epoch_chosen(pending.checkpoint.epoch)
         return replace(chosen, numbering=Numbering.COUNTED, pending=pending)
 
-    def loop_started(self, epoch: int, after_peek: bool) -> "EpochState":
+    def loop_started(self, epoch: int, after_peek: bool, tells_sampler: bool) -> "EpochState":
         numbering = Numbering.AFTER_PEEK if after_peek else Numbering.COUNTED
-        return replace(self, next_epoch=epoch + 1, numbering=numbering)
+        return replace(self, next_epoch=epoch + 1, numbering=numbering, tells_sampler=tells_sampler)
 
     def loop_renumbered(self, epoch: int) -> "EpochState":
         return replace(self, next_epoch=epoch + 1)
@@ -83,6 +84,7 @@ class EpochState:
             "_seen": list(map(tuple, self.sampler_epochs)),
             "_dataset_epoch": self.dataset_epoch,
             "_news": self.unsent_dataset_epoch,
+            "_tells": self.tells_sampler,
         }
 
     @classmethod
@@ -96,4 +98,5 @@ class EpochState:
             tuple(map(SamplerEpoch._make, stored["_seen"])),
             stored["_dataset_epoch"],
             stored["_news"],
+            stored.get("_tells", False),
         )

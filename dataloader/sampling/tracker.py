@@ -22,7 +22,7 @@ from dataloader.sampling.moves import Moves
 from dataloader.sampling.order import SampleOrder
 from dataloader.sampling.samplers import SamplerEpoch, tell_epoch
 from dataloader.sampling.state import EpochState, Numbering, PendingResume
-from dataloader.sampling.untold import mark_told
+from dataloader.sampling.untold import is_untold, mark_told, mark_untold
 from dataloader.sampling.wrappers import epoch_listeners
 
 
@@ -120,10 +120,8 @@ class EpochTracker:
         self, order: SampleOrder, options: LoaderOptions, seed: PersistentSeed | None, endless: bool
     ) -> Schedule:
         order.check_samplers()
-        if (
-            self._is_copy and not self.state.is_chosen
-        ):  # A pickle leaves out what was known of that.
-            order.watch_for_set_epoch()
+        if self._is_copy and not self.state.is_chosen:
+            self._watch_samplers_again(order)
         self._is_copy, self.previous = False, None
         self._leave_cycle(order)
         number, after_peek = self._next_number(order), self._was_peek(order)
@@ -155,7 +153,10 @@ class EpochTracker:
             first = number if counts_itself else order.epoch_attribute(self.state.given_epoch)
             self._cycle = number, first
             later = (progress.follow(begin_epoch(first + lap, lap)) for lap in count(1))
-        self._progress, self.state = progress, self.state.loop_started(number, after_peek)
+        self._progress = progress
+        self.state = self.state.loop_started(
+            number, after_peek, any(map(is_untold, order.samplers))
+        )
         self._moves.begin_loop()
         has_new_copies = not options.persistent and not options.shares_dataset
         note_draws = partial(_note_draws, self._moves, order) if has_new_copies else None
@@ -225,6 +226,14 @@ class EpochTracker:
         pending = PendingResume(copy.deepcopy(saved), by_trainer, global_states)
         self.state = self.state.checkpoint_loaded(pending).samplers_seen(order.samplers)
         self._progress = self._inherited = self._cycle = self.previous = None
+
+    def _watch_samplers_again(self, order: SampleOrder) -> None:
+        """In a pickle, a sampler no longer shows that the program has never told it an epoch."""
+        if self.state.tells_sampler:
+            if self._newly_told_epoch(order) is None:
+                mark_untold(order.shuffling_shards())
+        elif order.seed is None and self.state.pending is None and order.watch_for_set_epoch():
+            self.state = self.state.loop_renumbered(-1)  # The sampler is still at its first epoch.
 
     def _tell_dataset(self, order: SampleOrder, number: int) -> None:
         if listeners := epoch_listeners(order.spec.dataset):

@@ -1,9 +1,9 @@
 """Delivering once a stream that gives every worker the same samples.
 
 Each worker has a copy of an iterable dataset, and one that never asks which worker it is in yields
-all its samples in each. But not asking proves nothing: the workers may share a queue, or draw random
-samples. So their batches are compared, and a batch is dropped only if its worker has given the same
-as another from the start. A few equal samples may be chance, so the first ones are only held back.
+all its samples in each. But not asking proves nothing: the workers may share a queue, or make
+random samples. So a batch is dropped only if its worker has given the same batches as another from
+the start. A few equal samples may be chance, so the first ones are only held back.
 """
 
 from dataclasses import dataclass, field

@@ -14,6 +14,7 @@ from PIL import Image
 
 from dataloader.core.compiling import uncompiled
 from dataloader.core.dataset import Unsupported
+from dataloader.core.bytecode import names_in
 from dataloader.core.options import check_choice, check_count
 from dataloader.core.tasks import Task
 from dataloader.sampling.context import SampleContext, image_counts
@@ -133,7 +134,11 @@ class Preprocess:
 
     def __setattr__(self, name: str, value: Any) -> None:
         # A subclass may keep attributes of these names for its own use.
-        if name in _ARGUMENTS and type(self) is Preprocess:
+        if (
+            name in _ARGUMENTS
+            and name not in vars(self)
+            and not _is_named_by_subclass(type(self), name)
+        ):
             raise AttributeError(
                 f"a Preprocess cannot be changed, so setting {name} would do nothing. Make a new "
                 "one, and assign it to the dataset's transform"
@@ -155,6 +160,13 @@ class Preprocess:
 
 
 _ARGUMENTS = frozenset(inspect.signature(Preprocess).parameters)
+
+
+def _is_named_by_subclass(kind: type, name: str) -> bool:
+    members = [vars(base) for base in kind.__mro__ if base is not Preprocess]
+    codes = (getattr(member, "__code__", None) for each in members for member in each.values())
+    is_in_code = any(name in names_in(code).every for code in codes if code is not None)
+    return is_in_code or hasattr(kind, name)
 
 
 class _RandomRuns(threading.local):

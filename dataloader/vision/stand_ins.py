@@ -12,7 +12,7 @@ _ORIGINAL = "_stands_in_for"
 
 
 def stand_in(kind: type, name: str, make: Callable[[Any], Callable[..., Any]]) -> None:
-    """Give a class the method that `make` returns for its original one, unless it has it already."""
+    """Give a class the method that `make` returns for its original one, unless it has one."""
     if not hasattr(vars(kind).get(name), _ORIGINAL):
         original = original_of(getattr(kind, name))
         method = functools.wraps(original)(make(original))

@@ -54,11 +54,11 @@ def _reachable(spec: WorkerSpec) -> Iterator[Any]:
 
 
 def _fusing_call(kind: type, original: Callable[..., Any]) -> Callable[..., Any]:
-    def call(self: Any, *inputs: Any, **named: Any) -> Any:
+    def __call__(self: Any, *inputs: Any, **named: Any) -> Any:
         if is_under_compile():  # The compiler's own arithmetic and random numbers apply.
             return original(self, *inputs, **named)
         if named or type(self) is not kind or (fuser := _fusers.get(self)) is None:
             return original(self, *inputs, **named)
         return fuser.call(self, inputs)
 
-    return call
+    return __call__

@@ -49,6 +49,7 @@ class WorkerDraws:
         # These need no seeding, or no more. Both go by the generator's id.
         self._users: dict[int, Held] = {}
         self._seeded: dict[int, Held] = {}
+        self._has_seeded_collation = False
         self._renew()
 
     def is_users(self, held: Held) -> bool:
@@ -104,15 +105,15 @@ class WorkerDraws:
             begin(key)
 
     def before_collation(self, context: SampleContext) -> None:
-        if self._for_batches is None:
-            self._for_batches = find_generators(self._spec.collate_fn) if self._may_hold_any else []
-            self._seed([held for held in self._for_batches if self._is_unsettled(held)])
+        if self._may_hold_any and not self._has_seeded_collation:
+            self._has_seeded_collation = True
+            self._seed(list(filter(self._is_unsettled, find_generators(self._spec.collate_fn))))
 
     def _renew(self) -> None:
         self._dataset = self._spec.unwrapped()[0]
         self._has_one_source = len(sources_of(self._dataset)) == 1
         self._census = Census(is_known_empty=not self._may_hold_any)
-        self._for_batches: list[Held] | None = None
+        self._has_seeded_collation = False
         self._trials: dict[int, Trial] = {}
         self._before: list[tuple[Any, Any]] = []  # These are generators and their states.
         self._datasets_seen: set[int] = set()

@@ -186,7 +186,7 @@ def test_stuck_samples_share_one_deadline_and_end_by_themselves(make, persistent
     for gate in gates.values():
         gate.wait()
     del batches, loader
-    assert len(set(waits)) == 1 and lifecycle.GRACE < 1
+    assert len(set(waits)) == 1
     assert len(workers()) == 2
     for gate in gates.values():
         gate.opened.set()

@@ -75,14 +75,14 @@ def test_without_workers_a_stream_goes_on_after_an_error():
 
 
 def test_a_stream_that_is_longer_than_it_said_warns():
-    class Unsharded(IterableDataset):
+    class Sharded(IterableDataset):
         def __iter__(self):
-            return iter(range(3))
+            return iter(range(get_worker_info().id, 6, 2))
 
         def __len__(self):
             return 3
 
-    loader = DataLoader(Unsharded(), num_workers=2)
+    loader = DataLoader(Sharded(), num_workers=2)
     with pytest.warns(UserWarning, match="reported to be 3.*get_worker_info"):
         assert len(loader) == 3 and len(list(loader)) == 6
 

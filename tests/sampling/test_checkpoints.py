@@ -44,7 +44,7 @@ def test_a_count_that_cannot_be():
             Loader(range(8), 2).load_state_dict(state | changes)
 
 
-def test_another_list_or_split_gets_a_warning_and_a_moved_one_none(index, tmp_path_factory):
+def test_another_list_or_split_is_refused_and_a_moved_one_is_not(index, tmp_path_factory):
     def loader(file, rows=range(8)):
         images = ImageListDataset(file, transform=Preprocess(4))
         return DataLoader(Subset(images, rows), 2, collate_fn=lambda b: torch.tensor(len(b)))
@@ -52,10 +52,10 @@ def test_another_list_or_split_gets_a_warning_and_a_moved_one_none(index, tmp_pa
     state, _ = stopped(loader(index))
     moved = shutil.copytree(index.parent, tmp_path_factory.mktemp("moved") / "data")
     loader(moved / index.name).load_state_dict(state)
-    with pytest.warns(UserWarning, match="another image list or split"):
+    with pytest.raises(ValueError, match="another image list or split"):
         loader(index, range(2, 10)).load_state_dict(state)
     index.write_text("".join(index.read_text().splitlines(True)[::-1]))
-    with pytest.warns(UserWarning, match="another image list"):
+    with pytest.raises(ValueError, match="another image list"):
         loader(index).load_state_dict(state)
 
 

@@ -55,7 +55,29 @@ def test_what_launchers_say(variables, place, launch):
     launch(variables)
     assert (ranks.process_rank(), ranks.process_world_size(), ranks.ranks_on_machine()) == place
     sampler = ShardedSampler(range(640))
-    assert (next(iter(sampler)), len(sampler)) == (place[0], math.ceil(640 / place[1]))
+    assert len(sampler) == math.ceil(640 / place[1])
+    sampler.num_replicas = place[1]
+    assert next(iter(sampler)) == place[0]
+
+
+@pytest.mark.parametrize(
+    ("variables", "is_refused"),
+    [
+        (SRUN, True),
+        (f"{SRUN} PMI_RANK=5 PMI_SIZE=8", True),
+        ("JSM_NAMESPACE_RANK=1 JSM_NAMESPACE_SIZE=4", True),
+        (f"{SRUN} RANK=5 WORLD_SIZE=8", False),
+        (f"{SRUN} {OPEN_MPI}", False),
+    ],
+)
+def test_a_scheduler_alone_does_not_share_the_data_out(variables, is_refused, launch):
+    launch(variables)
+    assert list(ShardedSampler(range(64), num_replicas=1)) == list(range(64))
+    if is_refused:
+        with pytest.raises(ValueError, match=r"no process group.*num_replicas=1"):
+            list(ShardedSampler(range(64)))
+    else:
+        assert len(list(ShardedSampler(range(64)))) < 64
 
 
 def test_unless_told_a_machine_has_a_rank_for_each_gpu(launch, monkeypatch):

@@ -153,7 +153,7 @@ def test_batch_transform_repeats_and_leaves_all_other_draws_alone(mix_up):
     assert torch.equal(run(batch_transform=mix_up, num_workers=2)[0], mixed)
 
 
-def test_a_batch_transform_that_draws_only_later_is_reported_and_disturbs_no_sample():
+def test_a_batch_transform_that_draws_only_later_is_refused_and_disturbs_no_sample():
     running, overlaps = [], []
 
     def later(batch):
@@ -164,9 +164,11 @@ def test_a_batch_transform_that_draws_only_later_is_reported_and_disturbs_no_sam
         return batch
 
     data = Made(12, lambda i: overlaps.append(any(running)) or i + torch.rand(()).item())
-    with pytest.warns(UserWarning, match="batch_transform draws"):
-        found = values(DataLoader(data, seed=0, batch_transform=later))
-    assert found == values(DataLoader(data, seed=0)) and not any(overlaps)
+    found = []
+    with pytest.raises(RuntimeError, match=r"batch_transform draws.*dataloader\.rng"):
+        found += (batch.tolist() for batch in DataLoader(data, seed=0, batch_transform=later))
+    assert len(found) > 3 and found == values(DataLoader(data, seed=0))[: len(found)]
+    assert not any(overlaps)
 
 
 def test_a_batch_transform_that_has_timed_out_leaves_the_generators_alone(gate):
@@ -202,7 +204,9 @@ def test_a_loop_after_cycle_follows_the_last_epoch_that_delivered(workers, taken
     if seed == 0:
         copied = pickle.loads(pickle.dumps(loader))
         assert copied.state_dict()["epoch"] == epoch
-    assert epochs(loader) == epochs(expected)
+    first = values(expected)
+    expected.set_epoch(epoch + 1)
+    assert [values(loader), values(loader)] == [first, values(expected)]
 
 
 @pytest.mark.parametrize("replacement", [True, False])

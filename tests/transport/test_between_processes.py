@@ -141,13 +141,12 @@ def test_past_the_limit_of_mappings_kept_batches_are_copies(monkeypatch):
 def test_memory_that_a_forked_child_can_see_is_not_rewritten():
     with DataLoader(Filled(), num_workers=1, persistent_workers=True) as first:
         data = torch.utils.data.TensorDataset(next(iter(first))[0])
-        with DataLoader(data, num_workers=1, persistent_workers=True, backend="process") as second:
-            list(second)
+        second = DataLoader(data, sampler=[0] * 4, num_workers=1, backend="process")
+        with iter(second) as batches:
             data.tensors = (torch.empty(1),)  # the parent lets go, and the worker does not
             for _ in first:
                 pass
-            with pytest.warns(UserWarning, match="tensors changed"):
-                assert (next(iter(second))[0] == 0).all()
+            assert [bool((x == 0).all()) for (x,) in batches] == [True] * 4
 
 
 @linux

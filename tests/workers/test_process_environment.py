@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import re
 import signal
 import sys
 import tarfile
@@ -125,10 +126,12 @@ def test_a_file_that_cannot_be_opened_again_is_named(records, monkeypatch):
         raise PermissionError(13, "Permission denied")
 
     with open(records, "rb") as file, monkeypatch.context() as patch:
-        found = [each for each in files.find_read_only_files() if each[0] == file.fileno()]
+        found = [each for each in files.find_open_files() if each.key[0] == file.fileno()]
         patch.setattr(os, "open", refuse)
-        with pytest.warns(UserWarning, match="share one offset in .*records"):
-            files.reopen(found)
+        still_shared = files.reopen(found)
+        assert still_shared == found and files.find_shared_use(still_shared) is None
+        file.read(1)
+        assert re.search("share one offset in .*records", str(files.find_shared_use(still_shared)))
 
 
 POOLS = """

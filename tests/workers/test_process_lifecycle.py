@@ -85,7 +85,10 @@ def test_persistent_workers_survive_breaks_and_errors_until_dropped(platform):
 
 @persistence
 @pytest.mark.parametrize("stubborn", [False, True])
-def test_a_stuck_sample_holds_up_neither_break_nor_the_next_loop(platform, persistent, stubborn):
+def test_a_stuck_sample_holds_up_neither_break_nor_the_next_loop(
+    platform, persistent, stubborn, monkeypatch
+):
+    monkeypatch.setattr(lifecycle, "GRACE", 0.5)
     gate = SharedGate()  # never opened
 
     def stuck():
@@ -105,7 +108,9 @@ def test_a_stuck_sample_holds_up_neither_break_nor_the_next_loop(platform, persi
 
 @persistence
 def test_a_stuck_sample_is_unwound_so_that_it_gives_back_its_lock(persistent, monkeypatch):
-    monkeypatch.setattr(pool, "_UNWINDING", PATIENCE)
+    monkeypatch.setattr(lifecycle, "GRACE", 0.5)
+    for module in (pool, handle):
+        monkeypatch.setattr(module, "UNWINDING", PATIENCE)
     gate, lock = SharedGate(), multiprocessing.get_context("fork").Lock()
 
     def locked():
@@ -172,7 +177,7 @@ def test_work_is_cancelled_between_samples(monkeypatch):
     started.opened.release()
     # One batch that would outlast the test, if each sample did not look for a cancellation.
     endless = Numbers(2, {0: started, 1: lambda: sum(range(10**6))})
-    with load(endless, True, batch_sampler=[[0] + [1] * 10**5]) as loader:
+    with load(endless, True, batch_sampler=[[0] + [1] * 10**5], seed=0) as loader:
         with iter(loader):
             started.wait()
         before = children()
@@ -342,7 +347,7 @@ def test_a_loop_that_runs_while_its_module_is_imported(tmp_path, method, says):
 STUCK = """
     import os, re, signal, threading
     from dataloader import Loader
-    from dataloader.workers.process import pool
+    from dataloader.workers.process import handle, pool
 
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     pool.LINUX = {linux}

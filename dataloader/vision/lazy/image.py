@@ -148,7 +148,7 @@ def lazy_class(image: Image.Image) -> Any:
 
 
 def _plain(image: Image.Image) -> type[Image.Image]:
-    return pillows_methods if vars(pillows_methods) else image.__class__  # type: ignore[no-any-return]
+    return pillows_methods if vars(pillows_methods) else image.__class__
 
 
 def become_lazy(image: Image.Image, kind: type) -> None:

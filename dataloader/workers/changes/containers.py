@@ -1,4 +1,4 @@
-"""Snapshots of lists, dicts, sets and attributes. Each makes the edit for what has changed since."""
+"""Snapshots of lists, dicts, sets and attributes. Each makes the edit for what has changed."""
 
 import copy
 from collections.abc import Callable

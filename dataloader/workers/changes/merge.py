@@ -1,8 +1,8 @@
 """Applying patches to a worker's copy of the dataset, which may have changed meanwhile too.
 
-The training process may have loaded a sample itself, and so opened a file, filled a cache or counted
-a call. Nothing tells that from the program's own changes, except that the worker has done the same.
-So where both have, the worker keeps what is its own.
+The training process may have loaded a sample itself, and so opened a file, filled a cache or
+counted a call. Nothing tells that from the program's own changes, except that the worker has done
+the same. So where both have, the worker keeps what is its own.
 """
 
 from collections.abc import Callable, Iterator
@@ -160,7 +160,8 @@ def _write_members(target: set[Any], edit: Members) -> None:
 
 
 def _equals_its_copy(member: Any) -> bool:
-    return type(member).__eq__ is not object.__eq__
+    kind: Any = type(member)
+    return kind.__eq__ is not object.__eq__
 
 
 def _write_content(target: Any, edit: Content) -> None:

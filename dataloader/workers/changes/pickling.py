@@ -73,7 +73,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, io.IOBase) or (arrays.is_array(value) and arrays.is_shared(value)):
             raise pickle.PicklingError("a copy of it would not do")
         reduced = super().reducer_override(value)
-        if isinstance(value, type) and reduced is not NotImplemented:
-            if value.__module__ != "builtins":
-                raise pickle.PicklingError("a copy of a class would be another class")
+        is_by_value = reduced is not NotImplemented
+        if isinstance(value, type) and is_by_value and value.__module__ != "builtins":
+            raise pickle.PicklingError("a copy of a class would be another class")
         return reduced

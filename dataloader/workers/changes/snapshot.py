@@ -77,7 +77,8 @@ class Snapshot:
         """Take in the changes that `patches` has found. What has not changed is not read again."""
         unchanged = {k: node for k, node in self._nodes.items() if k not in self._changed}
         self._nodes, self.paths, self._changed = {}, {}, set()
-        waiting = deque(((Step(places.PART, name),), root) for name, root in self.roots.items())
+        waiting: deque[tuple[Path, Any]] = deque()
+        waiting += (((Step(places.PART, name),), root) for name, root in self.roots.items())
         while waiting and len(self._nodes) < _MOST_OBJECTS:
             path, value = waiting.popleft()
             if id(value) not in self._nodes:

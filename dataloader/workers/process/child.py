@@ -173,7 +173,7 @@ class _Worker:
         return response
 
     def _finishes(self, session: _Session) -> bool:
-        """As in torch, it finishes a loop's tasks, so that later numbers do not depend on timing."""
+        """As in torch, a loop's tasks are finished, or later numbers would depend on timing."""
         may_draw = session.fetcher is None or session.fetcher.may_draw
         return self._spec.is_persistent and not self._spec.seeded and may_draw
 
