@@ -5,7 +5,7 @@ from dataclasses import replace
 from time import perf_counter
 from typing import Any, NoReturn, TypeVar
 
-from dataloader.core.compiling import uncompiled
+from dataloader.core.compiling import quick_test, uncompiled
 from dataloader.core.dataset import BatchLoader, Unsupported
 from dataloader.core.errors import warn
 from dataloader.core.options import LoaderOptions
@@ -52,9 +52,18 @@ class LoaderIterator(ClosingIterator):
         self._length, self._reported_length = length, reported_length
         self._delivered, self._profiler = 0, profiler
         self._remember = remember
+        self._is_under_compile = quick_test()
+
+    def __next__(self) -> Any:
+        if self._is_under_compile() or (self._profiler is not None and self._profiler.is_on()):
+            return self._take_for_tools()
+        return self._take()
+
+    # With this mark, `torch.compile` ends its graph before the call.
+    __next__._torchdynamo_disable = True  # type: ignore[attr-defined]
 
     @uncompiled
-    def __next__(self) -> Any:
+    def _take_for_tools(self) -> Any:
         if self._profiler is None or not self._profiler.is_on():
             return self._take()
         with self._profiler.range():  # An unseen range would cost as much as a small batch.

@@ -61,13 +61,18 @@ def move_on(generator: Any) -> None:
     seed_one(generator, mix_seed(drawn))
 
 
+def global_objects() -> list[Any]:
+    """Return the objects that functions such as `random.shuffle` are methods of."""
+    torch = sys.modules.get("torch")
+    return [vars(random)["_inst"], np.random.mtrand._rand, torch and torch.default_generator]
+
+
 def own_generator_test() -> Callable[[Any], bool]:
     """Return a test for generators that have a state and are not the global ones."""
     kinds: tuple[type, ...] = (random.Random, np.random.Generator, np.random.RandomState)
     if (torch := sys.modules.get("torch")) is not None:
         kinds += (torch.Generator,)
-    shared = {id(vars(random)["_inst"]), id(np.random.mtrand._rand)}
-    shared.add(id(torch and torch.default_generator))
+    shared = set(map(id, global_objects()))
 
     def is_own(value: Any) -> bool:
         kind = type(value)

@@ -143,6 +143,7 @@ class ShardedSampler(RankSampler):
             return None
         held = (value for each in samplers for value in attributes(each).values())
         memo = {id(value): value for value in held if _is_dataset(value)}
+        memo |= {id(each): each for each in generators.global_objects()}
         twin = copy.copy(self)
         with suppress(Exception):  # Then it cannot be tried.
             twin.sampler = copy.deepcopy(self.sampler, memo)

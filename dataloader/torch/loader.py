@@ -47,6 +47,7 @@ if TYPE_CHECKING:  # With a default, a loader of a plain list needs no annotatio
 else:
     _T_co = TypeVar("_T_co", covariant=True)
 
+_TORCHS = base.DataLoader  # `dataloader run` gives that name to our class.
 _ADAPTER = WRAPPERS.adapter(collate_into, from_array, {torch.Tensor: reduce_tensor})
 
 
@@ -131,7 +132,7 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
         if seed is not None and generator is not None:
             raise ValueError("pass either seed or generator: each would decide the order")
         if isinstance(dataset, base.IterDataPipe):
-            base.DataLoader.__init__(
+            _TORCHS.__init__(
                 self,
                 dataset,
                 batch_size,
@@ -256,7 +257,7 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
     @uncompiled
     def __iter__(self) -> LoaderIterator:  # type: ignore[override]
         if handover.is_torchs(self._iterator):  # It has persistent workers.
-            return cast(LoaderIterator, base.DataLoader.__iter__(self))
+            return cast(LoaderIterator, _TORCHS.__iter__(self))
         batches = self._get_iterator()
         if handover.is_torchs(batches):
             handover.accept(self, batches)
@@ -265,7 +266,7 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
     def _get_iterator(self) -> LoaderIterator:  # type: ignore[override]
         """Subclasses of torch's class call or override this."""
         if handover.find_obstacle(self) is not None:
-            return cast(LoaderIterator, base.DataLoader._get_iterator(self))
+            return cast(LoaderIterator, _TORCHS._get_iterator(self))
         lightning.before_loop(self)
         return BaseLoader.__iter__(self)
 

@@ -2,7 +2,6 @@
 
 import math
 import threading
-import warnings
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import Any
@@ -12,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 from dataloader.core.dataset import Levels
+from dataloader.core.errors import warn
 from dataloader.sampling.context import current
 from dataloader.torch.tensors import is_plain
 from dataloader.transport.buffers import require_room
@@ -117,10 +117,10 @@ def find_pinner(
     if not pin_memory and not is_for_gpu:
         return None
     if pin_memory and named_device:
-        warnings.warn("pin_memory_device is ignored: the current accelerator is used", stacklevel=7)
+        warn("pin_memory_device is ignored: the current accelerator is used")
     device = accelerator.current_accelerator() if accelerator.is_available() else None
     if device is None or device.type == "mps":
-        warnings.warn("pin_memory=True is ignored: no accelerator here can use it", stacklevel=7)
+        warn("pin_memory=True is ignored: no accelerator here can use it")
         return None
     index = target.index if target and is_for_gpu else accelerator.current_device_index()
     return Pinner(index, torch.get_num_threads(), pin_memory, copies)

@@ -26,6 +26,9 @@ _TURNS = {
 _QUARTER_TURNS = [_TURNS[orientation] for orientation in (5, 6, 7, 8)]
 _T = TypeVar("_T")
 
+# In a worker, a lazy image keeps Pillow's class and holds its lazy one under this name.
+LAZY_CLASS = "_lazy_class"
+
 
 class Pixels(NamedTuple):
     """An image that has not cost a Pillow object."""
@@ -102,9 +105,16 @@ def drafted_if_unread(image: _T, size: Size | None) -> _T:
     return drafted(image, size)
 
 
+def lazy_class(image: Image.Image) -> Any:
+    return vars(image).get(LAZY_CLASS) or type(image)
+
+
 def require_sound(image: Image.Image) -> None:
     """Raise whatever loading the image does. A lazy image checks its file, and stays lazy."""
-    getattr(image, "_check_file", image.load)()
+    if (check_file := getattr(lazy_class(image), "_check_file", None)) is None:
+        image.load()
+    else:
+        check_file(image)
 
 
 def turned_upright(image: Image.Image, original: Image.Image) -> Image.Image:

@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 from PIL import Image
 
+from dataloader.core.bytecode import names_in
 from dataloader.core.compiling import uncompiled
 from dataloader.core.dataset import Unsupported
-from dataloader.core.bytecode import names_in
 from dataloader.core.options import check_choice, check_count
 from dataloader.core.tasks import Task
 from dataloader.sampling.context import SampleContext, image_counts

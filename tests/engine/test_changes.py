@@ -1,5 +1,6 @@
 """Datasets and options that change after the loader is made."""
 
+import copy
 import weakref
 from types import SimpleNamespace
 from unittest import mock
@@ -18,6 +19,7 @@ from dataloader import (
     Subset,
     TensorDataset,
 )
+from dataloader.engine import frozen
 from tests.helpers import Made, children, values
 
 PERSISTENT = {"num_workers": 1, "persistent_workers": True, "backend": "process"}
@@ -129,29 +131,8 @@ class Own:
         return self.size * self.settings["crop"] * self.args.scale
 
 
-@pytest.mark.parametrize(
-    ("name", "change"),
-    [
-        ("size", lambda data: data.set_epoch(1)),
-        ("settings", lambda data: data.settings.update(crop=2)),
-        ("args", lambda data: setattr(data.args, "scale", 2)),
-        ("transform", lambda data: data.transform.transforms.append(t.CenterCrop(2))),
-        ("transform", lambda data: setattr(data.transform.transforms[0], "size", 9)),
-        ("targets", lambda data: data.targets.__iadd__(1)),
-    ],
-)
-def test_a_change_to_the_users_dataset_gives_one_warning(name, change):
-    with DataLoader(Subset(data := Own(), [0]), **PERSISTENT) as loader:
-        list(loader)
-        with pytest.warns(UserWarning, match=rf"Own\.{name}.*loader\.set_epoch") as caught:
-            for _ in range(2):
-                change(data)
-                assert values(loader) == [[4]]
-        assert len(caught) == 1
-
-
 @pytest.mark.parametrize("both", [False, True])
-def test_set_epoch_reaches_through_wrappers_without_a_warning(both):
+def test_set_epoch_reaches_through_wrappers(both):
     part = torch.utils.data.Subset(data := Own(), [0])
     with DataLoader(StackDataset(ConcatDataset([part, part])), 2, **PERSISTENT) as loader:
         for epoch in range(3):
@@ -159,26 +140,19 @@ def test_set_epoch_reaches_through_wrappers_without_a_warning(both):
                 data.set_epoch(epoch)
             loader.set_epoch(epoch)
             assert [x.tolist() for (x,) in loader] == [[4 + epoch] * 2]
-        if not both:
-            data.transform = steps(8)
-            loader.set_epoch(3)
-            with pytest.warns(UserWarning, match=r"^Own\.transform changed"):
-                list(loader)
 
 
-def test_harmless_changes_give_no_warning():
+def test_needless_changes_do_no_harm():
     with DataLoader(data := Own(), **PERSISTENT) as loader:
         list(loader)
+        workers = children()
         data[0], data.shared.add_(1), data.settings.update(lr=2), data.tensor.share_memory_()
         data.weights, data.args.lr = np.zeros(3), 2
         data.transform, data.loader = steps(4), loader
-        assert values(loader) == [[4]]
-        data.size = 9
-        loader.close()
-        assert values(loader) == [[9]]
+        assert values(loader) == [[4]] and children() == workers
 
 
-def test_only_what_a_method_reads_restarts_the_workers(index):
+def test_a_model_whose_method_is_the_transform(index):
     class Model(torch.nn.Linear):
         size = 4
 
@@ -215,14 +189,9 @@ def test_odd_attributes_keep_no_loop_from_starting(seed):
         assert values(loader) == values(loader) == [[4]]
 
 
-class Subclass(DataLoader):
-    pass
-
-
-@pytest.mark.parametrize("kind", [DataLoader, Subclass])
 @pytest.mark.parametrize("options", [{}, PERSISTENT])
-def test_options_that_are_set_later(kind, options):
-    with kind(Made(3, lambda i: 6 // i + torch.rand(1).item()), 3, **options) as loader:
+def test_options_that_are_set_later(options):
+    with DataLoader(Made(3, lambda i: 6 // i + torch.rand(1).item()), 3, **options) as loader:
         with pytest.raises(ZeroDivisionError):
             list(loader)
         loader.on_error, loader.seed, loader.batch_transform = "skip", 3, torch.neg
@@ -245,3 +214,63 @@ def test_a_subclass_keeps_attributes_of_its_own():
     loader.device = "another"
     loader.use(torch.neg)
     assert values(loader) == [[1]]
+
+
+@pytest.mark.parametrize("name", ["backend", "batch_transform", "device", "seed", "on_error"])
+@pytest.mark.parametrize("way", ["class", "property", "outside"])
+def test_no_attribute_of_a_subclass_is_an_option(name, way):
+    members = {"class": {name: "skip"}, "property": {name: property(lambda _: "skip")}}
+    loader = type("Mine", (DataLoader,), members.get(way, {}))(Made(2, lambda i: 1 // i))
+    if way == "outside":
+        setattr(loader, name, "skip")
+    with pytest.raises(ZeroDivisionError):
+        list(loader)
+    assert getattr(loader, name) == "skip"
+
+
+def test_a_subclass_gets_the_options_that_it_passes_on():
+    class Mine(DataLoader):
+        def __init__(self, dataset):
+            super().__init__(dataset, batch_transform=torch.neg)
+            self.batch_transform = "its own"
+
+    assert values(Mine([1])) == values(copy.copy(Mine([1]))) == [[-1]]
+
+
+@pytest.mark.parametrize("kind", [Subset, torch.utils.data.Subset])
+def test_a_transform_that_is_assigned_to_a_subset_is_refused(index, kind):
+    part = kind(images := ImageListDataset(index, transform=Preprocess(4)), range(4))
+    part.transform, part.classes = images.transform, ["copied for other code"]
+    assert len(list(DataLoader(part))) == 4
+    part.transform = Preprocess(6)
+    for dataset in (part, ConcatDataset([part])):
+        with pytest.raises(RuntimeError, match="transform was assigned to a Subset"):
+            iter(DataLoader(dataset))
+    assert len(list(DataLoader(Holder(part)))) == 4  # The user's wrapper may read it.
+
+
+@pytest.mark.parametrize("backend", ["auto", "thread"])
+@pytest.mark.parametrize("persistent", [False, True])
+def test_a_change_in_the_middle_of_a_loop_waits_for_the_next(index, backend, persistent):
+    options = {"num_workers": 1, "backend": backend, "persistent_workers": persistent}
+    rows, images = np.zeros(10), ImageListDataset(index, transform=Preprocess(2))
+    part = Subset(images, list(range(10)))
+    with DataLoader(StackDataset(TensorDataset(torch.from_numpy(rows)), part), **options) as loader:
+        for epoch in range(2):
+            expected = [(rows[0], images.targets[at]) for at in part.indices]
+            found = []
+            for (x,), (_, y) in loader:
+                found.append((x.item(), y.item()))
+                rows += 1
+                images.targets[:] = epoch
+                part.indices.append(part.indices.pop(0))
+            assert found == expected and loader.stats().backend == "thread"
+
+
+def test_tensors_that_are_too_large_to_copy_go_to_processes(monkeypatch):
+    monkeypatch.setattr(frozen, "MOST_COPIED_BYTES", 16)
+    for tensor, backend in (
+        (torch.zeros(5), "process"),
+        (torch.zeros(5).share_memory_(), "thread"),
+    ):
+        assert DataLoader(TensorDataset(tensor), num_workers=1).stats().backend == backend

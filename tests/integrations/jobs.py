@@ -104,8 +104,8 @@ def lightning(folder, name, kill=None, resume=None, workers=0, ranks=1, awkward=
     assert not any("listener" in t.name for t in threading.enumerate())
 
 
-def fit_briefly(folder, loaders, resume=None, **saving):
-    """Two epochs in this process. Returns the batches, and whether a save has warned."""
+def fit_briefly(folder, loaders, resume=None, estimates=False, limits=None, **saving):
+    """Two epochs in this process. Returns the batches, and the trainer."""
     import lightning as pl
 
     batches = []
@@ -120,23 +120,38 @@ def fit_briefly(folder, loaders, resume=None, **saving):
             return self.layer(batch[0]["x"]).mean()
 
         def configure_optimizers(self):
+            assert not estimates or self.trainer.estimated_stepping_batches
             return torch.optim.SGD(self.parameters(), lr=0)
 
     save = pl.pytorch.callbacks.ModelCheckpoint(folder, "{step}", save_top_k=-1, **saving)
-    trainer = pl.Trainer(accelerator="cpu", max_epochs=2, callbacks=[save], logger=False)
-    with warnings.catch_warnings(record=True) as caught:
-        trainer.fit(Model(), loaders, ckpt_path=resume and folder / resume)
-    assert save.best_model_path
-    return batches, any("a batch ahead" in str(w.message) for w in caught)
+    limits = {"max_epochs": 2, **(limits or {})}
+    trainer = pl.Trainer(accelerator="cpu", callbacks=[save], logger=False, **limits)
+    trainer.fit(Model(), loaders, ckpt_path=resume and folder / resume)
+    return batches, trainer
 
 
-def lightning_saves(folder, sized, warns, **saving):
-    class Sized(Flow):
-        def __len__(self):
-            return 11
+def lightning_exact(folder, stream, estimates):
+    def fit(name, resume=None, every=None, **limits):
+        loader = dataloader.DataLoader(Jittery() if stream else Noisy(), BATCH, not stream, seed=1)
+        saving = {"every_n_train_steps": every}
+        return fit_briefly(folder / name, [loader], resume, estimates, limits, **saving)
 
-    loader = dataloader.DataLoader(Sized() if sized else Flow(), BATCH)
-    assert fit_briefly(folder, [loader], **saving)[1] == warns, (sized, saving)
+    class Jittery(Flow):
+        def __iter__(self):
+            return ({"x": torch.tensor([at, random.random()])} for at in range(SIZE))
+
+    folder /= f"{stream}-{estimates}"
+    whole, _ = fit("whole", every=1)
+    assert len(whole) == 16 and whole[:8] != whole[8:]
+    for step in (3, 7, 8, 10):
+        assert fit("again", folder / f"whole/step={step}.ckpt")[0] == whole[step:], step
+    for step in (3, 8, 11):
+        _, trainer = fit("cut", max_steps=step)
+        trainer.save_checkpoint(folder / "cut/after.ckpt")
+        for name in (f"step={step}", "after"):
+            for limits in ({"max_steps": 16}, {}):
+                found, _ = fit("again", folder / f"cut/{name}.ckpt", **limits)
+                assert found == whole[step:], (step, name, limits, len(found))
 
 
 def lightning_last_step(folder, stream_first):
@@ -145,8 +160,8 @@ def lightning_last_step(folder, stream_first):
         return both[::-1] if stream_first else both
 
     folder /= str(stream_first)
-    whole, warned = fit_briefly(folder, loaders(), every_n_train_steps=4)
-    assert len(whole) == 8 and not warned
+    whole, _ = fit_briefly(folder, loaders(), every_n_train_steps=4)
+    assert len(whole) == 8
     assert fit_briefly(folder, loaders(), "step=4.ckpt")[0] == whole[4:]
 
 
@@ -279,10 +294,86 @@ def accelerate(folder, name, stop=None, resume=None, workers=0):
 
     flow = prepare(accelerator, dataloader.DataLoader(Flow(), BATCH))
     assert [{batch["x"][0, 1].item() for batch in flow} for _ in range(2)] == [{0}, {1}]
-    with warnings.catch_warnings(record=True) as caught:
-        for batch in flow:
-            accelerator.gather_for_metrics(batch["x"])
-    assert any("twice" in str(w.message) for w in caught) == (accelerator.num_processes > 1)
+    gathered = [row for batch in flow for row in accelerator.gather_for_metrics(batch["x"])]
+    assert [int(row[0]) for row in gathered] == list(range(11))
+
+
+class Clocked(torch.utils.data.IterableDataset):
+    """Each worker's share has its own length, and an order that no other process can know."""
+
+    def __init__(self, shuffles):
+        self.shuffles = shuffles
+
+    def __iter__(self):
+        info = dataloader.get_worker_info()
+        rows = [*(range(SIZE + 1) if info is None else [range(5), range(5, SIZE + 1)][info.id])]
+        return iter(random.Random().sample(rows, len(rows)) if self.shuffles else rows)
+
+
+def accelerate_streams(folder):
+    from accelerate import Accelerator
+
+    from dataloader.integrations import prepare
+
+    accelerator = Accelerator(cpu=True)
+    warnings.filterwarnings("ignore", "resuming reads")
+
+    def make(shuffles, workers, size=2, **options):
+        loader = dataloader.DataLoader(Clocked(shuffles), size, num_workers=workers, **options)
+        return prepare(accelerator, loader)
+
+    for workers in (0, 2):
+        found = [accelerator.gather_for_metrics(x) for x in make(True, workers)]
+        assert sorted(torch.cat(found).tolist()) == list(range(SIZE + 1))
+    found = [accelerator.gather_for_metrics([x]) for x in make(True, 2, None)]
+    assert sorted(x for pair in found for x in pair) == list(range(SIZE + 1))
+    options = {"seed": 0, "batch_transform": lambda x: x + torch.rand(())}
+    loader, whole, states = make(False, 2, **options), [], []
+    for batch in loader:
+        whole.append(batch.tolist())
+        states.append(loader.state_dict())
+    for taken, state in enumerate(states, 1):
+        (again := make(False, 2, **options)).load_state_dict(state)
+        assert [batch.tolist() for batch in again] == whole[taken:], taken
+    try:
+        list(prepare(accelerator, dataloader.DataLoader(Clocked(False), 2, collate_fn=chr)))
+    except (TypeError, dataloader.DataLoaderError) as error:
+        assert "integer" in str(error)
+    else:
+        raise AssertionError("every process gets the error")
+
+
+def accelerate_left_early(folder, trains, evaluation_first):
+    from accelerate import Accelerator
+
+    from dataloader.integrations import prepare
+
+    def make():
+        accelerator = Accelerator(cpu=True)
+        loaders = [prepare(accelerator, dataloader.DataLoader(range(8), 2)) for _ in range(2)]
+        model = accelerator.prepare(torch.nn.Linear(1, 1))
+        return accelerator, model, *loaders[:: -1 if evaluation_first else 1]
+
+    accelerator, model, training, evaluation = make()
+    for step, _ in enumerate(training):
+        if trains:
+            torch.nn.init.zeros_(model.weight)
+        if step == 1:
+            next(iter(evaluation))
+            accelerator.save_state(folder / "inside")
+            break
+    accelerator.save_state(folder / "after")
+    for name in ("inside", "after"):
+        accelerator, _, training, evaluation = make()
+        accelerator.load_state(folder / name)
+        assert (len(list(training)), len(list(evaluation))) == (2, 4), name
+    (folder / "after/loader_0_state_0.pt").unlink()
+    try:
+        accelerator.load_state(folder / "after")
+    except dataloader.DataLoaderError as error:
+        assert "no state for loader_0" in str(error)
+    else:
+        raise AssertionError("a missing state is refused")
 
 
 def shared_out_loader(kind):

@@ -68,15 +68,18 @@ def test_lightning_killed_and_resumed(run, seen, ranks, awkward):
             assert seen(name, rank) == whole[step:], name
 
 
-@pytest.mark.slow
-def test_lightning_warns_only_of_a_checkpoint_that_would_miss_a_batch(run):
-    run(
-        "lightning_saves",
-        {"sized": False, "every_n_train_steps": 2, "warns": True},
-        {"sized": False, "every_n_train_steps": 2, "save_weights_only": True, "warns": False},
-        {"sized": False, "warns": False},
-        {"sized": True, "every_n_train_steps": 2, "warns": False},
-    )
+def test_lightning_resumes_streams_without_a_length_and_epochs_that_max_steps_has_cut(run):
+    both = (False, True)
+    run("lightning_exact", *({"stream": a, "estimates": b} for a in both for b in both))
+
+
+def test_prepare_gives_each_sample_of_a_stream_once_and_resumes_it(run):
+    run("accelerate_streams", {}, ranks=2)
+
+
+def test_an_evaluation_that_was_left_early_starts_again_and_a_missing_state_is_refused(run):
+    cases = [(True, True), (True, False), (False, False)]
+    run("accelerate_left_early", *({"trains": a, "evaluation_first": b} for a, b in cases))
 
 
 @pytest.mark.slow

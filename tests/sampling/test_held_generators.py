@@ -3,7 +3,6 @@
 import copy
 import random
 import types
-import warnings
 from dataclasses import dataclass
 from functools import partial
 
@@ -158,7 +157,7 @@ class LateSplit:
 
 @pytest.mark.parametrize("seed", [None, 5])
 @pytest.mark.parametrize("workers", [0, 2])
-def test_a_split_that_is_made_on_first_use_stays_and_gives_no_warning(seed, workers):
+def test_a_split_that_is_made_on_first_use_stays(seed, workers):
     split = np.random.default_rng(42).permutation(100)[:8].tolist()
     assert drawn(Loader(LateSplit(), 2, num_workers=workers, seed=seed)) == split * 2
 
@@ -216,46 +215,200 @@ def test_a_stream_keeps_its_shards_and_gets_new_augmentation():
     assert sorted(map(int, first)) == sorted([*range(8)] * 2)
     assert len({round(x % 1, 9) for x in first}) == 16
     assert first == drawn(Loader(Stream(), num_workers=2, seed=0))
-    with pytest.warns(UserWarning, match=r"Stream\.transform\.rng"):
-        drawn(Loader(Stream(), num_workers=2))
 
 
 def seed_globals(worker):
     np.random.seed(torch.initial_seed() % 2**32)
 
 
+def repeatable(make, epochs=2, **options):
+    found = []
+    for seed in (0, 0, 1):
+        torch.manual_seed(seed)
+        found.append(drawn(DataLoader(make(), 2, **options), epochs))
+    assert found[0] == found[1] != found[2]
+    return found[0]
+
+
+@pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(
     "options",
-    [{"num_workers": 2}, {"num_workers": 1}, {"num_workers": 2, "worker_init_fn": seed_globals}],
+    [
+        {"num_workers": 2},
+        {"num_workers": 1},
+        {"num_workers": 2, "persistent_workers": True},
+        {"num_workers": 2, "worker_init_fn": seed_globals},
+    ],
 )
-def test_without_seed_the_batches_are_torchs_with_one_warning(options):
-    dataset = Augmented(Noise(np.random.default_rng(0)))
-    with pytest.warns(UserWarning, match=r"Augmented\.transform\.rng.*repeat.*seed=") as caught:
-        ours = drawn(DataLoader(dataset, 2, **options), 3)
-    assert len(caught) == 1 and caught[0].filename.endswith("helpers.py")
-    theirs = torch.utils.data.DataLoader(dataset, 2, **options)
-    assert ours == [x for _ in range(3) for batch in values(theirs) for x in batch]
+def test_without_seed_each_worker_and_epoch_has_its_own_numbers(kind, options):
+    assert len(set(repeatable(lambda: Augmented(Noise(KINDS[kind]())), **options))) == 16
+
+
+@pytest.mark.parametrize("holder", HOLDERS)
+def test_without_seed_wherever_it_is_held(holder):
+    def make():
+        return Augmented(HOLDERS[holder](random.Random()))
+
+    assert len(set(repeatable(make, num_workers=2))) == 16
+
+
+def test_without_seed_in_parts_collation_and_labels(index):
+    def parts():
+        return ConcatDataset([Subset(Augmented(Noise(random.Random(0))), [0]) for _ in range(40)])
+
+    assert len(set(repeatable(parts, num_workers=2))) == 80
+    noise = Noise(random.Random(0))
+    collate = {"collate_fn": lambda batch: np.array([noise(batch)]), "num_workers": 2}
+    assert len(set(repeatable(lambda: range(8), **collate))) == 8
+    images = ImageListDataset(index, None, Preprocess(4), noise)
+    loader = DataLoader(images, 5, num_workers=2)
+    assert len({y for _ in range(2) for _, labels in loader for y in labels.tolist()}) == 20
+    assert loader.stats().path == "tuned"
+
+
+def test_albumentations(index):
+    a = pytest.importorskip("albumentations")
+    images = ImageListDataset(index, transform=a.Compose([a.RandomCrop(8, 8)], seed=1))
+    loader = DataLoader(Subset(images, [1] * 8), 4, num_workers=2)
+    assert len({x.numpy().tobytes() for _ in range(2) for x, _ in loader}) == 4
+
+
+def as_with_torch(make, **options):
+    def epochs(kind):
+        torch.manual_seed(0)
+        loader = kind(make(), 2, **options)
+        return values(loader) + values(loader)
+
+    assert epochs(DataLoader) == epochs(torch.utils.data.DataLoader)
 
 
 def seed_own(worker):
-    info = dataloader.get_worker_info()
+    info = torch.utils.data.get_worker_info()
     info.dataset.transform.rng.seed(info.seed)
+
+
+def make_own(worker):
+    torch.utils.data.get_worker_info().dataset.transform.rng = random.Random(worker)
 
 
 @pytest.mark.parametrize(
     "options",
     [
-        {},
         {"num_workers": 1, "persistent_workers": True},
         {"num_workers": 2, "worker_init_fn": seed_own},
+        {"num_workers": 2, "worker_init_fn": make_own},
     ],
 )
-def test_no_warning_where_nothing_repeats(options):
+def test_where_nothing_repeats_by_accident_the_numbers_are_torchs(options):
+    as_with_torch(lambda: Augmented(Noise(random.Random(0))), **options)
+
+
+def test_a_new_lone_persistent_worker_does_not_repeat_the_last():
     dataset = Augmented(Noise(random.Random(0)))
-    dataset.unused = random.Random(1)
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        assert len(set(drawn(DataLoader(dataset, 2, **options)))) == 16
+    options = {"num_workers": 1, "persistent_workers": True}
+    assert len({x for _ in range(2) for x in drawn(DataLoader(dataset, **options), 1)}) == 16
+
+
+def test_the_second_load_leaves_the_global_generators_as_torch_has_them():
+    def make():
+        idle = random.Random(0)
+        return Made(8, lambda _: 0 * idle.random() + torch.rand(()).item() + random.random())
+
+    as_with_torch(make, num_workers=2)
+
+
+class MadeOnFirstUse:
+    rng = None
+
+    def __init__(self, seed):
+        self.seed = seed
+
+    def __len__(self):
+        return 8
+
+    def __getitem__(self, index):
+        self.rng = self.rng or np.random.default_rng(self.seed())
+        return self.rng.random()
+
+
+def test_a_generator_that_is_made_on_first_use():
+    assert len(set(repeatable(lambda: MadeOnFirstUse(lambda: 0), num_workers=2))) == 16
+    by_worker = partial(MadeOnFirstUse, lambda: torch.utils.data.get_worker_info().seed)
+    as_with_torch(by_worker, num_workers=2)
+
+
+@pytest.mark.parametrize("seed", [None, 0])
+@pytest.mark.parametrize("is_stream", [False, True])
+def test_no_name_decides_a_number(seed, is_stream):
+    def numbers(kind, attribute):
+        def get(self, _):
+            return vars(self)[attribute](0)
+
+        members = {"__iter__": lambda self: (get(self, at) for at in range(4))}
+        members = members if is_stream else {"__len__": lambda _: 8, "__getitem__": get}
+        dataset = type(f"{kind}s", (), members)()
+        vars(dataset)[attribute] = type(kind, (Noise,), {})(random.Random(0))
+        np.random.seed(0)
+        return drawn(Loader(dataset, 2, num_workers=2, seed=seed))
+
+    found = numbers("Augment", "transform")
+    assert found == numbers("Trainer", "preprocess") and len(set(found)) == 16
+
+
+def test_without_seed_a_stream_keeps_its_shards_and_gets_new_orders_and_augmentation():
+    found = drawn(Loader(Stream(), num_workers=2), 3)
+    orders = [tuple(map(int, found[at : at + 8])) for at in (0, 8, 16)]
+    assert all(sorted(order) == list(range(8)) for order in orders) and len(set(orders)) == 3
+    assert len({round(x % 1, 9) for x in found}) == 24
+
+
+def test_a_new_loader_for_each_epoch_gets_a_new_order_too():
+    stream = Stream()
+    assert len({tuple(map(int, drawn(Loader(stream, num_workers=2), 1))) for _ in range(3)}) == 3
+
+
+def test_ranks_with_different_seeds_agree_on_a_streams_order():
+    def orders(seed):
+        np.random.seed(seed)
+        return list(map(int, drawn(Loader(Stream(), num_workers=2), 3)))
+
+    assert orders(0) == orders(1)
+
+
+class Shuffler(Noise):
+    def __call__(self, rows):
+        return self.rng.sample(rows, len(rows))
+
+
+class ShuffledByHelper:
+    def __init__(self):
+        self.augment = Shuffler(random.Random(0))
+
+    def __iter__(self):
+        info = dataloader.get_worker_info()
+        yield from self.augment(range(12))[info.id :: info.num_workers]
+
+
+@pytest.mark.parametrize("seed", [None, 0])
+@pytest.mark.parametrize("size", [1, 3])
+@pytest.mark.parametrize("persistent", [False, True])
+def test_a_callable_that_decides_the_shards_is_no_transform(seed, size, persistent):
+    options = {"num_workers": 2, "seed": seed, "persistent_workers": persistent}
+    found = drawn(Loader(ShuffledByHelper(), size, **options))
+    assert sorted(found[:12]) == sorted(found[12:]) == list(range(12))
+    assert found[:12] != found[12:]
+
+
+def test_a_streams_split_on_first_use_stays():
+    class Split(LateSplit):
+        __getitem__ = property()
+
+        def __iter__(self):
+            info = dataloader.get_worker_info()
+            return (LateSplit.__getitem__(self, at) for at in range(info.id, 8, 2))
+
+    split = np.random.default_rng(42).permutation(100)[:8].tolist()
+    assert drawn(Loader(Split(), num_workers=2), 3) == split * 3
 
 
 def test_the_search_does_not_grow_with_the_data():
@@ -263,7 +416,7 @@ def test_the_search_does_not_grow_with_the_data():
         dataset = Augmented(Noise(random.Random(0)))
         dataset.rows = [{"path": "a", "box": [1, 2]}] * size
         dataset.by_id = dict.fromkeys(range(size), dataset.rows)
-        assert [held.name for held in find_generators(dataset)] == ["Augmented.transform.rng"]
+        assert [held.path for held in find_generators(dataset)] == [".transform.rng"]
         return len(list(references.walk(references.Reference("", dataset), lambda _: True)))
 
     assert references_in(16_000) == references_in(160_000) < 200

@@ -284,12 +284,14 @@ def test_wrong_switches(monkeypatch):
 
 class Exacting(Usual):
     def make(self, image, row):
-        return self.transform(image), type(image) is Image.Image
+        kind, wanted = type(image), vars(Image)["Image"]
+        opened = type(Image.open(self.paths[row])).__module__, id(type(Image.open(self.paths[row])))
+        return self.transform(image), kind is wanted, type(self.transform) is v1.Compose, *opened
 
 
-def test_code_that_tests_the_exact_type_gets_plain_images(paths):
-    stats = compare(Exacting(paths, usual()))
-    assert shares(stats) == (0, 1) and "Exacting.make tests the exact type" in stats.obstacle
+@needs_lazy_images
+def test_no_test_of_a_type_tells_lazy_images_or_fused_transforms(paths):
+    assert shares(compare(Exacting(paths, usual()))) == (1, 1)
 
 
 @needs_lazy_images
@@ -383,7 +385,7 @@ def test_stats_name_the_first_obstacle(paths):
 
 def is_lazy(path):
     with Image.open(path) as image:
-        return type(image) is not image.__class__
+        return "_lazy_class" in vars(image)
 
 
 @needs_lazy_images

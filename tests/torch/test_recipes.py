@@ -435,19 +435,27 @@ def test_a_dataset_may_test_the_exact_type_of_a_step(paths):  # noqa: F811
     assert compare(Picky(paths, steps), num_workers=2).fused_share == 1
 
 
-def test_another_threads_draw_turns_no_step_off(monkeypatch):
+def test_a_trial_neither_uses_nor_moves_the_global_generators(monkeypatch):
     def rendered(*given):
-        if not stolen:
-            stolen.append(random.random())
+        stolen.append((random.random(), np.random.random()))  # as another thread would draw
         return render(*given)
 
+    def seed():
+        random.seed(3)
+        np.random.seed(3)
+
     stolen, render = [], trials._rendered
-    crop = create_transform(24, is_training=True).transforms[0]
+    recipe = create_transform(24, is_training=True, auto_augment="rand-m9-mstd0.5", re_prob=0.5)
+    either = v1.RandomChoice([v1.RandomHorizontalFlip(), v1.ColorJitter(0.4)])
     monkeypatch.setattr(translate, "_known", {})
     monkeypatch.setattr(trials, "_rendered", rendered)
-    monkeypatch.setattr(trials.threading, "active_count", lambda: 2)
-    assert translate.translate_step(crop).turned_off is None
-    assert not isinstance(translate.translate_step(crop), translate.Refusal)
+    seed()
+    for step in (*recipe.transforms[:3], either):
+        assert not isinstance(translate.translate_step(step), translate.Refusal)
+    assert not isinstance(translate.translate_ending(recipe.transforms[3:]), translate.Refusal)
+    stolen.append((random.random(), np.random.random()))
+    seed()
+    assert len(stolen) > 9 and stolen == [(random.random(), np.random.random()) for _ in stolen]
 
 
 def test_too_large_a_blur_raises_torchs_error(index):

@@ -11,10 +11,10 @@ from PIL.PngImagePlugin import PngImageFile
 from dataloader.core.dataset import Unsupported
 from dataloader.core.steps import DECODE, timed_as
 from dataloader.sampling.context import image_counts
-from dataloader.vision.decode import Pixels
+from dataloader.vision.decode import Pixels, lazy_class
 from dataloader.vision.disguise import disguise
 from dataloader.vision.kernel import MAX_FILE_BYTES, Readers
-from dataloader.vision.lazy.image import RECORDED, LazyImage, become_lazy, lazy_class, settle
+from dataloader.vision.lazy.image import RECORDED, LazyImage, become_lazy, settle
 from dataloader.vision.lazy.pending import Jpeg, Pending, note_gain
 from dataloader.vision.stand_ins import find_patched
 from dataloader.vision.trials import choose_readers, find_kernel

@@ -11,6 +11,7 @@ from typing import Any
 from PIL import Image, ImageFile
 
 from dataloader.core.compiling import uncompiled
+from dataloader.vision.decode import LAZY_CLASS
 from dataloader.vision.lazy import image as lazy
 from dataloader.vision.stand_ins import original_of, stand_in
 
@@ -27,7 +28,7 @@ def graft() -> None:
 
 def _dispatcher(name: str, original: Callable[..., Any]) -> Callable[..., Any]:
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
-        kind = self.__dict__.get(lazy.LAZY_CLASS)
+        kind = self.__dict__.get(LAZY_CLASS)
         if kind is None:
             return original(self, *args, **kwargs)
         return _call_lazily(getattr(kind, name), self, args, kwargs)
@@ -53,5 +54,5 @@ def _get_pixels(image: Image.Image) -> Any:
 def _set_pixels(image: Image.Image, core: Any) -> None:
     state = image.__dict__
     state["_im"] = core
-    if lazy.LAZY_CLASS in state:
+    if LAZY_CLASS in state:
         lazy.become_plain(image)

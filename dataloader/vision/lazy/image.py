@@ -11,7 +11,7 @@ from PIL import Image
 
 from dataloader.core.compiling import uncompiled
 from dataloader.core.dataset import Unsupported
-from dataloader.vision.decode import Pixels
+from dataloader.vision.decode import LAZY_CLASS, Pixels, lazy_class
 from dataloader.vision.disguise import ORIGINAL_CLASS, Disguised, disguise, set_class
 from dataloader.vision.kernel import native
 from dataloader.vision.lazy import calls
@@ -23,8 +23,6 @@ from dataloader.vision.trials import find_kernel
 _MOST_USES = 8  # For an image that is cut into many tiles, Pillow's own `crop` costs less.
 RECORDED = ("convert", "copy", "crop", "resize", "transpose", "point", "filter", "transform")
 
-# In a worker, an image keeps Pillow's class and holds its lazy one under this name.
-LAZY_CLASS = "_lazy_class"
 pillows_methods: Any = SimpleNamespace()  # It is empty until `grafting` has replaced them.
 
 
@@ -141,10 +139,6 @@ def settle(image: Image.Image) -> None:
         if "_lazy" in vars(image):  # Another thread may have been faster.
             vars(image)["_im"] = core
     become_plain(image)
-
-
-def lazy_class(image: Image.Image) -> Any:
-    return vars(image).get(LAZY_CLASS) or type(image)
 
 
 def _plain(image: Image.Image) -> type[Image.Image]:
