@@ -12,6 +12,8 @@ from dataloader.sampling.checkpoint import Checkpoint
 
 _PACKAGES = ("lightning.pytorch", "pytorch_lightning")
 _KEPT = "_loader_lightning_state"  # A loader keeps its loaded state under this name.
+# A state says under this key whether Lightning had counted its epoch as done, or was inside it.
+_MARK, _COUNTED, _INSIDE = "lightning_epoch", "counted", "inside"
 
 
 def is_lightning(frame: FrameType) -> bool:
@@ -34,10 +36,19 @@ def is_imported() -> bool:
 
 
 def save(loader: BaseLoader) -> dict[str, Any]:
-    """If a loader has no length, Lightning reads all of them one batch ahead of the step."""
     frame = _caller(_is_loop)
     loop: Any = frame and frame.f_locals.get("self")
-    if getattr(loop, "max_batches", 0) != inf:
+    if not hasattr(loop, "epoch_progress"):
+        return BaseLoader.state_dict(loader)
+    state = _state_for(loader, loop)
+    if loop.trainer.state.finished or _caller(_is_after_epoch) is not None:
+        return state | {_MARK: _COUNTED}
+    return state | {_MARK: _INSIDE} if _caller(_is_inside_epoch) is not None else state
+
+
+def _state_for(loader: BaseLoader, loop: Any) -> dict[str, Any]:
+    """If a loader has no length, Lightning reads all of them one batch ahead of the step."""
+    if loop.max_batches != inf:
         return BaseLoader.state_dict(loader)
     if (fetcher := loop._data_fetcher) is None:  # The fit is over.
         is_done = loop.epoch_loop.batch_progress.is_last_batch
@@ -49,27 +60,29 @@ def save(loader: BaseLoader) -> dict[str, Any]:
     return Checkpoint.from_dict(state).ended().to_dict() if is_done and not is_ahead else state
 
 
-def before_loop(loader: BaseLoader) -> None:
-    """As Lightning starts its training loaders, have it finish an epoch that was cut short.
-
-    When `max_steps` or an early stop ends a run, Lightning counts the epoch as done.
-    """
+def before_loop() -> None:
+    """As Lightning starts its training loaders, mend its count of a checkpoint's last epoch."""
     if not is_imported() or (frame := _caller(_is_loop)) is None or not _is_setting_up(frame):
         return
-    loop = frame.f_locals["self"]
-    if (stored := _unrestored_loop(loop.trainer)) is not None:
-        is_last_batch = stored["epoch_loop.batch_progress"]["is_last_batch"]
-        if _has_batches_left(stored["state_dict"].get("combined_loader", [])) and not is_last_batch:
-            _reopen_epoch(stored["epoch_progress"])
+    if (loop := frame.f_locals["self"])._combined_loader is None:  # It is only trying the loader.
         return
-    kept = vars(loader).get(_KEPT)
-    states = [kept.to_dict()] if kept else getattr(loop, "_combined_loader_states_to_load", [])
-    if _has_batches_left(states) and not loop.epoch_loop.batch_progress.is_last_batch:
-        progress = loop.epoch_progress.state_dict()
-        if _reopen_epoch(progress):
-            loop.epoch_progress.load_state_dict(progress)
-            loop.restarting = True
-            loop._load_combined_loader_states()
+    if (stored := _unrestored_loop(loop.trainer)) is not None:
+        mark = _take_mark(stored["state_dict"].get("combined_loader", []))
+        _recount(mark, stored["epoch_progress"], stored["epoch_loop.batch_progress"], loop.trainer)
+        return
+    # Lightning has handed the states to the loaders by now, or is keeping them back.
+    ours = [each for each in loop._combined_loader.flattened if isinstance(each, BaseLoader)]
+    handed = [{_MARK: vars(each).pop(_MARK, None)} for each in ours]
+    if (mark := _take_mark(handed + getattr(loop, "_combined_loader_states_to_load", []))) is None:
+        return
+    counters = loop.epoch_progress, loop.epoch_loop.batch_progress
+    epochs, batches = (each.state_dict() for each in counters)
+    is_open = _recount(mark, epochs, batches, loop.trainer)
+    for counter, counts in zip(counters, (epochs, batches), strict=True):
+        counter.load_state_dict(counts)
+    if is_open:
+        loop.restarting = True
+        loop._load_combined_loader_states()
 
 
 def _unrestored_loop(trainer: Any) -> dict[str, Any] | None:
@@ -79,23 +92,42 @@ def _unrestored_loop(trainer: Any) -> dict[str, Any] | None:
     return stored
 
 
-def _has_batches_left(states: list[Any]) -> bool:
-    """A subclass may have saved the state inside one of its own."""
-    dicts = [state for state in states if isinstance(state, dict)]
-    if any(state.get("running") is True and state.get("complete") is False for state in dicts):
+def _take_mark(states: list[Any]) -> str | None:
+    """Remove the marks, and return one. A subclass may have a state of its own around ours."""
+    dicts = [state for state in states if type(state) is dict]
+    marks = [state.pop(_MARK, None) for state in dicts]
+    marks += [_take_mark(list(state.values())) for state in dicts]
+    return next(filter(None, marks), None)
+
+
+def _recount(
+    mark: str | None, epochs: dict[str, Any], batches: dict[str, Any], trainer: Any
+) -> bool:
+    """Return whether the epoch has batches left.
+
+    Lightning counts an epoch as done when `max_steps` or an early stop ends it. It does not count
+    the start of one that follows a resume from a last batch. And with `max_steps`, it goes on from
+    a whole epoch with an empty one.
+    """
+    if mark is not None and not batches["is_last_batch"]:
+        for counts in epochs.values():
+            done = counts["processed"] - (mark == _COUNTED)
+            counts.update(ready=done + 1, started=done + 1, processed=done, completed=done)
         return True
-    return any(_has_batches_left(list(state.values())) for state in dicts)
+    if mark == _COUNTED and trainer.max_steps != -1:
+        for counts in epochs.values():
+            counts.update(dict.fromkeys(counts, counts["processed"]))
+        batches.update(current=dict.fromkeys(batches["current"], 0), is_last_batch=False)
+    return False
 
 
-def _reopen_epoch(progress: dict[str, dict[str, int]]) -> bool:
-    """Return False if the last epoch that Lightning has started is still open."""
-    current = progress["current"]
-    if not current["started"] or current["processed"] != current["started"]:
-        return False
-    for counts in progress.values():
-        counts["processed"] -= 1
-        counts["completed"] = min(counts["completed"], counts["processed"])
-    return True
+def _is_inside_epoch(frame: FrameType) -> bool:
+    return is_lightning(frame) and _module(frame).endswith(".training_epoch_loop")
+
+
+def _is_after_epoch(frame: FrameType) -> bool:
+    is_fit_loop = is_lightning(frame) and _module(frame).endswith(".fit_loop")
+    return is_fit_loop and frame.f_code.co_name in ("on_advance_end", "on_run_end")
 
 
 def _is_setting_up(frame: FrameType) -> bool:
@@ -105,6 +137,7 @@ def _is_setting_up(frame: FrameType) -> bool:
 def load(loader: BaseLoader, state_dict: dict[str, Any]) -> None:
     """Whether Lightning is between epochs shows only at the first batch, so the state is kept."""
     state = vars(loader)[_KEPT] = Checkpoint.from_dict(state_dict)
+    vars(loader)[_MARK] = state_dict.get(_MARK)
     _resume(loader, state, between=state.complete)
 
 
@@ -165,9 +198,8 @@ def _fetching_trainer() -> tuple[Any, bool] | None:
     if not hasattr(loop := trainer.fit_loop, "_combined_loader_states_to_load"):
         return None
     if place[1] == "setup_data":  # It reads a loader without a length one batch ahead.
-        if (stored := _unrestored_loop(trainer)) is not None:
-            epochs = stored["epoch_progress"]["current"]
-            return trainer, epochs["processed"] == epochs["started"]
+        if _unrestored_loop(trainer) is not None:
+            return trainer, False
         withheld = loop._combined_loader_states_to_load and not loop.restarting
         return (trainer, True) if withheld else None
     if loop._data_fetcher.length is None:

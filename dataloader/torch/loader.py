@@ -267,7 +267,7 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
         """Subclasses of torch's class call or override this."""
         if handover.find_obstacle(self) is not None:
             return cast(LoaderIterator, _TORCHS._get_iterator(self))
-        lightning.before_loop(self)
+        lightning.before_loop()
         return BaseLoader.__iter__(self)
 
     def _loader_config(self, running: bool) -> LoaderConfig:

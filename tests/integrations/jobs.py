@@ -152,6 +152,8 @@ def lightning_exact(folder, stream, estimates):
             for limits in ({"max_steps": 16}, {}):
                 found, _ = fit("again", folder / f"cut/{name}.ckpt", **limits)
                 assert found == whole[step:], (step, name, limits, len(found))
+    fit("twice", folder / "whole/step=8.ckpt", every=1)  # Lightning's own counts now disagree.
+    assert fit("again", folder / "twice/step=10.ckpt")[0] == whole[10:]
 
 
 def lightning_last_step(folder, stream_first):
