@@ -46,10 +46,9 @@ def _pieces(value: Any, most: int, depth: int) -> Iterator[Any]:
         part = value[:: len(value) // most + 1]
         yield b"%d:" % len(value)
         yield part.encode(errors="surrogatepass") if isinstance(part, str) else part
-    elif (array := _as_array(value)) is not None:
-        yield f"{array.dtype.str}{array.shape}".encode()
-        part = array if array.size <= most else array.flat[:: array.size // most + 1 | 1]
-        yield np.ascontiguousarray(part).reshape(-1).view(np.uint8)
+    elif (elements := _elements(value, most)) is not None:
+        yield f"{elements.dtype.str}{tuple(value.shape)}".encode()
+        yield elements.tobytes()
     elif depth < _DEEPEST and (parts := _parts(value)) is not None:
         yield b"%d(" % len(parts)
         # The entries of a long list share what a sketch may read.
@@ -62,16 +61,28 @@ def _pieces(value: Any, most: int, depth: int) -> Iterator[Any]:
         yield from _pieces(list(attributes(value).values()), most, depth + 2)
 
 
-def _as_array(value: Any) -> Any:
+def _elements(value: Any, most: int) -> Any:
+    """Return up to `most` elements of an array or tensor. A sketch waits for no GPU."""
     torch = sys.modules.get("torch")
     paddle = sys.modules.get("paddle")
+    is_whole = most == sys.maxsize
     if torch is not None and isinstance(value, torch.Tensor):
-        # `numpy()` on the tensor itself would keep the user from resizing it.
-        plain = value.detach().as_subclass(torch.Tensor).cpu()
-        return (plain.float() if plain.dtype == torch.bfloat16 else plain.clone()).numpy()
+        if not (is_whole or value.is_cpu):
+            return np.empty(0)
+        flat = value.detach().as_subclass(torch.Tensor).reshape(-1)
+        # `numpy()` on the tensor's own memory would keep the user from resizing it.
+        kind = torch.float32 if flat.dtype == torch.bfloat16 else flat.dtype
+        return flat[:: _step(len(flat), most)].to("cpu", kind, copy=True).numpy()
     if paddle is not None and isinstance(value, paddle.Tensor):
-        return value.numpy()
-    return value if isinstance(value, np.ndarray) and not value.dtype.hasobject else None
+        value = value.numpy() if is_whole or value.place.is_cpu_place() else np.empty(0)
+    if not isinstance(value, np.ndarray) or value.dtype.hasobject:
+        return None
+    return value if value.size <= most else value.flat[:: _step(value.size, most)]
+
+
+def _step(size: int, most: int) -> int:
+    """It is odd, so that it seldom stays in one column of an image."""
+    return size // most + 1 | 1
 
 
 def _parts(value: Any) -> list[Any] | tuple[Any, ...] | None:

@@ -76,6 +76,8 @@ def _remembered(
 
 def _hash_indices(indices: Any) -> int | None:
     with suppress(TypeError, ValueError):  # A subclass may have any kind of index.
+        if type(indices) is range:
+            indices = np.arange(indices.start, indices.stop, indices.step)
         plain = indices.tolist() if hasattr(indices, "clone") else indices
         return zlib.crc32(np.asarray(plain, "<i8").tobytes())
     return None

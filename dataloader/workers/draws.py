@@ -111,7 +111,7 @@ class WorkerDraws:
 
     def _renew(self) -> None:
         self._dataset = self._spec.unwrapped()[0]
-        self._has_one_source = len(sources_of(self._dataset)) == 1
+        self._sources = len(sources_of(self._dataset))
         self._census = Census(is_known_empty=not self._may_hold_any)
         self._has_seeded_collation = False
         self._trials: dict[int, Trial] = {}
@@ -148,7 +148,7 @@ class WorkerDraws:
         else:
             drawn += made
         self._seed(drawn)
-        self.is_idle = self._has_one_source and not self._trials
+        self.is_idle = len(self._datasets_seen) >= self._sources and not self._trials
         for generator, state in before if drawn else ():
             generators.set_state(generator, state)
         return bool(drawn)

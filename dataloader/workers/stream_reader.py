@@ -16,7 +16,9 @@ from dataloader.workers.seeding import SampleSeeding
 from dataloader.workers.stream import Stream, StreamEnd
 from dataloader.workers.stream_draws import StreamDraws
 
-_FIRST_SAMPLES = 32  # The trail has each of these, and after them the last of each batch.
+# The trail has each of the first samples, and after them about one in every `_TRAIL_STEP`.
+_FIRST_SAMPLES = 32
+_TRAIL_STEP = 64
 
 
 class StreamReader:
@@ -196,15 +198,14 @@ class StreamReader:
 
     def _note(self, samples: list[Any], is_compared: bool) -> None:
         """Hash the samples now, since `collate_fn` may change them."""
-        early = max(_FIRST_SAMPLES - (self.stream.taken - len(samples)), 0)
-        if self._knows_its_place():
-            self._content = None
-            if self.stream.state_holders:
-                return
-            sketches = list(map(digests.sketch, samples[:early] + samples[early:][-1:]))
-        else:
+        before = self.stream.taken - len(samples)
+        early = max(_FIRST_SAMPLES - before, 0)
+        self._content = None
+        if not self._knows_its_place():
             self._content = digests.digest(samples) if is_compared else None
             sketches = list(map(digests.sketch, samples))
             self._bag += sum(sketches)
             self._first_sketches.update(sketches[:early])
-        self._trail = mix_seed(self._trail, *sketches[:early], *sketches[early:][-1:])
+        on_trail = samples[:early] + samples[-before % _TRAIL_STEP :: _TRAIL_STEP]
+        if on_trail and not self.stream.state_holders:
+            self._trail = mix_seed(self._trail, *map(digests.sketch, on_trail))

@@ -61,12 +61,40 @@ static PyObject *py_same_items(PyObject *self, PyObject *args) {
     return PyBool_FromLong(same);
 }
 
+/* Tuples that lie deeper than this are left for the next call. */
+#define DEEPEST 8
+
+static int add_changeable(PyObject *found, PyObject *value, int depth) {
+    const PyTypeObject *type = Py_TYPE(value);
+    if (type == &PyUnicode_Type || type == &PyLong_Type || type == &PyFloat_Type ||
+        type == &PyBool_Type || type == &PyBytes_Type || type == &PyType_Type || value == Py_None)
+        return 0;
+    if (type != &PyTuple_Type || depth == DEEPEST) return PyList_Append(found, value);
+    for (Py_ssize_t i = 0, size = PyTuple_Size(value); i < size; i++)
+        if (add_changeable(found, PyTuple_GetItem(value, i), depth + 1) < 0) return -1;
+    return 0;
+}
+
+static PyObject *py_changeable_in(PyObject *self, PyObject *args) {
+    PyObject *values;
+    Py_ssize_t start, stop;
+    if (!PyArg_ParseTuple(args, "O!nn", &PyList_Type, &values, &start, &stop)) return NULL;
+    PyObject *found = PyList_New(0);
+    if (found && (start < 0 || stop > PyList_Size(values)) && !fail("the range is not in the list"))
+        Py_CLEAR(found);
+    for (Py_ssize_t i = start; found && i < stop; i++)
+        if (add_changeable(found, PyList_GetItem(values, i), 0) < 0) Py_CLEAR(found);
+    return found;
+}
+
 static PyMethodDef methods[] = {
     {"same_referents", py_same_referents, METH_VARARGS,
      "Whether `gc.get_referents` of a list's objects would give just the objects of another list."},
     {"same_entries", py_same_entries, METH_VARARGS, "Whether two lists hold the very same objects."},
     {"same_items", py_same_items, METH_VARARGS,
      "Whether two dicts hold the very same keys and values, in one order."},
+    {"changeable_in", py_changeable_in, METH_VARARGS,
+     "What a range of a list holds besides plain values and classes, also inside tuples."},
     {NULL, NULL, 0, NULL},
 };
 

@@ -20,13 +20,19 @@ from dataloader.workers.changes.places import INDEX, ITEM, Missing
 from dataloader.workers.changes.rows import RowsSnapshot
 
 
+def _copy_of(fields: dict[Any, Any]) -> dict[Any, Any]:
+    """Copying a subclass as a dict may call its own methods."""
+    return fields.copy() if type(fields) is dict else dict(dict.items(fields))
+
+
 class FieldsSnapshot:
     """This is for anything that `read` can show as a dict."""
 
     def __init__(self, way: str, read: Callable[[], dict[Any, Any]]) -> None:
         self.way = way
         self._read = read
-        self._saved = dict(dict.items(read()))
+        self._saved = _copy_of(read())
+        self.size = len(self._saved)
         self.rows: RowsSnapshot | None = None
 
     def keys(self) -> list[Any]:
@@ -40,7 +46,7 @@ class FieldsSnapshot:
         places = list(self.rows.changed_places()) if self.rows else []
         if not places and same_items(now, saved):
             return None
-        now = dict(dict.items(now))
+        now = _copy_of(now)
         kept = [key for key in saved if key in now]
         if self.way == ITEM and kept != list(now)[: len(kept)]:  # A patch cannot change the order.
             raise NeedsNewWorkers
@@ -63,6 +69,7 @@ class ListSnapshot:
         self._entries = entries
         is_list = isinstance(entries, list)
         self._saved = list.copy(entries) if is_list else list(tuple.__iter__(entries))  # type: ignore[arg-type]
+        self.size = len(self._saved)
         self.rows: RowsSnapshot | None = None
 
     def keys(self) -> range:

@@ -11,13 +11,13 @@ from typing import Any, TypeVar, cast
 
 from dataloader._extension import find_function
 
-_F = TypeVar("_F", bound=Callable[..., bool])
+_F = TypeVar("_F", bound=Callable[..., Any])
 
 
 def _in_c(reference: _F) -> _F:
     @functools.wraps(reference)
-    def call(first: Any, second: Any) -> bool:
-        return (find_function(reference.__name__) or reference)(first, second)
+    def call(*arguments: Any) -> Any:
+        return (find_function(reference.__name__) or reference)(*arguments)
 
     return cast(_F, call)
 
@@ -36,3 +36,9 @@ def same_items(first: dict[Any, Any], second: dict[Any, Any]) -> bool:
 @_in_c
 def same_referents(objects: list[Any], referents: list[Any]) -> bool:
     return same_entries(gc.get_referents(*objects), referents)
+
+
+@_in_c
+def changeable_in(values: list[Any], start: int, stop: int) -> list[Any]:
+    """Return a range of the values, in which plain ones may be left out and tuples unpacked."""
+    return values[start:stop]

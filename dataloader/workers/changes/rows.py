@@ -9,7 +9,7 @@ from collections.abc import Callable, Container, Iterator
 from typing import Any, NamedTuple
 
 from dataloader.workers.changes import arrays
-from dataloader.workers.changes.identity import same_referents
+from dataloader.workers.changes.identity import changeable_in, same_referents
 from dataloader.workers.changes.patches import NeedsNewWorkers
 
 _RUNS = 1024  # In a list of up to this many rows, each is a run of its own.
@@ -56,12 +56,12 @@ class RowsSnapshot:
 
     def _take(self, rows: list[Any], places: range) -> _Run:
         run = _Run(places, [], [], [], [])
-        level = rows[places.start : places.stop]
+        level = changeable_in(rows, places.start, places.stop)
         for depth in range(_DEEPEST):
             if not level or self._references_left < 0:
                 break
             tuples, containers, found_arrays = self._sort(level)
-            if depth:
+            if depth or type(rows[places.start]) is tuple:  # The rows themselves are seldom shared.
                 containers = self._unseen(containers)
                 found_arrays = self._unseen(found_arrays)
             for array in found_arrays:
@@ -69,8 +69,8 @@ class RowsSnapshot:
             referents = gc.get_referents(*containers)
             run.containers.extend(containers)
             run.referents.extend(referents)
-            level = referents + gc.get_referents(*tuples)
-            self._references_left -= len(level)
+            self._references_left -= len(referents)
+            level = changeable_in(referents, 0, len(referents)) + gc.get_referents(*tuples)
         return run
 
     def _sort(self, level: list[Any]) -> tuple[list[Any], ...]:

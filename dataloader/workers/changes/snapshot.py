@@ -29,6 +29,7 @@ from dataloader.workers.changes.rows import RowsSnapshot
 _FEW = 32  # A container with more entries than this holds rows, unless they are datasets or steps.
 _MOST_PARTS = 4096  # With more, even those are taken for rows.
 _MOST_OBJECTS = 200_000
+_DEEPEST = 64
 _MOST_COPIED_BYTES = 512 << 20
 
 
@@ -81,7 +82,7 @@ class Snapshot:
         waiting += (((Step(places.PART, name),), root) for name, root in self.roots.items())
         while waiting and len(self._nodes) < _MOST_OBJECTS:
             path, value = waiting.popleft()
-            if id(value) not in self._nodes:
+            if id(value) not in self._nodes and len(path) <= _DEEPEST:
                 node = unchanged.get(id(value)) or self._read(value)
                 self._nodes[id(value)] = node
                 self.paths[id(value)] = path
@@ -103,12 +104,11 @@ class Snapshot:
         children += (((step,), part) for step, part in places.fixed_parts(node.value))
         for part in node.parts:
             if isinstance(part, FieldsSnapshot | ListSnapshot):
-                values = part.values()
-                if part.way in (places.ITEM, places.INDEX) and _are_rows(values):
+                if part.way in (places.ITEM, places.INDEX) and _holds_rows(part):
                     node.has_rows.append(part)
                 else:
                     steps = ((Step(part.way, key),) for key in part.keys())  # noqa: SIM118
-                    children += zip(steps, values, strict=True)
+                    children += zip(steps, part.values(), strict=True)
         if type(node.value) is FunctionType and references.is_users_function(node.value):
             for name, module, used in places.members_used(node.value):
                 # Each function uses other members, so the module has a node for each.
@@ -185,10 +185,10 @@ def _has_own_attributes(value: Any) -> bool:
     return not references.is_closed(kind) and not issubclass(kind, ModuleType)
 
 
-def _are_rows(values: list[Any]) -> bool:
-    if len(values) <= _FEW or len(values) > _MOST_PARTS:
-        return len(values) > _FEW
-    samples = {id(type(value)): value for value in values}
+def _holds_rows(part: FieldsSnapshot | ListSnapshot) -> bool:
+    if part.size <= _FEW or part.size > _MOST_PARTS:
+        return part.size > _FEW
+    samples = {id(type(value)): value for value in part.values()}
     return not any(callable(each) or _is_dataset(each) for each in samples.values())
 
 

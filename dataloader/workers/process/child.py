@@ -178,7 +178,7 @@ class _Worker:
         return self._spec.is_persistent and not self._spec.seeded and may_draw
 
     def _explain(self, error: BaseException) -> BaseException:
-        if self._cut:
+        if self._cut and connections.may_have_caused(error):
             add_note(error, connections.explain(self._cut))
         return cuda.explain_fork(error) if self._forked else error
 

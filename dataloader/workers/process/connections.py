@@ -6,12 +6,14 @@ get an error, where a closed connection would have passed for the end of their d
 down, because the parent still uses the connection.
 """
 
+import errno
 import os
 import socket
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
 
+from dataloader.core.errors import DataLoaderError
 from dataloader.workers.process.descriptors import open_descriptors
 
 _FAMILIES = (socket.AF_INET, socket.AF_INET6)
@@ -44,6 +46,13 @@ def cut_inherited(was_forked: bool) -> list[str]:
     finally:
         socket.setdefaulttimeout(timeout)
     return peers
+
+
+def may_have_caused(error: BaseException) -> bool:
+    """A client has errors of its own, but no other of Python's comes from a lost connection."""
+    if isinstance(error, OSError) and error.errno is not None:
+        return error.errno in (errno.EPIPE, errno.ENOTCONN)
+    return type(error).__module__ != "builtins" and not isinstance(error, DataLoaderError)
 
 
 def explain(peers: list[str]) -> str:

@@ -6,6 +6,7 @@ import signal
 import sys
 import threading
 from collections import deque
+from concurrent import futures
 from contextlib import suppress
 from dataclasses import dataclass
 from math import inf
@@ -70,7 +71,7 @@ class RayPool:
         self.ray: Any = None
         self._sessions: list[SessionHandle] = []
         self._updates: list[Update] = []  # An actor that replaces a lost one needs them all.
-        self._deadline = 0.0
+        self.deadline = 0.0
         self._opening = threading.Lock()
 
     def open(self, spec: WorkerSpec, seed: int) -> "RaySession":
@@ -114,7 +115,7 @@ class RayPool:
         return []
 
     def signal(self, deadline: float) -> None:
-        self._deadline, self.stopped = deadline, True
+        self.deadline, self.stopped = deadline, True
         self.buffers.close()
         for worker in self.workers:
             worker.inbox.put(None)
@@ -124,7 +125,7 @@ class RayPool:
     def wait(self, latest: float = inf) -> None:
         for worker in self.workers:
             if worker.thread.ident not in (None, threading.get_ident()):
-                worker.thread.join(until(min(self._deadline, latest) + _KILLING))
+                worker.thread.join(until(min(self.deadline, latest) + _KILLING))
 
 
 class RaySession(MailboxSession):
@@ -167,6 +168,8 @@ class _ActorHandle:
                     self._supply()
                 except Exception as error:
                     self._fail(DataLoaderError(f"Ray failed for worker {self._id}: {error!r}"))
+            # An actor cannot stop between two samples, so it has time to finish its batches.
+            futures.wait([each.future for each in self._sent], until(self._pool.deadline))
         finally:
             self._dismiss()
             self._waiting.clear()
