@@ -17,6 +17,7 @@ def commands(digits, photos, charts):
         ["benchmarks", *both, "--chart", f"{charts}/peers.png"],
         ["benchmarks.large_photos", photos, "--photos", "32", "--turns", "3"],
         ["benchmarks.datasets"],
+        ["benchmarks.changes"],
         ["benchmarks.against_paddle", digits],
         ["benchmarks.resume"],
         ["benchmarks.operations", photos],

@@ -3,11 +3,11 @@
 import pickle
 from collections.abc import Callable, Iterable
 from time import perf_counter
-from typing import Any
+from typing import Any, cast
 
 from dataloader.core.dataset import Allocate
 from dataloader.core.errors import DataLoaderError
-from dataloader.core.tasks import Cancelled, Report, Result, SampleFailure, Task
+from dataloader.core.tasks import Cancelled, Report, Result, SampleFailure, StreamNews, Task
 from dataloader.transport.codec import Encoder, load, load_error
 from dataloader.workers.fetch import Fetcher, batch_result, end_result
 from dataloader.workers.stream import StreamEnd
@@ -70,6 +70,8 @@ def respond(
         if report.failures:
             sent = [SampleFailure(at, encoder.error(explain(e))) for at, e in report.failures]
             report = report._replace(failures=sent)
+        if report.stream is not None:
+            report = report._replace(stream=cast(StreamNews, tuple(report.stream)))
         return BATCH, (data, *report)
     except Cancelled:
         return CANCELLED, None
@@ -93,6 +95,8 @@ def to_result(
     if kind != BATCH:
         return end_result(number, *payload)
     report = Report(*payload[1:])
+    if report.stream is not None:
+        report = report._replace(stream=StreamNews._make(report.stream))
     try:
         try:
             batch = load(payload[0], list(buffers))
