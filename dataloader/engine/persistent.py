@@ -23,6 +23,7 @@ class PersistentPool:
         self._snapshot: Snapshot | None = None  # This is what the workers' copies were made of.
         self._pool: Pool | None = None
         self._pid = 0
+        self._generator_states: dict[int, str] = {}
 
     @property
     def is_new(self) -> bool:
@@ -32,7 +33,7 @@ class PersistentPool:
         """Return the workers, or new ones if they were stopped or belong to a parent process."""
         if (pool := self._running()) is None:
             self.scope.close()
-            self._snapshot = None
+            self._snapshot = None  # This frees the old one's memory first.
             # After a fork, counting a reference to each row would copy all their memory.
             self._snapshot = None if self.options.shares_dataset else Snapshot(spec)
             pool = new_pool(self.options)
@@ -51,9 +52,9 @@ class PersistentPool:
         try:
             if not snapshot.is_of(spec):
                 return False
-            # The worker's own `set_epoch` may reorder a list, and some entries would not mend that.
-            patches = snapshot.patches(whole=epoch is not None)
-            data = pickling.dump(patches, snapshot.paths) if patches else b""
+            # A worker's `set_epoch` or stream may reorder a list, so places would mean other rows.
+            patches = snapshot.patches(whole=epoch is not None or spec.iterable)
+            data = pickling.dump(patches, snapshot.paths, snapshot.script) if patches else b""
         except Exception:
             return False
         if not patches and epoch is None:
@@ -68,6 +69,19 @@ class PersistentPool:
             self.scope.close()
             raise
         return True
+
+    def successor(self, is_busy: bool) -> "PersistentPool":
+        """Return new workers, whose global generators go on where those of these have got to."""
+        following = PersistentPool(self.options, self.seed)
+        if not is_busy:
+            pool = self._running()
+            following._generator_states = {} if pool is None else pool.generator_states()
+            self.scope.close()
+        return following
+
+    def take_generator_states(self) -> dict[int, str]:
+        states, self._generator_states = self._generator_states, {}
+        return states
 
     def _running(self) -> Pool | None:
         pool = self._pool

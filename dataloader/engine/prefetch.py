@@ -278,10 +278,13 @@ class Prefetcher:
         twins = self.progress.twins
         if news.moved and self._note_draws is not None:
             self._note_draws(self.progress, news.moved, result.ended)
-        self._released += twins.to_deliver(result, news, worker)
-        if result.ended and (error := twins.find_doubling(self._spec.dataset)) is not None:
+        try:
+            self._released += twins.to_deliver(result, news, worker)
+            if result.ended:
+                twins.refuse_doubling(self._spec.dataset)
+        except DataLoaderError as error:
             self._window.abandon()
-            self._window.failure = error
+            self._window.failure = error.with_traceback(None)
         return self._released.popleft() if self._released else result._replace(skipped=True)
 
     def _submit(self, number: int) -> None:

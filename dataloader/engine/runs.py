@@ -72,6 +72,8 @@ class LoaderRuns:
                 budget.resume(pending.checkpoint)
         pool = self.persistent_pool = self._up_to_date(pool, spec, schedule)
         spec = _for_workers(config, spec, schedule, is_first=pool is None or pool.is_new)
+        if pool is not None and (states := pool.take_generator_states()):
+            spec = replace(spec, generator_states=states)
         prefetcher = Prefetcher(config, spec, schedule, pool, budget, collector.add)
         self._prefetchers.add(weakref.ref(prefetcher, self._prefetchers.discard))
         prefetcher.start()
@@ -122,9 +124,7 @@ class LoaderRuns:
             return pool
         if not schedule.worker_states:  # The states of the old workers end with them.
             schedule.progress.workers = {}
-        if not is_busy:
-            pool.scope.close()
-        return PersistentPool(pool.options, pool.seed)
+        return pool.successor(is_busy)
 
 
 def _for_workers(

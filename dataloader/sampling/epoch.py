@@ -13,6 +13,7 @@ from dataloader.core.tasks import Result, Saved, Task, WorkerState
 from dataloader.sampling import generators, stateful
 from dataloader.sampling.generators import IsolatedRNG, States
 from dataloader.sampling.twins import Twins
+from dataloader.sampling.untold import mark_spent
 
 if TYPE_CHECKING:
     from dataloader.sampling.order import SampleOrder
@@ -140,6 +141,7 @@ class Epoch:
             batches, samples = batches + 1, samples + len(keys)
             yield task, Position(start, batches, samples, keys, sampler_states)
         start.total_batches = batches
+        mark_spent(self.order.samplers)
 
     def keys_of(self, item: Any) -> Any:
         return copy_keys(item) if self.order.spec.batched else [item]

@@ -1,9 +1,10 @@
 """Finding the generators that a dataset, its transforms or `collate_fn` hold."""
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from types import FunctionType
+from functools import partial
+from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
 from dataloader.core.references import Reference, attributes, entries, is_closed, is_plain, walk
@@ -12,13 +13,20 @@ from dataloader.sampling.context import mix_seed
 from dataloader.sampling.wrappers import sources_of
 
 _SEARCHED_AHEAD = 8  # With more datasets than this, each worker searches those that it needs.
+_STEP_DEPTH = 3
+_MOST_STEPS = 32
+# The transforms of these libraries draw for augmentation alone, and never make a split.
+_AUGMENTERS = ("albumentations.", "monai.transforms.")
 
 
 class Held(NamedTuple):
     generator: Any
     path: str  # This tells another process which generator is meant, and decides no number.
-    salt: int  # This keeps one generator's numbers apart from the others'.
-    is_in_callable: bool  # If so, only something that the owner calls refers to it.
+    # This keeps its numbers apart from the others'. Generators with equal states share it, since
+    # a program keeps a mask in step with its image by seeding two transforms alike.
+    salt: int
+    call: CodeType | None  # If only a callable refers to it, this is the code that a call runs.
+    only_augments: bool
 
     def fingerprint(self) -> int:
         return generators.fingerprint(self.generator)
@@ -27,13 +35,18 @@ class Held(NamedTuple):
 def find_generators(owner: Any) -> list[Held]:
     is_own = generators.own_generator_test()
     found: dict[int, Held] = {}
+    salts: dict[int, int] = {}  # These go by the generators' fingerprints.
     for each in walk(Reference("", owner), lambda reference: not is_own(reference.value)):
         # A generator on a GPU cannot be touched in a forked worker.
         if not is_own(each.value) or str(getattr(each.value, "device", "cpu")) != "cpu":
             continue
-        held = found.setdefault(id(each.value), Held(each.value, each.path, len(found), True))
-        if not _is_in_callable(each):
-            found[id(each.value)] = held._replace(is_in_callable=False)
+        call, only_augments = _call_of_holder(each), _is_augmenters(each)
+        if (held := found.get(id(each.value))) is None:
+            salt = salts.setdefault(generators.fingerprint(each.value), len(found))
+            held = Held(each.value, each.path, salt, call, only_augments)
+        found[id(each.value)] = held._replace(
+            call=call and held.call, only_augments=only_augments and held.only_augments
+        )
     return list(found.values())
 
 
@@ -43,17 +56,31 @@ def may_hold_generators(dataset: Any, collate_fn: Any) -> bool:
     return len(sources) > _SEARCHED_AHEAD or any(map(find_generators, (*sources, collate_fn)))
 
 
-def _is_in_callable(reference: Reference) -> bool:
-    """A callable that yields is a stage of a stream, and a method is the code of its object."""
+def _call_of_holder(reference: Reference) -> CodeType | None:
+    """Find the nearest callable that holds it. A method counts as the code of its object."""
     holder = reference.holder
     while holder is not None and (outer := holder.holder) is not None:
-        value = holder.value
-        is_code_of_outer = isinstance(value, type) or isinstance(outer.value, type)
-        if callable(value) and not is_code_of_outer:
-            call = value if type(value) is FunctionType else type(value).__call__
-            return not inspect.isgeneratorfunction(call)
+        is_code_of_outer = isinstance(holder.value, type) or isinstance(outer.value, type)
+        if callable(holder.value) and not is_code_of_outer:
+            return _code_of(holder.value)
         holder = outer
-    return False
+    return None
+
+
+def _code_of(function: Any) -> CodeType | None:
+    """A callable that yields is a stage of a stream, and has none."""
+    while isinstance(function, partial | MethodType):
+        function = function.func if isinstance(function, partial) else function.__func__
+    if type(function) is not FunctionType:
+        function = type(function).__call__
+    is_plain_call = type(function) is FunctionType and not inspect.isgeneratorfunction(function)
+    return function.__code__ if is_plain_call else None
+
+
+def _is_augmenters(reference: Reference) -> bool:
+    holder = reference.holder and reference.holder.value
+    kind = holder if isinstance(holder, type) else type(holder)
+    return str(kind.__module__).startswith(_AUGMENTERS)
 
 
 class Census:
@@ -63,22 +90,24 @@ class Census:
         self._is_known_empty = is_known_empty
         self._found: dict[int, list[Held]] = {}  # These are by the id of the dataset.
         self._found_in_alike: dict[tuple[int, ...], list[Held]] = {}
-        # This is a dataset and its attributes, while its first sample may make more generators.
-        self._newcomer: tuple[Any, dict[str, Any]] | None = None
+        # This dataset's first sample may make more generators, in it or in its transforms.
+        self._newcomer: Any = None
+        self._attributes_before: list[tuple[Any, dict[str, Any]]] = []
 
     def of(self, dataset: Any) -> list[Held]:
         if (found := self._found.get(id(dataset))) is None:
             found = self._found[id(dataset)] = self._search(dataset)
-            self._newcomer = dataset, dict(attributes(dataset))
+            self._newcomer = dataset
+            owners = _with_steps(dataset, _STEP_DEPTH) if self._is_known_empty else ()
+            self._attributes_before = [(each, dict(attributes(each))) for each in owners]
         return found
 
     def made_by_first_sample(self) -> list[Held]:
         if self._newcomer is None:
             return []
-        dataset, before = self._newcomer
-        self._newcomer = None
-        now = attributes(dataset).items()
-        has_news = any(v is not before.get(k) and not is_plain(v) for k, v in list(now))
+        dataset, self._newcomer = self._newcomer, None
+        has_news = any(_has_new_objects(*pair) for pair in self._attributes_before)
+        self._attributes_before = []
         if self._is_known_empty and not has_news:
             return []
         known = {id(held.generator) for held in self._found[id(dataset)]}
@@ -92,6 +121,20 @@ class Census:
         if likeness not in self._found_in_alike:
             self._found_in_alike[likeness] = find_generators(dataset)
         return self._found_in_alike[likeness]
+
+
+def _with_steps(owner: Any, depth: int) -> Iterator[Any]:
+    """Yield an object and the callables in it, also those in its lists."""
+    yield owner
+    for value in list(attributes(owner).values()) if depth else ():
+        for step in value[:_MOST_STEPS] if type(value) is list else [value]:
+            if callable(step):
+                yield from _with_steps(step, depth - 1)
+
+
+def _has_new_objects(owner: Any, before: dict[str, Any]) -> bool:
+    now = list(attributes(owner).items())
+    return any(value is not before.get(name) and not is_plain(value) for name, value in now)
 
 
 def _likeness(dataset: Any) -> tuple[int, ...]:
@@ -117,9 +160,6 @@ class Trial:
 
     def __init__(self, found: Iterable[Held]) -> None:
         self._began = [(held, held.fingerprint()) for held in found]
-
-    def __bool__(self) -> bool:
-        return bool(self._began)
 
     def moved(self) -> list[Held]:
         return [held for held, began in self._began if held.fingerprint() != began]

@@ -54,12 +54,24 @@ def _digests(dataset: Any) -> Iterator[tuple[str, int | None]]:
             yield name, _remembered(dataset, name, value, _hash_indices)
         elif is_folder and name == "samples":
             yield _FOLDER, _remembered(dataset, name, value, _hash_names)
-        elif not is_folder and _has_names(value) and len(value) == len(dataset):
-            yield f"{name}[]", _remembered(dataset, name, value, _hash_names)
+        elif not is_folder and (rows := _rows_with_names(value, len(dataset))):
+            yield f"{name}[]", _remembered(dataset, name, rows, _hash_names)
 
 
-def _has_names(value: Any) -> bool:
-    return type(value) in (list, tuple) and bool(value) and _is_name(_first_field(value[0]))
+def _rows_with_names(value: Any, count: int) -> Any:
+    """Of a frame, return the first column of text."""
+    is_frame = str(type(value).__module__).startswith("pandas") and hasattr(value, "iloc")
+    is_array = type(value) is np.ndarray and value.ndim > 0
+    if not (is_frame or is_array or type(value) in (list, tuple)) or not 0 < len(value) == count:
+        return None
+    if is_frame:
+        columns = [value] if value.ndim == 1 else [column for _, column in value.items()]
+        return next((each.tolist() for each in columns if _is_name(each.iloc[0])), None)
+    if is_array and value.dtype.kind not in "OU":
+        return None
+    if not _is_name(value[0]) and _find_name(value[0]) is None:
+        return None
+    return value.tolist() if is_array else value
 
 
 def _remembered(
@@ -85,8 +97,8 @@ def _hash_indices(indices: Any) -> int | None:
 
 def _hash_names(rows: Any) -> int | None:
     """Leave out the folder that they share, so that the data may move."""
-    with suppress(TypeError, IndexError):  # Not every row has a name.
-        fields = rows if _is_name(rows[0]) else map(itemgetter(0), rows)
+    with suppress(TypeError, LookupError):  # Not every row has a name.
+        fields = rows if _is_name(rows[0]) else map(itemgetter(_find_name(rows[0])), rows)
         names = list(map(os.fspath, fields))
         shared = os.path.commonprefix(names)  # noqa: RUF071
         start = max(shared.rfind("/"), shared.rfind("\\")) + 1
@@ -98,8 +110,14 @@ def _hash_names(rows: Any) -> int | None:
     return None
 
 
-def _first_field(row: Any) -> Any:
-    return row[0] if isinstance(row, list | tuple) and row else row
+def _find_name(row: Any) -> Any:
+    """Return the key of a row's first field that is a path or other text."""
+    if type(row) is dict:
+        return next((key for key, value in row.items() if _is_name(value)), None)
+    has_fields = isinstance(row, list | tuple) or (type(row) is np.ndarray and row.ndim == 1)
+    return next(
+        (at for at, value in enumerate(row[:8] if has_fields else ()) if _is_name(value)), None
+    )
 
 
 def _is_name(value: Any) -> bool:

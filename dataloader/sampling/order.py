@@ -24,7 +24,7 @@ from dataloader.sampling.samplers import (
     hides_repeated_epochs,
 )
 from dataloader.sampling.sharded import ShardedSampler
-from dataloader.sampling.untold import is_untold, mark_untold
+from dataloader.sampling.untold import is_untold, mark_untold, pass_spent_epochs
 from dataloader.sampling.wrappers import datasets_in, parts_of
 
 
@@ -194,6 +194,7 @@ class SampleOrder:
 
     def watch_for_set_epoch(self) -> bool:
         """Have the loader count their epochs until the program does. Say if there are any."""
+        pass_spent_epochs(self.samplers)
         new = [each for each in self.shuffling_shards() if SamplerEpoch.of(each) == SamplerEpoch()]
         mark_untold(new)
         return bool(new)
@@ -236,6 +237,7 @@ class SampleOrder:
         """
         several_ranks = self.shard.world_size > 1 if self.shard else self._is_shared_stream
         at_risk = several_ranks or any(map(hides_repeated_epochs, self.samplers))
+        at_risk = at_risk or any(map(is_untold, self.samplers))
         return self.counts_epochs and at_risk
 
     @property

@@ -290,6 +290,8 @@ class EpochTracker:
         if state.pending is not None and not self.state.is_chosen:
             return state.pending.checkpoint.epoch
         if self._progress and state.numbering is Numbering.COUNTED and self._was_peek(order):
+            if self._cycle is not None:  # It may have drawn some epochs ahead.
+                return self._cycle[0]
             return order.sampler_epoch() or self._progress.position.start.number
         return state.next_epoch
 

@@ -57,6 +57,12 @@ class Twins:
         if first == worker:
             return own
         if content != expected:
+            if number * self.batch_size >= _EVIDENCE:
+                raise DataLoaderError(
+                    f"workers {first} and {worker} gave the same first {number} batches of an "
+                    "iterable dataset, which were delivered once, and now they differ. Use "
+                    "get_worker_info() in __iter__ to yield only the worker's share"
+                )
             return self._clear(worker) + own
         if result.ended or (number + 1) * self.batch_size >= _EVIDENCE:
             self._held_back.pop(worker, None)
@@ -64,19 +70,19 @@ class Twins:
             self._held_back.setdefault(worker, []).append(result)
         return []
 
-    def find_doubling(self, dataset: Any) -> DataLoaderError | None:
-        """At the end, return an error if the workers gave the same samples in different ways."""
+    def refuse_doubling(self, dataset: Any) -> None:
+        """At the end, raise if the workers gave the same samples in different ways."""
         endings = list(self._endings.values())
         if self.num_workers < 2 or len(endings) < self.num_workers or self.suspects:
-            return None
+            return
         if any(each.bag is None or each.samples != endings[0].samples for each in endings):
-            return None
+            return
         samples = endings[0].samples
         is_shuffled = all(each.is_varied and each.bag == endings[0].bag for each in endings)
         if not samples or not (is_shuffled or samples == _length(dataset)):
-            return None
+            return
         self._endings.clear()
-        return DataLoaderError(
+        raise DataLoaderError(
             f"each of {self.num_workers} workers has given all {samples:,} samples of "
             f"{type(dataset).__name__}, in an order or with random changes of its own, so the "
             "epoch has had each more than once. Use get_worker_info() in __iter__ to yield only "

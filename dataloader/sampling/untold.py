@@ -11,6 +11,8 @@ from typing import Any
 
 
 class _Counted(int):
+    is_spent = False  # If so, a loader has drawn all the keys of this epoch.
+
     def __reduce__(self) -> tuple[Any, ...]:
         return int, (int(self),)
 
@@ -21,6 +23,19 @@ def is_untold(sampler: Any) -> bool:
 
 def mark_untold(samplers: Iterable[Any]) -> None:
     _convert(samplers, _Counted)
+
+
+def mark_spent(samplers: Iterable[Any]) -> None:
+    for sampler in filter(is_untold, samplers):
+        sampler.epoch.is_spent = True
+
+
+def pass_spent_epochs(samplers: Iterable[Any]) -> None:
+    """A program may make a new loader for each epoch, around the same sampler."""
+    for sampler in filter(is_untold, samplers):
+        if sampler.epoch.is_spent:
+            sampler.set_epoch(sampler.epoch + 1)
+            mark_untold([sampler])
 
 
 def mark_told(samplers: Iterable[Any]) -> None:

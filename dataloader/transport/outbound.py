@@ -8,6 +8,7 @@ import sys
 import types
 from collections import ChainMap
 from collections.abc import Iterator
+from multiprocessing.context import get_spawning_popen
 from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 from typing import Any
@@ -34,11 +35,15 @@ def dump_spec(spec: Any) -> tuple[bytes, str]:
     # torch's reducers move tensors into /dev/shm, which may be too small for them.
     copied = {kind: f for kind, f in shared.items() if not kind.__module__.startswith("torch")}
     problem = ""
+    # A failed try has still listed its descriptors, and no process starts with one listed twice.
+    descriptors = getattr(get_spawning_popen(), "_fds", [])
+    listed = len(descriptors)
     for way in (IMPORTABLE, BY_VALUE, BY_NAME):
         for reducers in (shared, copied):
             try:
                 return _dump_with_origins(spec, way, reducers), way
             except Exception as error:
+                del descriptors[listed:]
                 problem = f"{type(error).__name__}: {error}" if way == BY_VALUE else problem
     raise DataLoaderError(
         "cannot pickle the dataset, collate_fn or worker_init_fn for a worker process: "

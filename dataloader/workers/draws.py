@@ -3,15 +3,15 @@
 All copies begin alike, so every worker and epoch would draw the same numbers. But a dataset may
 also use its generator to make a fixed split when a sample first needs that, and all workers must
 agree on it. Nothing tells the two uses apart beforehand. So a generator is left as it is until a
-sample draws from it. It is then seeded, and the sample is loaded again: a split has been made by
-now, and augmentation gets new numbers.
+sample draws from it. It is then seeded, and the sample is loaded again. If that draws too, it is
+augmentation, which now has new numbers. If not, the generator goes on as the split has left it.
 """
 
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 from dataloader.core.spec import WorkerSpec
 from dataloader.sampling import generators
@@ -38,13 +38,21 @@ def _find_all(spec: WorkerSpec) -> list[Held]:
     return list({id(held.generator): held for held in found}.values())
 
 
+class _Probation(NamedTuple):
+    """A generator that has been seeded for a sample's second load."""
+
+    held: Held
+    state_after_first_load: Any
+    seeded_fingerprint: int
+
+
 class WorkerDraws:
     """It lasts as long as a worker that has its own copy of the dataset."""
 
     def __init__(self, spec: WorkerSpec, info: WorkerInfo) -> None:
         self._spec = spec
         self._info = info
-        self._numbers = count()  # Each generator that is seeded takes the next one.
+        self._numbers = count()
         self._may_hold_any = spec.may_hold_generators
         # These need no seeding, or no more. Both go by the generator's id.
         self._users: dict[int, Held] = {}
@@ -93,28 +101,32 @@ class WorkerDraws:
         """Call `load`, and after `begin` again if it has drawn what other workers draw too."""
         if self._spec.keeps_generators:
             return load(key)
+        on_probation: list[_Probation] = []
         while True:
             try:
                 loaded = load(key)
             except Exception:
-                if not self._seed_those_drawn_from():
+                if not self._must_load_again(on_probation):
                     raise
             else:
-                if not self._seed_those_drawn_from():
+                if not self._must_load_again(on_probation):
                     return loaded
             begin(key)
 
     def before_collation(self, context: SampleContext) -> None:
         if self._may_hold_any and not self._has_seeded_collation:
             self._has_seeded_collation = True
-            self._seed(list(filter(self._is_unsettled, find_generators(self._spec.collate_fn))))
+            for held in filter(self._is_unsettled, find_generators(self._spec.collate_fn)):
+                self._seed(held, held.fingerprint())
 
     def _renew(self) -> None:
         self._dataset = self._spec.unwrapped()[0]
         self._sources = len(sources_of(self._dataset))
         self._census = Census(is_known_empty=not self._may_hold_any)
         self._has_seeded_collation = False
-        self._trials: dict[int, Trial] = {}
+        # These are left as they are so far. Each has the fingerprint of that state.
+        self._on_trial: dict[int, tuple[Held, int]] = {}
+        self._streams: dict[int, int] = {}  # Generators with one fingerprint get one stream.
         self._before: list[tuple[Any, Any]] = []  # These are generators and their states.
         self._datasets_seen: set[int] = set()
         self.is_idle = False  # If so, the samples need no more watching.
@@ -132,29 +144,43 @@ class WorkerDraws:
         if is_new:
             self._datasets_seen.add(id(dataset))
             for held in filter(self._is_unsettled, self._census.of(dataset)):
-                self._trials.setdefault(id(held.generator), Trial([held]))
-        if (is_new or self._trials) and not self._before:
-            others = [held.generator for held in self._users.values()]
+                if held.only_augments:
+                    self._seed(held, held.fingerprint())
+                else:
+                    self._on_trial.setdefault(id(held.generator), (held, held.fingerprint()))
+        if (is_new or self._on_trial) and not self._before:
+            others = [held.generator for held in (self._users | self._seeded).values()]
             others += generators.global_generators().values()
             self._before = [(each, generators.get_state(each)) for each in others]
 
-    def _seed_those_drawn_from(self) -> bool:
-        """Return whether there were any. The other generators then give their numbers again."""
+    def _must_load_again(self, on_probation: list[_Probation]) -> bool:
+        """Seed those that the load has drawn from. The others then give their numbers again."""
         before, self._before = self._before, []
-        drawn = [held for trial in self._trials.values() for held in trial.moved()]
-        made = [held for held in self._census.made_by_first_sample() if self._is_unsettled(held)]
+        for held, state, seeded in on_probation:
+            if held.fingerprint() == seeded:  # It has made a split, and may yet make another.
+                generators.set_state(held.generator, state)
+                del self._seeded[id(held.generator)]
+                self._on_trial[id(held.generator)] = held, held.fingerprint()
+        on_probation.clear()
+        drawn = [(held, was) for held, was in self._on_trial.values() if held.fingerprint() != was]
+        made = list(filter(self._is_unsettled, self._census.made_by_first_sample()))
         if self._info.looks:  # The dataset has made these for this worker.
             self._users |= {id(held.generator): held for held in made}
         else:
-            drawn += made
-        self._seed(drawn)
-        self.is_idle = len(self._datasets_seen) >= self._sources and not self._trials
+            drawn += [(held, held.fingerprint()) for held in made]
+        for held, was in drawn:
+            state = generators.get_state(held.generator)
+            self._seed(held, was)
+            on_probation.append(_Probation(held, state, held.fingerprint()))
+        has_seen_all = len(self._datasets_seen) >= self._sources
+        self.is_idle = has_seen_all and not self._on_trial and not drawn
         for generator, state in before if drawn else ():
             generators.set_state(generator, state)
         return bool(drawn)
 
-    def _seed(self, found: list[Held]) -> None:
-        for held in found:
-            generators.seed_one(held.generator, mix_seed(self._info.seed, next(self._numbers)))
-            self._seeded[id(held.generator)] = held
-            self._trials.pop(id(held.generator), None)
+    def _seed(self, held: Held, fingerprint: int) -> None:
+        if fingerprint not in self._streams:
+            self._streams[fingerprint] = next(self._numbers)
+        generators.seed_one(held.generator, mix_seed(self._info.seed, self._streams[fingerprint]))
+        self._seeded[id(held.generator)] = held
+        self._on_trial.pop(id(held.generator), None)

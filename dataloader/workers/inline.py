@@ -22,6 +22,9 @@ class InlinePool:
     def update(self, update: Update) -> bool:
         return True
 
+    def generator_states(self) -> dict[int, str]:
+        return {}
+
     def views(self) -> list[WorkerView]:
         return []
 

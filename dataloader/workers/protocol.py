@@ -67,5 +67,8 @@ class Pool(Stoppable, Protocol):
     def update(self, update: Update) -> bool:
         """Change the workers' copies of the dataset, between sessions. False leaves them unfit."""
 
+    def generator_states(self) -> dict[int, str]:
+        """Between sessions, ask each worker with global generators of its own for their states."""
+
     def views(self) -> list[WorkerView]:
         """List the workers that are processes of this machine."""

@@ -7,6 +7,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from dataloader.core.spec import WorkerSpec
+from dataloader.sampling import generators
 from dataloader.sampling.context import WorkerInfo
 from dataloader.workers.changes.merge import Merger
 from dataloader.workers.changes.patches import Update
@@ -26,10 +27,15 @@ class Resident:
         watching_draws = nullcontext() if self._draws is None else self._draws.watching_init()
         with watching_draws, self._merger.watching_init():
             call_worker_init_fn(spec, info)
+        states = generators.decode(spec.generator_states.get(info.id, ""))
+        generators.set_states(generators.global_generators(), states)
         self._fusing = WorkerFusing(spec, abandon)
 
     def new_fetcher(self) -> Fetcher:
         return Fetcher(self._spec, self._info, self._fusing, self._draws)
+
+    def generator_states(self) -> str:
+        return generators.encode(generators.get_states(generators.global_generators()))
 
     def update(self, update: Update) -> bool:
         """Return False if it has failed. A new worker will have the changes from its start."""

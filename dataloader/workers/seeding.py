@@ -68,7 +68,7 @@ class SampleSeeding:
         dataset = self._dataset if key is None else find_sample(self._dataset, key)[0]
         ready: list[Held] = []
         for held in self._census.of(dataset):
-            if id(held.generator) in self._drawn_from:
+            if held.only_augments or id(held.generator) in self._drawn_from:
                 ready.append(held)
             elif id(held.generator) not in self._trials:
                 self.loan.take(held.generator)

@@ -1,94 +1,119 @@
-"""The generators that an iterable dataset holds, in one worker and one loop.
+"""The generators that an iterable dataset holds, in one worker and one pass.
 
 A stream's own generator may decide its shards, so every worker has to keep the same one. The
-training process moves it on between epochs (`sampling/moves.py`). One that only a callable holds is
-a transform's, and differs by worker. That is checked: a transform draws for every sample, whereas
-something that draws for the first and not for the second has ordered or split the data.
+training process moves it on between epochs (`sampling/moves.py`). To treat any generator so is
+harmless: at worst, two workers draw the same numbers for different samples.
+
+A transform's generator differs by worker too. One that only a callable holds is taken for that, and
+then has to show it: the second sample must draw from it inside a call of that callable, in fewer
+calls than it would take to pass over the other workers' samples. A shuffle of the shards draws only
+for the first sample, a stage of a pipeline draws outside its call, and a filter that comes before
+the sharding is called too often. If the generator fails the test, the pass begins again.
 """
 
+import sys
+from collections import Counter
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
 from dataloader.core.references import attributes, is_plain
 from dataloader.sampling import generators
-from dataloader.sampling.held import Held, Loan, Trial, find_generators
+from dataloader.sampling.held import Held, Trial
+
+Advance = Callable[[Any], Any]
 
 
-class StreamDraws:
-    def __init__(self, dataset: Any, may_seed: Callable[[Held], bool]) -> None:
-        self._dataset = dataset
-        self.found = find_generators(dataset)
-        seedable = list(filter(may_seed, self.found))
-        self.of_transforms = [held for held in seedable if held.is_in_callable]
-        self._own = [held for held in seedable if not held.is_in_callable]
-        self._unmoved: dict[str, Trial] = {}
-        self.moved: tuple[str, ...] = ()  # These are the paths of its own that it has drawn from.
-        self._attributes: dict[str, Any] = {}
-        self._were_empty: set[str] = set()
-        self._states = Loan()
-        self._trial = Trial(())
-        self._drawn_by_iter: set[str] = set()
-        self._drawn_by_sample: list[set[str]] = []
+class StreamStart:
+    """A dataset and its generators as they are just before `__iter__`."""
 
-    def before_iter(self, seed: Callable[[], int]) -> None:
-        self._attributes = dict(attributes(self._dataset))
-        self._were_empty = {name for name, value in self._attributes.items() if _is_empty(value)}
-        self._unmoved = {held.path: Trial([held]) for held in self._own}
-        self._states = Loan()
-        for held in self.found:
-            self._states.take(held.generator)
-        self._states.seed(self.of_transforms, seed)
-        self._trial = Trial(self.of_transforms)
-        self._drawn_by_sample = []
+    def __init__(self, dataset: Any, found: list[Held]) -> None:
+        self._attributes = attributes(dataset)
+        self._saved = dict(self._attributes)
+        self._were_empty = {name for name, value in self._saved.items() if _is_empty(value)}
+        self._states = {held.path: (held, generators.get_state(held.generator)) for held in found}
 
-    def watching(self, advance: Callable[[Any], Any]) -> Callable[[Any], Any]:
-        """Return an `advance` that notes what each of the first two samples draws from."""
-        if not self.of_transforms or len(self._drawn_by_sample) >= 2:
-            return advance
+    def restore(self, found: list[Held]) -> None:
+        for held in found:
+            generators.set_state(held.generator, self._states[held.path][1])
 
+    def undo(self) -> None:
+        self.restore([held for held, _ in self._states.values()])
+        self._attributes.clear()
+        self._attributes.update(self._saved)
+
+    def has_stored_something(self) -> bool:
+        """Whether the dataset has since made something on first use, which may be a split."""
+        names = (self._attributes.keys() - self._saved.keys()) | self._were_empty
+        return any(_may_be_split(self._attributes.get(name)) for name in names)
+
+
+class TransformTest:
+    """Counts the calls in which the second sample of a pass draws from each candidate."""
+
+    def __init__(self, candidates: list[Held]) -> None:
+        self.samples = 0
+        self._candidates = candidates
+        self._since_start = Trial(candidates)
+        self._codes = {held.call for held in candidates}
+        self._calls = Counter[str]()
+        self._open_calls: dict[FrameType, Trial] = {}
+
+    def watching(self, advance: Advance) -> Advance:
         def advance_and_watch(samples: Any) -> Any:
-            trial = Trial(self.of_transforms)
+            self.samples += 1
+            if self.samples != 2:
+                return advance(samples)
+            outer: Any = sys.getprofile()
+            sys.setprofile(self._on_event)
             try:
                 return advance(samples)
             finally:
-                self._drawn_by_sample.append({held.path for held in trial.moved()})
+                self._open_calls.clear()
+                sys.setprofile(outer if callable(outer) else None)
+                if hasattr(outer, "enable"):  # This is how cProfile goes on.
+                    outer.enable()
 
-        return advance_and_watch
+        return advance_and_watch if self._candidates else advance
 
-    def after_iter(self) -> None:
-        """What `__iter__` itself draws from is no transform's."""
-        self._drawn_by_iter = {held.path for held in self._trial.moved()}
+    def failed(self, num_workers: int) -> list[Held]:
+        too_many = max(num_workers, 2)
+        return [held for held in self._candidates if not 0 < self._calls[held.path] < too_many]
 
-    @property
-    def needs_second_sample(self) -> bool:
-        return len(self._drawn_by_sample) == 1 and bool(self._drawn_by_sample[0])
+    def have_drawn(self, found: list[Held]) -> bool:
+        paths = {held.path for held in found}
+        return any(held.path in paths for held in self._since_start.moved())
 
-    def take_back_orderers(self) -> bool:
-        """If a seeded generator has ordered the data, undo all since `before_iter` and say so."""
-        first, second, *_ = *self._drawn_by_sample, set[str](), set[str]()
-        orderers = self._drawn_by_iter | (first - second)
-        if not orderers:
-            return False
-        self._own += [held for held in self.of_transforms if held.path in orderers]
-        self.of_transforms = [held for held in self.of_transforms if held.path not in orderers]
-        self._states.give_back()
-        attributes(self._dataset).clear()
-        attributes(self._dataset).update(self._attributes)
-        return True
+    def _on_event(self, frame: FrameType, event: str, _: Any) -> None:
+        code = frame.f_code
+        if event == "call" and code in self._codes:
+            # One class's code may run inside itself, as that of any torch module does.
+            if not any(each.f_code is code for each in self._open_calls):
+                self._open_calls[frame] = Trial(h for h in self._candidates if h.call is code)
+        elif event == "return" and frame in self._open_calls:
+            self._calls.update(held.path for held in self._open_calls.pop(frame).moved())
 
-    def after_first_batch(self, epoch: int) -> None:
-        """What a generator has made on first use, it has to make again in every epoch."""
-        now = attributes(self._dataset)
-        news = (now.keys() - self._attributes.keys()) | self._were_empty
-        if any(_is_data(now.get(name)) for name in news):
-            for held in self._take_moved():
-                for _ in range(epoch):
-                    generators.move_on(held.generator)
-        self._attributes = {}
 
-    def after_batch(self) -> None:
+class OwnDraws:
+    """Notes which of the stream's own generators a pass draws from."""
+
+    def __init__(self, own: list[Held]) -> None:
+        self.moved: tuple[str, ...] = ()  # These are their paths.
+        self._unmoved: dict[str, Trial] = {}
+        self.add(own)
+
+    def add(self, own: list[Held]) -> None:
+        self._unmoved |= {held.path: Trial([held]) for held in own}
+
+    def look(self) -> None:
         if self._unmoved:
             self.moved += tuple(held.path for held in self._take_moved())
+
+    def keep_first_states(self, epoch: int) -> None:
+        """What they have made on first use, they must make in every epoch. So they move on now."""
+        for held in self._take_moved():
+            for _ in range(epoch):
+                generators.move_on(held.generator)
 
     def _take_moved(self) -> list[Held]:
         moved = [held for trial in self._unmoved.values() for held in trial.moved()]
@@ -101,7 +126,7 @@ def _is_empty(value: Any) -> bool:
     return value is None or value is False or (type(value) in (list, dict, set) and not value)
 
 
-def _is_data(value: Any) -> bool:
-    """Whether it may hold a split or mark that one was made. A counter or an open file cannot."""
+def _may_be_split(value: Any) -> bool:
+    """A flag may mark that a list was shuffled in place. A counter or an open file is no split."""
     has_entries = hasattr(type(value), "__len__") and not is_plain(value)
     return value is True or (has_entries and not _is_empty(value))

@@ -1,6 +1,7 @@
 """One worker's batches of samples from an iterable dataset, and what it reports of them."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from dataloader.core.errors import DataLoaderError
@@ -10,11 +11,11 @@ from dataloader.core.tasks import StreamNews, Task, WorkerState
 from dataloader.sampling import digests, generators
 from dataloader.sampling.context import SampleContext, WorkerInfo, is_thread, mix_seed
 from dataloader.sampling.generators import States
-from dataloader.sampling.held import Held
+from dataloader.sampling.held import Held, find_generators
 from dataloader.workers.draws import WorkerDraws
 from dataloader.workers.seeding import SampleSeeding
 from dataloader.workers.stream import Stream, StreamEnd
-from dataloader.workers.stream_draws import StreamDraws
+from dataloader.workers.stream_draws import OwnDraws, StreamStart, TransformTest
 
 # The trail has each of the first samples, and after them about one in every `_TRAIL_STEP`.
 _FIRST_SAMPLES = 32
@@ -29,14 +30,17 @@ class StreamReader:
         self._spec = spec
         self._info = info
         self._worker_draws = draws
-        self._draws: StreamDraws | None = None
+        self._found: list[Held] | None = None
+        self._of_transforms: list[Held] = []
+        self._own_draws = OwnDraws([])
+        # These last from the start of a pass to its first batch.
+        self._opening: tuple[StreamStart, TransformTest] | None = None
         self._origin: States | None = None  # It is sent once, with the first report of a pass.
-        self._is_first_batch = False
         self._forget_samples()
 
     def begin_early(self) -> None:
         """Without workers or `seed`, torch calls `__iter__` within `iter(loader)`."""
-        self._begin(0, None, lambda: 0)
+        self._begin(0, None, seed=0)  # No generator is seeded there.
 
     def take(
         self,
@@ -55,8 +59,7 @@ class StreamReader:
         return samples
 
     def news(self, ended: bool = False) -> StreamNews:
-        assert self._draws is not None
-        self._draws.after_batch()
+        self._own_draws.look()
         origin, self._origin = self._origin, None
         is_replayed = not self.stream.state_holders
         ending = generators.get_states(self._held()) if ended and is_replayed else None
@@ -66,7 +69,7 @@ class StreamReader:
             bag=None if self._knows_its_place() else self._bag,
             is_varied=len(self._first_sketches)
             > max(min(self.stream.taken, _FIRST_SAMPLES) / 2, 4),
-            moved=self._draws.moved,
+            moved=self._own_draws.moved,
             trail=self._trail if is_replayed else None,
             origin=generators.encode(origin) if origin and is_replayed else None,
             ending=generators.encode(ending) if ending else None,
@@ -108,57 +111,94 @@ class StreamReader:
         seeding: SampleSeeding | None,
         advance: Callable[[Any], Any],
     ) -> list[Any]:
-        stream, draws = self.stream, self._find_generators()
-        # Each worker has a range of positions, and so of random streams, to itself.
-        first_position = (self._info.id if self._info else 0) << 40
+        self._find_generators()
         if seeding is not None:
-            context.before_sample = lambda _, at: seeding.loan.seed(draws.of_transforms, at.seed)
-        if task.lap != stream.lap:
-            context.position, context.offset = first_position, 0
-            if seeding is not None:
-                seeding.seed_globals(context.seed())
-                seeding.loan.seed(draws.of_transforms, context.seed)  # It gives them back later.
-            done = task.resume.batches if task.resume else 0
-            self._begin(task.lap, task.resume, lambda: mix_seed(context.seed(), done))
-        context.position = first_position + stream.taken
+            context.before_sample = lambda _, at: seeding.loan.seed(self._of_transforms, at.seed)
+        if task.lap != self.stream.lap:
+            self._begin_in_turn(task, context, seeding)
+        while (samples := self._try_to_take(context, seeding, advance)) is None:
+            self._begin_in_turn(task, context, seeding)
+        return samples
+
+    def _try_to_take(
+        self, context: SampleContext, seeding: SampleSeeding | None, advance: Callable[[Any], Any]
+    ) -> list[Any] | None:
+        """Return None if the pass has to begin again."""
+        stream = self.stream
+        context.position = self._first_position + stream.taken
         # A stream without a state may keep its workers in step through a global generator.
         if seeding is not None and stream.state_holders and stream.taken:
             seeding.seed_globals(context.seed())
-        if not self._is_first_batch:
+        if self._opening is None:
             return stream.take(context, advance)
-        self._is_first_batch = False
-        samples, end = [], None
-        try:
-            samples = stream.take(context, draws.watching(advance))
-        except StreamEnd as ended:
-            end = StreamEnd(ended.saved)
-        if draws.of_transforms and self._may_be_shared_out():
-            if draws.needs_second_sample and end is None:
-                stream.read_ahead(context, draws.watching(advance))
-            if draws.take_back_orderers():
-                if seeding is not None:
-                    seeding.loan.give_back()
-                stream.lap = -1
-                return self._take(task, context, seeding, advance)
-        draws.after_first_batch(0 if self._carries_on() else self._spec.epoch)
-        if end is not None:
-            raise StreamEnd(end.saved)
+        (start, test), self._opening = self._opening, None
+        samples = []  # It stays empty only at the stream's end.
+        with suppress(StreamEnd):
+            samples = stream.take(context, test.watching(advance))
+        if self._of_transforms and self._may_be_shared_out():
+            if samples and test.samples < 2:
+                stream.read_ahead(context, test.watching(advance))
+            if not self._keep_only_transforms(start, test, seeding):
+                return None
+        if start.has_stored_something():
+            self._own_draws.keep_first_states(0 if self._carries_on() else self._spec.epoch)
+        if not samples:
+            raise StreamEnd(stream.save())
         return samples
 
-    def _begin(self, lap: int, resume: WorkerState | None, seed: Callable[[], int]) -> None:
-        draws = self._find_generators()
-        self._forget_samples()
-        self._is_first_batch = True
-        self._origin = generators.get_states(self._lasting_generators())
-        draws.before_iter(seed)
-        self.stream.begin(lap, resume)
-        draws.after_iter()
+    def _keep_only_transforms(
+        self, start: StreamStart, test: TransformTest, seeding: SampleSeeding | None
+    ) -> bool:
+        """Return False if a seeded generator may have decided the shards, and all is undone."""
+        failed = test.failed(self._info.num_workers if self._info else 1)
+        paths = {held.path for held in failed}
+        self._of_transforms = [held for held in self._of_transforms if held.path not in paths]
+        # With `seed`, each sample has seeded them anew, which hides what they have drawn.
+        if failed and (seeding is not None or test.have_drawn(failed)):
+            if seeding is not None:
+                seeding.loan.give_back()
+            start.undo()
+            return False
+        start.restore(failed)
+        self._own_draws.add(failed)
+        return True
 
-    def _find_generators(self) -> StreamDraws:
+    def _begin_in_turn(
+        self, task: Task, context: SampleContext, seeding: SampleSeeding | None
+    ) -> None:
+        context.position, context.offset = self._first_position, 0
+        if seeding is not None:
+            seeding.seed_globals(context.seed())
+            for held in self._of_transforms:
+                seeding.loan.take(held.generator)
+        done = task.resume.batches if task.resume else 0
+        self._begin(task.lap, task.resume, mix_seed(context.seed(), done))
+
+    def _begin(self, lap: int, resume: WorkerState | None, seed: int) -> None:
+        found = self._find_generators()
+        self._forget_samples()
+        self._origin = generators.get_states(self._lasting_generators())
+        start = StreamStart(self._spec.dataset, found)
+        transforms = {held.path for held in self._of_transforms}
+        self._own_draws = OwnDraws(
+            [held for held in found if self._may_seed(held) and held.path not in transforms]
+        )
+        for held in self._of_transforms:
+            generators.seed_one(held.generator, mix_seed(seed, held.salt))
+        self._opening = start, TransformTest(self._of_transforms)
+        self.stream.begin(lap, resume)
+
+    def _find_generators(self) -> list[Held]:
         """This waits for the first task, because `worker_init_fn` may change the dataset."""
-        if self._draws is None:
-            self._draws = StreamDraws(self._spec.dataset, self._may_seed)
-        return self._draws
+        if self._found is None:
+            self._found = find_generators(self._spec.dataset)
+            self._of_transforms = [h for h in self._found if h.call and self._may_seed(h)]
+        return self._found
+
+    @property
+    def _first_position(self) -> int:
+        """Each worker has a range of positions, and so of random streams, to itself."""
+        return (self._info.id if self._info else 0) << 40
 
     def _may_seed(self, held: Held) -> bool:
         if self._worker_draws is not None:
@@ -167,7 +207,7 @@ class StreamReader:
 
     def _held(self) -> dict[str, Any]:
         """Those that threads share are left out, as no worker could set them for itself."""
-        found = [] if is_thread(self._info) else self._find_generators().found
+        found = [] if is_thread(self._info) else self._find_generators()
         return {
             (generators.COMMON if self._may_seed(held) else "") + held.path: held.generator
             for held in found

@@ -122,6 +122,9 @@ class ThreadPool:
     def update(self, update: Update) -> bool:
         return True
 
+    def generator_states(self) -> dict[int, str]:
+        return {}
+
     def views(self) -> list[WorkerView]:
         return []
 

@@ -22,12 +22,11 @@ BATCH, ERROR, END, CANCELLED = "batch", "error", "end", "cancelled"
 SPEC = "spec"  # The pickled `WorkerSpec` comes first, unless the worker was forked.
 TASK = "task"  # It carries a session's id, a request, and the blocks that are free again.
 CANCEL = "cancel"  # It carries a session's id.
-UPDATE = (
-    "update"  # It carries an `Update`. The answer has this kind too, and says if it has worked.
-)
+ASK = "ask"  # It carries an `Update`, or None to ask for the states of the global generators.
 
 # A worker process sends these, and one response for each task, in order.
 READY = "ready"  # The worker has finished starting.
+ANSWER = "answer"  # It carries whether the update has worked, or those states.
 ALIVE = "alive"  # The worker has begun another sample of a loop that was left.
 BLOCK = "block"  # It carries the number, size and descriptor of new shared memory.
 

@@ -68,6 +68,12 @@ def test_samples_that_are_equal_by_chance_are_not_lost():
     assert sorted(map(int, flat(DataLoader(stream, num_workers=3)))) == [0] * 12 + [1] * 3
 
 
+def test_workers_that_part_after_batches_were_dropped_are_refused():
+    stream = Stream(lambda: [0.0] * 40 + [random.random()] * 8)
+    with pytest.raises(DataLoaderError, match="same first 10 batches"):
+        list(DataLoader(stream, 4, num_workers=2))
+
+
 def test_workers_that_share_a_queue_lose_nothing():
     queue = multiprocessing.SimpleQueue()
     for item in [*range(40), None, None]:

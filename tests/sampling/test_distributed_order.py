@@ -52,6 +52,21 @@ def test_a_program_that_calls_set_epoch_decides_alone(kind, epoch):
     assert values(loader) == values(loader) == told(kind, epoch)
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_new_loader_for_each_epoch_around_one_sampler(kind):
+    sampler = kind(SAMPLES, num_replicas=2, rank=0)
+    found = [values(DataLoader(SAMPLES, 50, sampler=sampler)) for _ in range(3)]
+    assert found == [told(kind, epoch) for epoch in range(3)]
+
+
+def test_a_look_at_one_batch_takes_no_epoch_from_a_program_that_counts_late():
+    loader = DataLoader(SAMPLES, 50, sampler=DistributedSampler(SAMPLES, 1, 0))
+    next(iter(loader))
+    first = values(loader)
+    loader.sampler.set_epoch(1)
+    assert values(loader) != first
+
+
 def test_two_loaders_of_one_sampler_stay_in_step():
     first = loader_of(torch.utils.data.DistributedSampler)
     second = DataLoader(SAMPLES, 50, sampler=first.sampler)

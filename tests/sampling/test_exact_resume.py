@@ -8,6 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from PIL import Image
@@ -124,6 +125,26 @@ def test_a_users_list_or_a_split_that_differs_in_one_place_is_refused():
         other.load_state_dict(state)
         with pytest.raises(ValueError, match="another image list or split"):
             iter(other)
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        np.array,
+        pd.Series,
+        lambda paths: pd.DataFrame({"label": 0, "path": paths}),
+        lambda paths: [{"label": 0, "path": path} for path in paths],
+        lambda paths: [(0, path) for path in paths],
+    ],
+)
+def test_however_the_paths_are_kept(table):
+    state, rest = after(DataLoader(Listed(table(["a", "b", "c"]))), 1)
+    same, other = (DataLoader(Listed(table(list(names)))) for names in ("abc", "acb"))
+    for loader in (same, other):
+        loader.load_state_dict(state)
+    assert values(same) == rest
+    with pytest.raises(ValueError, match="another image list"):
+        iter(other)
 
 
 def test_between_epochs_a_program_may_choose_other_indices():

@@ -5,6 +5,7 @@ import random
 import types
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -136,10 +137,22 @@ def test_in_workers_that_are_not_forked(method):
 
 
 def test_two_generators_draw_apart_and_get_their_states_back():
-    first, second = random.Random(0), random.Random(0)
+    first, second = random.Random(0), random.Random(1)
     pairs = drawn(Loader(Made(4, lambda _: np.array([first.random(), second.random()])), seed=0))
     assert len(np.unique(pairs)) == 16
-    assert first.random() == second.random() == random.Random(0).random()
+    assert [first.random(), second.random()] == [random.Random(n).random() for n in (0, 1)]
+
+
+@pytest.mark.parametrize("seed", [None, 0])
+@pytest.mark.parametrize("is_stream", [False, True])
+def test_generators_that_are_seeded_alike_stay_in_step(seed, is_stream):
+    def pair(_=None):
+        return np.array([of_image(0), of_mask(0)])
+
+    of_image, of_mask = Noise(random.Random(7)), Noise(random.Random(7))
+    stream = type("Pairs", (), {"__iter__": lambda _: map(pair, range(4))})()
+    pairs = drawn(Loader(stream if is_stream else Made(8, pair), num_workers=2, seed=seed))
+    assert all(image == mask for image, mask in pairs) and len(np.unique(pairs)) == 16
 
 
 class LateSplit:
@@ -254,7 +267,7 @@ def test_without_seed_wherever_it_is_held(holder):
 
 def test_without_seed_in_parts_collation_and_labels(index):
     def parts():
-        return ConcatDataset([Subset(Augmented(Noise(random.Random(0))), [0]) for _ in range(40)])
+        return ConcatDataset([Subset(Augmented(Noise(random.Random(n))), [0]) for n in range(40)])
 
     assert len(set(repeatable(parts, num_workers=2))) == 80
     noise = Noise(random.Random(0))
@@ -397,6 +410,67 @@ def test_a_callable_that_decides_the_shards_is_no_transform(seed, size, persiste
     found = drawn(Loader(ShuffledByHelper(), size, **options))
     assert sorted(found[:12]) == sorted(found[12:]) == list(range(12))
     assert found[:12] != found[12:]
+
+
+class Stage(Noise):
+    """Like WebDataset's stages, its call returns before it draws."""
+
+    def __call__(self, rows):
+        return (row for row in rows if self.rng.random() < 0.8)
+
+
+class Filtered:
+    def __init__(self, is_stage):
+        self.stage, self.coin = Stage(random.Random(0)), Noise(random.Random(0))
+        self.is_stage = is_stage
+
+    def __iter__(self):
+        kept = (row for row in range(99) if self.coin(row) < 0.8)
+        kept = self.stage(range(99)) if self.is_stage else kept
+        info = dataloader.get_worker_info()
+        return islice(kept, info.id, None, info.num_workers) if info else kept
+
+
+@pytest.mark.parametrize("seed", [None, 0])
+@pytest.mark.parametrize("is_stage", [False, True])
+def test_nor_is_a_stage_or_a_filter_before_the_sharding(seed, is_stage):
+    found = drawn(Loader(Filtered(is_stage), 4, num_workers=3, seed=seed), 1)
+    assert sorted(found) == list(Filtered(is_stage))
+
+
+def test_several_tables_that_are_made_on_first_use_stay():
+    def make():
+        def get(index):
+            if index // 4 not in tables:
+                tables[index // 4] = rng.sample(range(99), 4)
+            return tables[index // 4][index % 4]
+
+        rng, tables = random.Random(0), {}
+        return Made(16, get)
+
+    as_with_torch(make, num_workers=2)
+
+
+def test_a_generator_that_a_transform_makes_on_first_use():
+    class Late(Noise):
+        def __call__(self, sample):
+            self.rng = self.rng or random.Random(0)
+            return draw(self.rng)
+
+    assert len(set(repeatable(lambda: Augmented(Late(None)), num_workers=2))) == 16
+
+
+@pytest.mark.parametrize("seed", [None, 0])
+def test_albumentations_needs_no_second_load(seed):
+    a = pytest.importorskip("albumentations")
+
+    def get(index):
+        flip(image=np.zeros((2, 2, 3), np.uint8))
+        loaded.append(index)
+        return len(loaded)
+
+    flip, loaded = a.Compose([a.HorizontalFlip()]), []
+    assert drawn(Loader(Made(3, get), num_workers=1, seed=seed), 1) == [1, 2, 3]
 
 
 def test_a_streams_split_on_first_use_stays():

@@ -198,6 +198,7 @@ def test_a_loop_after_cycle_follows_the_last_epoch_that_delivered(workers, taken
         order = {"shuffle": True} if seed == 0 else {"sampler": DistributedSampler(range(8), 1, 0)}
         return Loader(range(8), 4, num_workers=workers, seed=seed, **order)
 
+    epoch -= seed is None and taken == 1  # For a distributed sampler, a look is no epoch.
     (expected := make()).set_epoch(epoch)
     with (loader := make()).cycle() as batches:
         assert len(list(islice(batches, taken))) == taken

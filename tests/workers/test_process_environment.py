@@ -287,3 +287,11 @@ def test_a_forked_worker_keeps_what_only_its_parents_handler_holds(number):
         assert os.path.isdir(name)
     finally:
         signal.signal(number, before).__kwdefaults__["held"].cleanup()
+
+
+def test_a_spawned_worker_gets_a_tensor_beside_a_lambda():
+    rows = pytest.importorskip("torch").arange(2)
+    loader = Loader(Made(2, lambda at: rows[at]), num_workers=1, multiprocessing_context="spawn")
+    loader.dataset.rows = rows
+    vars(loader.dataset)["get"] = vars(loader.dataset).pop("get")  # The tensor is pickled first.
+    assert [int(batch[0]) for batch in loader] == [0, 1]

@@ -4,7 +4,7 @@ import array
 import os
 import random
 import threading
-from collections import Counter, OrderedDict, deque
+from collections import Counter, OrderedDict, UserDict, deque
 from dataclasses import dataclass
 from types import ModuleType, SimpleNamespace
 
@@ -15,7 +15,7 @@ import torch
 
 from dataloader import DataLoader, Loader, get_worker_info
 from dataloader.workers.changes import arrays, identity
-from tests.helpers import Made, children, slow, values
+from tests.helpers import Made, children, run_python, slow, values
 
 PERSISTENT = {"num_workers": 2, "persistent_workers": True}
 SIZE = 3000
@@ -75,6 +75,9 @@ CHANGES = {
     "dict": (lambda: {"a": 1, "b": 2}, "del x['a']; x['c'] = 3", "x"),
     "OrderedDict": (lambda: OrderedDict(a=1), "x['b'] = 2", "x"),
     "Counter": (lambda: Counter(a=1), "x.update('ab')", "x"),
+    "UserDict": (lambda: UserDict(a=1), "x['a'] = 2", "x"),
+    "mask": (lambda: np.ma.zeros(3), "x[1] = np.ma.masked", "x"),
+    "scalar tensor": (lambda: torch.zeros(()), "x += 1", "x"),
     "set": (lambda: {1, 2}, "x ^= {2, 3}", "sorted(x)"),
     "deque": (lambda: deque([1], 2), "x.append(2)", "x"),
     "array.array": (lambda: array.array("i", [1]), "x[0] = 2", "x"),
@@ -120,6 +123,8 @@ def test_a_change_arrives_and_the_workers_keep_their_own_state(name):
         (lambda: torch.zeros(2), "x.resize_(3)", "x.shape"),
         (lambda: torch.zeros(SIZE), "x[7] = 1", "x.sum()"),
         (lambda: [{"shared": a} for a in [[0]] * SIZE], "x[0]['shared'][0] = 1", "x[-1]"),
+        (lambda: pd.DataFrame({"box": [[0], [0]]}), "x.box[1][0] = 1", "x.box[1]"),
+        (lambda: np.array([{"y": 0}]), "x[0]['y'] = 1", "x"),
         (lambda: tuple([0] for _ in range(99)), "x[7][0] = 1", "x[7]"),
     ],
 )
@@ -227,6 +232,49 @@ def test_a_share_that_worker_init_fn_took_is_taken_anew():
         assert list(loader) == [0, 1, 2, 3]
         stream.files[1] = 9
         assert list(loader) == [0, 9, 2, 3]
+
+
+def test_a_list_that_a_stream_shuffles_in_place_is_sent_whole():
+    class Shuffling(Files):
+        def __iter__(self):
+            self.files.reverse()
+            return iter(self.files[get_worker_info().id :: 2])
+
+    with Loader(stream := Shuffling(), None, **PERSISTENT) as loader:
+        list(loader)
+        stream.files[0] = 9
+        assert sorted(loader) == [1, 2, 3, 9]
+
+
+def test_new_workers_go_on_with_the_old_ones_random_numbers():
+    def epochs(kind):
+        torch.manual_seed(0)
+        dataset = Made(4, lambda _: torch.rand(()).item() + random.random() + np.random.rand())
+        loader, found = kind(dataset, **PERSISTENT), []
+        for _ in range(3):
+            found += values(loader)
+            dataset.unused = threading.Lock()
+        return found
+
+    assert epochs(DataLoader) == epochs(torch.utils.data.DataLoader)
+
+
+def test_an_object_of_one_of_the_scripts_classes_is_sent():
+    done = run_python("""
+        import os
+        from dataloader import Loader
+        class Setting: pass
+        class Own:
+            setting = None
+            def __len__(self): return 1
+            def __getitem__(self, _): return os.getpid(), isinstance(self.setting, Setting)
+        loader = Loader(Own(), None, num_workers=1, persistent_workers=True,
+                        multiprocessing_context="fork")
+        [(before, _)] = loader
+        loader.dataset.setting = Setting()
+        assert list(loader) == [(before, True)]
+    """)
+    assert done.returncode == 0, done.stderr
 
 
 def test_a_loop_that_is_under_way_keeps_what_it_began_with():

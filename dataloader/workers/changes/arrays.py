@@ -3,11 +3,13 @@
 import ctypes
 import mmap
 import zlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from dataloader.workers.changes.identity import changeable_in
 from dataloader.workers.changes.patches import Content, Elements, NeedsNewWorkers
 from dataloader.workers.changes.places import is_instance
 
@@ -56,6 +58,14 @@ def differences(first: NDArray[Any], second: NDArray[Any]) -> NDArray[np.bool_]:
     return found
 
 
+def objects_in(value: Any) -> Iterator[tuple[Any, ...]]:
+    """Yield the objects of an array, or of each column of a frame, that may change inside."""
+    for each in _columns_of(value) if hasattr(type(value), "iloc") else [value]:
+        if isinstance(each, np.ndarray) and each.dtype.kind == "O":
+            cells = each.ravel().tolist()
+            yield tuple(changeable_in(cells, 0, len(cells)))
+
+
 def checksum(value: Any) -> tuple[Any, ...]:
     elements = elements_of(value)
     return elements.shape, zlib.crc32(elements.tobytes())
@@ -82,8 +92,7 @@ class ArraySnapshot:
             return None
         if whole or changed.all():
             return Elements(now.shape, None, now.flatten())
-        places = np.flatnonzero(changed)
-        return Elements(now.shape, places, now.flat[places])
+        return Elements(now.shape, np.packbits(changed), now[changed.reshape(now.shape)])
 
 
 class SampledSnapshot:

@@ -95,16 +95,31 @@ class Merger:
         key, was, now = change
         self._require_untailored(target, Step(way, key))
         own = places.get(target, Step(way, key))
-        if _is_unset(was) and not _is_unset(own):  # Both have made it on first use.
-            return is_plain(now) or (_is_data(now) and not self._spec.iterable)
+        if _is_unset(was) and not _is_unset(own):
+            return self._replaces_what_was_made(now)
         if now is Unsent:
             raise NeedsNewWorkers
-        if {type(was), type(now), type(own)} == {int} and was < now <= own:  # Both count.
+        if _both_count(was, now, own):
             return False
-        is_cache = was == Former(0)
-        if self._spec.iterable and not is_cache and summary(own) not in (was, summary(now)):
-            raise NeedsNewWorkers  # It may be this worker's share of the stream.
+        if self._spec.iterable and _may_be_share(was, now, own):
+            raise NeedsNewWorkers
         return True
+
+    def _replaces_what_was_made(self, now: Any) -> bool:
+        """Both have set it, perhaps on first use. An open file, or a stream's share, must stay."""
+        if now is Unsent:
+            return False
+        return is_plain(now) or callable(now) or (_is_data(now) and not self._spec.iterable)
+
+
+def _both_count(was: Any, now: Any, own: Any) -> bool:
+    return all(type(each) is int for each in (was, now, own)) and bool(was < now <= own)
+
+
+def _may_be_share(was: Any, now: Any, own: Any) -> bool:
+    """Whether the worker has a third value, other than by filling what was empty."""
+    was_empty = was == Former(length=0)
+    return not was_empty and summary(own) not in (was, summary(now))
 
 
 def _is_unset(value: Any) -> bool:
@@ -146,10 +161,15 @@ def _write_elements(target: Any, edit: Elements) -> None:
     elements = arrays.elements_of(target)
     if elements.shape != edit.shape or elements.dtype != edit.values.dtype:
         raise NeedsNewWorkers
-    where: Any = slice(None) if edit.places is None else edit.places
+    where: Any = ...
+    values = edit.values
+    if edit.mask is None:
+        values = values.reshape(edit.shape)
+    else:
+        where = np.unpackbits(edit.mask, count=elements.size).view(bool).reshape(edit.shape)
     # A view of an array that has been patched already may be read-only.
-    if arrays.differences(np.ravel(elements.flat[where]), edit.values).any():
-        elements.flat[where] = edit.values
+    if arrays.differences(elements[where], values).any():
+        elements[where] = values
 
 
 def _write_members(target: set[Any], edit: Members) -> None:

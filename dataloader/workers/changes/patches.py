@@ -47,7 +47,7 @@ class Elements(NamedTuple):
     """Some elements of an array or tensor are new."""
 
     shape: tuple[int, ...]
-    places: Any  # These count through the flattened array, and None stands for all.
+    mask: Any  # It has a bit for each element, and None stands for all.
     values: Any
 
 

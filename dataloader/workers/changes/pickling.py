@@ -9,13 +9,16 @@ import cloudpickle
 
 from dataloader.workers.changes import arrays
 from dataloader.workers.changes.patches import Change, Fields, NeedsNewWorkers, Patch, Unsent
-from dataloader.workers.changes.places import Path
+from dataloader.workers.changes.places import SCRIPT, Path, Step
+
+Script = Mapping[int, tuple[str, Any]]  # This has the name of each object, by its id.
 
 _MOST_BYTES = 512 << 20  # New workers get more than this sooner.
 
 
-def dump(patches: list[Patch], paths: Mapping[int, Path]) -> bytes:
+def dump(patches: list[Patch], paths: Mapping[int, Path], script: Script) -> bytes:
     """One pickle holds them all, so that an object with two names stays one."""
+    paths = {**{k: (Step(SCRIPT, name),) for k, (name, _) in script.items()}, **paths}
     try:
         return _dump(patches, paths)
     except NeedsNewWorkers:

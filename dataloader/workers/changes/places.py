@@ -16,6 +16,7 @@ ITEM = "item"
 INDEX = "index"
 CELL = "cell"
 GLOBAL = "global"
+SCRIPT = "script"  # It is a global of the main script, whatever the holder.
 BASE = "base"  # Its key is a place in the order of the object's classes.
 PART = "part"  # This is an attribute that is never changed, such as a method's `__self__`.
 
@@ -47,6 +48,8 @@ def get(holder: Any, step: Step) -> Any:
     way, key = step
     if way == PART:
         return getattr(holder, key)
+    if way == SCRIPT:
+        return getattr(sys.modules["__main__"], key, Missing)
     if way == BASE:
         return type(holder).__mro__[key]
     if way == INDEX:

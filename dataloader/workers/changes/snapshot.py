@@ -1,7 +1,8 @@
 """A snapshot of all that the dataset and `collate_fn` refer to, and the patches since."""
 
 import array
-from collections import OrderedDict, deque
+import sys
+from collections import ChainMap, OrderedDict, UserDict, UserList, deque
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -47,12 +48,15 @@ class _Node:
     # The snapshots of these wait until all other objects are known.
     has_rows: list[FieldsSnapshot | ListSnapshot] = field(default_factory=list)
     size: int | None = None  # An array or a frame has this many bytes.
+    has_elements: bool = False  # If so, `parts` has the snapshot of that array or frame.
 
 
 class Snapshot:
     def __init__(self, spec: WorkerSpec) -> None:
         self.roots = {"dataset": spec.dataset, "collate_fn": spec.collate_fn}
         self.paths: dict[int, Path] = {}  # These lead to each object, by its id.
+        # A worker has these classes and functions too. A notebook may define others later.
+        self.script = {id(v): (k, v) for k, v in _members_of_script() if _is_code(v)}
         self._nodes: dict[int, _Node] = {}
         self._changed: set[int] = set()
         self._is_generator = own_generator_test()
@@ -97,6 +101,9 @@ class Snapshot:
             if node.size is None and not self._is_generator(value):
                 node.parts = list(_parts_of(value))
                 self._add_children(node)
+            elif is_instance(value, "numpy.ma", "MaskedArray"):
+                node.parts = [FieldsSnapshot(places.ATTRIBUTE, lambda: {"_mask": value._mask})]
+                self._add_children(node)
         return node
 
     def _add_children(self, node: _Node) -> None:
@@ -134,9 +141,19 @@ class Snapshot:
         sized = [(node.size, node) for node in self._nodes.values() if node.size is not None]
         for size, node in sorted(sized, key=lambda pair: pair[0]):
             room -= size
-            if not node.parts:
+            if not node.has_elements:
+                node.has_elements = True
                 with suppress(Exception):
-                    node.parts = _snapshots_of_array(node.value, size, has_room=room >= 0)
+                    node.parts += _snapshots_of_array(node.value, size, has_room=room >= 0)
+                    node.parts += map(
+                        self._cells, arrays.objects_in(node.value) if room >= 0 else ()
+                    )
+
+    def _cells(self, objects: tuple[Any, ...]) -> ListSnapshot:
+        """A change inside an object in an array or a frame is noticed, but cannot be sent."""
+        cells = ListSnapshot(objects)
+        cells.rows = RowsSnapshot(cells.values(), self._nodes, self._is_row)
+        return cells
 
 
 @dataclass
@@ -149,6 +166,15 @@ class _Members:
     def read(self) -> dict[str, Any]:
         members = vars(self.module)
         return {name: members[name] for name in self.names if name in members}
+
+
+def _members_of_script() -> list[tuple[str, Any]]:
+    return list(references.attributes(sys.modules.get("__main__")).items())
+
+
+def _is_code(value: Any) -> bool:
+    is_code = issubclass(type(value), type | FunctionType)
+    return is_code and getattr(value, "__module__", None) == "__main__"
 
 
 def _parts_of(value: Any) -> Iterator[_Part]:
@@ -180,6 +206,8 @@ def _has_own_attributes(value: Any) -> bool:
         return references.is_users_class(value)
     if kind is FunctionType:
         return references.is_users_function(value)
+    if issubclass(kind, UserDict | UserList | ChainMap):
+        return True
     if is_library_module(kind.__module__):
         return callable(value) or hasattr(kind, "_is_library_code") or bool(parts_of(value))
     return not references.is_closed(kind) and not issubclass(kind, ModuleType)

@@ -92,7 +92,7 @@ class _Worker:
         self._sessions: dict[int, _Session] = {}
         self._tasks: deque[tuple[_Session, wire.Request]] = deque()
         self._dismissed = self.leaving = False
-        self._update: Update | None = None  # It waits for the tasks that came before it.
+        self._questions: deque[Update | None] = deque()  # They wait for the tasks before them.
         self._still_shared: list[files.OpenFile] = []
         self._cut: list[str] = []  # These are the far ends of the connections that it has lost.
 
@@ -139,12 +139,17 @@ class _Worker:
             if self._tasks:
                 kind, payload = self._do(*self._tasks.popleft())
                 self._channel.send((kind, payload, *self._lender.end_batch(kind == wire.BATCH)))
-            elif (update := self._update) is not None:
-                self._update = None
-                has_worked = self._failure is None and self._resident.update(update)
-                self._channel.send((wire.UPDATE, has_worked))
+            elif self._questions:
+                self._channel.send((wire.ANSWER, self._answer(self._questions.popleft())))
             else:
                 self._read()
+
+    def _answer(self, update: Update | None) -> bool | str:
+        if self._failure is not None:
+            return False
+        return (
+            self._resident.generator_states() if update is None else self._resident.update(update)
+        )
 
     def _do(self, session: _Session, request: wire.Request) -> wire.Response:
         def cancelled() -> bool:
@@ -207,8 +212,8 @@ class _Worker:
                 self._tasks.append((self._sessions[number], request))
             elif kind == wire.CANCEL:
                 self._sessions.pop(body[0], _Session()).cancelled = True
-            elif kind == wire.UPDATE:
-                (self._update,) = body
+            elif kind == wire.ASK:
+                self._questions += body
             else:
                 (self._pickled_spec,) = body
 

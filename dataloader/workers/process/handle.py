@@ -49,7 +49,8 @@ class WorkerHandle:
         self._sleepers: deadlock.Sleepers | None = None  # This is from the latest look.
         self._deadlock: str | None = None  # It holds the stack, once one has been found.
         self._last_heard = 0.0
-        self._is_updating = self._has_updated = False
+        self._owes_answer = False
+        self._answer: Any = None
         self._pending: deque[_Pending] = deque()
         self._borrower = Borrower()
         self._changed = threading.Condition()  # It guards sending, `dead` and `_pending`.
@@ -126,14 +127,15 @@ class WorkerHandle:
                     return True
             return False
 
-    def begin_update(self, update: Update) -> None:
-        self._is_updating, self._has_updated = True, False
-        self.send((wire.UPDATE, update))
+    def ask(self, update: Update | None) -> None:
+        self._owes_answer, self._answer = True, None
+        self.send((wire.ASK, update))
 
-    def finish_update(self) -> bool:
+    def answer(self) -> Any:
+        """Return None if the worker has died."""
         with self._changed:
-            self._changed.wait_for(lambda: self.dead or not self._is_updating)
-            return self._has_updated
+            self._changed.wait_for(lambda: self.dead or not self._owes_answer)
+            return self._answer
 
     def stack(self) -> str:
         if STACK_SIGNAL is None or self.dead:
@@ -156,7 +158,7 @@ class WorkerHandle:
     def end_if_deadlocked(self) -> None:
         """Kill a worker that has not woken since the last call, and that nothing can wake."""
         before = self._sleepers
-        is_awaited = self._pending or self._is_updating
+        is_awaited = self._pending or self._owes_answer
         self._sleepers = deadlock.find_sleepers(self._process.pid) if is_awaited else None
         if before is not None and before == self._sleepers:
             self._deadlock = self.stack()
@@ -193,9 +195,9 @@ class WorkerHandle:
                 with self._changed:
                     self._ready = True
                     self._changed.notify_all()
-            elif kind == wire.UPDATE:
+            elif kind == wire.ANSWER:
                 with self._changed:
-                    self._is_updating, self._has_updated = False, body[0]
+                    self._owes_answer, self._answer = False, body[0]
                     self._changed.notify_all()
             elif kind != wire.ALIVE:
                 self._deliver(kind, *body)

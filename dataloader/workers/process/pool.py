@@ -13,6 +13,7 @@ from collections import deque
 from contextlib import suppress
 from math import inf
 from multiprocessing.context import BaseContext
+from typing import Any
 
 from dataloader.core.spec import WorkerSpec
 from dataloader.core.tasks import Task
@@ -65,15 +66,21 @@ class ProcessPool:
             return session
 
     def update(self, update: Update) -> bool:
+        return all(self._ask_all(update).values())
+
+    def generator_states(self) -> dict[int, str]:
+        return {id: states for id, states in self._ask_all(None).items() if states}
+
+    def _ask_all(self, update: Update | None) -> dict[int, Any]:
         with self._opening:
             for worker in self.workers.values():
                 if worker.is_stuck():
                     worker.abandon()
             workers = [worker for worker in self.workers.values() if not worker.written_off]
             for worker in workers:
-                worker.begin_update(update)
+                worker.ask(update)
             self.wake()
-            return all(worker.finish_update() for worker in workers)
+            return {worker.id: worker.answer() for worker in workers}
 
     def views(self) -> list[WorkerView]:
         return list(map(ProcessView, self.workers.values()))

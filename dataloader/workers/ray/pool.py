@@ -111,6 +111,9 @@ class RayPool:
         except self.ray.exceptions.RayError:  # One is lost, or still in a cancelled batch.
             return False
 
+    def generator_states(self) -> dict[int, str]:
+        return {}
+
     def views(self) -> list[WorkerView]:
         return []
 
