@@ -66,6 +66,7 @@ class WorkerSpec:
     is_persistent: bool = False
     may_hold_generators: bool = True  # If not, the training process has looked and found none.
     keeps_generators: bool = False  # If so, one worker has the only copies that are ever made.
+    seed_of_generators: int | None = None  # This keeps them in step with another loader's.
     # New workers go on from these states of the global generators, which go by the worker's id.
     generator_states: Mapping[int, str] = field(default_factory=dict)
 

@@ -194,6 +194,9 @@ class Prefetcher:
     def has_workers(self) -> bool:
         return self._options.num_workers > 0
 
+    def is_open(self) -> bool:
+        return not self.closed and not self._window.finished
+
     def uses(self, pool: PersistentPool | None) -> bool:
         return pool is not None and self._persistent_pool is pool and not self.closed
 

@@ -10,6 +10,7 @@ from typing import Any
 from dataloader.core.dataset import BatchLoader, Unsupported
 from dataloader.core.spec import WorkerSpec
 from dataloader.engine.config import LoaderConfig
+from dataloader.engine.copies import GeneratorCopies
 from dataloader.engine.frozen import frozen
 from dataloader.engine.iterator import StatsCollector
 from dataloader.engine.lifecycle import close_together
@@ -18,9 +19,7 @@ from dataloader.engine.persistent import PersistentPool
 from dataloader.engine.prefetch import Prefetcher
 from dataloader.engine.skips import ErrorBudget, Skipped
 from dataloader.sampling.ahead import with_next_keys
-from dataloader.sampling.held import may_hold_generators
 from dataloader.sampling.tracker import EpochTracker, Schedule
-from dataloader.workers.draws import may_keep_generators
 
 # Each of these is told of every loop that starts. Only `dataloader run` adds one.
 observers: list[Callable[["LoaderRuns", LoaderConfig], None]] = []
@@ -71,10 +70,19 @@ class LoaderRuns:
             if schedule.resumed:
                 budget.resume(pending.checkpoint)
         pool = self.persistent_pool = self._up_to_date(pool, spec, schedule)
-        spec = _for_workers(config, spec, schedule, is_first=pool is None or pool.is_new)
+        start, copies = schedule.progress.position.start, None
+        spec = replace(spec, epoch=start.number, is_persistent=options.persistent)
+        if options.backend == "thread":
+            spec = replace(spec, dataset=frozen(spec.dataset, config.is_loaded_by_library))
+        elif not options.shares_dataset and not spec.seeded and (pool is None or pool.is_new):
+            is_alone = options.persistent and options.num_workers == 1 and not start.seed_age
+            copies = GeneratorCopies(spec, start.seed, is_alone)
+            spec = copies.spec
         if pool is not None and (states := pool.take_generator_states()):
             spec = replace(spec, generator_states=states)
         prefetcher = Prefetcher(config, spec, schedule, pool, budget, collector.add)
+        if copies is not None:
+            copies.note_loop(prefetcher.is_open)
         self._prefetchers.add(weakref.ref(prefetcher, self._prefetchers.discard))
         prefetcher.start()
         self.epochs.note_samplers(config.order)  # A sampler may move its own epoch on as it draws.
@@ -125,20 +133,3 @@ class LoaderRuns:
         if not schedule.worker_states:  # The states of the old workers end with them.
             schedule.progress.workers = {}
         return pool.successor(is_busy)
-
-
-def _for_workers(
-    config: LoaderConfig, spec: WorkerSpec, schedule: Schedule, is_first: bool
-) -> WorkerSpec:
-    """Add what the workers must know of this loop. Unless `is_first`, they are running already."""
-    options = config.options
-    start = schedule.progress.position.start
-    spec = replace(spec, epoch=start.number, is_persistent=options.persistent)
-    if options.backend == "thread":
-        return replace(spec, dataset=frozen(spec.dataset, config.is_loaded_by_library))
-    if options.shares_dataset or spec.seeded or not is_first:
-        return spec
-    if not may_hold_generators(spec.dataset, spec.collate_fn):
-        return replace(spec, may_hold_generators=False)
-    is_alone = options.persistent and options.num_workers == 1 and not start.seed_age
-    return replace(spec, keeps_generators=is_alone and may_keep_generators(spec, start.seed))

@@ -50,10 +50,14 @@ def find_generators(owner: Any) -> list[Held]:
     return list(found.values())
 
 
-def may_hold_generators(dataset: Any, collate_fn: Any) -> bool:
-    """In a new worker the search takes several times as long, and it seldom finds any."""
-    sources = sources_of(dataset)
-    return len(sources) > _SEARCHED_AHEAD or any(map(find_generators, (*sources, collate_fn)))
+def find_ahead(dataset: Any, collate_fn: Any) -> list[Held] | None:
+    """Search in the training process, or return None if there are too many datasets for that.
+
+    In a new worker the search takes several times as long, and it seldom finds any.
+    """
+    if len(sources := sources_of(dataset)) > _SEARCHED_AHEAD:
+        return None
+    return [held for each in (*sources, collate_fn) for held in find_generators(each)]
 
 
 def _call_of_holder(reference: Reference) -> CodeType | None:

@@ -7,7 +7,6 @@ sample draws from it. It is then seeded, and the sample is loaded again. If that
 augmentation, which now has new numbers. If not, the generator goes on as the split has left it.
 """
 
-from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import count
@@ -18,17 +17,6 @@ from dataloader.sampling import generators
 from dataloader.sampling.context import SampleContext, WorkerInfo, mix_seed
 from dataloader.sampling.held import Census, Held, Trial, find_generators
 from dataloader.sampling.wrappers import find_sample, sources_of
-
-# These generators have gone to a lone persistent worker, each with that worker's seed.
-_given_out: deque[tuple[Any, int]] = deque(maxlen=256)
-
-
-def may_keep_generators(spec: WorkerSpec, seed: int) -> bool:
-    """Say whether a lone persistent worker, with this seed, repeats no earlier one by accident."""
-    found = _find_all(spec)
-    seeds = {id(generator): first for generator, first in _given_out}
-    _given_out.extend((held.generator, seed) for held in found if id(held.generator) not in seeds)
-    return all(seeds.get(id(held.generator), seed) == seed for held in found)
 
 
 def _find_all(spec: WorkerSpec) -> list[Held]:
@@ -181,6 +169,8 @@ class WorkerDraws:
     def _seed(self, held: Held, fingerprint: int) -> None:
         if fingerprint not in self._streams:
             self._streams[fingerprint] = next(self._numbers)
-        generators.seed_one(held.generator, mix_seed(self._info.seed, self._streams[fingerprint]))
+        base = self._spec.seed_of_generators
+        seed = self._info.seed if base is None else base + self._info.id
+        generators.seed_one(held.generator, mix_seed(seed, self._streams[fingerprint]))
         self._seeded[id(held.generator)] = held
         self._on_trial.pop(id(held.generator), None)

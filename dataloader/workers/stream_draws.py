@@ -13,7 +13,8 @@ the sharding is called too often. If the generator fails the test, the pass begi
 
 import sys
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from types import FrameType
 from typing import Any
 
@@ -54,35 +55,49 @@ class TransformTest:
     def __init__(self, candidates: list[Held]) -> None:
         self.samples = 0
         self._candidates = candidates
-        self._since_start = Trial(candidates)
+        self._in_iter = Trial(candidates)
+        self._drawn: set[str] = set()
         self._codes = {held.call for held in candidates}
         self._calls = Counter[str]()
         self._open_calls: dict[FrameType, Trial] = {}
 
+    def after_iter(self) -> None:
+        self._drawn.update(held.path for held in self._in_iter.moved())
+
     def watching(self, advance: Advance) -> Advance:
         def advance_and_watch(samples: Any) -> Any:
             self.samples += 1
-            if self.samples != 2:
-                return advance(samples)
-            outer: Any = sys.getprofile()
-            sys.setprofile(self._on_event)
+            trial = Trial(self._candidates)  # With `seed`, each sample has seeded them anew.
             try:
-                return advance(samples)
+                with self._counting_calls() if self.samples == 2 else nullcontext():
+                    return advance(samples)
             finally:
-                self._open_calls.clear()
-                sys.setprofile(outer if callable(outer) else None)
-                if hasattr(outer, "enable"):  # This is how cProfile goes on.
-                    outer.enable()
+                self._drawn.update(held.path for held in trial.moved())
 
         return advance_and_watch if self._candidates else advance
+
+    @property
+    def needs_another_sample(self) -> bool:
+        return bool(self._candidates) and self.samples < 2
 
     def failed(self, num_workers: int) -> list[Held]:
         too_many = max(num_workers, 2)
         return [held for held in self._candidates if not 0 < self._calls[held.path] < too_many]
 
     def have_drawn(self, found: list[Held]) -> bool:
-        paths = {held.path for held in found}
-        return any(held.path in paths for held in self._since_start.moved())
+        return any(held.path in self._drawn for held in found)
+
+    @contextmanager
+    def _counting_calls(self) -> Iterator[None]:
+        outer: Any = sys.getprofile()
+        sys.setprofile(self._on_event)
+        try:
+            yield
+        finally:
+            sys.setprofile(outer if callable(outer) else None)
+            self._open_calls.clear()
+            if hasattr(outer, "enable"):  # This is how cProfile goes on.
+                outer.enable()
 
     def _on_event(self, frame: FrameType, event: str, _: Any) -> None:
         code = frame.f_code

@@ -136,7 +136,7 @@ class StreamReader:
         with suppress(StreamEnd):
             samples = stream.take(context, test.watching(advance))
         if self._of_transforms and self._may_be_shared_out():
-            if samples and test.samples < 2:
+            if samples and test.needs_another_sample:
                 stream.read_ahead(context, test.watching(advance))
             if not self._keep_only_transforms(start, test, seeding):
                 return None
@@ -153,10 +153,9 @@ class StreamReader:
         failed = test.failed(self._info.num_workers if self._info else 1)
         paths = {held.path for held in failed}
         self._of_transforms = [held for held in self._of_transforms if held.path not in paths]
-        # With `seed`, each sample has seeded them anew, which hides what they have drawn.
-        if failed and (seeding is not None or test.have_drawn(failed)):
-            if seeding is not None:
-                seeding.loan.give_back()
+        if seeding is not None:
+            seeding.loan.give_back()
+        if test.have_drawn(failed):
             start.undo()
             return False
         start.restore(failed)
@@ -185,8 +184,10 @@ class StreamReader:
         )
         for held in self._of_transforms:
             generators.seed_one(held.generator, mix_seed(seed, held.salt))
-        self._opening = start, TransformTest(self._of_transforms)
+        test = TransformTest([held for held in self._of_transforms if not held.only_augments])
+        self._opening = start, test
         self.stream.begin(lap, resume)
+        test.after_iter()
 
     def _find_generators(self) -> list[Held]:
         """This waits for the first task, because `worker_init_fn` may change the dataset."""

@@ -155,6 +155,19 @@ def test_generators_that_are_seeded_alike_stay_in_step(seed, is_stream):
     assert all(image == mask for image, mask in pairs) and len(np.unique(pairs)) == 16
 
 
+def test_so_do_those_of_two_loaders_that_run_side_by_side():
+    def loader(transform):
+        return DataLoader(Augmented(transform), 2, num_workers=2)
+
+    def pairs(first, second):
+        return [values(pair) for _ in range(2) for pair in zip(first, second, strict=True)]
+
+    alike = pairs(loader(Noise(random.Random(7))), loader(Noise(random.Random(7))))
+    assert all(a == b for a, b in alike) and len(np.unique(alike)) == 16
+    shared = Noise(random.Random(7))
+    assert len(np.unique(pairs(loader(shared), loader(shared)))) == 32
+
+
 class LateSplit:
     def __init__(self):
         self.rng, self.rows = np.random.default_rng(42), None
