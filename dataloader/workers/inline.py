@@ -6,27 +6,17 @@ from math import inf
 from dataloader.core.spec import WorkerSpec
 from dataloader.core.tasks import Result, Task
 from dataloader.transport.buffers import BufferPool
-from dataloader.workers.changes.patches import Update
 from dataloader.workers.fetch import Fetcher
-from dataloader.workers.protocol import Stopped, WorkerView
+from dataloader.workers.protocol import SharingPool, Stopped
 from dataloader.workers.thread import MailboxSession, SessionHandle
 
 
-class InlinePool:
+class InlinePool(SharingPool):
     def __init__(self, buffers: BufferPool) -> None:
         self.buffers, self.stopped = buffers, False
 
     def open(self, spec: WorkerSpec, seed: int) -> "InlineSession":
         return InlineSession(self, spec)
-
-    def update(self, update: Update) -> bool:
-        return True
-
-    def generator_states(self) -> dict[int, str]:
-        return {}
-
-    def views(self) -> list[WorkerView]:
-        return []
 
     def signal(self, deadline: float) -> None:
         self.stopped = True

@@ -72,3 +72,16 @@ class Pool(Stoppable, Protocol):
 
     def views(self) -> list[WorkerView]:
         """List the workers that are processes of this machine."""
+
+
+class SharingPool:
+    """What a pool does whose workers use the loader's own dataset and generators."""
+
+    def update(self, update: Update) -> bool:
+        return True
+
+    def generator_states(self) -> dict[int, str]:
+        return {}
+
+    def views(self) -> list[WorkerView]:
+        return []

@@ -50,8 +50,14 @@ class StreamReader:
         advance: Callable[[Any], Any],
     ) -> list[Any]:
         """Return the next batch's samples, or raise `StreamEnd`."""
+        self._find_generators()
+        if seeding is not None:
+            context.before_sample = lambda _, at: seeding.loan.seed(self._of_transforms, at.seed)
         try:
-            samples = self._take(task, context, seeding, advance)
+            if task.lap != self.stream.lap:
+                self._begin_in_turn(task, context, seeding)
+            while (samples := self._try_to_take(context, seeding, advance)) is None:
+                self._begin_in_turn(task, context, seeding)
         except StreamEnd as end:
             end.news = self.news(ended=True)
             raise
@@ -103,22 +109,6 @@ class StreamReader:
                 "numbers from the global generators and pass seed= to the loader. To give up the "
                 "rest of this epoch, call set_epoch with the next one"
             )
-
-    def _take(
-        self,
-        task: Task,
-        context: SampleContext,
-        seeding: SampleSeeding | None,
-        advance: Callable[[Any], Any],
-    ) -> list[Any]:
-        self._find_generators()
-        if seeding is not None:
-            context.before_sample = lambda _, at: seeding.loan.seed(self._of_transforms, at.seed)
-        if task.lap != self.stream.lap:
-            self._begin_in_turn(task, context, seeding)
-        while (samples := self._try_to_take(context, seeding, advance)) is None:
-            self._begin_in_turn(task, context, seeding)
-        return samples
 
     def _try_to_take(
         self, context: SampleContext, seeding: SampleSeeding | None, advance: Callable[[Any], Any]

@@ -21,9 +21,8 @@ from dataloader.core.tasks import Cancelled, Result, Task
 from dataloader.core.waiting import wake_waiters
 from dataloader.sampling.context import WorkerInfo
 from dataloader.transport.buffers import BufferPool
-from dataloader.workers.changes.patches import Update
 from dataloader.workers.fetch import Fetcher, call_worker_init_fn
-from dataloader.workers.protocol import Pool, Stoppable, Stopped, WorkerView
+from dataloader.workers.protocol import Pool, SharingPool, Stoppable, Stopped
 
 _T = TypeVar("_T")
 
@@ -98,7 +97,7 @@ class SessionHandle:
 
     def signal(self, deadline: float) -> None:
         self.deadline = deadline
-        self.grace = until(deadline)
+        self.grace = deadline - time.monotonic()
         self.cancelled = True
         self.post(None)
         wake_waiters()
@@ -107,7 +106,7 @@ class SessionHandle:
         pass
 
 
-class ThreadPool:
+class ThreadPool(SharingPool):
     def __init__(self, size: int, buffers: BufferPool) -> None:
         self.stopped = False
         self.workers = [_Worker(id, buffers) for id in range(size)]
@@ -118,15 +117,6 @@ class ThreadPool:
         for worker in self.workers:
             worker.make_ready()
         return ThreadSession(self, spec, seed)
-
-    def update(self, update: Update) -> bool:
-        return True
-
-    def generator_states(self) -> dict[int, str]:
-        return {}
-
-    def views(self) -> list[WorkerView]:
-        return []
 
     def signal(self, deadline: float) -> None:
         self._deadline = deadline

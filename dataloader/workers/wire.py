@@ -91,7 +91,9 @@ def to_result(
     kind, payload = response
     if kind == ERROR:
         return Result(number, error=load_error(payload, worker))
-    if kind != BATCH:
+    if kind == CANCELLED:  # The stream itself has stopped, as a reader does whose loop is closing.
+        return end_result(number, None, None)
+    if kind == END:
         return end_result(number, *payload)
     report = Report(*payload[1:])
     if report.stream is not None:

@@ -241,7 +241,7 @@ def test_a_state_knows_its_shards_wherever_they_lie(stored, tmp_path):
 
     state = loader("x", "y").state_dict()
     loader("moved/x", "moved/y").load_state_dict(state)
-    with pytest.warns(match="saved with another"):
+    with pytest.raises(ValueError, match="saved with another"):
         loader("y", "x").load_state_dict(state)
 
 

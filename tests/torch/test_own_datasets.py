@@ -285,8 +285,10 @@ def test_wrong_switches(monkeypatch):
 class Exacting(Usual):
     def make(self, image, row):
         kind, wanted = type(image), vars(Image)["Image"]
-        opened = type(Image.open(self.paths[row])).__module__, id(type(Image.open(self.paths[row])))
-        return self.transform(image), kind is wanted, type(self.transform) is v1.Compose, *opened
+        file = Image.open(self.paths[row])
+        opened = id(type(file))
+        file.convert("RGB")
+        return self.transform(image), kind is wanted, type(self.transform) is v1.Compose, opened
 
 
 @needs_lazy_images

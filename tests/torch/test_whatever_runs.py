@@ -10,7 +10,7 @@ import torch.utils.data as base
 from PIL import Image
 from torchvision import transforms as t
 
-from dataloader import DataLoader, DataLoaderError
+from dataloader import DataLoader, DataLoaderError, WorkerDiedError
 from dataloader.engine import lifecycle
 from tests.helpers import PATIENCE, Made, SharedGate, children, noise, values
 
@@ -141,3 +141,12 @@ def test_augmentation_after_a_break_is_torchs_though_break_came_first(monkeypatc
 
     ours, theirs = both(after_break)
     assert ours == theirs
+
+
+def test_a_worker_that_is_terminated_in_a_sample_loses_no_batch_silently():
+    gate = SharedGate()
+    with iter(DataLoader(Made(4, lambda _: gate() or 0), num_workers=1)) as batches:
+        gate.wait()
+        batches._workers[0].terminate()
+        with pytest.raises(WorkerDiedError):
+            next(batches)

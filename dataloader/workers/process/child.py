@@ -138,6 +138,8 @@ class _Worker:
         while not self._dismissed:
             if self._tasks:
                 kind, payload = self._do(*self._tasks.popleft())
+                if self._dismissed:  # A loop that still waits must see a death, and not an end.
+                    return
                 self._channel.send((kind, payload, *self._lender.end_batch(kind == wire.BATCH)))
             elif self._questions:
                 self._channel.send((wire.ANSWER, self._answer(self._questions.popleft())))
