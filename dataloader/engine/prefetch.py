@@ -5,22 +5,100 @@ import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterator
 from contextlib import suppress
 
 from dataloader.core.errors import DataLoaderError, WorkerTimeoutError
+from dataloader.core.options import LoaderOptions
 from dataloader.core.spec import WorkerSpec
 from dataloader.core.tasks import Report, Result, StreamNews, Task
 from dataloader.engine.config import LoaderConfig
 from dataloader.engine.lifecycle import FAREWELL, Scope
 from dataloader.engine.persistent import PersistentPool
 from dataloader.engine.skips import ErrorBudget
-from dataloader.engine.window import Window
 from dataloader.sampling.context import mix_seed
 from dataloader.sampling.tracker import Schedule
 from dataloader.workers import new_pool
 from dataloader.workers.protocol import Pool, Session, Stopped, WorkerView
 from dataloader.workers.stage import StagedSession
+
+_DEEPEST = 100_000  # A larger `prefetch_factor` would cost memory before any batch does.
+
+
+class Window:
+    """The tasks that are under way, and the worker that has each.
+
+    The worker whose batch is delivered gets the next task. In order, task `k` thus goes to worker
+    `k % num_workers`, and a worker's own state never depends on timing.
+    """
+
+    def __init__(self, schedule: Schedule, options: LoaderOptions) -> None:
+        self.tasks: dict[int, tuple[int, Task]] = {}  # A number maps to a worker and its task.
+        self.failure: BaseException | None = None  # This is raised after the last task.
+        self.has_failed = False
+        self._epoch: Iterator[Task] | None = schedule.tasks
+        self._later_epochs = schedule.later_epochs
+        self._worker_states = dict(schedule.worker_states)
+        depth = min(options.tasks_per_worker or 1, _DEEPEST)
+        self._slots = [*range(options.num_workers or 1)] * depth
+        self._free = deque(self._slots)
+        self._free.rotate(-schedule.progress.next_worker)
+        self._issued = 0
+        self._epoch_has_batch = schedule.resumed
+
+    @property
+    def finished(self) -> bool:
+        return self._epoch is None and not self.tasks
+
+    def issue(self) -> int | None:
+        """Add a task if there is one and a free slot for it, and return its number."""
+        if not self._free or (task := self._next_task()) is None:
+            return None
+        self._epoch_has_batch |= task.keys is not None
+        if (worker := self._free.popleft()) in self._worker_states:
+            task = task._replace(resume=self._worker_states.pop(worker))
+        self.tasks[self._issued] = worker, task
+        self._issued += 1
+        return self._issued - 1
+
+    def settle(self, number: int, ended: bool) -> None:
+        """Take out a task. If the worker's stream has `ended`, it gets no other this epoch."""
+        worker, task = self.tasks.pop(number)
+        if not ended:
+            self._epoch_has_batch |= task.keys is None
+            self._free.append(worker)
+        elif not self.tasks and not self._free and self._epoch is not None:
+            self._epoch, self._free = iter(()), deque(self._slots)
+
+    def take_failure(self) -> BaseException | None:
+        failure, self.failure = self.failure, None
+        self.has_failed |= failure is not None
+        return failure
+
+    def abandon(self) -> None:
+        self.tasks.clear()
+        self._epoch = self._later_epochs = None
+
+    def _next_task(self) -> Task | None:
+        try:
+            while self._epoch is not None:
+                if (task := next(self._epoch, None)) is not None:
+                    return task
+                self._epoch = self._next_epoch()
+        except Exception as error:
+            self._epoch, self.failure = None, error
+        return None
+
+    def _next_epoch(self) -> Iterator[Task] | None:
+        if self._later_epochs is None:
+            return None
+        if not self._epoch_has_batch:
+            raise DataLoaderError(
+                "cannot cycle over an epoch without batches: the dataset is empty, it is smaller "
+                "than one batch with drop_last=True, or it or the sampler works only once"
+            )
+        self._epoch_has_batch = False
+        return next(self._later_epochs)
 
 
 class Prefetcher:
