@@ -46,7 +46,8 @@ class GeneratorCopies:
     def _seed_of_twins(self) -> int | None:
         """Two loaders may run side by side, with the images in one and their masks in the other."""
         for loop in list(_recent_loops):
-            has_twin = any(loop.generators.get(key, id) != id for key, id in self._ids.items())
+            equal_states = loop.generators.keys() & self._ids.keys()
+            has_twin = any(loop.generators[state] != self._ids[state] for state in equal_states)
             if has_twin and (is_open := loop.is_open()) is not None and is_open():
                 return loop.seed
         return None

@@ -9,6 +9,7 @@ augmentation, which now has new numbers. If not, the generator goes on as the sp
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from dataloader.sampling import generators
 from dataloader.sampling.context import SampleContext, WorkerInfo, mix_seed
 from dataloader.sampling.held import Census, Held, Trial, find_generators
 from dataloader.sampling.wrappers import find_sample, sources_of
+from dataloader.workers.seeding import load_until_seeded
 
 
 def _find_all(spec: WorkerSpec) -> list[Held]:
@@ -90,16 +92,7 @@ class WorkerDraws:
         if self._spec.keeps_generators:
             return load(key)
         on_probation: list[_Probation] = []
-        while True:
-            try:
-                loaded = load(key)
-            except Exception:
-                if not self._must_load_again(on_probation):
-                    raise
-            else:
-                if not self._must_load_again(on_probation):
-                    return loaded
-            begin(key)
+        return load_until_seeded(load, begin, key, partial(self._must_load_again, on_probation))
 
     def before_collation(self, context: SampleContext) -> None:
         if self._may_hold_any and not self._has_seeded_collation:

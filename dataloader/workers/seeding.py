@@ -11,6 +11,25 @@ from dataloader.sampling.held import Census, Held, Loan, Trial, find_generators
 from dataloader.sampling.wrappers import find_sample
 
 
+def load_until_seeded(
+    load: Callable[[Any], Any],
+    begin: Callable[[Any], None],
+    key: Any,
+    must_load_again: Callable[[], bool],
+) -> Any:
+    """An error may have come from the unseeded numbers too, so it does not end the attempts."""
+    while True:
+        try:
+            loaded = load(key)
+        except Exception:
+            if not must_load_again():
+                raise
+        else:
+            if not must_load_again():
+                return loaded
+        begin(key)
+
+
 class SampleSeeding:
     """One worker's seeding in one loop. Use it as a context manager around each batch.
 
@@ -20,7 +39,7 @@ class SampleSeeding:
 
     def __init__(self, spec: WorkerSpec, info: WorkerInfo | None) -> None:
         generators = global_generators()
-        self._seed_globals = partial(seed_all, generators)
+        self.seed_globals = partial(seed_all, generators)
         # Without workers, the training loop draws from these generators too.
         self._isolation = IsolatedRNG(get_states(generators)) if info is None else None
         self._dataset = spec.unwrapped()[0]
@@ -40,25 +59,13 @@ class SampleSeeding:
         if self._isolation is not None:
             self._isolation.__exit__()
 
-    def seed_globals(self, seed: int) -> None:
-        self._seed_globals(seed)
-
     def attach(self, context: SampleContext) -> None:
-        context.seed_globals = self._seed_globals
+        context.seed_globals = self.seed_globals
         context.before_sample = self._before_sample
 
     def load(self, load: Callable[[Any], Any], begin: Callable[[Any], None], key: Any) -> Any:
         """Call `load`, and after `begin` again if it has drawn unseeded numbers."""
-        while True:
-            try:
-                loaded = load(key)
-            except Exception:
-                if not self._has_drawn_unseeded():
-                    raise
-            else:
-                if not self._has_drawn_unseeded():
-                    return loaded
-            begin(key)
+        return load_until_seeded(load, begin, key, self._has_drawn_unseeded)
 
     def before_collation(self, context: SampleContext) -> None:
         self.loan.seed(self._for_batches, context.seed)

@@ -69,12 +69,12 @@ class StreamReader:
         origin, self._origin = self._origin, None
         is_replayed = not self.stream.state_holders
         ending = generators.get_states(self._held()) if ended and is_replayed else None
+        sketched = min(self.stream.taken, _FIRST_SAMPLES)
         return StreamNews(
             samples=self.stream.taken,
             content=self._content,
             bag=None if self._knows_its_place() else self._bag,
-            is_varied=len(self._first_sketches)
-            > max(min(self.stream.taken, _FIRST_SAMPLES) / 2, 4),
+            is_varied=len(self._first_sketches) > max(sketched / 2, 4),
             moved=self._own_draws.moved,
             trail=self._trail if is_replayed else None,
             origin=generators.encode(origin) if origin and is_replayed else None,

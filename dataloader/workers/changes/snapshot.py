@@ -145,9 +145,8 @@ class Snapshot:
                 node.has_elements = True
                 with suppress(Exception):
                     node.parts += _snapshots_of_array(node.value, size, has_room=room >= 0)
-                    node.parts += map(
-                        self._cells, arrays.objects_in(node.value) if room >= 0 else ()
-                    )
+                    if room >= 0:
+                        node.parts += map(self._cells, arrays.objects_in(node.value))
 
     def _cells(self, objects: tuple[Any, ...]) -> ListSnapshot:
         """A change inside an object in an array or a frame is noticed, but cannot be sent."""
