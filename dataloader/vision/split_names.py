@@ -1,0 +1,19 @@
+"""The words that name the parts of a dataset, such as "train" and "val"."""
+
+import re
+
+_WORDS = {
+    "train": "train|training|trainval",
+    "validation": "val|valid|validation|dev",
+    "test": "test|testing|eval|evaluation",
+}
+# A word may stand between separators or digits, as in "train-00001", "val2017" or "seg_test".
+_PATTERNS = {
+    split: re.compile(rf"(?i)(?<![^\W\d_])({words})(?![^\W\d_])") for split, words in _WORDS.items()
+}
+
+
+def split_in(name: str) -> str | None:
+    """Return "train", "validation" or "test", if the name of a file or a folder has one."""
+    found = [split for split, pattern in _PATTERNS.items() if pattern.search(name)]
+    return found[0] if len(found) == 1 else None
