@@ -24,7 +24,6 @@ from dataloader.vision.dataset import ImageList
 from dataloader.vision.index import Index, read_rows, refuse_other_urls
 from dataloader.vision.index.files import has_suffix
 from dataloader.vision.shards.dataset import ShardDataset
-from dataloader.vision.sources import Source
 from dataloader.vision.sources.folder import LOCAL_FILES
 
 _SHOWN = 20  # Each list shows this many entries, but all errors are shown.
@@ -34,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     inputs.add_arguments(parser)
     parser.add_argument("--against", metavar="OTHER", help="find images that it lists too")
     parser.add_argument("--write-clean", metavar="FILE", help="write the good rows here")
+    parser.add_argument("--keep-mode", action="store_true", help="accept images of any depth")
     parser.add_argument("--workers", type=int, default=count_cores())
 
 
@@ -51,9 +51,6 @@ def _describe_sample(load: Callable[[int], Any], row: int, with_label: bool) -> 
 
 
 class _ListInspection(ImageList):
-    def __init__(self, index: Index, source: Source, exif: bool) -> None:
-        self._use(index, source, exif)
-
     def __getitem__(self, row: int) -> Any:
         return _describe_sample(super().__getitem__, row, with_label=False)
 
@@ -74,7 +71,7 @@ class _Findings:
 
     @property
     def unit(self) -> str:
-        return "line" if isinstance(self.images, ImageList) else "sample"
+        return self.index._unit if isinstance(self.images, ImageList) else "sample"
 
     def lines(self, digest: bytes) -> list[int]:
         return [self.index.lines[row] for row in self.copies[digest]]
@@ -85,6 +82,7 @@ class _Findings:
 
 def _problem(error: ImageError | IndexFileError) -> dict[str, Any]:
     text = str(error).removeprefix(f"{error.index_file}, line {error.line}: ")
+    text = text.removeprefix(f"{error.index_file}, record {error.line}: ")
     return {
         "line": error.line,
         "path": getattr(error, "path", None),
@@ -95,13 +93,15 @@ def _problem(error: ImageError | IndexFileError) -> dict[str, Any]:
 def _inspect(given: list[str], arguments: argparse.Namespace) -> _Findings:
     bad: list[dict[str, Any]] = []
     images: inputs.Images
+    mode = None if arguments.keep_mode else "RGB"
     if are_shards := inputs.are_shards(given):
         images = _ShardInspection(given, **inputs.shard_options(arguments))
     else:
         options = inputs.index_options(arguments)
         options["on_bad"] = lambda error: bad.append(_problem(error))
-        images = _ListInspection(*read_rows(given[0], classes=None, **options), arguments.exif)
-        refuse_other_urls(images._index)
+        rows, _ = read_rows(given[0], **options)
+        refuse_other_urls(rows)
+        images = _ListInspection(rows, mode=mode, **inputs.image_options(arguments))
     if arguments.write_clean:
         refuse_to_overwrite(arguments.write_clean, inputs.files_of(images))
     found, labels = _Findings(images, inputs.index_of(images), bad), []
@@ -173,6 +173,8 @@ def _differ(index: Index, rows: list[int]) -> bool:
 
 def _count_classes(found: _Findings) -> dict[str, int] | None:
     targets, names = found.index.targets, found.index.classes
+    if found.index._has_tags and names is not None:
+        return dict(zip(names, np.count_nonzero(targets[found.good], axis=0).tolist(), strict=True))
     if not isinstance(targets, np.ndarray) or targets.ndim != 1 or targets.dtype.kind != "i":
         return None
     counts = Counter(targets[found.good].tolist())
@@ -188,7 +190,7 @@ def describe(result: Result) -> Iterator[str]:
         for problem in result.get(kind, ()):
             # An error in a shard names its own place.
             yield (
-                f"{result[file]}, line {problem['line']}: " * (its_unit == "line")
+                f"{result[file]}, {its_unit} {problem['line']}: " * (its_unit != "sample")
                 + problem["error"]
             )
     yield f"{result['rows']:,} rows: {result['good']:,} good, {len(result['bad']):,} bad"

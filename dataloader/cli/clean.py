@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from dataloader.cli.output import as_cell, listed, write_rows
+from dataloader.cli.output import as_cell, as_table, listed, write_list
 from dataloader.vision.boxes import Boxes
 from dataloader.vision.columns import Paths, label_at
-from dataloader.vision.index import Index, Missing
+from dataloader.vision.index import Index, Missing, tags
+from dataloader.vision.index.doubts import second_spellings
+from dataloader.vision.index.labels import in_order
 from dataloader.vision.index.text import Text
 
 
@@ -34,13 +36,29 @@ def write_some_rows(
     is_beside = os.path.isfile(index.file) and os.path.samefile(
         os.path.dirname(os.path.abspath(output)), os.path.dirname(index.file)
     )
-    if is_beside:
+    if is_beside and index._unit == "line":
         kept = _lines_of(index, good)
-        _copy_lines(index, kept, bad_lines | _lines_of(index, range(len(index))) - kept, file)
+        left_out = bad_lines | _lines_of(index, range(len(index))) - kept
+        text = "".join(_copied_lines(index, kept, left_out))
     elif isinstance(index.targets, Boxes):
-        write_rows(file, _box_table(index, good, spell), ",")
+        text = as_table(_box_table(index, good, spell), ",")
     else:
-        write_rows(file, _table(index, good, spell, missing), ",")
+        text = as_table(_table(index, good, spell, missing), ",")
+    write_list(file, text, _classes_to_note(index, good))
+
+
+def _classes_to_note(index: Index, rows: list[int]) -> list[str]:
+    """Return none if these rows by themselves would give each class its number."""
+    if index.classes is None or not isinstance(index.targets, np.ndarray | Boxes):
+        return []
+    names, targets = index.classes, index._select(np.array(rows, np.int64)).targets
+    if isinstance(targets, Boxes):
+        names, numbers = names[1:], targets.labels - 1  # The first class is the background.
+    else:
+        numbers = np.flatnonzero(targets.any(axis=0)) if index._has_tags else targets
+    has_all = np.isin(np.arange(len(names)), numbers).all()
+    is_doubtful = second_spellings(dict.fromkeys(names), (), "") is not None
+    return [] if has_all and names == in_order(names) and not is_doubtful else names
 
 
 def _lines_of(index: Index, rows: Iterable[int]) -> set[int]:
@@ -49,17 +67,18 @@ def _lines_of(index: Index, rows: Iterable[int]) -> set[int]:
     return {index.lines[row] for row in rows}
 
 
-def _copy_lines(index: Index, good: set[int], bad: set[int], output: str) -> None:
-    with open(index.file, "rb") as raw, open(output, "w", encoding="utf-8") as out:
+def _copied_lines(index: Index, good: set[int], bad: set[int]) -> Iterator[str]:
+    with open(index.file, "rb") as raw:
+        text = Text(index.file, raw, index.encoding)
         quoted = False  # This is true inside a bad row's field that has several lines.
-        for number, line in Text(index.file, raw, index.encoding, bool).lines():
+        for number, line in text.lines():
             if number in bad:
                 quoted = line.count('"') % 2 == 1
             elif quoted and number not in good:
                 quoted = line.count('"') % 2 == 0
-            else:
+            elif number > text.notes.lines:
                 quoted = False
-                out.write(line.encode("utf-8", "replace").decode() + "\n")
+                yield f"{line}\n"
 
 
 def _below(root: str, path: str) -> str:
@@ -84,6 +103,8 @@ def _table(
         label = label_at(index.targets, row)
         if isinstance(index.targets, Paths):
             label = spell(label)
+        elif index._has_tags and index.classes is not None:
+            label = tags.as_cell([index.classes[number] for number in np.flatnonzero(label)])
         elif isinstance(label, np.ndarray):
             label = str(label.tolist())
         elif index.classes is not None:

@@ -3,7 +3,7 @@
 import argparse
 import os
 import random
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import chain
 
@@ -12,14 +12,17 @@ import numpy as np
 from dataloader.cli import inputs
 from dataloader.cli.clean import write_some_rows
 from dataloader.cli.common import Result
-from dataloader.cli.output import listed, refuse_to_overwrite, replacing, sync, write_rows
+from dataloader.cli.output import as_table, listed, refuse_to_overwrite, replacing, sync, write_list
 from dataloader.core.progress import progress
 from dataloader.vision.columns import Paths
 from dataloader.vision.index import read_rows
 from dataloader.vision.index.files import has_suffix
-from dataloader.vision.index.folder import files_below, visible
+from dataloader.vision.index.folder import after, doubt_about_classes, files_below, visible
+from dataloader.vision.index.labels import check_classes
+from dataloader.vision.index.layout import Reading
+from dataloader.vision.index.reader import Reader
 from dataloader.vision.sources.folder import LOCAL_FILES
-from dataloader.vision.splitting import split_rows
+from dataloader.vision.splitting import image_groups, split_rows
 from dataloader.vision.storage.urls import is_url
 
 
@@ -66,11 +69,10 @@ def _split_list(
 ) -> Result:
     if not shares:
         raise ValueError(f"{arguments.folder} is a list already: to split it, pass --val or --test")
-    index, source = read_rows(arguments.folder, classes=None, **inputs.index_options(arguments))
+    index, source = read_rows(arguments.folder, **inputs.index_options(arguments))
     labels, paths = index.targets, list(map(os.path.normpath, index.paths))
     has_classes = isinstance(labels, np.ndarray) and labels.ndim == 1 and labels.dtype.kind == "i"
-    # An image with several rows, such as captions, must not be in two lists.
-    groups = paths if len(set(paths)) < len(paths) else None
+    groups = image_groups(paths, None)
     fractions = [1 - sum(shares.values()), *shares.values()]
     parts = split_rows(
         len(index), fractions, arguments.seed, labels if has_classes else None, groups
@@ -90,7 +92,6 @@ def _split_list(
         "classes": index.classes,
         "files": {files[name]: len(rows) for name, rows in splits.items()},
         "ignored": [],
-        "keeps_names": True,
     }
 
 
@@ -115,14 +116,19 @@ def _write_classes(file: str, names: Iterable[str]) -> None:
 def _list_folder(
     arguments: argparse.Namespace, shares: dict[str, float], files: dict[str, str]
 ) -> Result:
-    for name in ("root", "label", "header", "encoding", "missing", "storage_option"):
+    for name in ("root", "header", "encoding", "missing", "storage_option"):
         if vars(arguments)[name] is not None:
             raise ValueError(f"--{name.replace('_', '-')} is for an index file, not for a folder")
+    if arguments.label not in (None, ["class"]):
+        raise ValueError("a folder's labels are its subfolders, so --label can only be class")
     ignored: list[str] = []
-    classes = _find_classes(os.path.realpath(arguments.folder), ignored)
-    images = list(chain.from_iterable(classes.values()))
+    found = _find_classes(os.path.realpath(arguments.folder), ignored)
+    classes = _number_classes(arguments, found, os.path.dirname(files["train"]))
+    images = list(chain.from_iterable(found.values()))
     splits: dict[str, list[list[object]]] = {name: [] for name in ("train", *shares)}
-    for label, (name, paths) in enumerate(classes.items()):
+    numbers = {name: number for number, name in enumerate(classes)}
+    for name, paths in found.items():
+        label = numbers[name]
         # Each class is shuffled on its own, so that a new class does not move the others' images.
         random.Random(os.fsencode(f"{arguments.seed} {name}")).shuffle(paths)
         size = len(paths)
@@ -134,14 +140,31 @@ def _list_folder(
             del paths[:count]
     with _new_files(files, images) as new:
         for split, rows in splits.items():
-            write_rows(new[split], rows)
+            write_list(new[split], as_table(rows, "\t"))
         _write_classes(new["classes"], classes)
     return {
         "ok": all(splits.values()) and not any(map(has_suffix, ignored)),
-        "classes": list(classes),
+        "classes": classes,
         "files": {files[split]: len(rows) for split, rows in splits.items()},
         "ignored": ignored,
     }
+
+
+def _number_classes(
+    arguments: argparse.Namespace, names: Collection[str], output: str
+) -> list[str]:
+    """Number them as `ImageListDataset` does for this folder."""
+    folder = os.path.abspath(arguments.folder)
+    if (given := check_classes(arguments.classes)) is not None:
+        if unlisted := set(names).difference(given):
+            raise ValueError(f"the class {min(unlisted)!r} is not among those given as classes=")
+        return given
+    how = Reading("class" if arguments.label else "auto")
+    known = Reader(how).earlier_classes(folder, names)
+    own_output = os.path.relpath(output, folder).partition(os.sep)[0]
+    if doubt := doubt_about_classes(folder, names, how._replace(known=known), but=own_output):
+        raise ValueError(f"{folder}: {doubt}")
+    return after(known, names)
 
 
 def _find_classes(folder: str, ignored: list[str]) -> dict[str, list[str]]:
@@ -175,8 +198,6 @@ def _can_be_listed(path: str) -> bool:
 def describe(result: Result) -> Iterator[str]:
     if classes := result["classes"]:
         yield f"{len(classes):,} classes, numbered from 0 in the order of classes.txt"
-    if classes and result.get("keeps_names"):
-        yield "the lists hold their names: open each with the same classes=, as one may lack some"
     yield from (f"{file}: {rows:,} rows" for file, rows in result["files"].items())
     if ignored := result["ignored"]:
         yield f"left out, as no image, outside any class or with an odd name: {len(ignored):,}"

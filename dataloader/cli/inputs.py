@@ -16,6 +16,7 @@ from dataloader.vision.storage.urls import shown
 
 Images = ImageList | ShardDataset
 
+_INDEX_OPTIONS = ("root", "classes", "header", "encoding", "missing")
 _SHARD = re.compile(r"\.(parquet|tgz|tar(\.\w{2,4})?)$", re.IGNORECASE)
 
 
@@ -36,6 +37,18 @@ def _option(text: str) -> tuple[str, Any]:
     return key, value
 
 
+def _integers(text: str) -> list[int]:
+    return [int(word) for word in text.split(",")]
+
+
+def _lines_in(file: str) -> list[str]:
+    try:
+        with open(file, encoding="utf-8-sig") as lines:
+            return [line.rstrip("\n") for line in lines if line.strip()]
+    except (OSError, UnicodeError) as error:
+        raise argparse.ArgumentTypeError(f"cannot read {file!r}: {error}") from None
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "inputs",
@@ -46,6 +59,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_index_arguments(parser)
     parser.add_argument("--image", help="in shards, the image's extension or column")
     parser.add_argument("--no-exif", dest="exif", action="store_false", help="do not turn photos")
+    parser.add_argument(
+        "--exif",
+        choices=["each"],
+        default=True,
+        help="turn an image and its mask each by its own orientation",
+    )
+    parser.add_argument(
+        "--mask-values",
+        type=_integers,
+        metavar="0,255",
+        help="the values that masks in a lossy format were meant to have",
+    )
 
 
 def add_index_arguments(parser: argparse.ArgumentParser) -> None:
@@ -53,8 +78,11 @@ def add_index_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--label",
         action="append",
-        help="auto, int, float, vector, class, text, image, boxes, none, a column or a "
-        "member's extension; repeat for several",
+        help="auto, int, float, vector, class, tags, text, image, boxes, xyxy, xywh, cxcywh, none, "
+        "a column or a member's extension; repeat for several",
+    )
+    parser.add_argument(
+        "--classes", type=_lines_in, metavar="FILE", help="it has the name of a class on each line"
     )
     parser.add_argument("--header", action=argparse.BooleanOptionalAction)
     parser.add_argument("--encoding")
@@ -85,14 +113,20 @@ def _shared_options(arguments: argparse.Namespace) -> dict[str, Any]:
 def index_options(arguments: argparse.Namespace) -> dict[str, Any]:
     if getattr(arguments, "image", None) is not None:
         raise ValueError("--image is for shards, and not for an index file")
-    own = {name: getattr(arguments, name) for name in ("root", "header", "encoding", "missing")}
+    own = {name: getattr(arguments, name) for name in _INDEX_OPTIONS}
     return _shared_options(arguments) | own
 
 
+def image_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    return {"exif": arguments.exif, "mask_values": arguments.mask_values}
+
+
 def shard_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    given = [n for n in ("root", "header", "encoding", "missing") if vars(arguments)[n] is not None]
-    if given or not arguments.exif:
-        raise ValueError(f"--{[*given, 'no-exif'][0]} is for an index file, and not for shards")
+    given = [name for name in (*_INDEX_OPTIONS, "mask_values") if vars(arguments)[name] is not None]
+    if arguments.exif is not True:
+        given.append("exif" if arguments.exif else "no-exif")
+    if given:
+        raise ValueError(f"--{given[0].replace('_', '-')} is for an index file, and not for shards")
     options = _shared_options(arguments) | {"image": arguments.image}
     if options["label"] in ("auto", "none"):
         options["label"] = None if options["label"] == "auto" else False
@@ -102,8 +136,8 @@ def shard_options(arguments: argparse.Namespace) -> dict[str, Any]:
 def open_images(arguments: argparse.Namespace, transform: Any) -> Images:
     if are_shards(arguments.inputs):
         return ShardDataset(arguments.inputs, transform, **shard_options(arguments))
-    options = index_options(arguments)
-    return ImageList(arguments.inputs[0], transform=transform, exif=arguments.exif, **options)
+    options = index_options(arguments) | image_options(arguments)
+    return ImageList(arguments.inputs[0], transform=transform, **options)
 
 
 def index_of(images: Images) -> Index:

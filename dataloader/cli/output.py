@@ -1,13 +1,16 @@
 """Writing files so that a failure leaves the old ones whole, and no input is overwritten."""
 
 import csv
+import io
 import os
 import secrets
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+
+from dataloader.vision.index.notes import with_notes
 
 
 def refuse_to_overwrite(output: str, inputs: Iterable[str | None]) -> None:
@@ -70,6 +73,13 @@ def as_cell(relative: str) -> str:
     return relative if relative[0].isalnum() or relative[0] in "._" else f"./{relative}"
 
 
-def write_rows(file: str, rows: Iterable[list[Any]], delimiter: str = "\t") -> None:
+def as_table(rows: Iterable[list[Any]], delimiter: str) -> str:
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter, lineterminator="\n").writerows(rows)
+    return text.getvalue()
+
+
+def write_list(file: str, text: str, classes: Sequence[str] = ()) -> None:
+    """`classes` are noted in the file, for it to be read with their numbers."""
     with open(file, "w", encoding="utf-8", errors="surrogateescape", newline="") as out:
-        csv.writer(out, delimiter=delimiter, lineterminator="\n").writerows(rows)
+        out.write(with_notes(text, classes))

@@ -64,7 +64,7 @@ def run(arguments: argparse.Namespace) -> Result:
             )
             draw.rectangle((x, y, x + side - 1, y + side - 1), "#fdd", "red")
             draw.text((x + 4, y + 4), _fit("cannot be loaded", font, side - 8), "red", font)
-        source = f"line {lines[row]}: " * is_list + os.path.basename(index.paths[row])
+        source = f"{index._unit} {lines[row]}: " * is_list + os.path.basename(index.paths[row])
         draw.text((x, y + side + 2), _fit(_caption(index, label), font, side), "black", font)
         draw.text((x, y + side + 15), _fit(source, font, side), "#666", font)
     with replacing(arguments.output) as file:
@@ -97,6 +97,8 @@ def _caption(index: Index, label: Any) -> str:
     if isinstance(index.targets, Boxes):
         numbers = dict.fromkeys(label["labels"].tolist())
         return ", ".join(index.classes[n] if index.classes else str(n) for n in numbers)
+    if index._has_tags and index.classes:
+        return ", ".join(index.classes[number] for number in np.flatnonzero(label))
     if isinstance(label, np.ndarray) and label.dtype.kind in "biuf":
         return " ".join(f"{value:g}" for value in label.flat[:100])
     if index.classes and label in range(len(index.classes)):

@@ -7,6 +7,7 @@ from functools import partial
 from time import perf_counter
 from typing import Any
 
+from dataloader.core.classes import require_same_numbers
 from dataloader.core.dataset import BatchLoader, Unsupported
 from dataloader.core.spec import WorkerSpec
 from dataloader.engine.config import LoaderConfig
@@ -20,6 +21,7 @@ from dataloader.engine.prefetch import Prefetcher
 from dataloader.engine.skips import ErrorBudget, Skipped
 from dataloader.sampling.ahead import with_next_keys
 from dataloader.sampling.tracker import EpochTracker, Schedule
+from dataloader.sampling.wrappers import sources_of
 
 # Each of these is told of every loop that starts. Only `dataloader run` adds one.
 observers: list[Callable[["LoaderRuns", LoaderConfig], None]] = []
@@ -55,6 +57,7 @@ class LoaderRuns:
         if endless or spec.iterable:
             options.check_endless_prefetch()
         refuse_idle_transforms(spec.dataset)
+        require_same_numbers(sources_of(spec.dataset))
         # Asking for the batch loader also chooses the kernel, so any warning comes only once.
         route = spec.batch_loader()
         collector = StatsCollector(options, route, config.order.scatters_row_groups)

@@ -10,8 +10,9 @@ from typing import Any, TypeVar
 import paddle
 import paddle.io as base
 
+from dataloader.core.classes import require_same_numbers
 from dataloader.generic.datasets import FrameworkSubclassMixin, Wrappers, split
-from dataloader.sampling.wrappers import locate
+from dataloader.sampling.wrappers import locate, sources_of
 from dataloader.vision.dataset import ImageList
 from dataloader.vision.shards import dataset as shards
 
@@ -96,6 +97,7 @@ class ConcatDataset(base.ConcatDataset[_T], Dataset[_T]):
 
     def __init__(self, datasets: Iterable[Any]) -> None:
         self.datasets = _checked(self, datasets, streams=False)
+        require_same_numbers(each for part in self.datasets for each in sources_of(part))
         self.cumulative_sizes = self.cumsum(self.datasets)
 
     def __getitem__(self, idx: int) -> Any:

@@ -12,18 +12,20 @@ import torch.utils.data as base
 from numpy.typing import NDArray
 
 from dataloader._imports import optional
+from dataloader.core.classes import require_same_numbers
 from dataloader.core.dataset import Allocate, BatchLoader, Column, Unsupported, find_batch_loader
 from dataloader.generic.datasets import FrameworkSubclassMixin, Wrappers, split
 from dataloader.integrations.torchvision.folder import folder_batch_loader
 from dataloader.integrations.torchvision.fuse import fuse, fuse_for_masks
 from dataloader.sampling.context import SampleContext
-from dataloader.sampling.wrappers import locate
+from dataloader.sampling.wrappers import locate, sources_of
 from dataloader.vision.boxes import Target
 from dataloader.vision.dataset import ImageList
 from dataloader.vision.fusion import as_written
 from dataloader.vision.kernel import Pipeline
 from dataloader.vision.ops import Size
 from dataloader.vision.shards import dataset as shards
+from dataloader.vision.transformed import KEPT_MODE
 from dataloader.vision.trials import choose_kernel
 
 _T = TypeVar("_T")
@@ -62,6 +64,8 @@ class ImageListDataset(ImageList, Dataset[tuple[Any, Any]]):
         if self._overrides("load_image"):  # Its images may have any mode.
             reason = "overrides load_image, and the transform is no Preprocess"
             return Unsupported(f"{type(self).__name__} {reason}")
+        if self._keeps_mode:
+            return KEPT_MODE
         if self._has_spatial_labels and _is_v2(transform):
             what = "masks" if self._has_masks else "boxes"
             return Unsupported(f"torchvision's v2 transforms move the {what} themselves")
@@ -81,7 +85,7 @@ class ImageListDataset(ImageList, Dataset[tuple[Any, Any]]):
         if self._has_spatial_labels and not self._has_masks:
             _tv_tensors()  # Otherwise each worker would take seconds to import it.
 
-    def _transform_pair(self, image: Any, label: Any) -> tuple[Any, Any]:
+    def _transform_pair(self, image: Any, label: Any) -> tuple[Any, Any] | None:
         if _is_v2(transform := as_written(self.transform)):
             if not self._has_masks:
                 image, label = cast(Any, self.transform)(image, self._for_framework(label, image))
@@ -186,6 +190,7 @@ class ConcatDataset(base.ConcatDataset[_T_co], Dataset[_T_co]):
             raise AssertionError("datasets should not be an empty iterable: pass at least one")
         if any(isinstance(part, base.IterableDataset) for part in self.datasets):
             raise AssertionError("ConcatDataset does not support IterableDataset: use ChainDataset")
+        require_same_numbers(each for part in self.datasets for each in sources_of(part))
         self.cumulative_sizes = self.cumsum(self.datasets)  # type: ignore[no-untyped-call]
 
     def __getitem__(self, idx: int) -> _T_co:

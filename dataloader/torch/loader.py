@@ -38,7 +38,7 @@ from dataloader.torch.samplers import (
     draw_seed,
 )
 from dataloader.torch.tensors import reduce_tensor
-from dataloader.vision.pitfalls import warn_of_held_transforms
+from dataloader.vision.pitfalls import check_held_transforms
 
 if TYPE_CHECKING:  # With a default, a loader of a plain list needs no annotation.
     import typing_extensions
@@ -191,7 +191,7 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
         self._IterableDataset_len_called = None
 
         check_loader(self)
-        warn_of_held_transforms(WRAPPERS.inner_datasets(dataset))
+        check_held_transforms(WRAPPERS.inner_datasets(dataset))
         self.check_worker_number_rationality()
         # The base class has the same name, so this arms its guard against changing the order.
         self.__initialized = True

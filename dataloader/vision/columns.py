@@ -174,8 +174,20 @@ def select(column: Any, rows: NDArray[np.int64]) -> Any:
     return array(column.typecode, chosen) if isinstance(column, array) else chosen
 
 
+class SealedRow:
+    """A row's number that only `row_number` can read. Any other use of it raises a TypeError."""
+
+    def __init__(self, row: int) -> None:
+        self._row = row
+
+    def _refuse(self, *_: Any) -> Any:
+        raise TypeError("the index is used outside the dataset's own columns")
+
+    __eq__ = __hash__ = __bool__ = __str__ = __format__ = _refuse
+
+
 def row_number(key: Any, rows: int) -> int:
-    row = operator.index(key)
+    row = key._row if type(key) is SealedRow else operator.index(key)
     if not -rows <= row < rows:
         raise IndexError(f"row {row} is out of range: there are {rows} rows")
     return row % rows

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, UnidentifiedImageError
 
+from dataloader.core.classes import ClassNumbers
 from dataloader.core.dataset import BatchLoader, Reads, Unsupported
 from dataloader.core.errors import ImageError, add_note
 from dataloader.core.options import check_choice
@@ -18,7 +19,7 @@ from dataloader.vision.batch import image_batch_loader
 from dataloader.vision.cache.files import cache_for
 from dataloader.vision.cache.session import Cache
 from dataloader.vision.columns import Paths, label_at, row_number, row_numbers
-from dataloader.vision.decode import decode, drafted_if_unread, grey_or_rgb
+from dataloader.vision.decode import decode, decode_as_stored, drafted_if_unread, grey_or_rgb
 from dataloader.vision.index import (
     Index,
     Label,
@@ -29,6 +30,7 @@ from dataloader.vision.index import (
     read_rows,
     refuse_other_urls,
 )
+from dataloader.vision.mask_files import Exif, check_mask_values
 from dataloader.vision.ops import Size
 from dataloader.vision.part import ImageFiles
 from dataloader.vision.plan import Plan
@@ -39,6 +41,7 @@ from dataloader.vision.sources.folder import LOCAL_FILES
 from dataloader.vision.sources.members import MemberSource
 from dataloader.vision.sources.roots import Options
 from dataloader.vision.spatial import SPATIAL_COLUMNS, SpatialLabels
+from dataloader.vision.transformed import KEPT_MODE
 
 
 class ImageList(SpatialLabels, SelectableRows):
@@ -47,26 +50,31 @@ class ImageList(SpatialLabels, SelectableRows):
     Without labels, a sample is the image alone.
 
     Args:
-        index: A text or JSON Lines file, or its URL. Or a folder, a DataFrame, what `read_index`
+        index: A text or JSON file, or its URL. Or a folder, a DataFrame, what `read_index`
             returns, or a sequence of paths, of `(path, label)` or of dicts.
         root: The folder, zip file, tar file or URL that paths are relative to. By default it is
             the index file's folder, or the working directory if the images are there instead.
         transform: Called on each PIL RGB image. A `Preprocess` runs on the tuned path. An
             albumentations transform gets the image as an array.
         target_transform: Called on each label.
-        label: The kind of label, such as "int", "class", "text", "image" for a mask or "boxes", or
-            the name of its column. `read_index` lists them all.
+        label: The kind of label, such as "int", "class", "tags", "text", "image" for a mask or
+            "boxes", or the name of its column. `read_index` lists them all.
         classes: The class names in their order, such as another split's `.classes`.
         header: Whether the rows follow a header, where that cannot be seen.
-        encoding: The file's encoding, where that cannot be seen.
-        missing: The number, or the class name, that a blank label cell stands for.
-        exif: Whether to turn photos upright as their EXIF orientation says.
+        encoding: The file's encoding, if it is not UTF-8 and has no byte order mark.
+        missing: The number, class name or text that a blank label cell stands for.
+        exif: Whether to turn photos upright as their EXIF orientation says. With "each", an image
+            and its mask are each turned by their own, even if only one of them has any.
         cache: "memory" or a folder, to decode each image only once. If the images are behind a
             URL, it keeps their files instead.
         cache_size: The cache's budget in bytes. By default it is a quarter of the free memory,
             or half of the free space on the folder's disk.
         storage_options: What fsspec needs for a URL, such as credentials.
         extra: "path", "index" or both, to be added at the end of each sample.
+        alpha: "white" lays transparent pixels on white. "drop" ignores alpha, as Pillow does.
+        mode: "RGB", or None to keep each image's depth and channels as they are stored.
+        mask_values: The values that masks in a lossy format such as JPEG were meant to have. Each
+            of their pixels takes the nearest.
 
     Attributes:
         targets: The label of each image. You may change them, or assign as many others.
@@ -94,12 +102,15 @@ class ImageList(SpatialLabels, SelectableRows):
         classes: Sequence[str] | None = None,
         header: bool | None = None,
         encoding: str | None = None,
-        exif: bool = True,
+        exif: Exif = True,
         cache: PathLike | None = None,
         cache_size: float | None = None,
         missing: Missing = None,
         storage_options: Options = None,
         extra: str | Sequence[str] = (),
+        alpha: str = "white",
+        mode: str | None = "RGB",
+        mask_values: Sequence[int] | None = None,
     ) -> None:
         if extra:
             self._extra_fields = tuple(extra) if isinstance(extra, tuple | list) else (str(extra),)
@@ -107,6 +118,10 @@ class ImageList(SpatialLabels, SelectableRows):
             check_choice("extra", name, ("path", "index"))
         if len(set(self._extra_fields)) != len(self._extra_fields):
             raise ValueError(f"extra names the same thing twice: {extra!r}")
+        if isinstance(exif, str):
+            check_choice("exif", exif, (True, False, "each"))
+        self._mask_values = check_mask_values(mask_values)
+        self._set_pixel_options(alpha, mode)
         self._set_transforms(transform, target_transform)
         parse = self.parse_line if self._overrides("parse_line") else None
         own = self._overrides("load_image") or self._makes_own_samples()
@@ -119,12 +134,14 @@ class ImageList(SpatialLabels, SelectableRows):
         self._use(rows, source, exif)
         if self.targets is None and target_transform is not None:
             raise ValueError(f"there is a target_transform, but {self._index.file} has no labels")
+        if mask_values is not None and not self._has_masks:
+            raise ValueError("mask_values is for masks, so pass label='image' too")
         storage = source.storage if isinstance(source, MemberSource) else None
         # Lists in memory have no names, and must not all share one cache file.
         title = f"{rows.root}/{self._digest()}" if cache and rows._unit == "row" else rows.file
-        self._image_cache = cache_for(storage, cache, cache_size, title, len(rows))
+        self._image_cache = self._usable(cache_for(storage, cache, cache_size, title, len(rows)))
 
-    def _use(self, index: Index, source: Source, exif: bool) -> None:
+    def _use(self, index: Index, source: Source, exif: Exif) -> None:
         # Pillow's plugins are imported now, as a fork during an import leaves a lock held.
         Image.init()
         self._index, self.targets, self.exif = index, index.targets, exif
@@ -163,6 +180,8 @@ class ImageList(SpatialLabels, SelectableRows):
         Args:
             path: The image's absolute path.
         """
+        if self._keeps_mode:
+            return decode_as_stored(self._byte_source, path, bool(self.exif))
         image = self._decode(path)
         return image if image.mode == "RGB" else image.convert("RGB")
 
@@ -230,7 +249,7 @@ class ImageList(SpatialLabels, SelectableRows):
 
     def _decode(self, path: str, draft: Size | None = None) -> Image.Image:
         load = decode if self._image_cache is None else self._image_cache.decode
-        return load(self._byte_source, path, self.exif, draft)
+        return load(self._byte_source, path, bool(self.exif), draft, self._on_white)
 
     def _read(self, row: int, path: str, load: Callable[[str], Any]) -> Any:
         try:
@@ -271,6 +290,11 @@ class ImageList(SpatialLabels, SelectableRows):
         paths = getattr(vars(self).get("_index"), "paths", None)
         return paths.digest if isinstance(paths, Paths) else None
 
+    def _class_numbers(self) -> ClassNumbers | None:
+        if "_index" not in vars(self) or self.targets is None or not isinstance(self.classes, list):
+            return None
+        return ClassNumbers(self.classes, self.target_transform, self._index._has_tags)
+
     def _is_remote(self) -> bool:
         source = self._byte_source
         is_remote = isinstance(source, MemberSource) and source.storage.is_remote
@@ -292,6 +316,8 @@ class ImageList(SpatialLabels, SelectableRows):
     def _batch_loader(self) -> BatchLoader | Unsupported:
         if self._makes_own_samples():
             return Unsupported(f"{type(self).__name__} overrides how a sample is made")
+        if self._keeps_mode:
+            return KEPT_MODE
         if self._has_spatial_labels and self._overrides("load_image"):
             what = "masks" if self._has_masks else "boxes"
             return Unsupported(f"{type(self).__name__} overrides load_image, and has {what}")
@@ -313,7 +339,7 @@ def _image_files(images: ImageList) -> ImageFiles:
     def load(draft: Size | None, path: str) -> Image.Image:
         if own_loading:
             return grey_or_rgb(drafted_if_unread(images.load_image(path), draft))
-        return decode(images._byte_source, path, images.exif, draft)
+        return decode(images._byte_source, path, bool(images.exif), draft, images._on_white)
 
     def read(key: Any, draft: Size | None) -> Any:
         return images._read(row_of(key), images.paths[row_of(key)], partial(load, draft))
@@ -336,7 +362,8 @@ def _image_files(images: ImageList) -> ImageFiles:
         how_to_cache="pass cache='memory' or cache=FOLDER to the dataset",
         own_labels=images.target_transform is not None,
         own_loading=own_loading,
-        exif=images.exif,
+        exif=bool(images.exif),
+        on_white=images._on_white,
         cache=images._image_cache,
         labels=numbers if has_numbers else None,
         mask=mask if isinstance(targets, SPATIAL_COLUMNS) else None,

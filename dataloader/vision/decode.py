@@ -1,12 +1,14 @@
 """From a file to upright 8-bit pixels. Grey stays one channel, which is a third of the work."""
 
 import io
+import re
 import warnings
 from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import numpy as np
 from PIL import ExifTags, Image
 from PIL.JpegImagePlugin import JpegImageFile
+from PIL.TiffImagePlugin import TiffImageFile
 
 from dataloader.vision import png
 from dataloader.vision.ops import Size
@@ -24,6 +26,9 @@ _TURNS = {
     8: Image.Transpose.ROTATE_90,
 }
 _QUARTER_TURNS = [_TURNS[orientation] for orientation in (5, 6, 7, 8)]
+_WITH_ALPHA = ("RGBA", "RGBa", "LA", "La", "PA")
+_PNG_BITS_AT = 24
+_PPM_HEADER = re.compile(rb"P[36](?:(?:\s|#[^\n]*\n)+([0-9]{1,9})){3}")  # It ends in the top value.
 _T = TypeVar("_T")
 
 # In a worker, a lazy image keeps Pillow's class and holds its lazy one under this name.
@@ -50,11 +55,39 @@ def as_image(image: Decoded) -> Image.Image:
     return Image.frombytes(image.mode, image.size, image.data, "raw", stored)
 
 
-def decode(source: Source, path: str, exif: bool, draft: Size | None = None) -> Image.Image:
-    """Decode the file with Pillow, into mode L or RGB."""
+def decode(
+    source: Source, path: str, exif: bool, draft: Size | None = None, on_white: bool = False
+) -> Image.Image:
+    """Decode the file with Pillow, into mode L or RGB. Without `on_white`, alpha is dropped."""
     with source.open(path) as file:
         image = load(file, draft, exif)
-        return turned_upright(grey_or_rgb(image), image) if exif else grey_or_rgb(image)
+        pixels = laid_on_white(image) if on_white and is_transparent(image) else grey_or_rgb(image)
+        return turned_upright(pixels, image) if exif else pixels
+
+
+def decode_as_stored(source: Source, path: str, exif: bool) -> Image.Image:
+    """Decode the file in its own mode, or refuse if Pillow has no mode for all that it holds."""
+    with source.open(path) as file:
+        content = file.read()
+    image = load(io.BytesIO(content))
+    bits, channels = _stored_depth(image, content)
+    is_deep = image.mode.startswith(("I", "F"))
+    if (bits > 8 and not is_deep) or channels > len(image.getbands()):
+        raise ValueError(
+            f"it has {bits}-bit values in several channels, of which Pillow keeps only the mode "
+            f"{image.mode}. Override load_image, and read it with tifffile or OpenCV"
+        )
+    return turned_upright(image, image) if exif else image
+
+
+def _stored_depth(image: Image.Image, content: bytes) -> tuple[int, int]:
+    """Return the bits of a value, and for a TIFF file its number of channels."""
+    if isinstance(image, TiffImageFile):
+        bits = image.tag_v2.get(ExifTags.Base.BitsPerSample, (1,))
+        return max(bits), image.tag_v2.get(ExifTags.Base.SamplesPerPixel, 1)
+    if image.format == "PPM" and (header := _PPM_HEADER.match(content)):
+        return int(header[1]).bit_length(), 1
+    return content[_PNG_BITS_AT] if image.format == "PNG" else 8, 1
 
 
 def load(file: BinaryIO, draft: Size | None = None, exif: bool = False) -> Image.Image:
@@ -127,13 +160,45 @@ def turned_upright(image: Image.Image, original: Image.Image) -> Image.Image:
     return image
 
 
-def _turn_of(image: Image.Image) -> Image.Transpose | None:
+def orientation_of(image: Image.Image) -> int:
+    """Return the EXIF orientation, which is 1 for an image that stays as it is stored."""
     if _ORIENTATION_SOURCES.isdisjoint(image.info):
-        return None
+        return 1
     try:
-        return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+        found = image.getexif().get(ExifTags.Base.Orientation, 1)
+        return int(found) if found in _TURNS else 1
     except Exception:  # The pixels are sound, and viewers show them as stored.
-        return None
+        return 1
+
+
+def _turn_of(image: Image.Image) -> Image.Transpose | None:
+    return _TURNS.get(orientation_of(image))
+
+
+def is_transparent(image: Image.Image) -> bool:
+    """Whether the image can have pixels that let the ground show. Its header is enough."""
+    palette = image.palette.mode if image.mode == "P" and image.palette else ""
+    return image.mode in _WITH_ALPHA or palette == "RGBA" or "transparency" in image.info
+
+
+def would_clip(image: Image.Image) -> bool:
+    """Whether it has floats or 32 bits, for which no range is agreed on."""
+    # Before 10.3, Pillow opens a 16-bit PNG as 32-bit.
+    return image.mode == "F" or (image.mode == "I" and image.format not in ("PNG", "PPM"))
+
+
+def laid_on_white(image: Image.Image) -> Image.Image:
+    """Give the image in mode L or RGB, as a viewer with a white ground shows it."""
+    if image.mode.startswith("I"):
+        colours = grey_or_rgb(image)
+        alpha = Image.fromarray(np.asarray(image) != image.info["transparency"])
+    else:
+        both = image.convert("LA" if image.mode in ("1", "L", "LA", "La") else "RGBA")
+        colours, alpha = both.convert(both.mode[:-1]), both.getchannel("A")
+    ground = Image.new(colours.mode, image.size, "white")
+    ground.paste(colours, mask=alpha)
+    ground.info = {key: value for key, value in image.info.items() if key != "transparency"}
+    return ground
 
 
 def grey_or_rgb(image: Image.Image) -> Image.Image:
@@ -144,8 +209,12 @@ def grey_or_rgb(image: Image.Image) -> Image.Image:
     mode = image.mode
     if mode in ("L", "RGB"):
         return image
-    # Before 10.3, Pillow opens a 16-bit PNG as 32-bit.
-    if mode.startswith("I;16") or (mode == "I" and image.format in ("PNG", "PPM")):
+    if would_clip(image):
+        raise ValueError(
+            f"it has {'floats' if mode == 'F' else 'signed or 32-bit integers'}, which 8 bits "
+            "would clip. To keep them, pass mode=None and a transform of your own that scales them"
+        )
+    if mode.startswith("I"):
         return Image.fromarray(
             ((np.asarray(image).astype(np.uint32) + 128) // 257).astype(np.uint8)
         )

@@ -196,7 +196,7 @@ class Readers(NamedTuple):
 
     def open(self, content: bytes, shrink: int = 1) -> Pixels | None:
         """Open a file as it is stored, to be kept for long. A JPEG file shrinks as in a draft."""
-        return self._open(None, (content,), 1, sys.maxsize, False, (1, 1), shrink).images[0]
+        return self._open(None, (content,), 1, sys.maxsize, False, False, (1, 1), shrink).images[0]
 
     def fetch(self, source: Source, paths: Sequence[str | None]) -> Sequence[File]:
         """Get what `open_many` needs of the first files. Those named as other formats are left."""
@@ -221,6 +221,7 @@ class Readers(NamedTuple):
         max_pixels: int | None,
         upright: bool,
         draft: Size | None,
+        on_white: bool = False,
     ) -> Opened:
         """Open the first of these contents or paths, until they take `budget` bytes.
 
@@ -229,7 +230,7 @@ class Readers(NamedTuple):
         stock = _thread.stock = _thread.stock or native.stock()
         limit = int(min(max_pixels or sys.maxsize, sys.maxsize))
         draft, shrink = ((1, 1), 1) if draft is None else (draft, 8)
-        return self._open(stock, tuple(files), budget, limit, upright, draft, shrink)
+        return self._open(stock, tuple(files), budget, limit, upright, on_white, draft, shrink)
 
     def _open(self, stock: object, files: tuple[Any, ...], budget: int, *options: Any) -> Opened:
         able = self.vector, not self.no_png, not self.no_jpeg

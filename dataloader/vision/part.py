@@ -36,6 +36,7 @@ class ImageFiles(NamedTuple):
     own_labels: bool
     own_loading: bool = False
     exif: bool = False
+    on_white: bool = False  # If not, an image's alpha is dropped.
     cache: Cache | None = None
     # This is `label` for keys that `paths` has accepted, unless it runs the user's code or fails.
     labels: Callable[[Sequence[Any]], list[Any] | None] | None = None
@@ -111,7 +112,9 @@ class PartReader:
         if self._cache is not None:
             watch.lap("transform")
             steps = "" if files.mask else self.pipeline.cache_key
-            self.entries = self._cache.look_up(paths, files.exif, self._draft, steps)
+            self.entries = self._cache.look_up(
+                paths, files.exif, self._draft, steps, files.on_white
+            )
             paths = [None if entry.pixels else paths[at] for at, entry in enumerate(self.entries)]
             watch.lap("cache")
             watch.cached_samples += paths.count(None)
@@ -130,7 +133,7 @@ class PartReader:
         paths = self._paths[number : number + _FILES_PER_CALL]
         files = self._fetched or self._readers.fetch(self.files.source, paths)
         watch.lap("read")
-        options = Image.MAX_IMAGE_PIXELS, self.files.exif, self._draft
+        options = Image.MAX_IMAGE_PIXELS, self.files.exif, self._draft, self.files.on_white
         images, size, reading = self._readers.open_many(files, budget, *options)
         watch.lap("decode")
         watch.move(reading, "decode", "read")

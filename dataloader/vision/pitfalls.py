@@ -1,32 +1,41 @@
-"""Noticing a torchvision pipeline that runs without an error, but not as its author meant."""
+"""Refusing a torchvision pipeline that would run without an error, but not as it was meant."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any
 
-from dataloader.core.errors import warn
 from dataloader.core.references import attributes
 from dataloader.vision.fusion import as_written
 from dataloader.vision.preprocess import Preprocess
 
 _TAKE_CHANNELS_LAST = ("ToImage", "ToTensor", "ToPILImage")
 _LEAVE_ARRAYS = ("Identity", "ToPureTensor")
-_RUN_OTHER_CODE = ("Lambda", "RandomApply", "RandomChoice", "RandomOrder")
+_RUN_SOME_STEPS = ("RandomApply", "RandomChoice", "RandomOrder")
 
 
-def warn_of_held_transforms(datasets: Iterable[Any]) -> None:
-    """This library's datasets have looked at their transforms when they got them."""
+def check_held_transforms(datasets: Iterable[Any]) -> None:
     for dataset in datasets:
-        if not hasattr(type(dataset), "_set_transforms"):
-            warn_of_steps_after_preprocess(attributes(dataset).get("transform"))
+        for value in list(attributes(dataset).values()):
+            check_steps_after_preprocess(value)
 
 
-def warn_of_steps_after_preprocess(transform: Any) -> None:
+def check_steps_after_preprocess(transform: Any) -> None:
     steps = list(_steps_of(as_written(transform)))
     for at, first in enumerate(steps):
-        if isinstance(first, Preprocess) and type(first).__call__ is Preprocess.__call__:
-            later = [step for step in steps[at + 1 :] if _name_of(step) not in _LEAVE_ARRAYS]
-            if later and (problem := _problem(first, _name_of(later[0]))):
-                warn(problem)
+        if issubclass(type(first), Preprocess) and type(first).__call__ is Preprocess.__call__:
+            _check_first_of(steps[at + 1 :], first)
+
+
+def _check_first_of(steps: list[Any], before: Preprocess) -> None:
+    """Only the first step that changes the array is sure to get one."""
+    step = next((step for step in steps if _name_of(step) not in _LEAVE_ARRAYS), None)
+    if _name_of(step) in _RUN_SOME_STEPS:
+        choices = [list(_steps_of(part)) for part in getattr(step, "transforms", ())]
+        is_in_order = _name_of(step) == "RandomApply"
+        for choice in [list(chain.from_iterable(choices))] if is_in_order else choices:
+            _check_first_of(choice, before)
+    elif problem := _problem(before, _name_of(step)):
+        raise ValueError(problem)
 
 
 def _problem(first: Preprocess, name: str | None) -> str | None:
@@ -36,7 +45,7 @@ def _problem(first: Preprocess, name: str | None) -> str | None:
             "height x width x channels. Leave it out, as the loader makes a tensor of the array, "
             "or give the Preprocess layout='hwc'"
         )
-    if name is None or name in (*_TAKE_CHANNELS_LAST, *_RUN_OTHER_CODE):
+    if name is None or name in (*_TAKE_CHANNELS_LAST, "Lambda"):
         return None
     cure = "give the Preprocess mean= and std=" if name == "Normalize" else "put it first"
     return (

@@ -3,7 +3,6 @@
 import functools
 import inspect
 import math
-import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -169,13 +168,6 @@ def _is_named_by_subclass(kind: type, name: str) -> bool:
     return is_in_code or hasattr(kind, name)
 
 
-class _RandomRuns(threading.local):
-    count = 0  # This shows whether a user's transform has moved pixels at random.
-
-
-random_runs = _RandomRuns()
-
-
 @dataclass(frozen=True)
 class _Steps:
     """The `Pipeline` of a `Preprocess`. Pickles hold this class and the names of its fields."""
@@ -264,7 +256,6 @@ def transform_image(pipeline: Pipeline, image: Image.Image) -> tuple[NDArray[Any
     renderer, counts = SampleRenderer(image), image_counts()
     pipeline.apply_fixed(plan := renderer.plan)
     pipeline.apply_random(plan)
-    random_runs.count += pipeline.is_random
     counts.transformed += 1
     if not isinstance(kernel, Unsupported):
         counts.fused += 1

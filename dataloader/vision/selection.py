@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from dataloader.core.errors import warn
 from dataloader.vision.columns import select
 from dataloader.vision.index import Index
-from dataloader.vision.splitting import RowNumbers, chosen_rows, split_rows
+from dataloader.vision.own_rows import own_use_of_rows
+from dataloader.vision.splitting import RowNumbers, chosen_rows, image_groups, split_rows
 
 _D = TypeVar("_D", bound="SelectableRows")
 
@@ -56,6 +56,7 @@ class SelectableRows:
             stratify: Whether each class is shared out in proportion. Or a value for each row, to
                 be shared out in place of the class.
             groups: A value for each row, such as its patient. Rows with one value stay together.
+                So do the rows of one image, unless this is False.
         """
         self._require_plain_rows()
         if isinstance(stratify, bool | np.bool_):
@@ -66,22 +67,26 @@ class SelectableRows:
                     "each row instead"
                 )
             stratify = self.targets if stratify else None
+        groups = None if groups is False else image_groups(self._index.paths, groups)
         parts = split_rows(len(self._index), fractions, seed, stratify, groups)
-        return list(map(self._with_rows, parts))
+        return list(map(self.select if self._selects_itself() else self._with_rows, parts))
+
+    def _selects_itself(self) -> bool:
+        return type(self).select is not SelectableRows.select
 
     def _require_plain_rows(self) -> None:
-        """Only a subclass itself knows which of its attributes have an entry for each row."""
-        name, size = type(self).__name__, len(self._index)
-        if len(self) != size:
+        """Only a subclass itself knows which of its values have an entry for each row."""
+        name = type(self).__name__
+        if len(self) != len(self._index):
             raise TypeError(f"{name} picks its own rows, so use a Subset or random_split")
-        for key, value in vars(self).items():
-            is_column = isinstance(value, list | tuple) or getattr(value, "shape", ()) != ()
-            is_ours = key in ("targets", "classes", "_extra_fields")
-            if is_column and not is_ours and len(value) == size and self._makes_own_samples():
-                warn(
-                    f"{name}.{key} seems to have an entry for each row, but the parts get all of "
-                    "it, in its old order. Cut it yourself, or use a Subset or random_split"
-                )
+        if self._selects_itself() or not self._makes_own_samples() or not len(self):
+            return
+        if use := own_use_of_rows(self._with_rows(np.arange(len(self)))):
+            raise TypeError(
+                f"{name} may look up values of its own by row, and a part would pair its images "
+                f"with other rows' values: {use}. Use a Subset or random_split, or override "
+                "select to cut those values too"
+            )
 
     def _with_rows(self: _D, rows: RowNumbers) -> _D:
         part = copy.copy(self)

@@ -1,6 +1,7 @@
 """How an image list makes samples whose labels move with their images: masks and boxes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,22 +11,31 @@ from PIL import Image
 from dataloader.vision import albumentations, boxes, masks
 from dataloader.vision.columns import Paths
 from dataloader.vision.fusion import as_written
+from dataloader.vision.index import Index
 from dataloader.vision.kernel import Pipeline
+from dataloader.vision.mask_files import Exif, read_mask
 from dataloader.vision.ops import Size
 from dataloader.vision.plan import Plan
 from dataloader.vision.preprocess import Preprocess, transform_image
 from dataloader.vision.sources import Source
 from dataloader.vision.transformed import TransformedImages
+from dataloader.vision.watching import apply_apart
 
 SPATIAL_COLUMNS = (Paths, boxes.Boxes)
 
 
 class SpatialLabels(TransformedImages):
-    """The image list defines these attributes and the first two methods."""
+    """The image list defines these attributes and the first three methods."""
 
     targets: Any
-    exif: bool
+    exif: Exif
+    _index: Index
     _byte_source: Source
+    _mask_values: Sequence[int] | None = None
+
+    @property
+    def paths(self) -> Sequence[str]:
+        raise NotImplementedError
 
     def _read(self, row: int, path: str, load: Callable[[str], Any]) -> Any:
         raise NotImplementedError
@@ -46,30 +56,29 @@ class SpatialLabels(TransformedImages):
             label = self._mask(row, image.size if isinstance(image, Image.Image) else None)
         else:
             label = self.targets.in_pixels(row, _size_of(image))
-        if self.transform is None:
-            label = self._for_framework(label, image)
-        else:
-            image, label = self._blaming(row, self._transform_pair, image, label)
-        return image, label if self.target_transform is None else self.target_transform(label)
+        return self._transform_sample(row, image, label)
 
     def _mask(self, row: int, size: Size | None) -> Image.Image:
         """`size` is that of its image."""
 
         def load_mask(path: str) -> Image.Image:
-            mask = masks.decode_mask(self._byte_source, path, self.exif)
-            if size is not None and mask.size != size:
-                cure = ". If only one has an EXIF orientation, pass exif=False"
-                turned = mask.size == size[::-1]
-                raise ValueError(f"the mask is {mask.size}, its image {size}{cure * turned}")
-            return mask
+            source, image_path = self._byte_source, self.paths[row]
+            return read_mask(source, path, image_path, size, self.exif, self._mask_values)
 
         mask: Image.Image = self._read(row, self.targets[row], load_mask)
         return mask
 
     def _followed_label(self, row: int, size: Size, plan: Plan) -> Any:
         label = self._mask(row, size) if self._has_masks else self.targets.in_pixels(row, size)
-        label = self._blaming(row, self._follow, plan, label, size)
-        return label if self.target_transform is None else self.target_transform(label)
+        return self._transform_target(self._blaming(row, self._follow, plan, label, size))
+
+    def _transform_target(self, label: Any) -> Any:
+        """The label has followed its image, so a mask must not move again."""
+        if self.target_transform is None:
+            return label
+        if not self._has_masks:
+            return self.target_transform(label)
+        return apply_apart(self._index, None, None, self.target_transform, label)[1]
 
     def _follow(self, plan: Plan, label: Any, size: Size) -> Any:
         if not self._has_masks:
@@ -92,30 +101,40 @@ class SpatialLabels(TransformedImages):
         array, plan = transform_image(steps, image)
         return array, self._follow(plan, label, image.size)
 
-    def _transform_pair(self, image: Any, label: Any) -> tuple[Any, Any]:
-        transform, what = as_written(self.transform), "mask" if self._has_masks else "boxes"
+    def _transform_pair(self, image: Any, label: Any) -> tuple[Any, Any] | None:
+        """Return None unless the transform is of a kind that is known to move the label too."""
+        transform = as_written(self.transform)
+        if transform is None:
+            return image, self._for_framework(label, image)
         # A target_transform can repeat the steps of a subclass, unless they are random.
         if type(transform) is Preprocess or (
             masks.is_stock_preprocess(transform)
             and (self.target_transform is None or transform._pipeline.is_random)
         ):
             return self._transform_both(transform._pipeline, image, label)
-        if albumentations.is_albumentations(transform):
-            if self._has_masks:
-                return albumentations.transform_with_mask(transform, image, label)
-            image, label = albumentations.transform_with_boxes(transform, image, label)
-            return image, self._for_framework(label, image)
+        if not albumentations.is_albumentations(transform):
+            return None
+        if self._has_masks:
+            return albumentations.transform_with_mask(transform, image, label)
+        image, label = albumentations.transform_with_boxes(transform, image, label)
+        return image, self._for_framework(label, image)
+
+    def _transform_sample(self, row: int, image: Any, label: Any) -> tuple[Any, Any]:
+        if pair := self._blaming(row, self._transform_pair, image, label):
+            return pair[0], self._transform_target(pair[1])
+        transform, of_target = as_written(self.transform), self.target_transform
         label = self._for_framework(label, image)
-        if masks.takes_pair(transform, self.target_transform is not None):
-            return masks.require_pair(transform(image, label), what)
-        if self.target_transform is None or masks.moves_at_random(transform):
-            raise TypeError(
-                f"the {what} cannot follow this transform's crops and flips. Use a Preprocess, "
-                f"torchvision's v2 transforms, or a function of (image, {what}). If the transform "
-                f"moves no pixel, pass a target_transform for the {what}"
-            )
-        masks.warn_of_held_moves(transform)
-        return masks.transform_alone(transform, image), label
+        if masks.takes_pair(transform, of_target is not None):
+            image, label = self._blaming(row, self._call_with_pair, transform, image, label)
+            return image, label if of_target is None else of_target(label)
+        apply = partial(apply_apart, self._index, transform, image, of_target)
+        image, label = self._blaming(row, apply, label)
+        if self._has_masks and of_target is None:
+            label = self._mask_tensor(np.array(label, np.int64))
+        return image, label
+
+    def _call_with_pair(self, transform: Any, image: Any, label: Any) -> tuple[Any, Any]:
+        return masks.require_pair(transform(image, label), "mask" if self._has_masks else "boxes")
 
 
 def _size_of(image: Any) -> Size:

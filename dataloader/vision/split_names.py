@@ -17,3 +17,10 @@ def split_in(name: str) -> str | None:
     """Return "train", "validation" or "test", if the name of a file or a folder has one."""
     found = [split for split, pattern in _PATTERNS.items() if pattern.search(name)]
     return found[0] if len(found) == 1 else None
+
+
+def without_split(name: str) -> str:
+    """Return what the splits of one dataset have alike, such as "2017" for "val2017"."""
+    for pattern in _PATTERNS.values():
+        name = pattern.sub("", name)
+    return name.casefold()

@@ -1,5 +1,6 @@
 """Choosing the rows of a dataset's parts."""
 
+import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
@@ -48,6 +49,29 @@ def split_rows(
     else:
         parts = _deal_groups(counts, kinds, _numbered("groups", groups, size), rng)
     return [np.flatnonzero(parts == part).astype(np.int64) for part in range(len(counts))]
+
+
+def image_groups(paths: Sequence[str], groups: Any) -> Any:
+    """Return groups that also keep the rows of each image together, or None if none are needed."""
+    size = len(paths)
+    images = _numbered("paths", [os.path.normpath(path) for path in paths], size)
+    if images.max(initial=-1) + 1 == size:
+        return groups
+    if groups is None:
+        return images
+    numbers = _numbered("groups", groups, size).tolist()
+    joined = list(range(size))  # Each group points to one that shares an image with it.
+
+    def leader(group: int) -> int:
+        while joined[group] != group:
+            joined[group] = joined[joined[group]]
+            group = joined[group]
+        return group
+
+    first_groups: dict[int, int] = {}
+    for image, group in zip(images.tolist(), numbers, strict=True):
+        joined[leader(group)] = leader(first_groups.setdefault(image, group))
+    return list(map(leader, numbers))
 
 
 def _counts(size: int, fractions: Sequence[float]) -> list[int]:

@@ -43,14 +43,14 @@ def folder(tmp_path):
 
 
 def test_a_failed_write_leaves_all_the_old_lists(folder, monkeypatch):
-    def fill_the_disk(file, rows, write=index_command.write_rows, calls=[]):  # noqa: B006
+    def fill_the_disk(file, rows, write=index_command.write_list, calls=[]):  # noqa: B006
         calls.append(write(file, rows[:1]))
         if len(calls) == 2:
             raise OSError(errno.ENOSPC, "No space left on device")
 
     assert run("index", folder, "--val", 0.5) == 0
     before = contents(folder)
-    monkeypatch.setattr(index_command, "write_rows", fill_the_disk)
+    monkeypatch.setattr(index_command, "write_list", fill_the_disk)
     assert run("index", folder, "--val", 0.5, "--seed", 1, "--force") == 2
     assert contents(folder) == before
 

@@ -32,7 +32,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
                                  1 << choices[7] % 4};
     Jpeg jpeg = {.file = file};
     if (file[0] != 0xff)
-        free(png_decode(file, size, options.max_pixels).pixels);
+        free(png_decode(file, size, options.max_pixels, size % 2).pixels);
     else if (jpeg_parse(&jpeg, size, &options))
         read_box(&jpeg, choices);
     free(jpeg.bounds);

@@ -26,13 +26,23 @@ def _size(path: str) -> int:
     return os.path.getsize(path) if os.path.exists(path) else 0
 
 
+def _is_of_no_use_to_us(path: str) -> bool:
+    """Another user's file may be read, but what we add to it would be theirs to read too."""
+    if not os.path.exists(path) or os.stat(path).st_uid == os.geteuid():
+        return False
+    return os.access(path, os.W_OK) or not os.access(path, os.R_OK)
+
+
 # Default budgets follow what is free at the moment, so that several caches cannot use it all up.
 
 
 class Folder:
     def __init__(self, folder: str, index_file: str) -> None:
         self._folder = os.path.abspath(folder)
-        self.path = self.title = os.path.join(self._folder, _name(index_file))
+        path = os.path.join(self._folder, _name(index_file))
+        if _is_of_no_use_to_us(path):
+            path = f"{path.removesuffix('.cache')}-{os.geteuid()}.cache"
+        self.path = self.title = path
 
     def default_budget(self) -> int:
         """Allow half of the space that the disk would have without this cache."""

@@ -18,13 +18,14 @@ from dataloader.core.options import check_count
 from dataloader.sampling.context import current
 from dataloader.vision.cache.places import Folder, Place, find_place
 from dataloader.vision.cache.store import Store, record_size
-from dataloader.vision.decode import Pixels, as_image, decode
+from dataloader.vision.decode import Pixels, as_image, decode, is_transparent, would_clip
 from dataloader.vision.ops import Size
 from dataloader.vision.ops.geometry import View
 from dataloader.vision.sources import Source
 from dataloader.vision.trials import choose_kernel
 
 _REST = 30.0  # After a failure, nothing is written for this many seconds.
+_JPEG_START = b"\xff\xd8"
 _ENCODING = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
 
 
@@ -82,19 +83,21 @@ class Cache:
             if store is not None:
                 store.close()
 
-    def decode(self, source: Source, path: str, exif: bool, draft: Size | None) -> Image.Image:
+    def decode(
+        self, source: Source, path: str, exif: bool, draft: Size | None, on_white: bool = False
+    ) -> Image.Image:
         """Load one whole image, for the plain path. Cached or not, it has no metadata."""
         kernel = choose_kernel()
         with self.session(source) as session:
             if session is None or isinstance(kernel, Unsupported):
-                image = decode(source, path, exif, draft)
+                image = decode(source, path, exif, draft, on_white)
                 return Image.frombytes(image.mode, image.size, image.tobytes())
-            (entry,) = session.look_up([os.fsdecode(path)], exif, draft, "")
+            (entry,) = session.look_up([os.fsdecode(path)], exif, draft, "", on_white)
             pixels = entry.pixels and kernel.pixels(entry.pixels, View.whole(entry.pixels.size))
             if pixels and current.context is not None:
                 current.context.watch.cached_samples += 1
             if not pixels:
-                image = decode(source, path, exif, draft)
+                image = decode(source, path, exif, draft, on_white)
                 pixels = kernel.pixels(image, View.whole(image.size))
                 assert pixels is not None
                 session.store(entry, pixels, prepared=True)
@@ -134,7 +137,7 @@ class Cache:
             return open_store()
         except (FileNotFoundError, NotADirectoryError):
             if isinstance(self._place, Folder):
-                os.makedirs(os.path.dirname(self._place.path), exist_ok=True)
+                os.makedirs(os.path.dirname(self._place.path), 0o700, exist_ok=True)
             return open_store()
 
 
@@ -145,16 +148,34 @@ class CacheSession:
         self._cache, self._store, self._source = cache, store, source
 
     def look_up(
-        self, paths: Sequence[str], exif: bool, draft: Size | None, steps: str
+        self, paths: Sequence[str], exif: bool, draft: Size | None, steps: str, on_white: bool
     ) -> list[Entry]:
         """Call this before reading the files. `steps` tells how images are prepared."""
         steps = steps if draft is None else f"draft {draft};{steps}"
         usable = {at: mark for at, mark in enumerate(self._source.fingerprints(paths)) if mark}
-        keys = make_keys([(paths[at], mark) for at, mark in usable.items()], exif, steps)
+        files = [(paths[at], mark) for at, mark in usable.items()]
+        keys = make_keys(files, exif, f"alpha={'white' if on_white else 'drop'};{steps}")
         entries = [UNCACHEABLE] * len(paths)
         for at, key, found in zip(usable, keys, self._store.find(keys), strict=True):
             entries[at] = Entry(key, *found, paths[at], usable[at])
+        lacking = [at for at in usable if entries[at].pixels is None]
+        keys = make_keys([(paths[at], usable[at]) for at in lacking], exif, steps)
+        for at, (pixels, prepared) in zip(lacking, self._store.find(keys), strict=True):
+            if pixels and self._is_plain(paths[at], on_white):
+                entries[at] = entries[at]._replace(pixels=pixels, prepared=prepared)
         return entries
+
+    def _is_plain(self, path: str, on_white: bool) -> bool:
+        """A key without `alpha=` stands for `convert("RGB")`, which suits most files still."""
+        try:
+            with self._source.open(path) as file:
+                if file.read(2) == _JPEG_START:
+                    return True
+                file.seek(0)
+                image = Image.open(file)
+        except Exception:  # Decoding it will say what is wrong.
+            return False
+        return not would_clip(image) and not (on_white and is_transparent(image))
 
     def has_room(self, size: Size, mode: str) -> bool:
         return not self._cache.is_resting() and self._store.has_room(record_size(size, mode))

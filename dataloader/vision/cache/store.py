@@ -29,6 +29,8 @@ _RECORD_HEADER = struct.Struct("<16sQIIB?xx")
 _LINK = struct.Struct("<Q")
 _CHECKSUM = struct.Struct("<I")
 
+_PRIVATE = 0o600  # The pixels may be those of files that other users cannot read.
+
 LOCK_PATIENCE = 2.0  # A writer waits this many seconds for its turn.
 
 
@@ -70,12 +72,13 @@ class Store:
         self._new_chains = min(max(rows, 64), 1 << 26)
         self.writable = True
         try:
-            self._fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+            self._fd = os.open(path, os.O_RDWR | os.O_CREAT, _PRIVATE)
         except OSError as error:
             if error.errno not in (errno.EACCES, errno.EROFS) or not os.path.exists(path):
                 raise
             self._fd, self.writable = os.open(path, os.O_RDONLY), False
         try:
+            self._make_private()
             self._chains = self._read_header()
         except BaseException:
             self.close()
@@ -127,6 +130,12 @@ class Store:
                 )  # The disk is probably full, so the torn record is removed.
                 raise
             self._end += len(head) + len(rows)
+
+    def _make_private(self) -> None:
+        mode = os.fstat(self._fd).st_mode
+        if mode & 0o077:
+            with suppress(OSError):  # It may be another user's, or its file system has no modes.
+                os.fchmod(self._fd, mode & _PRIVATE)
 
     def _find_end(self) -> int:
         table_end = _TABLE_START + (self._chains or self._new_chains) * _LINK.size

@@ -39,7 +39,7 @@ typedef struct {
 typedef struct {
     PyTypeObject *type;
     Stock *stock; /* It may be NULL. */
-    int vector, reads_png, reads_jpeg;
+    int vector, reads_png, reads_jpeg, on_white;
     JpegOptions options;
     double reading; /* This many seconds were spent on the file system. */
     size_t held;    /* The images take this many bytes. */
@@ -106,7 +106,7 @@ static void open_image(Call *call, Image *image) {
     if (content.bytes[0] == 0xff) {
         if (call->reads_jpeg && (image->jpeg = open_jpeg(call, content))) return;
     } else if (call->reads_png && content.size <= MAX_PNG_FILE) {
-        image->png = png_decode(content.bytes, content.size, call->options.max_pixels);
+        image->png = png_decode(content.bytes, content.size, call->options.max_pixels, call->on_white);
         call->held += (size_t)image->png.width * image->png.height * image->png.bands;
     }
     let_go(&content);
@@ -158,10 +158,10 @@ static PyObject *py_open(PyObject *module, PyObject *args) {
     Call call = {0};
     JpegOptions *options = &call.options;
     int upright;
-    if (!PyArg_ParseTuple(args, "O&OO!n(ppp)np(ii)i", pixels_type, &call.type, &stock, &PyTuple_Type,
+    if (!PyArg_ParseTuple(args, "O&OO!n(ppp)npp(ii)i", pixels_type, &call.type, &stock, &PyTuple_Type,
                           &files, &budget, &call.vector, &call.reads_png, &call.reads_jpeg,
-                          &max_pixels, &upright, &options->least_width, &options->least_height,
-                          &options->most_shrink))
+                          &max_pixels, &upright, &call.on_white, &options->least_width,
+                          &options->least_height, &options->most_shrink))
         return NULL;
     if (options->least_width < 1 || options->least_height < 1 || (call.vector && !has_vectors()))
         return PyErr_Format(PyExc_ValueError, "bad size of the draft, or no vector instructions");

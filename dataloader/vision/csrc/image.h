@@ -40,8 +40,8 @@ typedef struct {
 
 /* This says whether the system has zlib, without which every PNG file is declined. */
 bool png_init(void);
-/* This overwrites `file`. */
-Decoded png_decode(uint8_t *file, size_t size, size_t max_pixels);
+/* This overwrites `file`. Without `on_white`, alpha is dropped, as `convert("RGB")` drops it. */
+Decoded png_decode(uint8_t *file, size_t size, size_t max_pixels, bool on_white);
 
 static inline int least(int a, int b) { return a < b ? a : b; }
 static inline int most(int a, int b) { return a > b ? a : b; }

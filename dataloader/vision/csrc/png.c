@@ -130,7 +130,15 @@ static bool unfilter(int filter, uint8_t *row, const uint8_t *up, size_t size, s
     return false;
 }
 
-/* This unpacks to grey or RGBX. Alpha is dropped, as `convert("RGB")` drops it. */
+/* This rounds to the nearest level, as Pillow's `paste` does. Alpha is each pixel's last byte. */
+static void lay_on_white(uint8_t *row, size_t width, size_t depth) {
+    for (size_t x = 0; x < width; x++, row += depth) {
+        const unsigned alpha = row[depth - 1], ground = 255 * (255 - alpha) + 127;
+        for (size_t band = 0; band < depth - 1; band++) row[band] = (row[band] * alpha + ground) / 255;
+    }
+}
+
+/* This unpacks to grey or RGBX, without alpha. */
 static bool unpack(const Png *png, const uint8_t *row, int bands, uint8_t *out) {
     const size_t width = png->width, depth = png->depth;
     if (bands == 1) {
@@ -146,7 +154,7 @@ static bool unpack(const Png *png, const uint8_t *row, int bands, uint8_t *out) 
     return true;
 }
 
-Decoded png_decode(uint8_t *file, size_t size, size_t max_pixels) {
+Decoded png_decode(uint8_t *file, size_t size, size_t max_pixels, bool on_white) {
     Png png = {0};
     if (max_pixels > MAX_PIXELS) max_pixels = MAX_PIXELS;
     if (!uncompress || !read_chunks(&png, file, size, max_pixels)) return (Decoded){0};
@@ -159,10 +167,16 @@ Decoded png_decode(uint8_t *file, size_t size, size_t max_pixels) {
     bool ok = rows && pixels && uncompress(rows + pitch, &inflated, file, png.packed) == 0 &&
               inflated == pitch * png.height;
     if (ok) memset(rows, 0, pitch);
+    /* A row's filter needs the one above it as it was stored, so all are unfiltered first. */
     for (size_t y = 0; ok && y < png.height; y++) {
         uint8_t *row = rows + (y + 1) * pitch + 1;
-        ok = unfilter(row[-1], row, row - pitch, pitch - 1, png.depth) &&
-             unpack(&png, row, bands, pixels + y * png.width * bands);
+        ok = unfilter(row[-1], row, row - pitch, pitch - 1, png.depth);
+    }
+    const bool needs_ground = on_white && (png.colour == GREY_ALPHA || png.colour == RGBA);
+    for (size_t y = 0; ok && y < png.height; y++) {
+        uint8_t *row = rows + (y + 1) * pitch + 1;
+        if (needs_ground) lay_on_white(row, png.width, png.depth);
+        ok = unpack(&png, row, bands, pixels + y * png.width * bands);
     }
     free(rows);
     if (ok) return (Decoded){pixels, (int)png.width, (int)png.height, bands};

@@ -2,34 +2,27 @@
 
 `text` decodes a file. From its first lines, `dialect` works out how rows are split and `layout`
 where the labels are. `table` then reads every row, and `files` finds the images in their source.
-Rows that are already split, as in a list, a DataFrame or JSON Lines, go through `records`.
+Rows that are already split, as in a list, a DataFrame or JSON, go through `records`. `reader` runs
+these steps, and refuses a reading against which `doubts` finds a sign.
 """
 
 import os
-from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from dataloader.core.errors import IndexFileError, escaped, warn
+from dataloader.core.errors import IndexFileError
 from dataloader.core.options import check_choice
-from dataloader.vision.columns import Labels, Lines, Paths, Rows, label_at, select
-from dataloader.vision.index import records
-from dataloader.vision.index.boxes import BoxRows
-from dataloader.vision.index.dialect import names_a_file
+from dataloader.vision.columns import Paths
 from dataloader.vision.index.fields import parse_line
-from dataloader.vision.index.files import ImageFinder, first_url, without_root_url
-from dataloader.vision.index.folder import read_folder
+from dataloader.vision.index.files import first_url
 from dataloader.vision.index.labels import Missing, check_classes, check_missing
-from dataloader.vision.index.layout import Label, Reading, find_layout
-from dataloader.vision.index.table import OnBad, Table, TextTable
-from dataloader.vision.index.text import Origin, Text, is_garbled
+from dataloader.vision.index.layout import Label, Reading
+from dataloader.vision.index.reader import ParseLine, Reader, raise_error
+from dataloader.vision.index.result import Index
+from dataloader.vision.index.table import OnBad
 from dataloader.vision.sources import Source
-from dataloader.vision.sources.folder import LOCAL_FILES
-from dataloader.vision.sources.roots import Options, find_roots, open_index, require_fitting_options
+from dataloader.vision.sources.roots import Options, find_roots
 from dataloader.vision.storage.urls import as_address, server_of, shown
 
 __all__ = [
@@ -45,43 +38,6 @@ __all__ = [
 
 PathLike = str | os.PathLike[str]
 Listing = PathLike | Iterable[Any]  # This is a file, a folder, rows or a DataFrame.
-ParseLine = Callable[[str], tuple[PathLike, Any] | None]
-NewTable = Callable[[OnBad, Collection[int | None]], Table]
-
-
-@dataclass(eq=False, repr=False)
-class Index(Rows[tuple[str, Any]]):
-    """The rows of an index file. `index[i]` is `(path, label)`."""
-
-    file: str
-    root: str
-    paths: Sequence[str]  # The paths are absolute.
-    targets: Any  # This has a label for each row, or is None.
-    lines: Sequence[int]  # Each row came from this line of the file, or this row of a list.
-    classes: list[str] | None = None  # These are the labels' names, if they have any.
-    encoding: str = "utf-8"
-    _unit: str = "line"
-    _source: Source | None = None
-
-    def __len__(self) -> int:
-        return len(self.paths)
-
-    def _row(self, row: int) -> tuple[str, Any]:
-        return self.paths[row], label_at(self.targets, row)
-
-    def __repr__(self) -> str:
-        return f"<index of {len(self)} images from {self.file}>"
-
-    def __getstate__(self) -> dict[str, Any]:
-        """The source may hold credentials, which a saved index must not."""
-        return {name: value for name, value in vars(self).items() if name != "_source"}
-
-    def _place(self, row: int) -> str:
-        return f"{self.file}, {self._unit} {self.lines[row]}"
-
-    def _select(self, rows: NDArray[np.int64]) -> "Index":
-        paths, targets, lines = (select(c, rows) for c in (self.paths, self.targets, self.lines))
-        return replace(self, paths=paths, targets=targets, lines=lines)
 
 
 def read_index(
@@ -98,16 +54,17 @@ def read_index(
     """Read a list of images and their labels, in whichever form it has.
 
     Args:
-        index: A text or JSON Lines file, or its URL. Or a folder, a DataFrame, or a sequence of
+        index: A text or JSON file, or its URL. Or a folder, a DataFrame, or a sequence of
             paths, of `(path, label)` or of dicts.
         root: The folder, zip file, tar file or URL that paths are relative to. By default it is
             the index file's folder, or the working directory if the images are there instead.
-        label: "auto", "int", "float", "vector", "class", "text", "image", "boxes" or None. Or a
-            column's name or number, a list of those, or a column and a kind as in "caption:text".
+        label: "auto", "int", "float", "vector", "class", "tags", "text", "image", "boxes" or None.
+            Or the form of boxes: "xyxy", "xywh" or "cxcywh". Or a column's name or number, a list
+            of those, or a column and a kind as in "caption:text".
         classes: The class names in their order, such as another split's `.classes`.
         header: Whether the rows follow a header, where that cannot be seen.
-        encoding: The file's encoding, where that cannot be seen.
-        missing: The number, or the class name, that a blank label cell stands for.
+        encoding: The file's encoding, if it is not UTF-8 and has no byte order mark.
+        missing: The number, class name or text that a blank label cell stands for.
         storage_options: What fsspec needs for a URL, such as credentials.
 
     Returns:
@@ -118,10 +75,6 @@ def read_index(
     return read_rows(index, root, *options, missing=missing, storage_options=storage_options)[0]
 
 
-def _raise(error: IndexFileError) -> None:
-    raise error from None
-
-
 def read_rows(
     index: Listing,
     root: PathLike | None,
@@ -130,7 +83,7 @@ def read_rows(
     header: bool | None,
     encoding: str | None,
     parse: ParseLine | None = None,
-    on_bad: OnBad = _raise,
+    on_bad: OnBad = raise_error,
     own_loading: bool = False,
     missing: Missing = None,
     storage_options: Options = None,
@@ -150,65 +103,17 @@ def read_rows(
             f"root must be a path, not a {type(root).__name__}. For labels, pass zip(paths, labels)"
         )
     root = None if root is None else as_address(root)
-    address = as_address(index) if isinstance(index, str | bytes | os.PathLike) else None
-    if address is None or os.path.isdir(address):
-        if parse is not None or header is not None or encoding is not None:
-            raise ValueError("parse_line, header and encoding are only for a text file")
-        if isinstance(index, Index):
-            return _as_read(index, root, how, storage_options, own_loading)
-        if address is not None:
-            return _read_folder(address, root, how), LOCAL_FILES
-        source, roots = find_roots("", root or os.getcwd(), storage_options, own_loading)
-        new_table = partial(
-            records.table, records.in_memory(index), ImageFinder(source, *roots), how
-        )
-        return _read(new_table, how, on_bad, own_loading), source
-
-    require_fitting_options([address, root or address], storage_options)
-    with open_index(address, storage_options) as raw:
-        source, roots = find_roots(address, root, storage_options, own_loading)
-        images = ImageFinder(source, *dict.fromkeys(roots))
-        text = Text(shown(address), raw, encoding, partial(names_a_file, images))
-        if parse is not None:
-            return _parse_each(text, images, parse), source
-        if records.is_json_lines(text):
-            new_table = partial(records.table, records.json_lines(text), images, how)
-        else:
-            new_table = partial(_text_table, text, images, how)
-        return replace(_read(new_table, how, on_bad, own_loading), encoding=text.encoding), source
-
-
-def _text_table(
-    text: Text, images: ImageFinder, how: Reading, on_bad: OnBad, skip: Collection[int | None]
-) -> Table:
-    return TextTable(text, images, find_layout(text, images, how), on_bad, skip)
-
-
-def _read(new_table: NewTable, how: Reading, on_bad: OnBad, own_loading: bool) -> Index:
-    table = new_table(on_bad, ())
-    if errors := table.read(own_loading):
-        for error in errors:
-            on_bad(error)
-        # A row cannot be taken out of the columns, so the file is read again without these.
-        table = new_table(lambda _: None, {error.line for error in errors})
-        table.read(own_loading)
-    origin, labels, lines = table.origin, table.layout.labels, table.lines
-    paths, names = without_root_url(table.paths), labels.classes or how.classes
-    targets = without_root_url(table.targets) if type(table.targets) is Paths else table.targets
-    index = Index(origin.file, paths.root, paths, targets, lines, names, _unit=origin.unit)
-    if isinstance(labels, BoxRows):
-        first_rows, boxes = labels.by_image(paths, table.targets, origin)
-        index = replace(index._select(first_rows), targets=boxes)
-    for doubt in table.layout.doubts(origin.unit):
-        warn(escaped(f"{origin.file}: {doubt}"))
-    return replace(index, _source=table.images.source)
-
-
-def _read_folder(folder: str, root: str | None, how: Reading) -> Index:
-    if root is not None or how.missing is not None:
-        raise ValueError(f"{folder} is a folder, so leave out root and missing")
-    paths, targets, names = read_folder(Origin(folder, "image"), how)
-    return Index(folder, folder, paths, targets, range(len(paths)), names, _unit="image")
+    reader = Reader(how, root, encoding, parse, on_bad, own_loading, storage_options)
+    if isinstance(index, str | bytes | os.PathLike):
+        rows = reader.read(as_address(index))
+    elif parse is not None or header is not None or encoding is not None:
+        raise ValueError("parse_line, header and encoding are only for a text file")
+    elif isinstance(index, Index):
+        return _as_read(index, root, how, storage_options, own_loading)
+    else:
+        rows = reader.read_rows(index)
+    assert rows._source is not None
+    return rows, rows._source
 
 
 def _as_read(
@@ -236,24 +141,3 @@ def refuse_other_urls(index: Index) -> None:
             index_file=index.file,
             line=line,
         )
-
-
-def _parse_each(text: Text, images: ImageFinder, parse: ParseLine) -> Index:
-    paths, labels, lines = Paths(), Labels(), Lines()
-    for number, line in text.lines():
-        if is_garbled(line):
-            raise text.error(number, text.wrong_encoding)
-        try:
-            if not line.strip() or (row := parse(line)) is None:
-                continue
-            if not isinstance(row, tuple | list) or len(row) != 2:
-                raise TypeError(f"parse_line must return (path, label) or None, not {row!r}")
-            paths.append(os.fspath(row[0]))
-            labels.append(row[1])
-        except Exception as error:
-            cause = error if isinstance(error, ValueError) else repr(error)
-            raise text.error(number, cause, line) from error
-        lines.append(number)
-    text.require_rows(paths)
-    paths.root, targets = images.best_root(paths), labels.column(len(paths))
-    return Index(text.file, paths.root, paths, targets, lines, None, text.encoding)

@@ -4,10 +4,12 @@ import math
 import os
 import re
 from array import array
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from dataloader.vision.boxes import Boxes
 from dataloader.vision.columns import Paths
@@ -15,22 +17,25 @@ from dataloader.vision.index.dialect import Rows, column, mostly
 from dataloader.vision.index.doubts import bookkeeping_columns, box_columns
 from dataloader.vision.index.labels import Classes, Numbers, is_number, split_numbers
 from dataloader.vision.index.text import Origin
+from dataloader.vision.ops import Size
+from dataloader.vision.sources import Source
 
 BACKGROUND = "__background__"
+FORMS = ("xyxy", "xywh", "cxcywh")  # These are torchvision's names.
 
 _LEFT, _TOP = "xmin|minx|left|xtl", "ymin|miny|top|ytl"
 _WIDTH, _HEIGHT = "w|width", "h|height"
 # Each form has patterns for the names of its four columns. The first that fits is taken.
-_FORMS = [
-    ("corners", (_LEFT, _TOP, "xmax|maxx|right|xbr", "ymax|maxy|bottom|ybr")),
-    ("corners", ("x1", "y1", "x2", "y2")),
-    ("corners", ("x0", "y0", "x1", "y1")),
+_NAMED_SIDES = [
+    ("xyxy", (_LEFT, _TOP, "xmax|maxx|right|xbr", "ymax|maxy|bottom|ybr")),
+    ("xyxy", ("x1", "y1", "x2", "y2")),
+    ("xyxy", ("x0", "y0", "x1", "y1")),
     (
-        "centre",
+        "cxcywh",
         ("cx|xc|xcent(er|re)|cent(er|re)x", "cy|yc|ycent(er|re)|cent(er|re)y", _WIDTH, _HEIGHT),
     ),
-    ("corner and size", ("x", "y", "w", "h")),  # Beside these, width and height are the image's.
-    ("corner and size", (f"{_LEFT}|x[01]?", f"{_TOP}|y[01]?", _WIDTH, _HEIGHT)),
+    ("xywh", ("x", "y", "w", "h")),  # Beside these, width and height are the image's.
+    ("xywh", (f"{_LEFT}|x[01]?", f"{_TOP}|y[01]?", _WIDTH, _HEIGHT)),
 ]
 _PREFIX = re.compile(r"^(b?box|roi|rect)|[ ._-]")
 _CLASS_NAMES = (r"(label|class|category)(name)?", r"(label|class|category)(id|index)|name|target")
@@ -39,13 +44,20 @@ _NOT_A_CLASS = re.compile(
     r"|(is)?(crowd|occluded|truncated|difficult)"
 )
 _NAME_THEM = "xmin, ymin, xmax, ymax; or left, top, width, height; or cx, cy, width, height"
+_OTHER_FORMS = (
+    "label='xywh' for a corner, a width and a height, as in COCO, or label='cxcywh' for a centre, "
+    "a width and a height"
+)
+_SLACK = 1.1  # Annotations often reach a little beyond their image.
+_MOST_LOOKS = 32
 
 
 class BoxColumns(NamedTuple):
     form: str
     sides: list[int]  # These are four columns, or one that holds four numbers.
     label: int | None
-    has_bare_x: bool = False  # YOLO means the centre by x, and others mean the left side.
+    # YOLO means the centre by x, and others the left side. A column `bbox` may hold any form.
+    is_certain: bool
 
 
 def find_box_columns(
@@ -60,10 +72,10 @@ def find_box_columns(
             raise ValueError(
                 f"add a header, or use dicts, to name the box's class and {_NAME_THEM}"
             )
-        return BoxColumns("corners", sides, rest[0] if rest else label)
+        return BoxColumns("xyxy", sides, rest[0] if rest else label, is_certain=False)
     plain = {at: _PREFIX.sub("", names[at].casefold()) for at in others}
     prefixed = {at: plain[at] for at in others if _PREFIX.match(names[at].casefold())}
-    form, sides = _find_sides(prefixed, names) or _find_sides(plain, names) or ("corners", [])
+    form, sides = _find_sides(prefixed, names) or _find_sides(plain, names) or ("xyxy", [])
     sides = sides or [at for at in others if box_columns([names[at]])][:1]
     if not sides:
         raise ValueError(f"for boxes, four of the columns {names} must be named {_NAME_THEM}")
@@ -77,13 +89,14 @@ def find_box_columns(
                 f"it, as in label='{names[choices[0]]}:boxes'"
             )
         label = choices[0] if choices else None
-    return BoxColumns(form, sides, None if label in sides else label, plain[sides[0]] == "x")
+    is_certain = len(sides) == 4 and plain[sides[0]] != "x"
+    return BoxColumns(form, sides, None if label in sides else label, is_certain)
 
 
 def _find_sides(plain: dict[int, str], names: list[str]) -> tuple[str, list[int]] | None:
     if {"x3", "y3"} <= set(plain.values()):
         raise ValueError(f"these are polygons. For boxes, name four columns {_NAME_THEM}")
-    for form, patterns in _FORMS:
+    for form, patterns in _NAMED_SIDES:
         found = [[at for at in plain if re.fullmatch(each, plain[at])] for each in patterns]
         if all(found):
             if twice := next((columns for columns in found if len(columns) > 1), None):
@@ -103,7 +116,6 @@ class BoxRows:
     ) -> None:
         self._columns, self.of_class, self.classes = columns, of_class, classes
         self._corners, self._lines = array("d"), array("q")
-        self._lowest_class = 1
 
     def add(self, fields: list[str], line: int) -> None:
         count = len(self._columns.sides)
@@ -120,14 +132,12 @@ class BoxRows:
         if len(words) != 4 or not all(is_number(w) and abs(float(w)) < 1e9 for w in words):
             raise ValueError(f"a box is four numbers, and not {words}")
         x, y, across, down = map(float, words)
-        if self._columns.form == "centre":
+        if self._columns.form == "cxcywh":
             x, y = x - across / 2, y - down / 2
-        right, bottom = (
-            (across, down) if self._columns.form == "corners" else (x + across, y + down)
-        )
+        right, bottom = (across, down) if self._columns.form == "xyxy" else (x + across, y + down)
         if right <= x or bottom <= y:
-            cure = f". If these are not two corners, name four columns {_NAME_THEM}"
-            is_corners = self._columns.form == "corners"
+            cure = f". If these are not two corners, pass {_OTHER_FORMS}"
+            is_corners = self._columns.form == "xyxy"
             raise ValueError(f"the box {', '.join(words)} has no area{cure * is_corners}")
         return [x, y, right, bottom]
 
@@ -141,11 +151,11 @@ class BoxRows:
         self.classes = names = self.of_class.classes
         if names and not (given and given[0].strip("_").casefold() == BACKGROUND.strip("_")):
             self.classes, labels = [BACKGROUND, *names], labels + 1
-        numbers[has_box], self._lowest_class = labels, int(labels.min())
+        numbers[has_box] = labels
         return numbers
 
     def by_image(
-        self, paths: Paths, labels: NDArray[np.int64], origin: Origin
+        self, paths: Paths, labels: NDArray[np.int64], origin: Origin, source: Source
     ) -> tuple[NDArray[Any], Boxes]:
         """Return the first row of each image, and the boxes of each."""
         numbers: dict[str, int] = {}
@@ -154,17 +164,47 @@ class BoxRows:
         corners = np.frombuffer(self._corners).reshape(-1, 4)
         # No table has all its boxes within two pixels of the corner.
         are_shares = bool((corners < 2).any() and not (corners >= 2).any())
-        if are_shares and self._columns.has_bare_x:
-            problem = "x and y may be a box's centre or its corner. Call them cx, cy or left, top"
-            raise origin.error(self._lines[0], problem)
+        if not self._columns.is_certain:
+            self._require_one_form(corners, are_shares, paths, origin, source)
         lines = np.frombuffer(self._lines, np.int64)
         boxes = Boxes(corners[order], labels[order], lines[order], bounds, are_shares)
         return order[bounds[:-1]], boxes
 
-    def doubts(self) -> list[str]:
-        if self.classes is not None or self._lowest_class > 0:
-            return []
-        return [
-            f"some boxes have the class {self._lowest_class}, but torchvision's models count from "
-            "1, as 0 is the background. To number the classes from 1, list their names in classes="
-        ]
+    def _require_one_form(
+        self, corners: NDArray[Any], are_shares: bool, paths: Paths, origin: Origin, source: Source
+    ) -> None:
+        def size_at(row: int) -> Size | None:
+            return (1, 1) if are_shares else _size_of(source, paths[row])
+
+        if self._columns.form == "xywh" and are_shares:
+            problem = "x and y may be a box's centre or its corner. Pass label='cxcywh' or "
+            raise origin.error(self._lines[0], f"{problem}label='xywh'")
+        if self._columns.form == "xyxy" and _may_hold_sizes(corners, size_at):
+            problem = f"a box may be two corners or not. Pass label='xyxy' if so, {_OTHER_FORMS}"
+            raise origin.error(self._lines[0], problem)
+
+
+def _may_hold_sizes(numbers: NDArray[Any], size_at: Callable[[int], Size | None]) -> bool:
+    """If the last two numbers were a size, would every box still lie in its image?"""
+    rows = np.flatnonzero(~np.isnan(numbers[:, 0]))
+    if not len(rows):
+        return False
+    places, sizes = numbers[rows, :2], numbers[rows, 2:]
+
+    def stay_inside(ends: NDArray[Any]) -> bool:
+        for at in np.argsort(-ends.sum(axis=1))[:_MOST_LOOKS].tolist():
+            # The boxes may be those of the turned photo.
+            if (size := size_at(rows[at])) and (np.sort(ends[at]) > np.sort(size) * _SLACK).any():
+                return False
+        return True
+
+    may_be_centres = bool((places * _SLACK**2 >= sizes / 2).all())
+    return stay_inside(places + sizes) or (may_be_centres and stay_inside(places + sizes / 2))
+
+
+def _size_of(source: Source, path: str) -> Size | None:
+    try:
+        with source.open(path) as file:
+            return Image.open(file).size
+    except Exception:  # Loading the sample will say what is wrong.
+        return None

@@ -64,13 +64,6 @@ def is_mxnet(file: str, rows: Rows) -> bool:
     )
 
 
-def names_a_file(images: ImageFinder, line: str) -> bool:
-    """Return whether the line holds a path that exists and is not ASCII."""
-    ways = _splitters([line], first_suffix=True)
-    paths = {column(rows, splitter.path)[0] for splitter, rows in ways}
-    return any(not path.isascii() and images.has(path) for path in paths)
-
-
 def read_head(text: Text, images: ImageFinder) -> tuple[list[Line], str]:
     """Return the first lines that may be rows, and the comment above them."""
     head: list[Line] = []
@@ -104,7 +97,7 @@ def find_dialect(
     foreign = not plain and mostly(_JSON_OR_PIPES.match(line[:300]) for line in lines)
     if foreign and not _count_found(column(rows, splitter.path), images):
         problem = (
-            "this seems to be JSON or to have | as its delimiter: save it as CSV or JSON Lines"
+            "this seems to be JSON or to have | as its delimiter: save it as CSV or JSON records"
         )
         raise text.error(head[0][0], f"{problem}, or override parse_line", lines[0])
 
@@ -127,11 +120,11 @@ def find_dialect(
         splitter = Spaced()  # Later lines may have spaces instead.
     # A class, a text or a mask may hold spaces, so it stays whole unless a column was asked for.
     more_than_masks = kind == "image" and not any(has_suffix(row[-1]) for row in rows)
-    may_have_columns = asked or more_than_masks or kind not in ("class", "text", "image")
+    may_have_columns = asked or more_than_masks or kind not in ("class", "tags", "text", "image")
     if isinstance(splitter, Spaced) and not plain and may_have_columns:
         by_word = replace(splitter, split_rest=True)
         words = [by_word.split(line) for line in lines]
-        column_asked = bool(asked) and kind != "text"
+        column_asked = bool(asked) and kind not in ("tags", "text")
         if kind == "boxes" or _words_are_columns(words, splitter.path, title, column_asked):
             splitter, rows = by_word, words
     if title is None and header is None:
@@ -207,7 +200,7 @@ def _best_split(lines: list[str], images: ImageFinder, kind: str) -> tuple[Split
         not_numbers = not suffixes and not mostly(map(is_number, paths))
         return bool(exact), found, plausible, suffixes, slashes, rank, has_header, not_numbers
 
-    return max(_splitters(lines, first_suffix=kind in ("text", "image")), key=score)
+    return max(_splitters(lines, first_suffix=kind in ("tags", "text", "image")), key=score)
 
 
 def _count_titles(

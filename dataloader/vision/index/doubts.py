@@ -2,7 +2,14 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from statistics import median
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dataloader.vision.index.tags import listed_tags
 
 # A column with such a name says something about the row, and is not what a model should predict.
 _SPLIT = re.compile(
@@ -20,8 +27,14 @@ _CORNERS = (
 )
 _BOX_PART = re.compile(rf"(?i)((b?box|roi|rect)[ ._-]?)?({_CORNERS})")
 _WHOLE_BOX = re.compile(r"(?i)b?box(es)?|bounding[ _-]?box(es)?")
+_SIZE = re.compile(r"(?i)((image|img|orig(inal)?)[ _-]?)?(w|h|width|height)")
+_TAGS_NAME = re.compile(r"(?i)tags|genres|keywords")
 _SHOWN = 3
 _LEAST_CAPTIONS = 20  # A few rows may well have a class each.
+_SENTENCE_WORDS = 4
+# Below these numbers of rows, a list with one image of each class is likelier than a count. The key
+# is the first number. ImageNet's classes run from 0 to 999.
+_LEAST_COUNTED = {0: 1001, 1: 20}
 
 
 def bookkeeping_columns(names: list[str]) -> list[str]:
@@ -30,8 +43,8 @@ def bookkeeping_columns(names: list[str]) -> list[str]:
 
 def size_columns(names: list[str]) -> list[str]:
     """These are more often the image's size than a part of its label, unless it is a box."""
-    sizes = [name for name in names if name.lower() in ("width", "height")]
-    return sizes if len(names) > len(sizes) == 2 and not box_columns(names) else []
+    sizes = list(filter(_SIZE.fullmatch, names))
+    return sizes if len(sizes) >= 2 and not box_columns(names) else []
 
 
 def box_columns(names: Iterable[str]) -> list[str]:
@@ -40,25 +53,57 @@ def box_columns(names: Iterable[str]) -> list[str]:
     return parts if len(parts) >= 4 else list(filter(_WHOLE_BOX.fullmatch, names))
 
 
-def are_nearly_all_different(names: int, rows: int) -> bool:
-    return rows >= _LEAST_CAPTIONS and names > 0.8 * rows
+def counts_the_rows(values: NDArray[Any], least: int | None = None) -> bool:
+    """`least` replaces the usual number of rows below which this may be chance."""
+    if values[0] not in _LEAST_COUNTED or len(values) < (least or _LEAST_COUNTED[values[0]]):
+        return False
+    return bool((np.diff(values) == 1).all())
 
 
-def second_spellings(first_lines: Mapping[str, int], unit: str) -> str | None:
+def are_captions(names: Collection[str], rows: int) -> bool:
+    if len(names) <= 0.8 * rows:
+        return False
+    words = median(len(name.split()) for name in names)
+    return rows >= _LEAST_CAPTIONS or words >= _SENTENCE_WORDS
+
+
+def combination(names: Collection[str], header: str) -> str | None:
+    """Return a name that seems to be several tags."""
+    parts = {name: listed_tags(name) or name.split() for name in names}
+    combined = [name for name in names if len(parts[name]) > 1]
+    for name in combined:
+        has_marks = "|" in name or ";" in name or name[0] == "["
+        if has_marks or all(part in names for part in parts[name]):
+            return name
+    # Names such as "sea lion" bring new words, whereas combinations use the same few again.
+    has_few_words = len({part for each in parts.values() for part in each}) < len(names)
+    return combined[0] if combined and (has_few_words or _TAGS_NAME.fullmatch(header)) else None
+
+
+def second_spellings(
+    first_lines: Mapping[str, int | None], known: Sequence[str], unit: str
+) -> str | None:
     """Describe the class names that differ from an earlier one only in how they are written."""
-    seen: dict[str, str] = {}
+
+    def placed(name: str) -> str:
+        if name not in first_lines:
+            return f"{name!a} of another split"
+        return (
+            ascii(name) if first_lines[name] is None else f"{name!a} ({unit} {first_lines[name]})"
+        )
+
+    seen = {_plain(name): name for name in known}
     found = [
-        f"{name!a} on {unit} {line} and {first!a} on {unit} {first_lines[first]}"
-        for name, line in first_lines.items()
+        f"{placed(name)} and {placed(first)}"
+        for name in first_lines
         if (first := seen.setdefault(_plain(name), name)) != name
     ]
     if not found:
         return None
     more = f", and {len(found) - _SHOWN} more pairs" * (len(found) > _SHOWN)
     return (
-        f"these look like two spellings of one class: {'; '.join(found[:_SHOWN])}{more}. Each "
-        "is a class of its own, which moves the numbers of all later ones. Correct the file, or "
-        "list the classes in classes="
+        f"these look like two spellings of one class: {'; '.join(found[:_SHOWN])}{more}. Correct "
+        "them. If they really are different classes, list all classes in classes="
     )
 
 

@@ -10,6 +10,7 @@ from PIL import Image
 
 from dataloader.sampling.wrappers import evenly
 from dataloader.vision.columns import Paths, for_system
+from dataloader.vision.index.text import Origin
 from dataloader.vision.sources import Source
 from dataloader.vision.sources.url import UrlSource
 from dataloader.vision.storage.urls import is_url, split_query
@@ -78,10 +79,21 @@ class ImageFinder:
                 return found
         return []
 
-    def best_root(self, paths: Paths) -> str:
-        """Judge by many rows, so that one missing image cannot change the root."""
+    def best_root(self, paths: Paths, origin: Origin) -> str:
+        """Take the first root that has any of the images. A missing one must not change it."""
         listed = _sample_paths(paths) if len(self.roots) > 1 else []
-        return max(self.roots, key=lambda root: sum(map(self.below(root).has, listed)))
+        # An absolute path that exists is found from every root.
+        listed = [path for path in listed if not (os.path.isabs(path) and self.has_exactly(path))]
+        found = {root: set(filter(self.below(root).has, listed)) for root in self.roots}
+        first = next((root for root in self.roots if found[root]), self.roots[0])
+        fullest = max(self.roots, key=lambda root: len(found[root]))
+        if len(found[fullest]) > len(found[first]):
+            lacking = min(found[fullest] - found[first])
+            raise origin.refusal(
+                f"the paths may start from {first}, which lacks {lacking}, or from {fullest}. "
+                "Pass root= with one of them"
+            )
+        return first
 
 
 def sample(values: Sequence[_T], size: int = 24) -> Sequence[_T]:

@@ -1,15 +1,36 @@
 """Listing the images in a folder, whose subfolders are classes."""
 
 import os
-from collections.abc import Iterator
-from typing import Any
+import re
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, NamedTuple
 
-from dataloader.core.errors import IndexFileError, escaped, warn
 from dataloader.vision.columns import Paths, Strings
+from dataloader.vision.index.doubts import second_spellings
 from dataloader.vision.index.files import has_suffix
-from dataloader.vision.index.labels import Classes, Numbers, Texts
+from dataloader.vision.index.labels import Classes, Numbers, Texts, in_order
 from dataloader.vision.index.layout import Reading
 from dataloader.vision.index.text import Origin
+from dataloader.vision.split_names import split_in, without_split
+
+_METADATA = ("metadata.jsonl", "metadata.csv")  # Hugging Face gives a folder's index these names.
+_HOLDS_IMAGES = re.compile(r"(?i)(jpeg)?images|imgs?")
+_HOLDS_LABELS = re.compile(r"(?i)masks?|labels?|annotations?|gt|segmentation\w*")
+
+
+class FolderRows(NamedTuple):
+    paths: Paths
+    targets: Any
+    classes: list[str] | None
+    doubt: str | None
+
+
+def metadata_of(folder: str) -> str | None:
+    paths = (os.path.join(folder, name) for name in os.listdir(folder) if name.lower() in _METADATA)
+    found = list(filter(os.path.isfile, paths))
+    if len(found) > 1:
+        raise Origin(folder).refusal(f"either {' or '.join(_METADATA)} may be its index. Name one")
+    return found[0] if found else None
 
 
 def visible(folder: str) -> list[os.DirEntry[str]]:
@@ -25,8 +46,19 @@ def files_below(folder: str, above: frozenset[str] = frozenset()) -> Iterator[st
         yield from files_below(entry.path, above | {real}) if entry.is_dir() else [entry.path]
 
 
-def read_folder(origin: Origin, how: Reading) -> tuple[Paths, Any, list[str] | None]:
-    """Return the paths, the labels and the classes, in the order of torchvision's `ImageFolder`."""
+def classes_in(folder: str) -> list[str]:
+    """Return the subfolders that have images, without listing all of those."""
+    subfolders = (entry for entry in visible(folder) if entry.is_dir())
+    return [each.name for each in subfolders if any(map(has_suffix, files_below(each.path)))]
+
+
+def after(known: Sequence[str], names: Collection[str]) -> list[str]:
+    """Put the names that are new after those that have their numbers."""
+    return [*known, *in_order(set(names).difference(known))]
+
+
+def read_folder(origin: Origin, how: Reading) -> FolderRows:
+    """The rows are in the order of torchvision's `ImageFolder`."""
     folder, start = origin.file, len(os.path.join(origin.file, ""))
     images = (path[start:] for path in files_below(folder) if has_suffix(path))
     found = sorted(images, key=lambda path: (_class_of(path), *os.path.split(path)))
@@ -43,7 +75,53 @@ def read_folder(origin: Origin, how: Reading) -> tuple[Paths, Any, list[str] | N
         except ValueError as error:
             raise origin.error(row, f"{path}: {error}") from None
         paths.append(path)
-    return paths, labels.column(len(paths)), labels.classes or how.classes
+    targets = labels.column(len(paths))
+    doubt = None
+    if isinstance(labels, Classes):
+        doubt = doubt_about_classes(folder, set(map(_class_of, found)), how)
+    return FolderRows(paths, targets, labels.classes or how.classes, doubt)
+
+
+def doubt_about_classes(
+    folder: str, names: Collection[str], how: Reading, but: str = ""
+) -> str | None:
+    """Say what speaks against taking the subfolders with these names as the classes.
+
+    The subfolder `but` is known to be no class.
+    """
+    if how.classes is not None:
+        return None
+    if how.label == "auto" and (problem := _no_classes(sorted(names))):
+        return f"{problem}. If they really are classes, pass label='class'"
+    numbered = {*names, *how.known, but}
+    for entry in visible(folder):
+        if entry.is_dir() and entry.name not in numbered:
+            return (
+                f"the subfolder {entry.name} is empty of images, so it may be a class or not, and "
+                "that decides the numbers of the others. Remove it, or list the classes in classes="
+            )
+    # Folders that differ only in spelling were made on purpose, but not so across two splits.
+    new = dict.fromkeys(sorted(set(names).difference(how.known)))
+    return second_spellings(new, how.known, "") if how.known else None
+
+
+def _no_classes(names: list[str]) -> str | None:
+    families: dict[str, dict[str, str]] = {}  # Each has the folder of each of its splits.
+    for name in names:
+        if (split := split_in(name)) is not None:
+            families.setdefault(without_split(name), {})[split] = name
+    for rest, splits in families.items():
+        # "train" may be the vehicle, and ImageNet has "bullet train" and "test tube".
+        if len(splits) > 1 or (not rest and len(names) == 1):
+            found = sorted(splits.values())
+            return f"its subfolders {found} look like splits. Open each of them by itself"
+    others = [name for name in names if not _HOLDS_IMAGES.fullmatch(name)]
+    if len(others) < len(names) and all(map(_HOLDS_LABELS.fullmatch, others)):
+        return (
+            f"its subfolders {names} do not look like classes. Open the file that lists the "
+            "labels, or pass label=None to take the images alone"
+        )
+    return None
 
 
 def _class_of(path: str) -> str:
@@ -55,7 +133,7 @@ def _collector(origin: Origin, how: Reading) -> Texts | Classes | Numbers:
     if how.label in (None, "none", "text"):
         return Texts(Strings() if how.label == "text" else None)
     if how.label in ("auto", "class"):
-        return Classes(how.classes, None)
+        return Classes(how.classes, None, how.known)
     if how.label in ("int", "float"):
         return Numbers(str(how.label), None, how.classes, None)
     raise ValueError(
@@ -65,19 +143,14 @@ def _collector(origin: Origin, how: Reading) -> Texts | Classes | Numbers:
 
 
 def _in_subfolders(origin: Origin, found: list[str], how: Reading) -> list[str]:
-    folder, labelled = origin.file, list(filter(_class_of, found))
-    if loose := len(found) - len(labelled):
-        problem = f"{folder}: {loose:,} of {len(found):,} images, such as {found[0]}, are in no "
-        problem += "subfolder, and so have no class"
-        cure = "To take all images without labels, pass label=None"
-        if loose >= len(labelled):
-            raise IndexFileError(f"{problem}. {cure}", index_file=folder)
-        warn(escaped(f"{problem}. They are left out. {cure}"))
-    names = set(map(_class_of, labelled))
-    empty = [each.name for each in visible(folder) if each.is_dir() and each.name not in names]
-    if empty and how.label in ("auto", "class") and how.classes is None:
-        warn(
-            escaped(f"{folder}: {empty[0]} holds no images, so it is no class. ")
-            + "To keep the numbers that the classes have elsewhere, pass classes="
+    labelled = list(filter(_class_of, found))
+    loose = len(found) - len(labelled)
+    wants_subfolders = how.label != "auto" or how.classes is not None
+    if loose and not (wants_subfolders and labelled):
+        raise origin.refusal(
+            f"{loose:,} of {len(found):,} images, such as {found[0]}, are in no subfolder, and so "
+            "have no class. To take all images without labels, pass label=None"
+            + ". To leave those out, pass label='class'"
+            * bool(labelled)
         )
     return labelled

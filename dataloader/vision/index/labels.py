@@ -3,7 +3,7 @@
 import math
 import re
 from array import array
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from numbers import Integral, Real
 from typing import Any
 
@@ -21,6 +21,7 @@ _NUMBER = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _SEPARATOR = re.compile(r"\s*[,;]\s*|\s+")
 _BLANK = -1  # As an index, this picks the number that follows those of the classes.
 _OR_NAMES = "If the labels are names or text, pass label='class' or label='text'"
+_OR_TAGS = "If each number is a tag, pass label='tags'"
 
 
 def is_number(text: str) -> bool:
@@ -56,12 +57,12 @@ class Texts:
 
     classes = None
 
-    def __init__(self, strings: Strings | None) -> None:
-        self.strings = strings
+    def __init__(self, strings: Strings | None, missing: str = "") -> None:
+        self.strings, self._missing = strings, missing
 
     def add(self, fields: list[str], line: int) -> None:
         if self.strings is not None:
-            self.strings.append(fields[0])
+            self.strings.append(fields[0] or self._missing)
 
     def column(self, rows: int) -> Any:
         return self.strings
@@ -97,12 +98,14 @@ class Numbers:
             if self.length is not None:
                 raise ValueError(
                     f"the label has {len(words)} values, where other rows have {self.length}. "
-                    "To keep each label as it is written, pass label='text'"
+                    f"{_OR_TAGS}. To keep each label as it is written, pass label='text'"
                 )
             if is_numeric(fields[0]):
                 comma = DECIMAL_COMMA.fullmatch(fields[0])
-                cure = ". For a decimal comma, pass label='float'" if comma else ""
-                raise ValueError(f"expected one label after the path, but there are several{cure}")
+                cure = "For a decimal comma, pass label='float'" if comma else _OR_TAGS
+                raise ValueError(
+                    f"expected one label after the path, but there are several. {cure}"
+                )
             words = fields
         values = [self._number(word) for word in words]
         if self.classes is not None and values[0] not in range(len(self.classes)):
@@ -154,15 +157,26 @@ class Numbers:
         return value
 
 
-class Classes:
-    """This numbers names in the order of `classes`, or else in sorted order."""
+def in_order(names: Collection[str]) -> list[str]:
+    """Sort the names of classes. Those from 0 to N keep these numbers."""
+    numbers = {int(name): name for name in names if re.fullmatch("[0-9]{1,18}", name)}
+    if numbers.keys() == set(range(len(names))):
+        return [numbers[number] for number in range(len(names))]
+    return sorted(names)
 
-    def __init__(self, classes: list[str] | None, missing: Missing) -> None:
-        if isinstance(missing, float):
-            raise ValueError(f"for classes, missing must be a name or an integer, not {missing}")
+
+class Classes:
+    """This numbers names in the order of `classes`. Without those, new names follow the `known`."""
+
+    def __init__(
+        self, classes: list[str] | None, missing: Missing, known: Sequence[str] = ()
+    ) -> None:
+        if isinstance(missing, float) or missing == "":
+            raise ValueError(f"for classes, missing must be a name or an integer, not {missing!r}")
         self.classes, self._missing = classes, missing
-        self.first_lines: dict[str, int] = {}  # These are the names that `classes` did not give.
-        self._numbers = {name: number for number, name in enumerate(classes or ())}
+        self.known = known if classes is None else classes
+        self.first_lines: dict[str, int] = {}  # These are the names that were not known.
+        self._numbers = {name: number for number, name in enumerate(self.known)}
         self._labels = array("q")
 
     def add(self, fields: list[str], line: int) -> None:
@@ -199,17 +213,17 @@ class Classes:
         labels = np.frombuffer(self._labels, np.int64)
         numbers = list(range(len(self._numbers)))
         if self.classes is None:
-            self.classes = sorted(self._numbers)
+            self.classes = [*self.known, *in_order(self.first_lines)]
             numbers = np.argsort([self._numbers[name] for name in self.classes]).tolist()
         blank = self._missing if isinstance(self._missing, int) else 0
         return np.array([*numbers, blank], np.int64)[labels]
 
 
 def check_missing(missing: Any) -> Missing:
-    if missing is None or (isinstance(missing, str) and missing):
+    if missing is None or isinstance(missing, str):
         return missing
     if not isinstance(missing, Real):
-        raise TypeError(f"missing must be a number or the name of a class, not {missing!r}")
+        raise TypeError(f"missing must be a number, the name of a class or a text, not {missing!r}")
     return int(missing) if isinstance(missing, Integral) else float(missing)
 
 

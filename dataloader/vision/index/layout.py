@@ -3,22 +3,36 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dataloader.vision.columns import Paths, Strings
 from dataloader.vision.index import dialect, doubts, labels
-from dataloader.vision.index.boxes import BoxRows, find_box_columns
+from dataloader.vision.index.boxes import FORMS, BoxRows, find_box_columns
 from dataloader.vision.index.dialect import Columns, Dialect, Rows, column, mostly, usual_width
 from dataloader.vision.index.fields import Spaced, try_split
 from dataloader.vision.index.files import ImageFinder, has_suffix
 from dataloader.vision.index.labels import Classes, Missing, Numbers, Texts, is_number, is_numeric
+from dataloader.vision.index.tags import Tags
 from dataloader.vision.index.text import Text
 
 Label = str | int | Sequence[str | int] | None
 
-_KINDS = ("auto", "int", "float", "vector", "class", "text", "image", "boxes", "none")
+_KINDS = (
+    "auto",
+    "int",
+    "float",
+    "vector",
+    "class",
+    "tags",
+    "text",
+    "image",
+    "boxes",
+    *FORMS,
+    "none",
+)
 _GUESSING = ("auto", "int", "float")  # These kinds leave it open which columns are the label.
 _LABEL_NAME = re.compile(r"(?i)(label|class|target|category)(e?s|[ _]?(id|name|index))?|标签|类别")
+_CAPTION_NAME = re.compile(r"(?i)captions?|text|prompt|sentence|transcript(ion)?")
 _DIGIT_GROUPS = re.compile(r"(?=.*,)[+-]?[1-9][0-9]{0,2}([,.][0-9]{3})+([,.][0-9]+)?")
 _NUMBER_WITH_UNIT = re.compile(r"[-\u2212(]?[$€£¥]?[0-9][0-9.,]* ?[%€]?\)?")
 
@@ -27,9 +41,10 @@ class Reading(NamedTuple):
     """What the user has said about how to read the rows."""
 
     label: Label
-    classes: list[str] | None
-    header: bool | None
-    missing: Missing
+    classes: list[str] | None = None
+    header: bool | None = None
+    missing: Missing = None
+    known: Sequence[str] = ()  # These classes have their numbers from elsewhere. More may follow.
 
 
 def parse_label(label: Label) -> tuple[Columns, str]:
@@ -38,7 +53,9 @@ def parse_label(label: Label) -> tuple[Columns, str]:
         return [], "none"
     if isinstance(label, str):
         name, _, kind = label.rpartition(":")
-        return ([name] if name else [], kind) if kind in _KINDS else ([label], "auto")
+        if kind not in _KINDS:
+            return [label], "auto"
+        return [name] if name else [], "boxes" if kind in FORMS else kind
     columns = list(label) if isinstance(label, list | tuple) else [label]
     if not columns or any(type(name) not in (str, int) for name in columns):
         raise TypeError(f"label must be one of {_KINDS}, a column or a list of them, not {label!r}")
@@ -58,7 +75,7 @@ def find_layout(text: Text, images: ImageFinder, how: Reading) -> "Layout":
 class Layout:
     """This says how each row is read. It raises ValueError if the first rows leave that unclear."""
 
-    labels: Texts | Classes | Numbers | BoxRows
+    labels: Texts | Classes | Tags | Numbers | BoxRows
 
     def __init__(self, file: str, found: Dialect, how: Reading) -> None:
         (asked, kind), classes, missing = parse_label(how.label), how.classes, how.missing
@@ -68,11 +85,7 @@ class Layout:
         full_rows = [row for row in rows if len(row) > 4] if kind == "boxes" else []
         self._width = max(usual_width(full_rows or rows), self.splitter.path + 1)
         self._names = self._column_names() if names is None else names
-        # Programs that name such a column must go on getting it.
-        self._hides_boxes = how.label == "boxes" and "boxes" in map(str.casefold, self._names)
-        if self._hides_boxes:
-            asked, kind = ["boxes"], "auto"
-        self._kind_is_guessed = kind == "auto"
+        self._kind_is_guessed, self._known = kind == "auto", how.known
         self._rows = [row for row in rows if len(row) == self._width]
         if self.splitter.delimiter and self._names:  # A named column may fill up only later.
             self._width = len(self._names)
@@ -84,11 +97,12 @@ class Layout:
 
         self.is_plain = self.suits_bulk = False
         if kind == "boxes":
-            self._lay_out_boxes(asked, classes)
+            self._lay_out_boxes(asked, classes, form=str(how.label).rpartition(":")[2])
             return
         self.columns = self._label_columns(asked, kind)
         if self._is_guessed:
             self._refuse_bookkeeping()
+            self._refuse_sizes_and_boxes()
         self.min_fields, self.max_fields = min(self._width, usual_width(rows)), self._width
         if kind == "none":
             self.min_fields, self.max_fields = self.splitter.path + 1, 1 << 20
@@ -101,7 +115,9 @@ class Layout:
         if missing is not None:
             values = list(filter(any, values)) or [[str(missing)] * len(self.columns)]
         if kind == "auto" and len(self.columns) == 1:
-            kind = self._guess_kind([value for (value,) in values if value], classes, bool(asked))
+            filled = [value for (value,) in values if value]
+            is_caption = classes is None and _CAPTION_NAME.fullmatch(self._label_name())
+            kind = "text" if is_caption else self._guess_kind(filled, classes, bool(asked))
         self.kind, self.labels = kind, self._collector(values, kind, classes)
 
         # A plain list has a path, spaces or tabs, and one number on each line.
@@ -109,11 +125,11 @@ class Layout:
             spaced = self.splitter in (Spaced(), Spaced(last_word=True))
             self.is_plain = spaced and self.columns == [1] and self.max_fields == 2
         is_split = isinstance(self.splitter, Spaced) and self.splitter.split_rest
-        self.suits_bulk = bool(self.columns) and bool(
+        self.suits_bulk = bool(self.columns and kind != "tags") and bool(
             self.splitter.delimiter or self.is_plain or (is_split and type(self.labels) is Numbers)
         )
 
-    def _lay_out_boxes(self, asked: Columns, classes: list[str] | None) -> None:
+    def _lay_out_boxes(self, asked: Columns, classes: list[str] | None, form: str) -> None:
         if self.missing is not None:
             raise ValueError(
                 "missing is not for boxes. A row without a box is an image without any"
@@ -121,51 +137,66 @@ class Layout:
         others = [at for at in range(self._width) if at != self.splitter.path]
         chosen = self._find_column(asked[0]) if asked else None
         found = find_box_columns(self._names, others, chosen, self._rows)
-        of_class = None
+        if form in FORMS:
+            found = found._replace(form=form, is_certain=True)
+        of_class: Classes | Numbers | None = None
         if found.label is not None:
             values = list(filter(None, column(self._rows, found.label)))
             is_named = self._guess_kind(values, classes, asked=True) != "auto"
-            of_class = Classes(classes, None) if is_named else Numbers("int", None, classes, None)
+            if is_named:
+                of_class = Classes(classes, None, self._known)
+            else:
+                of_class = Numbers("int", None, classes, None)
         self.kind, self.labels = "boxes", BoxRows(found, of_class, classes)
         self.columns = [*found.sides, *([] if found.label is None else [found.label])]
         self.min_fields, self.max_fields = max(self.columns) + 1, self._width
 
-    def doubts(self, unit: str) -> list[str]:
-        """Once all rows are read, say what the user should know about this reading."""
-        found = []
-        left_out = (name for at, name in enumerate(self._names) if at not in self.columns)
-        taken = self._label_names()
-        if self._is_guessed and (sizes := doubts.size_columns(taken)):
-            rest = self._as_option([name for name in taken if name not in sizes])
-            found.append(f"{sizes} are taken as a part of the label. If not, pass label={rest!r}")
-        if self._is_guessed and (boxes := doubts.box_columns(left_out)):
-            found.append(
-                f"the box columns {boxes} are left out, and each row is a sample with the label "
-                f"{taken}. For detection, pass label='boxes'. Or name the columns that you want, "
-                f"as in label={self._as_option(taken)!r}"
-            )
-        if self._hides_boxes:
-            found.append(
-                "label='boxes' takes the column of that name, as label='boxes:auto' does. For "
-                "detection, name the column of the classes too, as in label='class:boxes'"
-            )
-        named = self.labels
-        if isinstance(named, BoxRows):
-            found += named.doubts()
-            named = named.of_class or named
-        if not isinstance(named, Classes):
-            return found
-        count = len(named.first_lines)
-        if self._kind_is_guessed and doubts.are_nearly_all_different(count, len(named)):
-            own = "" if self._is_guessed or not taken else f" (here label='{taken[0]}:text')"
-            found.append(
-                f"{len(named):,} rows have {count:,} different labels, and each has become a "
-                f'class. For captions or other text, pass label="text"{own}. If they are classes, '
-                'pass label="class"'
-            )
-        else:
-            found += filter(None, [doubts.second_spellings(named.first_lines, unit)])
-        return found
+    def doubt(self, targets: Any, unit: str) -> str | None:
+        """Once all rows are read, say what speaks against this reading."""
+        found = self.labels.of_class if isinstance(self.labels, BoxRows) else self.labels
+        if isinstance(found, Numbers):
+            return self._counted_rows(targets) if self._is_guessed else None
+        if not isinstance(found, Classes | Tags):
+            return None
+        if isinstance(found, Classes) and self._kind_is_guessed:
+            names, own = found.first_lines, f"{self._label_name()}:".lstrip(":")
+            if doubts.are_captions(names, len(found)):
+                return (
+                    f"{len(found):,} rows have {len(names):,} different labels. For captions or "
+                    f"other text, pass label='{own}text'. If they are classes, pass "
+                    f"label='{own}class'. For several tags in a cell, pass label='{own}tags'"
+                )
+            if name := doubts.combination(names, self._label_name()):
+                return (
+                    f"{name!r} ({unit} {names[name]}) seems to be several tags. For a vector of "
+                    f"tags, pass label='{own}tags'. To have a class for each combination, pass "
+                    f"label='{own}class'"
+                )
+        return doubts.second_spellings(found.first_lines, found.known, unit)
+
+    def _counted_rows(self, targets: Any) -> str | None:
+        columns = targets.reshape(len(targets), -1).T
+        if len(columns) != len(self.columns):
+            return None
+        names = self._label_names() or [""] * len(columns)
+        for at, name, values in zip(self.columns, names, columns, strict=False):
+            is_alone = len(columns) == 1
+            if _LABEL_NAME.fullmatch(name) or (is_alone and not self._kind_is_guessed):
+                continue
+            is_named_so = name and dialect.ROW_NUMBER_NAME.fullmatch(name)
+            least = 3 if is_named_so else None if is_alone else 10
+            if doubts.counts_the_rows(values, least):
+                others = [other for other in self.columns if other != at]
+                rest = others[0] if len(others) == 1 else others or None
+                return (
+                    f"column {name or at!r} counts up from {values[0]:g}, as row numbers do. To "
+                    f"leave it out, pass label={rest}. To keep it, pass "
+                    f"label={at if is_alone else self.columns}"
+                )
+        return None
+
+    def _label_name(self) -> str:
+        return next(iter(self._label_names()), "")
 
     def _label_names(self) -> list[str]:
         """Between spaces, a title such as "Training split" may have passed for the header."""
@@ -183,6 +214,23 @@ class Layout:
             raise ValueError(
                 f"the column {extra[0]!r} does not look like a label. Name the columns that are, "
                 f"as in {example}"
+            )
+
+    def _refuse_sizes_and_boxes(self) -> None:
+        taken = self._label_names()
+        if sizes := doubts.size_columns(taken):
+            rest = self._as_option([name for name in taken if name not in sizes])
+            raise ValueError(
+                f"the columns {sizes} may be the image's size. To leave them out, pass "
+                f"label={rest!r}. To keep them, pass label={taken!r}"
+            )
+        boxes = doubts.box_columns(self._names)
+        # A label that is one box and nothing else is a vector to regress on.
+        if boxes and boxes != taken:
+            rest = self._as_option([name for name in taken if name not in boxes])
+            raise ValueError(
+                f"the columns {boxes} describe a box. For detection, pass label='boxes'. To have "
+                f"a sample for each row, name the columns of its label, as in label={rest!r}"
             )
 
     def _as_option(self, names: list[str]) -> Label:
@@ -208,8 +256,8 @@ class Layout:
             return columns
         if (columns := self._guess_columns(kind)) or kind == "auto":
             return columns
-        if kind == "text":
-            return [self._width]  # Every text so far is empty.
+        if kind in ("tags", "text"):
+            return [self._width]  # Every cell so far is empty.
         raise ValueError(f"label={kind!r} needs a label on each line, and there is none")
 
     def _find_column(self, name: str | int) -> int:
@@ -242,7 +290,8 @@ class Layout:
         for pattern in (kind, _LABEL_NAME):
             if len(known := [c for c in others if names and re.fullmatch(pattern, names[c])]) == 1:
                 return known
-        if kind == "text" and not names and path == 0 and self.splitter.delimiter in (",", ";"):
+        is_text = kind in ("tags", "text")
+        if is_text and not names and path == 0 and self.splitter.delimiter in (",", ";"):
             self._width = 2  # The text itself holds the delimiter.
             return [1]
         # Columns of numbers on one side of the path are a vector, unless the first holds ids.
@@ -305,16 +354,20 @@ class Layout:
 
     def _collector(
         self, values: Rows, kind: str, classes: list[str] | None
-    ) -> Texts | Classes | Numbers:
+    ) -> Texts | Classes | Tags | Numbers:
         missing = self.missing
-        if missing is not None and (not self.columns or kind in ("text", "image")):
-            raise ValueError("missing is for labels that are numbers or classes")
+        if kind == "text" and isinstance(missing, str | None):
+            return Texts(Strings(), missing or "")
+        if missing is not None and (not self.columns or kind in ("tags", "text", "image")):
+            raise ValueError(f"missing={missing!r} cannot stand for this kind of label")
         if not self.columns:
             return Texts(None)
-        if kind in ("text", "image"):
-            return Texts(Strings() if kind == "text" else Paths())
+        if kind == "image":
+            return Texts(Paths())
+        if kind == "tags":
+            return Tags(classes, self._known)
         if kind == "class":
-            return Classes(classes, missing)
+            return Classes(classes, missing, self._known)
         if isinstance(missing, str) or (kind == "int" and isinstance(missing, float)):
             what = "integers" if kind == "int" else "numbers"
             raise ValueError(f"the labels are {what}, and missing={missing!r} is not")

@@ -1,4 +1,4 @@
-"""Rows that are already split into values: a list, a DataFrame or a JSON Lines file.
+"""Rows that are already split into values: a list, a DataFrame or a JSON file.
 
 Each value is written as a table would hold it, so that labels follow the same rules everywhere.
 """
@@ -6,6 +6,7 @@ Each value is written as a table would hold it, so that labels follow the same r
 import json
 import math
 import os
+import re
 import reprlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -22,11 +23,12 @@ from dataloader.vision.index.files import ImageFinder, has_suffix
 from dataloader.vision.index.labels import Numbers
 from dataloader.vision.index.layout import Layout, Reading, parse_label
 from dataloader.vision.index.table import OnBad, Table
-from dataloader.vision.index.text import Origin, Text, is_garbled
+from dataloader.vision.index.text import Origin, Text
 
 Record = tuple[int, Any]  # A row comes with its number. One that cannot be read is a ValueError.
 
 _ROWS_AT_ONCE = 4096
+_JSON_ARRAY = re.compile(r'\s*\[\s*([\[{"]|\]\s*$)')
 
 
 class Records(NamedTuple):
@@ -74,16 +76,32 @@ def _with_integers(values: list[Any]) -> list[Any]:
     return values
 
 
-def is_json_lines(text: Text) -> bool:
-    first = next((line.strip() for _, line in text.lines() if line.strip()), "")
+def in_json(text: Text) -> Records | None:
+    """Return the rows if the file is JSON Lines or a JSON array."""
+    if text.file.lower().endswith((".jsonl", ".ndjson")):
+        return _json_lines(text)
+    if _JSON_ARRAY.match(text.beginning()):
+        return _json_array(text)
+    first = next((line.strip() for _, line in text.lines() if line.strip()[:1] not in "#"), "")
     is_object = first[:1] == "{" and first[1:].lstrip()[:1] == '"' and first[-1:] == "}"
-    return is_object or text.file.lower().endswith((".jsonl", ".ndjson"))
+    is_list = text.notes.lines and _JSON_ARRAY.match(first)
+    return _json_lines(text) if is_object or is_list else None
 
 
-def json_lines(text: Text) -> Records:
+def _json_array(text: Text) -> Records:
+    try:
+        rows = json.loads(text.whole())
+    except json.JSONDecodeError as error:
+        if error.msg == "Extra data":  # Each line may be an array of its own.
+            return _json_lines(text)
+        raise text.error(error.lineno, f"this is not valid JSON ({error.msg})") from None
+    except RecursionError:
+        raise text.refusal("its JSON is nested too deeply") from None
+    return Records(Origin(text.file, "record"), partial(enumerate, rows, 1))
+
+
+def _json_lines(text: Text) -> Records:
     def parse(line: str) -> Any:
-        if is_garbled(line):
-            return ValueError(text.wrong_encoding)
         try:
             return json.loads(line)
         except (ValueError, RecursionError) as error:
@@ -154,7 +172,9 @@ class _RecordTable(Table):
         try:
             values = self._checked(row)
             path = _as_text(values[self.layout.splitter.path])
-            label = [_as_text(values[at]) if at < len(values) else "" for at in self.layout.columns]
+            self._require_label(row)
+            as_cell = _as_tags if self.layout.kind == "tags" else _as_text
+            label = [as_cell(values[at]) if at < len(values) else "" for at in self.layout.columns]
             if self.layout.kind not in ("text", "image"):
                 label = [cell.strip() for cell in label]
             self._require_filled(path, label)
@@ -166,6 +186,23 @@ class _RecordTable(Table):
         else:
             self.paths.append(path)
             self.lines.append(number)
+
+    def _require_label(self, row: Any) -> None:
+        """These kinds take a blank for a value, so a mistyped key would pass for one."""
+        layout = self.layout
+        if layout.kind not in ("tags", "text", "boxes") or layout.missing is not None:
+            return
+        at = layout.columns[0]
+        if self.keys:
+            name = repr(self.keys[at]) if at < len(self.keys) else "label"
+            has_it, count = at < len(self.keys) and self.keys[at] in row, len(row)
+        else:
+            name, count = "label", len(_values(row, []))
+            has_it = at < count
+        # An image without boxes may be listed with nothing but its path.
+        if not has_it and (layout.kind != "boxes" or count > 1):
+            cure = "pass missing='' for an empty text" if layout.kind == "text" else "give it []"
+            raise ValueError(f"the row has no {name}. If that is right, {cure}")
 
     def _checked(self, row: Any) -> Any:
         values, layout = _values(row, self.keys), self.layout
@@ -193,6 +230,13 @@ def _values(row: Any, keys: list[Any]) -> Any:
     raise ValueError(f"expected {expected}, but this is {reprlib.repr(row)}")
 
 
+def _as_tags(value: Any) -> str:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, list | tuple | set):
+        return repr([_as_text(tag) for tag in value])
+    return _as_text(value)
+
+
 def _as_text(value: Any, strict: bool = True) -> str:
     """Without `strict`, the value may be in a column that is never used."""
     if isinstance(value, str | bytes | os.PathLike):
@@ -207,7 +251,11 @@ def _as_text(value: Any, strict: bool = True) -> str:
         if all(isinstance(each, int | float) for each in numbers):
             return f"[{', '.join(map(_number, numbers))}]" if numbers else ""
     if strict:
-        raise ValueError(f"{reprlib.repr(value)} is not a number, a list of numbers or a string")
+        are_tags = isinstance(value, list | tuple) and all(type(each) is str for each in value)
+        raise ValueError(
+            f"{reprlib.repr(value)} is not a number, a list of numbers or a string"
+            + ". For tags, pass label='tags'" * are_tags
+        )
     return reprlib.repr(value)
 
 

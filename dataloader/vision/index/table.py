@@ -11,7 +11,7 @@ from dataloader.vision.index.fields import Delimited, OpenQuote, is_skipped, spl
 from dataloader.vision.index.files import ImageFinder, complete_paths, has_suffix, suffix_pattern
 from dataloader.vision.index.labels import Numbers
 from dataloader.vision.index.layout import Layout
-from dataloader.vision.index.text import MAX_LINE, Line, Origin, Text, is_garbled, split_lines
+from dataloader.vision.index.text import MAX_LINE, Line, Origin, Text, split_lines
 
 OnBad = Callable[[IndexFileError], None]
 
@@ -37,7 +37,7 @@ class Table:
         if isinstance(labels, Numbers) and (number := labels.lone_decimal()) is not None:
             problem = "only this label is not an integer. If it is right, pass label='float'"
             errors.append(self.origin.error(number, problem))
-        root = self.images.best_root(self.paths)
+        root = self.images.best_root(self.paths, self.origin)
         images = self.images.below(root)
 
         def complete(listed: Paths) -> Paths:
@@ -47,7 +47,11 @@ class Table:
 
         if not (own_loading and self.layout.is_plain):
             self.paths = complete(self.paths)
-        self.paths.root, self.targets = root, labels.column(len(self.paths))
+        self.paths.root = root
+        try:
+            self.targets = labels.column(len(self.paths))
+        except ValueError as error:
+            raise self.origin.refusal(error) from None
         if isinstance(self.targets, Paths):
             self.targets = complete(self.targets)
             self.targets.root = root
@@ -59,7 +63,8 @@ class Table:
     def _require_filled(self, path: str, label: list[str]) -> None:
         if not path:
             raise ValueError("the path is missing")
-        may_be_blank = self.layout.kind in ("text", "boxes") or self.layout.missing is not None
+        layout = self.layout
+        may_be_blank = layout.kind in ("tags", "text", "boxes") or layout.missing is not None
         if not may_be_blank and not all(label):
             raise ValueError(
                 "the label is missing. Fill it in, say what a blank stands for with missing=, or "
@@ -98,7 +103,7 @@ class TextTable(Table):
         if line == self.layout.header or self._is_skipped(line):
             return
         try:
-            if is_garbled(line):
+            if "\0" in line:
                 raise ValueError(self.origin.wrong_encoding)
             path, label = self._parse(line)
             if number in self.skip:
@@ -138,11 +143,12 @@ class TextTable(Table):
                 "this may be a comment or a row. Put a space after the #, or quote the field"
             )
         fields = split_plain(line) if layout.is_plain and '"' not in line else splitter.split(line)
-        path_and_text = layout.kind == "text" and layout.max_fields == 2 and splitter.path == 0
+        is_text = layout.kind in ("tags", "text")
+        path_and_text = is_text and layout.max_fields == 2 and splitter.path == 0
         if path_and_text and splitter.delimiter and len(fields) > 2:
             fields = [fields[0], unquote(line.split(splitter.delimiter, 1)[1].strip())]
         is_path_alone = len(fields) == splitter.path + 1 and has_suffix(fields[-1])
-        if not is_path_alone or (layout.missing is None and layout.kind != "boxes"):
+        if not is_path_alone or (layout.missing is None and layout.kind not in ("tags", "boxes")):
             self._check_count(len(fields), line)
         fields += [""] * (max((splitter.path, *layout.columns)) + 1 - len(fields))
         path, label = fields[splitter.path], [fields[column] for column in layout.columns]

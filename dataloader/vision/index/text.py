@@ -1,19 +1,28 @@
 """Turning an index file's bytes into numbered lines."""
 
+import codecs
 import io
 import re
-from collections.abc import Callable, Iterator, Sized
+from collections.abc import Iterator, Sized
+from contextlib import contextmanager
 from typing import BinaryIO
 
 from dataloader.core.errors import IndexFileError
+from dataloader.vision.index.notes import Notes, read_notes, unguarded
 from dataloader.vision.storage.urls import without_logins
 
 Line = tuple[int, str]  # A line comes with its number.
 
 MAX_LINE = 1 << 20  # A line with this many characters means that this is no index file.
 _CHUNK = 1 << 18
-_UNDECODED = re.compile("[\0\udc80-\udcff]")
+_UNDECODED = re.compile("[\udc80-\udcff]")
 _BINARY = re.compile("[\0-\x08\x0e-\x19\x1c-\x1f]+")
+# UTF-32 comes first because its mark starts like that of UTF-16.
+_MARKS = {
+    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
+    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
+}
+_CONTAINERS = (b"PK\3\4", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")
 
 
 class Origin:
@@ -27,6 +36,10 @@ class Origin:
         message = f"{self.file}, {self.unit} {number}: {problem}{shown}"
         return IndexFileError(message, index_file=self.file, line=number)
 
+    def refusal(self, problem: object) -> IndexFileError:
+        """Describe a fault that lies in no single row."""
+        return IndexFileError(f"{self.file}: {problem}", index_file=self.file)
+
     def require_rows(self, rows: Sized) -> None:
         if not rows:
             raise IndexFileError(f"{self.file} lists no images", index_file=self.file)
@@ -35,25 +48,31 @@ class Origin:
 class Text(Origin):
     """This is an open index file, which can be read several times."""
 
-    def __init__(
-        self, file: str, raw: BinaryIO, encoding: str | None, names_a_file: Callable[[str], bool]
-    ) -> None:
+    notes: Notes
+
+    def __init__(self, file: str, raw: BinaryIO, encoding: str | None) -> None:
         super().__init__(file)
         self._raw = raw if raw.seekable() else io.BytesIO(raw.read())
-        encoding = encoding or self._unicode_encoding()
-        self._require_text(encoding or "latin-1")
-        self.encoding = encoding or self._guess_encoding(names_a_file)
+        start = self._raw.read(4096)
+        marked = (name for name, marks in _MARKS.items() if start.startswith(marks))
+        self.encoding = encoding or next(marked, "utf-8")
         self.wrong_encoding = (
-            f"this is not {self.encoding} text. Pass the file's encoding, such as encoding='gbk'"
+            f"this is not {self.encoding} text. Save the file as UTF-8, or pass its encoding, such "
+            "as encoding='cp1252' or encoding='gbk'"
         )
+        self._require_text(start)
+        with self._decoded() as text:
+            first_lines = iter(lambda: text.readline(MAX_LINE), "")
+            try:
+                self.notes = read_notes(line.strip("\ufeff\n") for line in first_lines)
+            except ValueError as error:
+                problem = self.wrong_encoding if isinstance(error, UnicodeError) else error
+                raise self.refusal(problem) from None
 
-    def chunks(self, encoding: str | None = None) -> Iterator[tuple[int, str]]:
+    def chunks(self) -> Iterator[tuple[int, str]]:
         """Yield runs of whole lines that end in a line feed, each with its first line's number."""
-        self._raw.seek(0)
-        # Undecodable bytes are let through, so that the error can name their line.
-        text = io.TextIOWrapper(self._raw, encoding or self.encoding, errors="surrogateescape")
         number = 1
-        try:
+        with self._decoded() as text:
             while chunk := text.read(_CHUNK):
                 if not chunk.endswith("\n"):
                     chunk += text.readline(MAX_LINE).removesuffix("\n")
@@ -61,97 +80,56 @@ class Text(Origin):
                         problem = f"the line has {MAX_LINE} characters or more"
                         raise self.error(number + chunk.count("\n"), problem)
                     chunk += "\n"
-                yield number, chunk
+                self._require_decoded(number, chunk)
+                yield number, unguarded(chunk) if self.notes.lines else chunk
                 number += chunk.count("\n")
-        except UnicodeError as error:
-            message = f"{self.file}: {self.wrong_encoding}"
-            raise IndexFileError(message, index_file=self.file) from error
-        finally:
-            if not self._raw.closed:
-                text.detach()  # The wrapper would close the file otherwise.
 
     def lines(self) -> Iterator[Line]:
         for first, chunk in self.chunks():
             yield from split_lines(first, chunk)
 
-    def _require_text(self, encoding: str) -> None:
-        """One run of zeros is left to be reported with its line, since a crash can leave that."""
-        self._raw.seek(0)
-        start = self._raw.read(4096).decode(encoding, "replace")
-        runs = len(_BINARY.findall(start))
-        if "\0" in start.partition("\n")[0][:16] or runs > max(len(start) / 50, 7):
-            problem = "is not a text file, or needs encoding= to be read as one"
-            raise IndexFileError(f"{self.file} {problem}", index_file=self.file)
+    def beginning(self) -> str:
+        with self._decoded() as text:
+            return text.read(4096).removeprefix("\ufeff")
 
-    def _unicode_encoding(self) -> str | None:
-        """Return the encoding that a byte order mark or the zero bytes of UTF-16 give away."""
-        start = self._raw.read(512)
-        if start.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
+    def whole(self) -> str:
+        with self._decoded() as text:
+            content = text.read()
+        self._require_decoded(1, content)
+        return content.removeprefix("\ufeff")
+
+    @contextmanager
+    def _decoded(self) -> Iterator[io.TextIOWrapper]:
+        self._raw.seek(0)
+        # Undecodable bytes are let through, so that the error can name their line.
+        text = io.TextIOWrapper(self._raw, self.encoding, errors="surrogateescape")
+        try:
+            yield text
+        except UnicodeError as error:
+            raise self.refusal(self.wrong_encoding) from error
+        finally:
+            if not self._raw.closed:
+                text.detach()  # The wrapper would close the file otherwise.
+
+    def _require_decoded(self, first: int, chunk: str) -> None:
+        """This is no bad row to leave out, since the file's other rows may be garbled too."""
+        if not chunk.isascii() and (found := _UNDECODED.search(chunk)):
+            raise self.error(first + chunk.count("\n", 0, found.start()), self.wrong_encoding)
+
+    def _require_text(self, start: bytes) -> None:
+        """One run of zeros is left to be reported with its line, since a crash can leave that."""
+        if start.startswith(_CONTAINERS):
             problem = "is a spreadsheet or an archive: save it as CSV, or unpack it. "
             problem += "A zip file of images can be the root of an index file that lists them"
             raise IndexFileError(f"{self.file} {problem}", index_file=self.file)
-        # UTF-32 comes first because its mark starts like that of UTF-16.
-        for name in ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8"):
-            if start.startswith("\ufeff".encode(name)):
-                return name.removesuffix("-le").removesuffix("-be")
-        for name, high_bytes in (("utf-16-le", start[1::2]), ("utf-16-be", start[::2])):
-            if high_bytes.count(0) > max(len(high_bytes) / 2, 1):
-                return name
-        return None
-
-    def _guess_encoding(self, names_a_file: Callable[[str], bool]) -> str:
-        """Prefer the encoding in which most paths exist, and then UTF-8."""
-        lines = self._non_ascii_lines()
-        data = b"\n".join(line for _, line in lines)
-        found = {
-            name: sum(names_a_file(line.decode(name)) for _, line in lines)
-            for name in ("utf-8", "gb18030", "cp1252")
-            if _decodes(data, name)
-        }
-        if "utf-8" in found or any(found.values()):
-            return max(found, key=found.__getitem__)
-        not_utf8 = [row for row in lines if not _decodes(row[1], "utf-8")]
-        if not_utf8 == lines:  # A file that is partly UTF-8 would be garbled by either choice.
-            western = not re.search(rb"[\x80-\xff]{4}", data)  # Accents seldom come in a row.
-            if western and list(found) == ["cp1252"]:
-                return "cp1252"
-            if not western and _decodes(data, "gb2312"):
-                return "gb18030"
-        number, line = not_utf8[0]
-        raise self.error(
-            number,
-            f"this is not utf-8 text, and no path shows whether {line[:80]!r} is GBK, "
-            "Windows-1252 or something else. Pass encoding='gbk', encoding='cp1252' or another",
-        )
-
-    def _non_ascii_lines(self) -> list[tuple[int, bytes]]:
-        """Return a sample of them, which includes lines that are not UTF-8 if there are any."""
-        found: list[tuple[int, bytes]] = []
-        for first, chunk in self.chunks("latin-1"):
-            if chunk.isascii() or (len(found) >= 64 and _decodes(chunk.encode("latin-1"), "utf-8")):
-                continue
-            numbered = enumerate(chunk.encode("latin-1").split(b"\n"), first)
-            lines = [row for row in numbered if not row[1].isascii()]
-            not_utf8 = [row for row in lines if not _decodes(row[1], "utf-8")]
-            found = sorted({*found, *lines[:64], *not_utf8[:64]})
-            if not_utf8:
-                break
-        return found
+        text = start.decode(self.encoding, "replace")
+        runs = len(_BINARY.findall(text))
+        if "\0" in text.partition("\n")[0][:16] or runs > max(len(text) / 50, 7):
+            problem = "is not a text file, or needs encoding= to be read as one"
+            raise IndexFileError(f"{self.file} {problem}", index_file=self.file)
 
 
 def split_lines(first: int, chunk: str) -> Iterator[Line]:
     # Joined files have a byte order mark in the middle, and old DOS files end in Ctrl-Z.
     for number, line in enumerate(chunk[:-1].split("\n"), first):
         yield number, "" if line == "\x1a" else line.removeprefix("\ufeff")
-
-
-def is_garbled(line: str) -> bool:
-    return not line.isprintable() and _UNDECODED.search(line) is not None
-
-
-def _decodes(data: bytes, encoding: str) -> bool:
-    try:
-        data.decode(encoding)
-    except UnicodeError:
-        return False
-    return True

@@ -1,0 +1,257 @@
+"""Seeing whether transforms that get an image and its label apart keep the two together.
+
+Such code may do anything, so it is watched and not read. After a sample has been made, a test
+pattern goes through the same code with the same random numbers, once as the image and once as the
+mask. The two results have to lie on each other. That is skipped for most samples of code that has
+been seen to draw no random numbers.
+"""
+
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dataloader.sampling.context import current, is_thread
+from dataloader.sampling.generators import (
+    IsolatedRNG,
+    States,
+    get_states,
+    global_generators,
+    same,
+)
+from dataloader.vision import patterns
+from dataloader.vision.patterns import Painter, Plane, Shape, Verdict, plane_of, shape_of
+
+Transform = Callable[[Any], Any] | None
+
+_FIRST_RUNS = 24  # With these, a flip of every other image is seen before any sample is given.
+_TRIAL_EVERY = 16  # A transform may be changed in place.
+_MOST_SHAPES = 4096
+_LARGER_CELLS = (1, 1, 2, 4, 8)
+
+
+class _Route(NamedTuple):
+    """How a pattern is made into an image or a mask, and what becomes of that."""
+
+    shape: Shape  # This is the result's.
+    transform: Transform = None
+    painter: Painter | None = None  # Without one, the pattern stays as it is.
+
+    def run(self, cells: NDArray[np.bool_]) -> Plane:
+        if self.transform is None or self.painter is None:
+            return cells
+        plane = plane_of(self.transform(self.painter.paint(cells)), self.shape)
+        return np.zeros(self.shape) if plane is None else plane
+
+
+class _Results(NamedTuple):
+    image: Plane
+    mask: Plane
+    unmoved: Plane  # This is the pattern itself.
+
+    def digests(self) -> tuple[int, int]:
+        return zlib.crc32(self.image.tobytes()), zlib.crc32(self.mask.tobytes())
+
+
+@dataclass
+class _History:
+    """What one process has seen of a dataset's two transforms."""
+
+    transforms: tuple[int, int]
+    samples: int = 0
+    shapes: set[tuple[Shape, ...]] = field(default_factory=set)  # These have passed a trial.
+    image_varies: bool = False  # If so, one pattern has given different results.
+    mask_varies: bool = False
+
+
+# These are kept apart from the datasets, whose attributes are pickled and watched for changes.
+_histories: "WeakKeyDictionary[Any, _History]" = WeakKeyDictionary()
+
+
+def apply_apart(
+    owner: Any, transform: Transform, image: Any, target_transform: Transform, label: Any
+) -> tuple[Any, Any]:
+    """Call each transform on its own value, and raise a TypeError if they come apart.
+
+    `label` is a mask or a dict of boxes. Without a `transform`, `image` is not looked at. What has
+    been seen is kept for as long as `owner` lives.
+    """
+    # The inputs are described first, since the transforms may change them in place.
+    what = "boxes" if isinstance(label, dict) else "mask"
+    shape = shape_of(image if transform else label)
+    if shape is None:
+        raise _refusal(what, f"the pixels of a {type(image).__name__} cannot be seen")
+    as_image = Painter.of_image(image) if transform else None
+    as_mask = Painter.of_mask(label) if what == "mask" and target_transform else None
+    boxes = _corners_in(label) if what == "boxes" else None
+
+    # Threads share the global generators, so one of them must not wind those back.
+    generators = {} if is_thread(current.worker) else global_generators()
+    before = get_states(generators)
+    image = transform(image) if transform else image
+    between = get_states(generators)
+    label = target_transform(label) if target_transform else label
+    after = get_states(generators)
+
+    image_shape = shape_of(image) if transform else shape
+    if image_shape is None:
+        raise _refusal(what, f"the pixels of the {type(image).__name__} it gives cannot be seen")
+    image_route = _Route(image_shape, transform, as_image)
+    mask_route = _mask_route(target_transform, as_mask, label, shape, image_shape)
+    if image_shape != shape and mask_route.shape == shape:
+        stretch = np.divide(image_shape, shape)[::-1]
+        if boxes is None or not _are_stretched(boxes, label, stretch):
+            sizes = f"{shape[::-1]} to {image_shape[::-1]}"
+            raise _refusal(what, f"the image's size goes from {sizes}, and the label stays behind")
+    is_blank = as_mask is not None and as_mask.is_flat  # Such a mask is right wherever it lies.
+    if not is_blank and (image_route.painter or mask_route.painter):
+        history = _history_of(owner, transform, target_transform)
+        history.mask_varies |= not same(between, after)
+        trial = _Trial(shape, image_route, mask_route, history)
+        if problem := trial.problem(before, has_drawn=not same(before, after)):
+            raise _refusal(what, problem)
+    return image, label
+
+
+def _refusal(what: str, problem: str) -> TypeError:
+    return TypeError(
+        f"the {what} cannot follow this transform: {problem}. Use a Preprocess, torchvision's v2 "
+        "transforms or albumentations, and move no pixel in the target_transform. Or make the "
+        f"transform a function of (image, {what}), which is trusted to return both"
+    )
+
+
+def _mask_route(
+    transform: Transform, painter: Painter | None, result: Any, given: Shape, likely: Shape
+) -> _Route:
+    shape = shape_of(result, likely) if painter else None
+    # The mask may have become other values, such as a box for each object.
+    if shape is None or min(shape) <= 4 < min(*given, *likely):
+        return _Route(given)
+    return _Route(shape, transform, painter)
+
+
+def _corners_in(target: Any) -> NDArray[Any] | None:
+    boxes: Any = target.get("boxes") if isinstance(target, dict) else target
+    is_table = hasattr(boxes, "tolist") and tuple(boxes.shape[1:]) == (4,)
+    return np.reshape(boxes.tolist(), (-1, 4)) if is_table else None
+
+
+def _are_stretched(boxes: NDArray[Any], target: Any, stretch: NDArray[Any]) -> bool:
+    found = _corners_in(target)
+    if found is None or found.shape != boxes.shape:
+        return False
+    return np.allclose(found, boxes * np.tile(stretch, 2), atol=1)
+
+
+def _history_of(owner: Any, transform: Transform, target_transform: Transform) -> _History:
+    transforms = id(transform), id(target_transform)
+    history = _histories.get(owner)
+    if history is None or history.transforms != transforms:
+        history = _histories[owner] = _History(transforms)
+    return history
+
+
+@dataclass(frozen=True)
+class _Trial:
+    shape: Shape  # This is the size of the inputs.
+    image: _Route
+    mask: _Route
+    history: _History
+
+    def problem(self, states: States, has_drawn: bool) -> str | None:
+        """`states` are those that the global generators had before the sample's transforms."""
+        history = self.history
+        may_vary = has_drawn or history.image_varies or history.mask_varies
+        is_new = self._shapes not in history.shapes
+        if may_vary or is_new or history.samples % _TRIAL_EVERY == 0:
+            try:
+                with _outside_the_batch():
+                    has_passed = self._passes(states, 1 if history.samples else _FIRST_RUNS)
+            except Exception as error:
+                return f"it raised {error!r} for a test pattern, so its moves cannot be seen"
+            if not has_passed:
+                return "a test pattern lands in one place as the image, and in another as the label"
+        history.samples += 1
+        return None
+
+    @property
+    def _shapes(self) -> tuple[Shape, ...]:
+        return self.shape, self.image.shape, self.mask.shape
+
+    @property
+    def _smallest(self) -> Shape:
+        height, width = map(min, self.image.shape, self.mask.shape)
+        return height, width
+
+    def _passes(self, states: States, runs: int) -> bool:
+        history, cell = self.history, patterns.finest_cell(self._smallest)
+        draws, seen = IsolatedRNG(states), set[tuple[int, int]]()
+        for _ in range(runs):
+            start = draws.states
+            with draws:
+                results = self._run(cell, seed=0)
+            if runs > 1:
+                seen.add(results.digests())
+                history.image_varies |= len({image for image, _ in seen}) > 1
+                history.mask_varies |= len({mask for _, mask in seen}) > 1
+            is_in_place = self._judge(results, cell) is Verdict.IN_PLACE
+            if not is_in_place and not self._passes_after_all(start, results, cell):
+                return False
+        # A target_transform may have given the pattern's two ids one value, which shows nothing.
+        if not _is_flat(results.mask) and len(history.shapes) < _MOST_SHAPES:
+            history.shapes.add(self._shapes)
+        return True
+
+    def _passes_after_all(self, states: States, failed: _Results, cell: int) -> bool:
+        """Chance or a strong blur may have spoilt one pattern, so try others on the same draws."""
+        for _ in range(_FIRST_RUNS):
+            with IsolatedRNG(states):
+                # With a generator of the code's own, each pattern would meet other draws.
+                if self._run(cell, seed=0).digests() != failed.digests():
+                    return False
+        moves = 0
+        for seed, factor in enumerate(_LARGER_CELLS, 1):
+            with IsolatedRNG(states):
+                verdict = self._judge(self._run(cell * factor, seed), cell * factor)
+            moves += verdict is Verdict.MOVED
+            if verdict is Verdict.IN_PLACE or moves == 2:
+                return verdict is Verdict.IN_PLACE
+        return False
+
+    def _run(self, cell: int, seed: int) -> _Results:
+        """`cell` is in pixels of the results."""
+        sides = (cell * np.divide(self.shape, self._smallest)).round().clip(min=1)
+        cells = patterns.pattern(self.shape, (int(sides[0]), int(sides[1])), seed)
+        return _Results(self.image.run(cells), self.mask.run(cells), cells)
+
+    def _judge(self, results: _Results, cell: int) -> Verdict:
+        # Libraries place the pixels of a resized mask differently, by up to half a pixel.
+        growth = np.divide(self._smallest, self.shape).max()
+        slack = 0 if len(set(self._shapes)) == 1 else int(np.ceil(growth / 2))
+        if self.mask.painter and self.mask.shape == self.shape:
+            image_stays = patterns.compare(results.image, results.unmoved, cell, slack)
+            # Every mask may become something else in the same way, such as its outlines.
+            is_fixed = image_stays is Verdict.IN_PLACE and not self.history.mask_varies
+            if is_fixed or _is_flat(results.mask):
+                return image_stays
+        return patterns.compare(results.image, results.mask, cell, slack)
+
+
+def _is_flat(plane: Plane) -> bool:
+    return bool(plane.min() == plane.max())
+
+
+@contextmanager
+def _outside_the_batch() -> Iterator[None]:
+    """A pattern must not take the sample's place in its batch, nor its `rng()`."""
+    context, current.context = current.context, None
+    try:
+        yield
+    finally:
+        current.context = context
