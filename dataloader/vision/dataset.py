@@ -19,7 +19,13 @@ from dataloader.vision.batch import image_batch_loader
 from dataloader.vision.cache.files import cache_for
 from dataloader.vision.cache.session import Cache
 from dataloader.vision.columns import Paths, label_at, row_number, row_numbers
-from dataloader.vision.decode import decode, decode_as_stored, drafted_if_unread, grey_or_rgb
+from dataloader.vision.decode import (
+    decode,
+    decode_as_stored,
+    drafted_if_unread,
+    grey_or_rgb,
+    unclipped,
+)
 from dataloader.vision.index import (
     Index,
     Label,
@@ -243,7 +249,7 @@ class ImageList(SpatialLabels, SelectableRows):
     def _preprocess(self, transform: Preprocess, path: str) -> NDArray[Any]:
         """Leave a grey image as it is, which saves `Preprocess` two thirds of its work."""
         if self._overrides("load_image"):
-            return transform(self.load_image(path))
+            return transform(unclipped(self.load_image(path)))
         steps = transform._pipeline
         return transform_image(steps, self._decode(path, steps.draft))[0]
 
@@ -338,7 +344,7 @@ def _image_files(images: ImageList) -> ImageFiles:
 
     def load(draft: Size | None, path: str) -> Image.Image:
         if own_loading:
-            return grey_or_rgb(drafted_if_unread(images.load_image(path), draft))
+            return grey_or_rgb(drafted_if_unread(unclipped(images.load_image(path)), draft))
         return decode(images._byte_source, path, bool(images.exif), draft, images._on_white)
 
     def read(key: Any, draft: Size | None) -> Any:

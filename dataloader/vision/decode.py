@@ -60,7 +60,7 @@ def decode(
 ) -> Image.Image:
     """Decode the file with Pillow, into mode L or RGB. Without `on_white`, alpha is dropped."""
     with source.open(path) as file:
-        image = load(file, draft, exif)
+        image = unclipped(load(file, draft, exif))
         pixels = laid_on_white(image) if on_white and is_transparent(image) else grey_or_rgb(image)
         return turned_upright(pixels, image) if exif else pixels
 
@@ -187,6 +187,16 @@ def would_clip(image: Image.Image) -> bool:
     return image.mode == "F" or (image.mode == "I" and image.format not in ("PNG", "PPM"))
 
 
+def unclipped(image: _T) -> _T:
+    """Refuse an image that `grey_or_rgb` would clip."""
+    if isinstance(image, Image.Image) and would_clip(image):
+        raise ValueError(
+            f"it has {'floats' if image.mode == 'F' else 'signed or 32-bit integers'}, which 8 "
+            "bits would clip. To keep them, pass mode=None and a transform that scales them"
+        )
+    return image
+
+
 def laid_on_white(image: Image.Image) -> Image.Image:
     """Give the image in mode L or RGB, as a viewer with a white ground shows it."""
     if image.mode.startswith("I"):
@@ -209,12 +219,7 @@ def grey_or_rgb(image: Image.Image) -> Image.Image:
     mode = image.mode
     if mode in ("L", "RGB"):
         return image
-    if would_clip(image):
-        raise ValueError(
-            f"it has {'floats' if mode == 'F' else 'signed or 32-bit integers'}, which 8 bits "
-            "would clip. To keep them, pass mode=None and a transform of your own that scales them"
-        )
-    if mode.startswith("I"):
+    if mode.startswith("I") and not would_clip(image):
         return Image.fromarray(
             ((np.asarray(image).astype(np.uint32) + 128) // 257).astype(np.uint8)
         )

@@ -18,8 +18,8 @@ Shape = tuple[int, int]  # This is (height, width).
 
 _PERIOD = 257  # The cells repeat after this many.
 _GREYS = (40, 170)  # They stay apart when they are solarized or posterized.
-_TILE_CELLS = 12
-_LEAST_TILED = 36  # A picture with a shorter side is one tile, and any other is nine.
+# A picture is cut into nine tiles with this many cells along a side, or else is one tile.
+_LEAST_CELLS, _TILE_CELLS = 6, 12
 
 
 class Verdict(Enum):
@@ -129,8 +129,21 @@ def compare(first: Plane, second: Plane, cell: int, slack: int) -> Verdict:
 
 
 def finest_cell(shape: Shape) -> int:
-    """Larger cells bear more blur, but each tile needs enough of them."""
-    return min(max(min(shape) // (3 * _TILE_CELLS), 1), 4)
+    """Cells of one pixel would not bear a resize, but each tile needs enough of them."""
+    return 2 if min(shape) >= 2 * 3 * _TILE_CELLS else 1
+
+
+def coarsest_cell(shape: Shape) -> int:
+    """With larger cells, a tile would have so few that they could agree by chance."""
+    return min(max(min(shape) // _LEAST_CELLS, 1), 32)
+
+
+def edge_share(plane: Plane, shape: Shape, cell: int) -> float:
+    """Count the edges at this size, as a share of those that a pattern of such cells has."""
+    rows = _stretched(plane, shape)[:: max(shape[0] // 64, 1)]
+    is_light = rows > rows.mean()
+    edges = np.count_nonzero(is_light[:, 1:] != is_light[:, :-1])
+    return 2 * cell * int(edges) / is_light.size
 
 
 def _stretched(plane: Plane, shape: Shape) -> Plane:
@@ -141,8 +154,8 @@ def _stretched(plane: Plane, shape: Shape) -> Plane:
 
 
 def _tiles(plane: Plane, cell: int) -> NDArray[np.float64]:
-    if min(plane.shape) < _LEAST_TILED:
-        return plane[None, :256, :256].astype(np.float64)
+    if min(plane.shape) < 3 * _LEAST_CELLS * max(cell, 2):
+        return plane[None, :1024, :1024].astype(np.float64)
     spans = []
     for side in plane.shape:
         length = min(side // 3, _TILE_CELLS * cell)

@@ -26,6 +26,11 @@ def check_steps_after_preprocess(transform: Any) -> None:
             _check_first_of(steps[at + 1 :], first)
 
 
+def begins_with_preprocess(transform: Any) -> bool:
+    first = next(_steps_of(as_written(transform)), None)
+    return isinstance(first, Preprocess) and type(first).__call__ is Preprocess.__call__
+
+
 def _check_first_of(steps: list[Any], before: Preprocess) -> None:
     """Only the first step that changes the array is sure to get one."""
     step = next((step for step in steps if _name_of(step) not in _LEAVE_ARRAYS), None)

@@ -10,6 +10,7 @@ from PIL import Image
 
 from dataloader.vision import albumentations, boxes, masks
 from dataloader.vision.columns import Paths
+from dataloader.vision.decode import unclipped
 from dataloader.vision.fusion import as_written
 from dataloader.vision.index import Index
 from dataloader.vision.kernel import Pipeline
@@ -98,7 +99,7 @@ class SpatialLabels(TransformedImages):
         return label if self._has_masks else self._box_tensors(label, _size_of(image))
 
     def _transform_both(self, steps: Pipeline, image: Any, label: Any) -> tuple[Any, Any]:
-        array, plan = transform_image(steps, image)
+        array, plan = transform_image(steps, unclipped(image))
         return array, self._follow(plan, label, image.size)
 
     def _transform_pair(self, image: Any, label: Any) -> tuple[Any, Any] | None:

@@ -7,9 +7,8 @@ from dataloader.core.dataset import Unsupported
 from dataloader.core.errors import warn
 from dataloader.core.options import check_choice
 from dataloader.vision.cache.session import Cache
-from dataloader.vision.fusion import as_written
 from dataloader.vision.kernel import Pipeline
-from dataloader.vision.pitfalls import check_steps_after_preprocess
+from dataloader.vision.pitfalls import begins_with_preprocess, check_steps_after_preprocess
 from dataloader.vision.preprocess import Preprocess
 
 KEPT_MODE = Unsupported("with mode=None, the images may have any depth")
@@ -46,7 +45,7 @@ class TransformedImages:
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "transform":
             check_steps_after_preprocess(value)
-            if self._keeps_mode and isinstance(as_written(value), Preprocess):
+            if self._keeps_mode and begins_with_preprocess(value):
                 raise ValueError("a Preprocess takes 8-bit pixels, so it cannot go with mode=None")
         super().__setattr__(name, value)
 

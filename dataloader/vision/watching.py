@@ -32,7 +32,8 @@ Transform = Callable[[Any], Any] | None
 _FIRST_RUNS = 24  # With these, a flip of every other image is seen before any sample is given.
 _TRIAL_EVERY = 16  # A transform may be changed in place.
 _MOST_SHAPES = 4096
-_LARGER_CELLS = (1, 1, 2, 4, 8)
+_OTHER_PATTERNS = 2
+_BLURRED = 0.75  # A result with less than this share of the pattern's edges has been blurred.
 
 
 class _Route(NamedTuple):
@@ -65,6 +66,7 @@ class _History:
     transforms: tuple[int, int]
     samples: int = 0
     shapes: set[tuple[Shape, ...]] = field(default_factory=set)  # These have passed a trial.
+    coarseness: int = 1  # Cells have to be this many times as large to outlast a blur.
     image_varies: bool = False  # If so, one pattern has given different results.
     mask_varies: bool = False
 
@@ -190,44 +192,60 @@ class _Trial:
         return height, width
 
     def _passes(self, states: States, runs: int) -> bool:
-        history, cell = self.history, patterns.finest_cell(self._smallest)
-        draws, seen = IsolatedRNG(states), set[tuple[int, int]]()
+        history, draws, seen = self.history, IsolatedRNG(states), set[tuple[int, int]]()
+        coarsest = patterns.coarsest_cell(self._smallest)
+        cell = min(patterns.finest_cell(self._smallest) * history.coarseness, coarsest)
+        with IsolatedRNG(states):
+            sides = self._sides_for(cell)
         for _ in range(runs):
             start = draws.states
             with draws:
-                results = self._run(cell, seed=0)
+                results = self._run(sides, seed=0)
             if runs > 1:
                 seen.add(results.digests())
                 history.image_varies |= len({image for image, _ in seen}) > 1
                 history.mask_varies |= len({mask for _, mask in seen}) > 1
-            is_in_place = self._judge(results, cell) is Verdict.IN_PLACE
-            if not is_in_place and not self._passes_after_all(start, results, cell):
+            if (verdict := self._judge(results, cell)) is Verdict.IN_PLACE:
+                continue
+            is_blurred = patterns.edge_share(results.image, self._smallest, cell) < _BLURRED
+            if verdict is Verdict.UNCLEAR and is_blurred and cell < coarsest:
+                history.coarseness *= 2
+                return self._passes(start, _FIRST_RUNS)
+            if not self._has_failed_by_chance(start, results, sides, cell):
                 return False
         # A target_transform may have given the pattern's two ids one value, which shows nothing.
         if not _is_flat(results.mask) and len(history.shapes) < _MOST_SHAPES:
             history.shapes.add(self._shapes)
         return True
 
-    def _passes_after_all(self, states: States, failed: _Results, cell: int) -> bool:
-        """Chance or a strong blur may have spoilt one pattern, so try others on the same draws."""
+    def _has_failed_by_chance(
+        self, states: States, failed: _Results, sides: Shape, cell: int
+    ) -> bool:
+        """Whether other patterns pass with the same draws."""
         for _ in range(_FIRST_RUNS):
             with IsolatedRNG(states):
                 # With a generator of the code's own, each pattern would meet other draws.
-                if self._run(cell, seed=0).digests() != failed.digests():
+                if self._run(sides, seed=0).digests() != failed.digests():
                     return False
-        moves = 0
-        for seed, factor in enumerate(_LARGER_CELLS, 1):
+        for seed in range(1, _OTHER_PATTERNS + 1):
             with IsolatedRNG(states):
-                verdict = self._judge(self._run(cell * factor, seed), cell * factor)
-            moves += verdict is Verdict.MOVED
-            if verdict is Verdict.IN_PLACE or moves == 2:
-                return verdict is Verdict.IN_PLACE
-        return False
+                if self._judge(self._run(sides, seed), cell) is not Verdict.IN_PLACE:
+                    return False
+        return True
 
-    def _run(self, cell: int, seed: int) -> _Results:
-        """`cell` is in pixels of the results."""
-        sides = (cell * np.divide(self.shape, self._smallest)).round().clip(min=1)
-        cells = patterns.pattern(self.shape, (int(sides[0]), int(sides[1])), seed)
+    def _sides_for(self, cell: int) -> Shape:
+        """Return the size that a cell needs in the inputs, to have this one in the results."""
+        if self._smallest == self.shape:
+            return cell, cell
+        stretched = cell * np.divide(self.shape, self._smallest)
+        zoom = 1.0
+        if self.mask.painter:  # A crop makes the result smaller, and leaves its cells as they are.
+            mask = self.mask.run(patterns.pattern(self.shape, _whole(stretched), seed=0))
+            zoom = min(patterns.edge_share(mask, self._smallest, cell) * 1.25, 1)
+        return _whole(np.maximum(stretched * zoom, np.minimum(stretched, cell)))
+
+    def _run(self, sides: Shape, seed: int) -> _Results:
+        cells = patterns.pattern(self.shape, sides, seed)
         return _Results(self.image.run(cells), self.mask.run(cells), cells)
 
     def _judge(self, results: _Results, cell: int) -> Verdict:
@@ -241,6 +259,11 @@ class _Trial:
             if is_fixed or _is_flat(results.mask):
                 return image_stays
         return patterns.compare(results.image, results.mask, cell, slack)
+
+
+def _whole(sides: NDArray[Any]) -> Shape:
+    height, width = sides.round().clip(min=1).astype(int).tolist()
+    return height, width
 
 
 def _is_flat(plane: Plane) -> bool:

@@ -51,7 +51,7 @@ def test_check_reports_every_bad_row_and_writes_the_rest(run, messy, clean):
     assert [(d["lines"], d["labels_differ"]) for d in result["duplicates"]] == [([2, 7], True)]
     assert result["classes"] == {"cat": 1, "dog": 2, "emu": 0}
     code, result = run("check", messy.parent / clean)
-    assert (code, result["classes"]) == (0, {"cat": 1, "dog": 2})
+    assert (code, result["classes"]) == (0, {"cat": 1, "dog": 2, "emu": 0})
 
 
 def test_check_finds_an_image_in_both_splits_under_another_name(run, index):
@@ -125,7 +125,8 @@ def test_check_goes_on_after_faults_that_show_late(run, index):
 
 
 def test_index_leaves_no_list_of_an_earlier_split(run, index):
-    assert run("index", index.parent, "--test", 0.2, "--force")[0] == 0
+    assert "pass --label class" in run("index", index.parent, "--force")[1]["error"]
+    assert run("index", index.parent, "--test", 0.2, "--force", "--label=class")[0] == 0
     assert "test.txt could share" in run("index", index.parent, "--force")[1]["error"]
 
 

@@ -1,5 +1,6 @@
 """The command loses no file, and what it prints stays text."""
 
+import csv
 import errno
 import os
 import shutil
@@ -74,7 +75,9 @@ def test_a_redirected_output_is_not_replaced(folder):
 def test_control_characters_are_printed_escaped(folder, capsys):
     rows = "cat/1.png,\x1b[41mdog\ncat/2.png,\x1b[41mDog\nno\x9b\x07.png,cat\n"
     (folder / "list.csv").write_text(rows, "utf-8")
-    assert run("check", folder / "list.csv") == 1 and run("check", folder / "\x1b[2J") == 2
+    (folder / "names").write_text("\x1b[41mdog\n\x1b[41mDog\ncat\n")
+    assert run("check", folder / "list.csv") == run("check", folder / "\x1b[2J") == 2
+    assert run("check", folder / "list.csv", "--classes", folder / "names") == 1
     out, err = capsys.readouterr()
     assert (out + err).replace("\n", "").isprintable()
     assert r"\x1b[41mdog" in out and r"no\x9b\x07.png" in out and "two spellings" in err
@@ -104,7 +107,7 @@ def test_what_index_writes_reads_back_the_same(tmp_path_factory, classes):
         expected += sorted((f"{root}/{name}/{stem}.png", label) for stem in classes[name])
     for path, _ in expected:
         open(path, "w").close()
-    assert run("index", root) == 0
+    assert run("index", root, "--label=class") == 0
     assert list(read_index(root / "train.txt")) == expected
     shutil.rmtree(root)
 
@@ -137,3 +140,79 @@ def test_a_list_is_not_split_onto_itself(tmp_path, capsys):
     before = contents(tmp_path)
     assert run("index", tmp_path / "train.txt", "--val=0.5", "--force") == 2
     assert contents(tmp_path) == before and "-o" in capsys.readouterr().err
+
+
+RARE = ["ant", 'sea lion; or, 100% "seal"', *["bee"] * 4, *["cat"] * 4]
+
+
+@pytest.mark.parametrize("output", [".", "lists"])
+@pytest.mark.parametrize("label", ["auto", "boxes"])
+@pytest.mark.parametrize("seed", range(3))
+def test_each_new_list_numbers_its_classes_as_the_whole(tmp_path, output, label, seed):
+    box = ["x1", "y1", "x2", "y2"] if label == "boxes" else []
+    with open(tmp_path / "all.csv", "w", newline="") as file:
+        rows = ([f"{n}.png", name, *[1, 1, 2, 2][: len(box)]] for n, name in enumerate(RARE))
+        csv.writer(file).writerows([["path", "label", *box], *rows])
+    label = "label:class" if label == "auto" else label
+    words = "--val=0.3", "--test=0.2", f"--seed={seed}", f"--label={label}"
+    assert run("index", tmp_path / "all.csv", *words, "-o", tmp_path / output) == 0
+    whole = read_index(tmp_path / "all.csv", label=label)
+    expected = {path: repr(target) for path, target in whole}
+    for name in ("train", "val", "test"):
+        # Under another name, a list has no other split to follow.
+        alone = (tmp_path / output / f"{name}.txt").rename(tmp_path / output / "part.txt")
+        part = read_index(alone, tmp_path / output, label=label)
+        assert part.classes == whole.classes
+        assert all(expected[os.path.normpath(path)] == repr(target) for path, target in part)
+
+
+def test_a_list_that_needs_no_notes_is_plain_csv(folder):
+    text = 'path,label,more\ncat/1.png,cat,-1.5\ndog/1.png,dog,"-1,-2"\n'
+    (folder / "list.csv").write_text(text)
+    assert run("check", folder / "list.csv", "--write-clean", folder / "clean.csv") == 0
+    assert (folder / "clean.csv").read_text() == text
+
+
+@pytest.mark.parametrize("clean", ["clean.csv", "cat/clean.csv"])
+def test_tags_keep_their_places_in_a_clean_list(folder, clean):
+    (folder / "list.csv").write_text("gone.png,a|b\ncat/1.png,No Finding\ncat/2.png,\ndog/1.png,b")
+    assert run("check", folder / "list.csv", "--label=tags", "--write-clean", folder / clean) == 1
+    rows = read_index(folder / clean, label="tags")
+    assert rows.classes == ["No Finding", "a", "b"]
+    assert rows.targets.tolist() == [[1, 0, 0], [0, 0, 0], [0, 0, 1]]
+
+
+FORMULAS = [
+    "=1+1",
+    "+cmd|x!A0",
+    "-2+3+cmd",
+    "@SUM(A1)",
+    "'=kept",
+    "a;=b",
+    "-2,5+cmd",
+    "x\n=y",
+    "'-'",
+]
+
+
+@pytest.mark.parametrize("clean", ["clean.csv", "cat/clean.csv"])
+@pytest.mark.parametrize("label", ["text", "class"])
+def test_a_formula_stays_text_and_reads_back_the_same(folder, clean, label):
+    with open(folder / "list.csv", "w", newline="") as file:
+        csv.writer(file).writerows([["path", "label"], *(["cat/1.png", f] for f in FORMULAS)])
+    source = folder / "list.csv"
+    for output in (folder / clean, (folder / clean).with_name("again.csv")):
+        assert run("check", source, f"--label={label}", "--write-clean", output) == 0
+        for delimiter in ",;":
+            with open(output, newline="") as file:
+                cells = [cell for row in csv.reader(file, delimiter=delimiter) for cell in row]
+            assert not [cell for cell in cells if cell.startswith(tuple("=+-@"))]
+        rows = read_index(source := output, label=label)
+        assert [rows.classes[y] if rows.classes else y for _, y in rows] == FORMULAS
+
+
+def test_a_json_array_gets_a_clean_list(folder, capsys):
+    (folder / "list.json").write_text('[["cat/1.png", 3], ["gone.png", 4], ["dog/1.png", 5]]')
+    assert run("check", folder / "list.json", "--write-clean", folder / "clean.csv") == 1
+    assert read_index(folder / "clean.csv").targets.tolist() == [3, 5]
+    assert "list.json, record 2: cannot load" in capsys.readouterr().out

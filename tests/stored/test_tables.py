@@ -16,7 +16,8 @@ def make(root):
     """`cases.dumps` of this is the fixture."""
     crop = Preprocess(4, crop="random_resized", scale=(0.5, 0.9), ratio=(1, 2), dtype="uint8")
     pairs = ImageList([("img/0.png", "cat"), ("img/1.png", "dog")] * 3, root, crop, extra="index")
-    return {"boxes": ImageList(BOXES, root, crop, label="boxes"), "part": pairs.split([4, 2])[0]}
+    part, _ = pairs.split([4, 2], groups=False)
+    return {"boxes": ImageList(BOXES, root, crop, label="boxes"), "part": part}
 
 
 def samples(dataset):

@@ -66,10 +66,6 @@ def test_each_image_is_one_sample(listing):
         "path,bbox_left,bbox_top,bbox_width,bbox_height\na.png,10,5,20,20",
         "path,label,x_center,y_center,width,height\na.png,dog,0.25,0.375,0.25,0.5",
         "ImageID,LabelName,XMin,XMax,YMin,YMax\na,dog,0.125,0.375,0.125,0.625",
-        'path,bbox,label\na.png,"[10, 5, 30, 25]",dog',
-        "a.png,10,5,30,25,dog\nb.png,,,,,",
-        "a.png 10 5 30 25 dog\nb.png",
-        '{"file_name": "a.png", "bbox": [10, 5, 30, 25], "category": "dog"}',
     ],
 )
 def test_forms_of_a_table(listing, text):
@@ -110,13 +106,38 @@ def test_a_change_to_the_boxes_is_refused_and_not_lost(listing):
         images.targets = list(images.targets)
 
 
-def test_doubts(listing):
-    with pytest.warns(UserWarning, match="class 0"):
-        listing(HEADER + "a.png,1,2,3,4,0")
-    text = 'path,boxes,class\na.png,"[1, 2, 3, 4]",dog'
-    with pytest.warns(UserWarning, match="takes the column of that name"):
-        assert listing(text)[0][1].tolist() == [1, 2, 3, 4]
-    assert listing(text, "class:boxes")[0][1]["boxes"].tolist() == [[1, 2, 3, 4]]
+UNNAMED = [
+    'path,bbox,label\na.png,"[{}, {}, {}, {}]",dog',
+    'path,boxes,class\na.png,"[{}, {}, {}, {}]",dog',
+    "a.png,{},{},{},{},dog\nb.png,,,,,",
+    "a.png {} {} {} {} dog\nb.png",
+    '{{"file_name": "a.png", "bbox": [{}, {}, {}, {}], "category": "dog"}}',
+]
+
+
+@pytest.mark.parametrize("text", UNNAMED)
+def test_four_numbers_without_names_need_their_form(listing, text):
+    def box(numbers, label="boxes"):
+        return listing(text.format(*numbers), label)[0][1]["boxes"].tolist()[0]
+
+    with pytest.raises(IndexFileError, match=r"two corners or not.*'xyxy'.*'xywh'.*'cxcywh'"):
+        box([10, 5, 20, 10])
+    assert box([10, 5, 20, 10], "xyxy") == [10, 5, 20, 10]
+    assert box([10, 5, 20, 10], "xywh") == [10, 5, 30, 15]
+    assert box([10, 5, 20, 10], "cxcywh") == [0, 0, 20, 10]
+    # As a size, the last two would reach far out of the image.
+    assert box([20, 15, 80, 40]) == [20, 15, 80, 40]
+
+
+def test_a_record_whose_box_has_another_key(listing):
+    first = '{"file": "a.png", "bbox": [1, 2, 3, 4], "label": 1}\n'
+    with pytest.raises(IndexFileError, match="line 2: the row has no 'bbox'"):
+        listing(first + '{"file": "b.png", "Bounds": [1, 2, 3, 4]}', "xyxy")
+    assert len(listing(first + '{"file": "b.png"}', "xyxy")[1][1]["boxes"]) == 0
+
+
+def test_classes_that_are_integers_stay_as_they_are(listing):
+    assert listing(HEADER + "a.png,1,2,3,4,0")[0][1]["labels"].tolist() == [0]
 
 
 PARAMS = a.BboxParams("pascal_voc", label_fields=["kinds"])
@@ -156,6 +177,12 @@ def test_a_box_outside_the_crop_is_dropped(listing):
 def test_transforms_that_boxes_cannot_follow(listing):
     with pytest.raises(TypeError, match="the boxes cannot follow"):
         listing(transform=t.RandomRotation(9))[0]
+    shrink = t.Compose([t.Resize(20), t.ColorJitter(0.1)])
+    with pytest.raises(TypeError, match="the boxes cannot follow"):
+        listing(transform=shrink, target_transform=lambda y: y | {"labels": y["labels"] - 1})[0]
+    halved = listing(transform=shrink, target_transform=lambda y: y | {"boxes": y["boxes"] / 2})
+    assert halved[0][1]["boxes"][0].tolist() == [5, 2.5, 15, 12.5]
+    assert listing(transform=t.ColorJitter(0.5))[0][1]["boxes"][0].tolist() == [10, 5, 30, 25]
     with pytest.raises(ValueError, match="pascal_voc"):
         listing(transform=a.Compose([a.HorizontalFlip()]))[0]
 
@@ -189,13 +216,14 @@ def test_a_joint_function_may_have_a_default(listing):
         return image.width, mask.height
 
     def alone(image, size=None):
-        return size
+        assert size is None
+        return image
 
     def sample(transform, **options):
         return listing("a.png,a.png", "image", transform=transform, **options)[0]
 
     assert sample(both) == (80, 40) and sample(both, target_transform=str) == (80, "40")
-    assert sample(alone, target_transform=lambda mask: mask.width) == (None, 80)
+    assert sample(alone, target_transform=lambda mask: mask.width)[1] == 80
 
 
 @pytest.mark.parametrize("result", [{"image": 1, "mask": 2}, torch.zeros(2, 3), (1, 2, 3), None])
@@ -211,18 +239,19 @@ def test_a_joint_function_must_return_a_pair(listing, result):
         (v2.Normalize([0.5], [0.5]), "does nothing"),
         (v2.Compose([v2.ToImage()]), "scrambles"),
         (t.ToTensor(), "scrambles"),
+        (v2.RandomApply([v2.GaussianBlur(3)]), "does nothing"),
+        (v2.RandomChoice([v2.Identity(), v2.RandomErasing()]), "does nothing"),
     ],
 )
-def test_a_step_that_misreads_a_preprocess_is_reported(listing, tmp_path, step, says):
+def test_a_step_that_misreads_a_preprocess_is_refused(listing, tmp_path, step, says):
     steps, images = v2.Compose([Preprocess(8), step]), listing("a.png,1", "auto")
     for give in (
         lambda: listing("a.png,1", "auto", transform=steps),
         lambda: setattr(images, "transform", fuse(steps)),
         lambda: DataLoader(datasets.FakeData(transform=steps)),
     ):
-        with pytest.warns(UserWarning, match=says) as caught:
+        with pytest.raises(ValueError, match=says):
             give()
-        assert [each.filename for each in caught] == [__file__]
 
 
 def test_sound_steps_after_a_preprocess_are_not(listing):

@@ -327,3 +327,24 @@ def test_bad_arguments(index):
             ImageList(index, cache="memory", cache_size=size)
     with pytest.raises(OSError, match=r"train\.txt"):
         ImageList(index, cache=index)
+
+
+def test_a_cache_is_private_to_its_user(index, tmp_path):
+    before = os.umask(0)
+    try:
+        ImageList(index, cache=tmp_path / "cache")[0]
+    finally:
+        os.umask(before)
+    (file,) = (tmp_path / "cache").iterdir()
+    assert (file.stat().st_mode & 0o777, file.parent.stat().st_mode & 0o777) == (0o600, 0o700)
+    file.chmod(0o644)
+    ImageList(index, cache=tmp_path / "cache")
+    assert file.stat().st_mode & 0o777 == 0o600
+
+
+def test_nothing_is_added_to_another_users_cache(index, tmp_path, monkeypatch):
+    ImageList(index, cache=tmp_path / "cache")
+    (theirs,) = (tmp_path / "cache").iterdir()
+    monkeypatch.setattr(os, "geteuid", lambda: theirs.stat().st_uid + 1)
+    ImageList(index, cache=tmp_path / "cache")[0]
+    assert theirs.stat().st_size == 0 and len(list(theirs.parent.iterdir())) == 2

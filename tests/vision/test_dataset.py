@@ -183,4 +183,4 @@ def test_sixteen_bits_are_scaled(tmp_path):
 def test_a_palette_with_transparency_loads_without_a_warning(tmp_path):
     image = noise(6, 4, "P")
     image.save(tmp_path / "a.png", transparency=bytes(range(100)))
-    assert np.array_equal(both_paths(tmp_path, "a.png", (4, 6)), image.convert("RGB"))
+    assert np.array_equal(both_paths(tmp_path, "a.png", (4, 6), alpha="drop"), image.convert("RGB"))

@@ -43,7 +43,7 @@ def read(folder):
     def read(content, name="list.txt", **options):
         (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
         index = read_index(folder / name, **options)
-        names = index.classes
+        names = None if options.get("label") == "tags" else index.classes
         return [
             (os.path.relpath(path, folder), names[label] if names else np.asarray(label).tolist())
             for path, label in index
@@ -152,31 +152,37 @@ def test_paths_and_labels(read, content, options, rows):
     assert repr(read(content, **options)) == repr(rows)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+def test_text_is_utf_8_or_what_its_mark_says(read, encoding):
+    assert read("a.png 0\r\n猫.png 1\r\n".encode(encoding)) == [("a.png", 0), ("猫.png", 1)]
+
+
 @pytest.mark.parametrize(
-    ("name", "encoding"),
+    ("name", "label", "encoding"),
     [
-        ("猫.png", "gbk"),  # these bytes are valid UTF-8 too, and only the path settles it
-        ("café.png", "cp1252"),
-        ("café.png", "gbk"),
-        ("猫.png", "utf-16"),
-        ("猫.png", "utf-16-be"),
-        ("猫.png", "utf-8-sig"),
+        ("café.png", "cat", "cp1252"),
+        ("a.png", "哈士奇", "gbk"),
+        ("a.png", "고양이", "euc-kr"),
+        ("a.png", "łoś", "cp1250"),
     ],
 )
-def test_encodings_however_late_they_show(read, name, encoding):
-    content = "a.png 0\r\n" * 40_000 + f"{name} 1\r\n"
-    assert read(content.encode(encoding))[-2:] == [("a.png", 0), (name, 1)]
+def test_any_other_encoding_is_asked_for_however_late_it_shows(read, name, label, encoding):
+    content = ("a.png,dog\n" * 40_000 + f"{name},{label}\n").encode(encoding)
+    with pytest.raises(IndexFileError, match=r"line 40001: .*encoding="):
+        read(content)
+    assert read(content, encoding=encoding)[-1] == (name, label)
 
 
-def test_class_names_in_other_encodings(read):
-    assert read("a.png,哈士奇".encode("gbk")) == [("a.png", "哈士奇")]
-    assert read("a.png,thé".encode("cp1252")) == [("a.png", "thé")]
+@pytest.mark.parametrize("content", ["a.png 0".encode("utf-16-le"), b"caf\xe9,label\na.png,0"])
+def test_other_signs_of_an_encoding(read, content):
+    with pytest.raises(IndexFileError, match="encoding="):
+        read(content)
 
 
 def test_an_ascii_locale(folder):
-    (folder / "gbk.txt").write_bytes("猫.png 1".encode("gbk"))
+    (folder / "cat.txt").write_bytes("猫.png 1".encode())
     done = run_python(
-        "from dataloader.vision import ImageList; print(ImageList('gbk.txt')[0][0].size)",
+        "from dataloader.vision import ImageList; print(ImageList('cat.txt')[0][0].size)",
         env={"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"},
         cwd=folder,
     )
@@ -217,7 +223,7 @@ def test_an_ascii_locale(folder):
         ("a.png,(0.5)\nb.png,(2.0)\nc.png,1.5", 1, "plain numbers"),
         ("".join(f"{n},a.png\n" for n in range(10)), 1, "label=0 or label=None"),
         ("a.png|0\nb.png|1", 1, "parse_line"),
-        ('[{"file": "a.png", "label": 0}]', 1, "parse_line"),
+        ('{"images": [\n{"file": "a.png", "label": 0}]}', 1, "parse_line"),
         pytest.param("a.png 1\nb.png " + "1" * 200_000 + "x", 2, "not an integer", id="long"),
         ("Tier,Rasse\na,pug\nb,cat", 1, "header=True"),
         ("a.png,é\n".encode() + b"b.png,\xe9", 2, "encoding="),
@@ -281,7 +287,7 @@ LABELS = {
     "int": st.integers(-5, 10**12),
     "float": st.integers(-999, 999).map(lambda n: n / 8 + 1 / 16),
     "vector": st.lists(st.integers(-1, 9), min_size=3, max_size=3),
-    "class": st.sampled_from(["pug", "sea lion", "a,b", "thé", "哈士奇", 'the "one"', "x;y"]),
+    "class": st.sampled_from(["pug", "sea lion", "a,b", "thé", "哈士奇", 'the "one"']),
     "text": st.text("ab 0,;\"'#.é", min_size=1).map(lambda s: s.lstrip(" ,;").strip()).filter(bool),
 }
 
@@ -309,7 +315,7 @@ def test_a_random_table_reads_back_or_is_refused(read, data):
     writer = csv.writer(out, delimiter=delimiter, lineterminator=ending, quoting=quoting)
     writer.writerows(row[::-1] if flipped else row for row in rows)
     try:
-        content = out.getvalue().encode(pick("utf-8", "utf-8-sig", "utf-16", "gbk", "cp1252"))
+        content = out.getvalue().encode(pick("utf-8", "utf-8-sig", "utf-16", "cp1252"))
     except UnicodeError:
         content = out.getvalue().encode()
     try:
@@ -332,7 +338,6 @@ def outcome(read, content, **options):
         return str(error)
 
 
-@pytest.mark.filterwarnings("ignore:.*two spellings")
 def test_fuzzed_files_raise_nothing_else_and_both_readers_agree(read, monkeypatch):
     rng, spice = random.Random(0), b' \t\n\r,;"#\\-+.0129ae\0\xa0\xc2\xff'
     seeds = [*SAME.values(), "a.png 0\nmy cat 2.png -1\nb.png 12", "a.png,0\nb.png,1"]
@@ -341,7 +346,9 @@ def test_fuzzed_files_raise_nothing_else_and_both_readers_agree(read, monkeypatc
         for _ in range(rng.randint(0, 3)):
             at = rng.randrange(len(content) + 1)
             content[at : at + rng.randint(0, 2)] = rng.choices(spice, k=rng.randint(0, 2))
-        label = rng.choice(["auto"] * 6 + [None, "text", "image", "vector", "int", "class", 1])
+        label = rng.choice(
+            ["auto"] * 6 + [None, "text", "image", "vector", "int", "class", "tags", 1]
+        )
         with monkeypatch.context() as patch:
             patch.setattr(text, "_CHUNK", rng.choice([1, 20, 1000]))
             fast = outcome(read, bytes(content), label=label)
@@ -426,7 +433,6 @@ CELLS = {
 ODD_CELLS = ["", " ", "-0", "+1", "nan", "1e999", "1_0", "9" * 19, '"', '""', "x ", "#", "b.png x"]
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
 def test_tables_read_the_same_in_bulk(read, monkeypatch):
     rng, taken, in_bulk = random.Random(0), set(), bulk.read
     for _ in range(examples(3000)):
@@ -456,10 +462,49 @@ def test_tables_read_the_same_in_bulk(read, monkeypatch):
     assert taken >= {("integers", " ", "", 3), ("floats", ",", "", 3), ("names", ",", '"', 1)}
 
 
-def test_captions_that_pass_for_classes_give_a_warning(read):
+def test_captions_do_not_pass_for_classes(read):
     rows = "".join(f"a.png,a photo of {n} cats\n" for n in range(30))
-    with pytest.warns(UserWarning, match='30 rows have 30 different.*label="text"'):
-        read(rows)
-    with pytest.warns(UserWarning, match="label='caption:text'"):
-        read(f"path,caption\n{rows}", label="caption")
-    assert read(rows, label="class") == read(rows, label="text") == read(rows * 2)[:30]
+    for content in (rows, "a.png,a boat on a lake\nb.png,two dogs in the snow"):
+        with pytest.raises(IndexFileError, match=r"different labels.*label='text'"):
+            read(content)
+    with pytest.raises(IndexFileError, match="label='about:text'"):
+        read(f"path,about\n{rows}", label="about")
+    assert read(rows, label="class") == read(rows, label="text") == read(f"path,Caption\n{rows}")
+
+
+@pytest.mark.parametrize(
+    ("head", "row", "first", "count", "without", "kept"),
+    [
+        ("", "a.png {}", 1, 20, None, 1),
+        ("", "a.png {}", 0, 1001, None, 1),
+        ("path,index\n", "a.png,{}", 0, 3, None, 1),
+        ("", "a.png,{},7", 0, 10, 2, [1, 2]),
+    ],
+)
+def test_a_column_that_counts_the_rows(read, head, row, first, count, without, kept):
+    content = head + "\n".join(row.format(first + n) for n in range(count))
+    with pytest.raises(IndexFileError, match=f"counts up from {first}") as caught:
+        read(content)
+    assert f"label={without}. To keep it, pass label={kept}" in str(caught.value)
+    assert np.ravel(read(content, label=kept)[2][1])[0] == first + 2
+    assert read(content, label=without)[0][1] == (without and 7)
+
+
+def test_one_image_of_each_class_is_no_count(read):
+    assert read("".join(f"a.png {n}\n" for n in range(1000)))[-1][1] == 999
+    assert read("path,label\n" + "".join(f"a.png,{n + 1}\n" for n in range(2000)))[-1][1] == 2000
+
+
+def test_a_missing_file_does_not_move_the_root(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "val").mkdir()
+    (tmp_path / "val/list.txt").write_text("a.png 0\nb.png 1\n")
+    for name in ("a.png", "b.png"):
+        (tmp_path / name).touch()
+    assert read_index("val/list.txt").root == str(tmp_path)
+    (tmp_path / "val/a.png").touch()
+    with pytest.raises(IndexFileError, match=r"lacks b\.png.*root="):
+        read_index("val/list.txt")
+    assert read_index("val/list.txt", "val").root == str(tmp_path / "val")
+    (tmp_path / "val/b.png").touch()
+    assert read_index("val/list.txt").root == str(tmp_path / "val")

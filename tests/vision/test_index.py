@@ -103,7 +103,7 @@ def test_text_beyond_32_bit_offsets(write, monkeypatch):
 
 
 def test_no_python_object_for_each_row(write):
-    path = write("".join(f"img/{i:06}.png {i}\n" for i in range(20_000)))
+    path = write("".join(f"img/{i:06}.png {i // 2}\n" for i in range(20_000)))
     tracemalloc.start()
     index = read_index(path)
     blocks = tracemalloc.take_snapshot().traces

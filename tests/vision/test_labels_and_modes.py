@@ -68,7 +68,7 @@ def test_the_header_says_which_column_is_the_mask(pairs):
 
 
 def test_masks_that_cannot_be_right(pairs):
-    for steps in ((v1.Grayscale(), None), (v1.RandomRotation(9), np.array)):
+    for steps in ((v1.RandomVerticalFlip(), None), (v1.RandomRotation(9), np.array)):
         with pytest.raises(TypeError, match="cannot follow"):
             ImageListDataset(pairs, None, *steps, label="image")[0]
     for mask, problem in ((noise(64, 48), "has colours"), (noise(9, 9, "L"), r"mask is \(9, 9\)")):

@@ -33,6 +33,11 @@ def jsonl(rows, name="list.jsonl"):
     return name
 
 
+def json_array(rows, **options):
+    Path("list.json").write_text(json.dumps(rows, **options))
+    return "list.json"
+
+
 def dicts(labels):
     return [{"label": y, "file_name": x} for x, y in zip(NAMES, labels, strict=True)]
 
@@ -44,6 +49,8 @@ FORMS = {
     "frame": lambda labels: pd.DataFrame(dicts(labels), index=[7, 3, 5]),
     "indexed frame": lambda labels: pd.DataFrame(dicts(labels)).set_index("file_name"),
     "jsonl": lambda labels: jsonl(dicts(labels)),
+    "json": lambda labels: json_array(dicts(labels), indent=2),
+    "json of pairs": lambda labels: json_array([*zip(NAMES, labels, strict=True)]),
     "jsonl as text": lambda labels: jsonl(dicts(labels), "list.txt"),
 }
 
@@ -127,6 +134,46 @@ def test_a_bad_line_of_json_is_named(line):
         ImageList("list.jsonl")
 
 
+def test_a_json_array_may_be_one_long_line():
+    assert len(read_index(json_array(dicts([1, 0, 1]) * 20_000))) == 60_000
+
+
+@pytest.mark.parametrize(
+    ("text", "says"),
+    [
+        ('[{"file": "a.png", "label": 1},\n{"file": ', "line 2: this is not valid JSON"),
+        ('[{"file": "a.png", "label": 1}, {"file": "b.png"}]', "record 2: the label is missing"),
+        ("[]", "lists no images"),
+        pytest.param("[" * 100_000, "nested too deeply", id="deep"),
+    ],
+)
+def test_a_bad_json_array_is_named(text, says):
+    Path("list.json").write_text(text)
+    with pytest.raises(IndexFileError, match=says):
+        read_index("list.json")
+
+
+@pytest.mark.parametrize("label", ["auto", "vector", "tags", "text"])
+def test_a_deeply_nested_label_is_refused(label):
+    Path("list.jsonl").write_text('{"file": "a.png", "label": %s}' % ("[" * 900 + "]" * 900))
+    with pytest.raises(IndexFileError, match="line 1"):
+        read_index("list.jsonl", label=label)
+
+
+@pytest.mark.parametrize("second", [{"file": "b.png"}, {"file": "b.png", "txt": "a dog"}])
+def test_a_record_without_its_text(second):
+    file = jsonl([{"file": "a.png", "text": "a boat"}, second])
+    with pytest.raises(IndexFileError, match=r"line 2: the row has no 'text'.*missing=''"):
+        read_index(file, label="text")
+    assert list(read_index(file, label="text", missing="").targets) == ["a boat", ""]
+    assert list(read_index(file, label="text", missing="none").targets) == ["a boat", "none"]
+
+
+def test_a_row_without_its_text():
+    with pytest.raises(IndexFileError, match="row 2: the row has no label"):
+        read_index([("a.png", "x"), ("b.png", "y"), "c.png"], label="text")
+
+
 def test_a_missing_image_names_its_row():
     with pytest.raises(ImageError, match=r"the list, row 1: cannot load .*gone\.png"):
         ImageList(["a.png", "gone.png"])[1]
@@ -181,15 +228,28 @@ def test_a_flat_folder_has_no_labels():
     assert images.targets is None and [Path(p).name for p in images.paths] == ["a.png", "b.png"]
     with pytest.raises(IndexFileError, match=r"2 of 3 images.*label=None"):
         ImageList(tree("small/a.png"))
-    with pytest.warns(UserWarning, match=r"2 of 5 images.*left out"):
-        assert len(ImageList(tree("small/b.png", "small/c.png"))) == 3
+    with pytest.raises(IndexFileError, match=r"2 of 5 images.*leave those out, pass label='class'"):
+        ImageList(tree("small/b.png", "small/c.png"))
+    assert len(ImageList("tree", label="class")) == 3
     assert len(ImageList("tree", label=None)) == 5
 
 
-def test_a_subfolder_without_images_is_reported():
+def test_a_subfolder_without_images_is_refused():
     os.makedirs("tree/cat")
     with pytest.raises(IndexFileError, match="lists no images"):
         ImageList("tree")
-    with pytest.warns(UserWarning, match="cat holds no images"):
+    with pytest.raises(IndexFileError, match=r"cat is empty of images.*classes="):
         ImageList(tree("dog/a.png"))
     assert ImageList("tree", classes=["cat", "dog"])[0][1] == 1
+
+
+@pytest.mark.parametrize("name", ["metadata.jsonl", "Metadata.CSV"])
+def test_a_folders_metadata_is_its_index(name):
+    root = tree("images/a.png", "images/b.png", "images/unlisted.png")
+    rows = pd.DataFrame({"file_name": ["images/b.png", "images/a.png"], "label": ["dog", "cat"]})
+    text = rows.to_json(orient="records", lines=True) if "json" in name else rows.to_csv()
+    Path(root, name).write_text(text)
+    assert list(read_index(root)) == [(f"{root}/images/b.png", 1), (f"{root}/images/a.png", 0)]
+    Path(root, name).write_text(text.replace(".png", "x.png"))
+    with pytest.raises(IndexFileError, match=r"folder's index.*do not exist.*dataloader index"):
+        read_index(root)

@@ -1,4 +1,4 @@
-"""Lists, images and assignments that used to go wrong without a word."""
+"""Lists, images and assignments that could go wrong without a word."""
 
 import io
 import os
@@ -78,8 +78,15 @@ def test_columns_that_may_be_labels(listing):
     assert read_index(listing("path,subject_id\na.png,7")).targets.tolist() == [7]
     with pytest.raises(IndexFileError, match="label='fold', or pass label=None"):
         read_index(listing("path,fold\na.png,1"))
-    with pytest.warns(UserWarning, match="label='age'"):
-        assert read_index(listing("path,age,width,height\na.png,1,4,6")).targets.shape == (1, 3)
+    for sizes in ("width,height", "W,H", "image_width,image_height"):
+        file = listing(f"path,age,{sizes}\na.png,1,4,6")
+        with pytest.raises(IndexFileError, match=r"image's size.*label='age'"):
+            read_index(file)
+        assert read_index(file, label=["age", *sizes.split(",")]).targets.shape == (1, 3)
+    with pytest.raises(IndexFileError, match=r"image's size.*label=None"):
+        read_index(listing("path,width,height\na.png,4,6"))
+    with pytest.raises(IndexFileError, match=r"describe a box.*label='breed'"):
+        read_index(listing("path,x1,y1,x2,y2,breed\na.png,1,1,2,2,7"))
     assert read_index(listing("path,x,y,width,height\na.png,1,1,2,2")).targets.shape == (1, 4)
 
 
@@ -88,9 +95,8 @@ def test_columns_that_may_be_labels(listing):
 )
 def test_boxes_that_are_left_out(listing, box):
     file = listing(f"image,{box},class\na.png,0,0,2,2,cat\na.png,1,1,3,3,dog")
-    with pytest.warns(UserWarning, match="box columns.*label='class:auto'") as caught:
-        assert read_index(file).classes == ["cat", "dog"]
-    assert caught[0].filename == __file__
+    with pytest.raises(IndexFileError, match=r"label='boxes'.*label='class:auto'"):
+        read_index(file)
     assert read_index(file, label="class:auto").classes == ["cat", "dog"]
     assert read_index(file, label=box.split(",")).targets.shape == (2, 4)
 
@@ -102,8 +108,9 @@ def test_boxes_that_are_left_out(listing, box):
 def test_a_second_spelling_of_a_class(listing, other):
     other = unicodedata.normalize(other, "sea lión") if other == "NFD" else other
     file = listing(f"a.png,sea lión\nb.png,{other}\nc.png,zoo")
-    with pytest.warns(UserWarning, match="two spellings.*line 2.*line 1"):
-        classes = read_index(file).classes
+    with pytest.raises(IndexFileError, match=r"two spellings.*line 2.*line 1.*classes="):
+        read_index(file)
+    classes = ["sea lión", other, "zoo"]
     assert read_index(file, classes=classes).classes == classes
 
 

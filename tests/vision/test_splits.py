@@ -82,20 +82,91 @@ def test_a_part_of_a_part_knows_its_lines(tmp_path):
         pickle.loads(pickle.dumps(part))[0]
 
 
-def test_a_subclass_with_rows_of_its_own_is_told(index):
+WEIGHTS = list(range(10))
+
+
+@pytest.mark.parametrize(
+    "look_up",
+    [
+        lambda self, row: self.weights[row],
+        lambda self, row: self.by_row[row],
+        lambda self, row: WEIGHTS[row],
+        lambda self, row: f"masks/{row}.png",
+        lambda self, row: row % 2,
+    ],
+)
+def test_a_subclass_that_uses_the_row_itself_is_not_split(index, look_up):
+    class Weighted(ImageList):
+        weights = np.arange(10)
+
+        def __getitem__(self, row):
+            return super().__getitem__(row), look_up(self, row)
+
+    (images := Weighted(index)).by_row = dict(enumerate(WEIGHTS))
+    for cut in (lambda: images.select([1]), lambda: images.split([0.5, 0.5])):
+        with pytest.raises(TypeError, match=r"other rows' values.*Subset"):
+            cut()
+
+
+@pytest.mark.parametrize("values", [WEIGHTS, {"w": WEIGHTS}, pd.DataFrame({"w": WEIGHTS})])
+def test_a_column_that_is_used_only_later_is_seen(index, values):
+    class Later(ImageList):
+        def __getitem__(self, row):
+            return super().__getitem__(row)
+
+    (images := Later(index)).values = values
+    with pytest.raises(TypeError, match=r"values.* has an entry for each row"):
+        images.select([1])
+
+
+def test_a_subclass_that_uses_only_our_columns_is_split(index):
+    class Named(ImageList):
+        def __getitem__(self, row):
+            super().__getitem__(row)
+            return self.by_path[self.paths[row]], self.targets[row], random.random()
+
+    images = Named(index)
+    images.by_path = dict(zip(images.paths, WEIGHTS, strict=True))
+    state = random.getstate()
+    part = images.split([0.5, 0.5])[1]
+    assert random.getstate() == state
+    assert [part[row][0] for row in range(5)] == [part[row][1] for row in range(5)]
+
+
+def test_a_subclass_may_cut_its_own_values(index):
     class Weighted(ImageList):
         def __getitem__(self, row):
-            return super().__getitem__(row), self.weights[row]
+            return super().__getitem__(row)[1], self.weights[row]
 
+        def select(self, indices):
+            part = super().select(indices)
+            part.weights = self.weights[indices]
+            return part
+
+    (images := Weighted(index)).weights = np.arange(10)
+    part = images.split([0.5, 0.5])[1]
+    assert all(part[row][0] == part[row][1] for row in range(5))
+
+
+def test_a_subclass_with_its_own_length_is_not_split(index):
     class Twice(ImageList):
         def __len__(self):
             return 20
 
-    (images := Weighted(index)).weights = np.arange(10)
-    with pytest.warns(UserWarning, match="Weighted.weights"):
-        images.select([1])
     with pytest.raises(TypeError, match="picks its own rows"):
         Twice(index).split([0.5, 0.5])
+
+
+@pytest.mark.parametrize("groups", [None, [row // 3 for row in range(60)]])
+def test_the_rows_of_one_image_stay_together(groups):
+    rows = [("./" * (row % 2) + f"{row // 2}.png", row % 7) for row in range(60)]
+    images = ImageList(rows, extra="path")
+    for seed in range(20):
+        train, val = images.split([0.8, 0.2], seed=seed, groups=groups)
+        assert set(train.paths).isdisjoint(val.paths) and len(train) + len(val) == 60
+        assert groups is None or len(val) % 6 == 0
+    train, val = images.split([0.8, 0.2], groups=False)
+    assert len(val) == 12 and not set(train.paths).isdisjoint(val.paths)
 
 
 def test_a_seed_always_gives_the_same_parts():
