@@ -111,6 +111,13 @@ class Paths(Strings):
     def as_listed(self, rows: Sequence[int]) -> list[str]:
         return super().take(rows)
 
+    def rows_beyond_ascii(self) -> list[int]:
+        if self._text.isascii():
+            return []
+        text, starts = np.frombuffer(self._text, np.uint8), np.array(self._bounds, np.intp)[:-1]
+        rows: list[int] = np.flatnonzero(np.maximum.reduceat(text, starts) > 127).tolist()
+        return rows
+
     def turn_backslashes(self) -> None:
         if b"\\" in self._text:
             text = np.frombuffer(self._text, np.uint8)

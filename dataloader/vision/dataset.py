@@ -279,7 +279,9 @@ class ImageList(SpatialLabels, SelectableRows):
         if isinstance(error, FileNotFoundError) and error.filename == path:
             if not path.startswith(os.path.join(self.root, "")):
                 return "no such file"
-            return f"no such file. Paths start from {self.root}; pass root= to change that"
+            cure = f"Paths start from {self.root}; pass root= to change that"
+            is_read = self._index._unit == "line" and not path.removeprefix(self.root).isascii()
+            return f"no such file. {cure}" + ". If the name is garbled, pass encoding=" * is_read
         if isinstance(error, UnidentifiedImageError) and self._byte_source.is_file(path):
             with self._byte_source.open(path) as file:
                 return "Pillow cannot identify it" if file.read(1) else "the file is empty"

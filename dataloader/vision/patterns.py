@@ -143,7 +143,7 @@ def edge_share(plane: Plane, shape: Shape, cell: int) -> float:
     rows = _stretched(plane, shape)[:: max(shape[0] // 64, 1)]
     is_light = rows > rows.mean()
     edges = np.count_nonzero(is_light[:, 1:] != is_light[:, :-1])
-    return 2 * cell * int(edges) / is_light.size
+    return float(2 * cell * edges / is_light.size)
 
 
 def _stretched(plane: Plane, shape: Shape) -> Plane:

@@ -54,7 +54,7 @@ def test_rows_and_their_lines(write, tmp_path, encoding, end):
         (b"b.png " + b"9" * 30, "too large"),
         (b"\xc3\xa8\xd2\xbb\x81.png 1", "not utf-8 text.*encoding="),
         (b"b.png 1.5.", "not an integer"),
-        (b"b\0.png 1", "not utf-8 text"),
+        (b"b\0.png 1", "zero byte"),
         pytest.param(b"b" * 2**21, "characters or more", id="long"),
     ],
 )

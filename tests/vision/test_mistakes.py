@@ -103,15 +103,35 @@ def test_boxes_that_are_left_out(listing, box):
 
 @pytest.mark.parametrize(
     "other",
-    ["Sea lión", "sea_lión", "sea lion", "sea lión.", "sea li\u200bón", "sea  lión", "NFD"],
+    ["Sea lión", "sea_lión", "sea lion", "sea lión.", "sea li\u200bón", "sea  lión"],
 )
 def test_a_second_spelling_of_a_class(listing, other):
-    other = unicodedata.normalize(other, "sea lión") if other == "NFD" else other
     file = listing(f"a.png,sea lión\nb.png,{other}\nc.png,zoo")
     with pytest.raises(IndexFileError, match=r"two spellings.*line 2.*line 1.*classes="):
         read_index(file)
     classes = ["sea lión", other, "zoo"]
     assert read_index(file, classes=classes).classes == classes
+
+
+@pytest.mark.parametrize("classes", [None, ["lión", "zoo"]])
+def test_an_accent_as_a_character_of_its_own_is_the_same_text(listing, classes):
+    file = listing(f"a.png,lión\nb.png,{unicodedata.normalize('NFD', 'lión')}\nc.png,zoo")
+    assert read_index(file, classes=classes).targets.tolist() == [0, 0, 1]
+
+
+def test_a_total_below_the_rows(listing):
+    with pytest.raises(IndexFileError, match="line 3: 'Total' names no image"):
+        read_index(listing("a.png,1\nb.png,2\nTotal,3"))
+
+
+def test_another_encoding_that_is_valid_utf_8(listing, tmp_path):
+    noise(4, 4).save(tmp_path / "猫.png")
+    file = listing("a.png 0\n猫.png 1".encode("gbk"))
+    with pytest.raises(IndexFileError, match=r"line 2: .*encoding='gbk'"):
+        read_index(file)
+    assert ImageList(file, encoding="gbk")[1][1] == 1
+    with pytest.raises(ImageError, match=r"no such file.*encoding="):
+        ImageList(file, encoding="utf-8")[1]
 
 
 def test_names_that_are_alike_but_differ(listing):

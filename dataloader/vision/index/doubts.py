@@ -3,12 +3,13 @@
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from statistics import median
+from statistics import median_low
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from dataloader.vision.index.labels import composed
 from dataloader.vision.index.tags import listed_tags
 
 # A column with such a name says something about the row, and is not what a model should predict.
@@ -63,7 +64,7 @@ def counts_the_rows(values: NDArray[Any], least: int | None = None) -> bool:
 def are_captions(names: Collection[str], rows: int) -> bool:
     if len(names) <= 0.8 * rows:
         return False
-    words = median(len(name.split()) for name in names)
+    words = median_low(len(name.split()) for name in names)
     return rows >= _LEAST_CAPTIONS or words >= _SENTENCE_WORDS
 
 
@@ -96,7 +97,7 @@ def second_spellings(
     found = [
         f"{placed(name)} and {placed(first)}"
         for name in first_lines
-        if (first := seen.setdefault(_plain(name), name)) != name
+        if composed(first := seen.setdefault(_plain(name), name)) != composed(name)
     ]
     if not found:
         return None

@@ -3,7 +3,8 @@
 import functools
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from typing import TypeVar
 
 from PIL import Image
@@ -12,6 +13,7 @@ from dataloader.sampling.wrappers import evenly
 from dataloader.vision.columns import Paths, for_system
 from dataloader.vision.index.text import Origin
 from dataloader.vision.sources import Source
+from dataloader.vision.sources.folder import LOCAL_FILES
 from dataloader.vision.sources.url import UrlSource
 from dataloader.vision.storage.urls import is_url, split_query
 
@@ -145,3 +147,29 @@ def complete_paths(paths: Paths, images: ImageFinder) -> tuple[Paths, dict[int, 
             problems[row] = f"{path} exists as {' and '.join(suffixes)}: list it with its extension"
         completed.append(path + "".join(suffixes[:1]))
     return completed, problems
+
+
+def stray_rows(
+    paths: Paths, images: ImageFinder, may_be_garbled: bool
+) -> Iterator[tuple[int, str]]:
+    """Find rows that name no image for a reason that loading them would not give."""
+    last = len(paths) - 1
+    (path,) = paths.as_listed([last])
+    others = paths.as_listed(sample(range(last)))
+    is_bare = "." not in path and all(map(has_suffix, others))
+    if is_bare and any(map(images.has, others)) and not images.has(path):
+        yield last, f"{path!r} names no image. If this row is a total or a note, remove it"
+    rows = paths.rows_beyond_ascii() if may_be_garbled and images.source is LOCAL_FILES else []
+    listed = paths.as_listed(sample(rows))
+    if listed and not any(map(images.has, listed)) and _has_other_name(images.roots[0], listed[0]):
+        cure = "Pass the file's encoding, such as encoding='gbk', or encoding='utf-8' if it is that"
+        yield rows[0], f"{listed[0]} does not exist, and nor do other paths beyond ASCII. {cure}"
+
+
+def _has_other_name(root: str, path: str) -> bool:
+    """Whether the disk has a name beyond ASCII in the folder where this path first has one."""
+    folders = takewhile(str.isascii, path.split("/"))
+    try:
+        return not all(map(str.isascii, os.listdir(os.path.join(root, "/".join(folders)))))
+    except (OSError, ValueError):
+        return False

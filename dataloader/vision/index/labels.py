@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from array import array
 from collections.abc import Collection, Sequence
 from numbers import Integral, Real
@@ -177,6 +178,8 @@ class Classes:
         self.known = known if classes is None else classes
         self.first_lines: dict[str, int] = {}  # These are the names that were not known.
         self._numbers = {name: number for number, name in enumerate(self.known)}
+        # macOS spells an accent as a character of its own, which is the same text.
+        self._spellings = {composed(name): name for name in self.known}
         self._labels = array("q")
 
     def add(self, fields: list[str], line: int) -> None:
@@ -187,10 +190,13 @@ class Classes:
             self._labels.append(_BLANK)
             return
         if name not in self._numbers:
+            name = self._spellings.get(composed(name), name)
+        if name not in self._numbers:
             if self.classes is not None:
                 raise ValueError(f"the class {name!r} is not among those given as classes=")
             _refuse_joined_rows(name)
             self.first_lines[name] = line
+            self._spellings[composed(name)] = name
         self._labels.append(self._numbers.setdefault(name, len(self._numbers)))
 
     def extend(self, names: list[str], first_line: int) -> bool:
@@ -199,6 +205,10 @@ class Classes:
         if new:
             if self.classes is not None or suffix_pattern().search("\n".join(new)):
                 return False
+            spellings = {composed(name): name for name in new}
+            if len(spellings) < len(new) or not self._spellings.keys().isdisjoint(spellings):
+                return False
+            self._spellings |= spellings
             last_line = first_line + len(names) - 1
             lines = dict(zip(reversed(names), range(last_line, first_line - 1, -1), strict=True))
             for name in new:
@@ -217,6 +227,10 @@ class Classes:
             numbers = np.argsort([self._numbers[name] for name in self.classes]).tolist()
         blank = self._missing if isinstance(self._missing, int) else 0
         return np.array([*numbers, blank], np.int64)[labels]
+
+
+def composed(name: str) -> str:
+    return unicodedata.normalize("NFC", name)
 
 
 def check_missing(missing: Any) -> Missing:

@@ -15,7 +15,7 @@ from dataloader.vision.index.layout import Reading, find_layout, parse_label
 from dataloader.vision.index.result import Index
 from dataloader.vision.index.siblings import earlier_splits
 from dataloader.vision.index.table import OnBad, Table, TextTable
-from dataloader.vision.index.text import Origin, Text
+from dataloader.vision.index.text import ZERO_BYTE, Origin, Text
 from dataloader.vision.sources.folder import LOCAL_FILES
 from dataloader.vision.sources.roots import Options, find_roots, open_index, require_fitting_options
 from dataloader.vision.storage.urls import is_url, shown
@@ -182,7 +182,7 @@ def _parse_each(text: Text, images: ImageFinder, parse: ParseLine) -> Index:
     paths, labels, lines = Paths(), Labels(), Lines()
     for number, line in text.lines():
         if "\0" in line:
-            raise text.error(number, text.wrong_encoding)
+            raise text.error(number, ZERO_BYTE)
         try:
             if number <= text.notes.lines or not line.strip() or (row := parse(line)) is None:
                 continue

@@ -78,14 +78,17 @@ def _with_integers(values: list[Any]) -> list[Any]:
 
 def in_json(text: Text) -> Records | None:
     """Return the rows if the file is JSON Lines or a JSON array."""
-    if text.file.lower().endswith((".jsonl", ".ndjson")):
-        return _json_lines(text)
-    if _JSON_ARRAY.match(text.beginning()):
+    name, array = text.file.lower(), _JSON_ARRAY.match(text.beginning())
+    if name.endswith((".jsonl", ".ndjson")):
+        return _json_array(text) if array and array[1] == "{" else _json_lines(text)
+    if array:
         return _json_array(text)
     first = next((line.strip() for _, line in text.lines() if line.strip()[:1] not in "#"), "")
     is_object = first[:1] == "{" and first[1:].lstrip()[:1] == '"' and first[-1:] == "}"
-    is_list = text.notes.lines and _JSON_ARRAY.match(first)
-    return _json_lines(text) if is_object or is_list else None
+    if is_object or (text.notes.lines and _JSON_ARRAY.match(first)):
+        return _json_lines(text)
+    is_json = name.endswith(".json") and first.startswith(("{", "[", "//", "/*", "`"))
+    return _json_array(text) if is_json else None
 
 
 def _json_array(text: Text) -> Records:
@@ -97,6 +100,8 @@ def _json_array(text: Text) -> Records:
         raise text.error(error.lineno, f"this is not valid JSON ({error.msg})") from None
     except RecursionError:
         raise text.refusal("its JSON is nested too deeply") from None
+    if not isinstance(rows, list):
+        raise text.refusal("it is a JSON object, and no array of records. Load it, and pass a list")
     return Records(Origin(text.file, "record"), partial(enumerate, rows, 1))
 
 

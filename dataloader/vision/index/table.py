@@ -8,10 +8,16 @@ from dataloader.core.errors import IndexFileError
 from dataloader.vision.columns import Lines, Paths
 from dataloader.vision.index import bulk
 from dataloader.vision.index.fields import Delimited, OpenQuote, is_skipped, split_plain, unquote
-from dataloader.vision.index.files import ImageFinder, complete_paths, has_suffix, suffix_pattern
+from dataloader.vision.index.files import (
+    ImageFinder,
+    complete_paths,
+    has_suffix,
+    stray_rows,
+    suffix_pattern,
+)
 from dataloader.vision.index.labels import Numbers
 from dataloader.vision.index.layout import Layout
-from dataloader.vision.index.text import MAX_LINE, Line, Origin, Text, split_lines
+from dataloader.vision.index.text import MAX_LINE, ZERO_BYTE, Line, Origin, Text, split_lines
 
 OnBad = Callable[[IndexFileError], None]
 
@@ -47,6 +53,9 @@ class Table:
 
         if not (own_loading and self.layout.is_plain):
             self.paths = complete(self.paths)
+        if not own_loading:
+            strays = stray_rows(self.paths, images, self.origin.is_assumed)
+            errors += (self.origin.error(self.lines[row], why) for row, why in strays)
         self.paths.root = root
         try:
             self.targets = labels.column(len(self.paths))
@@ -104,7 +113,7 @@ class TextTable(Table):
             return
         try:
             if "\0" in line:
-                raise ValueError(self.origin.wrong_encoding)
+                raise ValueError(ZERO_BYTE)
             path, label = self._parse(line)
             if number in self.skip:
                 return

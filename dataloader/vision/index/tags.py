@@ -73,6 +73,8 @@ class Tags:
             for tag in set(tags) - self._whole:
                 self.first_lines.setdefault(tag, line)
         self.classes = [*self.known, *_in_order(self.first_lines)]
+        if not self.classes:
+            raise ValueError("no row has a tag. To read the paths alone, pass label=None")
         if rows * len(self.classes) > MOST_VALUES:
             raise ValueError(
                 f"{rows:,} rows of {len(self.classes):,} tags are over the limit of "

@@ -14,6 +14,7 @@ from dataloader.vision.storage.urls import without_logins
 Line = tuple[int, str]  # A line comes with its number.
 
 MAX_LINE = 1 << 20  # A line with this many characters means that this is no index file.
+ZERO_BYTE = "the line has a zero byte, so the file is damaged or needs encoding="
 _CHUNK = 1 << 18
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _BINARY = re.compile("[\0-\x08\x0e-\x19\x1c-\x1f]+")
@@ -22,11 +23,14 @@ _MARKS = {
     "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
     "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
 }
+_ALL_MARKS = (*_MARKS["utf-32"], *_MARKS["utf-16"], codecs.BOM_UTF8)
 _CONTAINERS = (b"PK\3\4", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")
 
 
 class Origin:
     """Where rows come from, as errors name it. A file has lines, and a list in memory has rows."""
+
+    is_assumed = False  # If so, nothing has said that the text is UTF-8.
 
     def __init__(self, file: str, unit: str = "line") -> None:
         self.file, self.unit = file, unit
@@ -56,6 +60,8 @@ class Text(Origin):
         start = self._raw.read(4096)
         marked = (name for name, marks in _MARKS.items() if start.startswith(marks))
         self.encoding = encoding or next(marked, "utf-8")
+        # Short text in another encoding may happen to be valid UTF-8.
+        self.is_assumed = encoding is None and not start.startswith(_ALL_MARKS)
         self.wrong_encoding = (
             f"this is not {self.encoding} text. Save the file as UTF-8, or pass its encoding, such "
             "as encoding='cp1252' or encoding='gbk'"
