@@ -119,7 +119,11 @@ def test_ways_to_name_the_shards(stored, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "pattern", ["a{8..11}", "{008..011}-{a,b}.tar", "{3..1}", "{x}", "{0..10}"]
+    "pattern",
+    [
+        *("a{8..11}", "{008..011}-{a,b}.tar", "{3..1}", "{x}", "{0..10}", "{00..10..3}"),
+        *("{9..0..-4}", "{-02..2}", "{a..f..2}", "{Y..b}", "{a{1..2},b{,c}}x", "{{1..2}}"),
+    ],
 )
 def test_braces_are_read_as_webdataset_reads_them(pattern):
     assert expand_braces(pattern) == webdataset.shardlists.expand_urls(pattern)
@@ -192,8 +196,7 @@ def test_a_folder_that_was_packed_by_hand(tmp_path):
         ("LICENSE", b""),
     ]
     members += [("./d/b.png", picture()), ("./d/a.cls", b"1"), ("README.md", b"Hello")]
-    with pytest.warns(match=r"1 of the samples have no image.* README\.md in .*a\.tar"):
-        images = ShardDataset(write_tar(tmp_path / "a.tar", members))
+    images = ShardDataset(write_tar(tmp_path / "a.tar", members))
     assert [label for _, label in images] == [2, 1]
 
 
@@ -252,13 +255,6 @@ def test_layouts_that_would_lose_samples_or_labels_are_explained(stored, tmp_pat
             ShardDataset(shard)
     with pytest.raises(IndexFileError, match="has labels, unlike the first shard"):
         ShardDataset([write_tar(shard, [("a.png", picture())]), stored / TARS])
-
-
-def test_a_shard_that_is_cut_between_two_members_gets_a_warning(tmp_path):
-    shard = write_tar(tmp_path / "a.tar", [("a.png", picture()), ("b.png", picture())])
-    shard.write_bytes(shard.read_bytes()[:1024])
-    with pytest.warns(match=r"a\.tar lacks the end of a tar file"):
-        assert len(ShardDataset(shard)) == 1
 
 
 def test_a_damaged_sidecar_is_made_again_and_a_sound_one_is_used(stored, sidecars, monkeypatch):

@@ -1,10 +1,9 @@
 """The dataset of images in tar shards or Parquet files."""
 
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import chain, takewhile
+from itertools import chain
 from typing import Any
 
 from PIL import Image, UnidentifiedImageError
@@ -22,7 +21,7 @@ from dataloader.vision.ops import Size
 from dataloader.vision.part import ImageFiles
 from dataloader.vision.preprocess import Preprocess, transform_image
 from dataloader.vision.shards.parquet import ParquetTable
-from dataloader.vision.shards.patterns import shard_patterns
+from dataloader.vision.shards.patterns import find_shards, shard_patterns
 from dataloader.vision.shards.table import LabelChoice, ShardTable, misfit
 from dataloader.vision.shards.tars import TarTable
 from dataloader.vision.sources.roots import storage_for
@@ -162,13 +161,7 @@ class ShardDataset(TransformedImages):
         return None if self._has_own_rows() else self._table.row_groups()
 
     def _digest(self) -> int:
-        """This does not depend on where the shards lie. Checkpoints rely on its value."""
-        files = self._table.files
-        names = [file.name.split("/") for file in files]
-        levels = zip(*(name[:-1] for name in names), strict=False)
-        shared = sum(1 for _ in takewhile(lambda folders: len(set(folders)) == 1, levels))
-        marks = [(name[shared:], file.size) for name, file in zip(names, files, strict=True)]
-        return zlib.crc32(repr(marks).encode("utf-8", "surrogatepass"))
+        return self._table.digest
 
     def _makes_many_requests(self) -> bool:
         return self._table.storage.is_remote and isinstance(self._table, TarTable)
@@ -224,7 +217,7 @@ def _open_table(
     if not (patterns := shard_patterns(shards)):
         raise ValueError("shards is empty")
     storage = storage_for(patterns, options)
-    files = storage.find(patterns)
+    files = find_shards(storage, patterns)
     scans = offsets_of(storage, files, but=["names"])
     first = next(scans)
     if first.kind not in _TABLES:

@@ -2,7 +2,6 @@
 
 import copy
 import io
-import json
 import os
 import threading
 from collections import OrderedDict
@@ -15,6 +14,7 @@ from numpy.typing import NDArray
 from dataloader.core.dataset import Reads
 from dataloader.sampling.blocks import RowGroups
 from dataloader.sampling.context import check_cancelled, timing
+from dataloader.vision.shards.nesting import load_json
 from dataloader.vision.shards.table import (
     LabelChoice,
     ShardTable,
@@ -123,7 +123,7 @@ class ParquetTable(ShardTable):
     def labels(self, rows: Sequence[int], column: int) -> list[Any]:
         values = self._values(rows, column + 1)
         if self._is_json[column]:
-            return [None if value is None else json.loads(value) for value in values]
+            return [None if value is None else load_json(value) for value in values]
         return list(map(_own_copy, values))
 
     def member_name(self, row: int, column: int | None) -> str:

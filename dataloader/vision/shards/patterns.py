@@ -4,25 +4,54 @@ import glob
 import os
 import re
 from collections.abc import Iterable
+from itertools import groupby
 from typing import Any
 
+from dataloader.core.errors import escaped
 from dataloader.vision.index import PathLike
+from dataloader.vision.shards import braces
+from dataloader.vision.shards.splits import require_one_split
+from dataloader.vision.storage import Storage, StoredFile
 from dataloader.vision.storage.urls import as_address, is_glob, is_url, shown, split_query
 
-MOST_NAMES = 1_000_000  # Braces may stand for this many files.
-
-_BRACES = re.compile(r"\{(?:(\d+)\.\.(\d+)|([^{}]*,[^{}]*))\}")
+_CHAINED = re.compile(r"(\w+::)+\w+://")  # fsspec's "simplecache::s3://" is no list.
+_NEXT_ADDRESS = re.compile(r"::(?=/|[A-Za-z][\w+.-]+://)")
 
 
 def shard_patterns(shards: PathLike | Iterable[PathLike]) -> list[str]:
     """Return absolute paths, URLs and globs. A folder stands for the shards in it."""
     patterns = []
-    for each in _listed(shards):
-        if os.path.isdir(given := os.path.expanduser(each)):
-            patterns += _shards_in(os.path.abspath(given))
-        else:
-            patterns += map(_absolute, [given] if os.path.exists(given) else expand_braces(given))
+    for each in (part for text in _listed(shards) for part in _between_colons(text)):
+        given = as_address(each) if is_url(each) else os.path.expanduser(each)
+        for name in [given] if os.path.exists(given) else expand_braces(given):
+            if os.path.isdir(name):
+                patterns += _shards_in(os.path.abspath(name))
+            else:
+                patterns.append(_absolute(name))
     return patterns
+
+
+def find_shards(storage: Storage, patterns: list[str]) -> list[StoredFile]:
+    files = []
+    for are_globs, some in groupby(patterns, is_glob):
+        if not are_globs:
+            files += storage.find(list(some))
+            continue
+        for pattern in some:
+            matches = storage.find([pattern])
+            require_one_split(shown(pattern), [file.name for file in matches])
+            files += matches
+    return files
+
+
+def _between_colons(text: str) -> list[str]:
+    """WebDataset joins patterns with "::". In a URL, a host or a secret may have those too."""
+    if os.path.exists(text) or _CHAINED.match(text):
+        return [text]
+    parts = []
+    for part in _NEXT_ADDRESS.split(text):
+        parts += [part] if is_url(part) else part.split("::")
+    return parts
 
 
 def _listed(shards: Any) -> list[str]:
@@ -44,27 +73,15 @@ def _absolute(pattern: str) -> str:
 def _shards_in(folder: str) -> list[str]:
     names = (name for name in os.listdir(folder) if name.lower().endswith((".tar", ".parquet")))
     if not (found := sorted(name for name in names if name[0] != ".")):
-        raise FileNotFoundError(f"the folder {folder} has no .tar or .parquet file")
-    return [os.path.join(folder, name) for name in found]
+        raise FileNotFoundError(escaped(f"the folder {folder} has no .tar or .parquet file"))
+    paths = [os.path.join(folder, name) for name in found]
+    require_one_split(folder, paths)
+    return paths
 
 
 def expand_braces(pattern: str) -> list[str]:
-    """Do as a shell does with `{000..127}` and `{train,val}`."""
-    names, done = [""], 0
-    for found in _BRACES.finditer(split_query(pattern)[0]):
-        first, last, listed = found.groups()
-        count = abs(int(last) - int(first)) + 1 if listed is None else listed.count(",") + 1
-        if len(names) * count > MOST_NAMES:
-            raise ValueError(f"{shown(pattern)} stands for more than {MOST_NAMES:,} files")
-        if listed is None:
-            is_padded = any(len(end) > 1 and end[0] == "0" for end in (first, last))
-            width, step = (
-                is_padded * max(len(first), len(last)),
-                -1 if int(last) < int(first) else 1,
-            )
-            parts = [str(n).zfill(width) for n in range(int(first), int(last) + step, step)]
-        else:
-            parts = listed.split(",")
-        names = [name + pattern[done : found.start()] + part for name in names for part in parts]
-        done = found.end()
-    return [name + pattern[done:] for name in names]
+    start, query = split_query(pattern)
+    try:
+        return [name + query for name in braces.expand(start)]
+    except ValueError as error:
+        raise ValueError(escaped(f"{shown(pattern)} {error}")) from None

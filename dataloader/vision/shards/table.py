@@ -1,6 +1,9 @@
 """What the dataset asks of either kind of shard, and how its columns are chosen."""
 
+import zlib
 from collections.abc import Collection, Sequence
+from functools import cached_property
+from itertools import takewhile
 from typing import Any, Literal
 
 from dataloader.core.dataset import Reads
@@ -37,6 +40,15 @@ class ShardTable(Source):
     def title(self) -> str:
         first, *others = self.files
         return f"{first.name} and {len(others):,} more" if others else first.name
+
+    @cached_property
+    def digest(self) -> int:
+        """This does not depend on where the shards lie. Checkpoints rely on its value."""
+        names = [file.name.split("/") for file in self.files]
+        levels = zip(*(name[:-1] for name in names), strict=False)
+        shared = sum(1 for _ in takewhile(lambda folders: len(set(folders)) == 1, levels))
+        marks = [(name[shared:], file.size) for name, file in zip(names, self.files, strict=True)]
+        return zlib.crc32(repr(marks).encode("utf-8", "surrogatepass"))
 
     def locate_row(self, row: int) -> tuple[StoredFile, int]:
         shard, number = locate(self.ends, row)

@@ -1,16 +1,18 @@
 """The samples of WebDataset's tar shards."""
 
 import io
-import json
-from collections.abc import Callable, Iterable, Sequence
+import re
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dataloader.core.dataset import Reads
-from dataloader.core.errors import escaped, warn
 from dataloader.vision.index.files import has_suffix
+from dataloader.vision.shards.names import name_at
+from dataloader.vision.shards.nesting import load_json
 from dataloader.vision.shards.table import (
     LabelChoice,
     ShardTable,
@@ -21,9 +23,17 @@ from dataloader.vision.shards.table import (
 )
 from dataloader.vision.sources.members import MemberSource
 from dataloader.vision.storage import Member, Span, Storage, StoredFile, checked, sidecar, tars
+from dataloader.vision.storage.scanning import offsets_of
 from dataloader.vision.storage.sidecar import Offsets
+from dataloader.vision.storage.tar_headers import BLOCK
 
 _MOST_DOTTED = 16  # With more such extensions, the dots are a part of the names.
+# These describe a whole dataset, even if they have the extension of its labels.
+_DOCUMENT = re.compile(
+    r"(readme|licen[cs]e|copying|notice|citation|changelog|authors|metadata|dataset_infos?|classes)"
+    r"\.(txt|json)",
+    re.IGNORECASE,
+)
 _FIRST_DOT = (
     "the first dot, where a sample's name ends. If the names have dots of their own, list the "
     "images in an index file, and make the tar file its root"
@@ -38,7 +48,7 @@ def _text(data: bytes) -> str:
 _DECODERS: dict[str, Callable[[bytes], Any]] = {
     **dict.fromkeys(("cls", "cls2", "index", "inx", "id"), lambda data: int(_text(data))),
     **dict.fromkeys(("txt", "text", "transcript", "caption"), _text),
-    **dict.fromkeys(("json", "jsn"), json.loads),
+    **dict.fromkeys(("json", "jsn"), load_json),
     "npy": lambda data: np.load(io.BytesIO(data), allow_pickle=False),
 }
 
@@ -61,9 +71,9 @@ class TarTable(MemberSource, ShardTable):
         self.storage, self.files, self.ends, self.image_name = storage, files, [], image or ""
         self.label_names = []
         parts: list[list[list[NDArray[Any]]]] = []  # Each shard has columns of three arrays.
-        left_out, first_left_out, count = 0, "", 0
+        count = 0
         for file, offsets in zip(files, scans, strict=True):
-            members = _Members(file, offsets)
+            members = _Members(storage, file, offsets)
             images = members.images(image, must_have=not count)
             kept = images[0] > 0
             if not count and kept.any():
@@ -73,15 +83,11 @@ class TarTable(MemberSource, ShardTable):
                     file, "has labels, unlike the first shard: pass label=, or label=False"
                 )
             if strays := len(kept) - int(kept.sum()):
-                left_out += strays
-                first_left_out = first_left_out or members.first_without(kept)
+                members.refuse_lost_images(kept, self._signs_of_a_sample(label))
             if kept.any():
                 columns = [images, *(members.column([name]) for name in self.label_names)]
                 parts.append([[a[kept] for a in each] for each in columns] if strays else columns)
             self.ends.append(count := count + len(kept) - strays)
-        if left_out and count:
-            problem = f"{left_out:,} of the samples have no image and are left out"
-            warn(escaped(f"{problem}. The first is {first_left_out}"))
         self._columns = [
             [np.concatenate(arrays) for arrays in zip(*column, strict=True)]
             for column in zip(*parts, strict=True)
@@ -104,16 +110,17 @@ class TarTable(MemberSource, ShardTable):
         file, _ = self.locate_row(row)
         wanted = self._columns[0 if column is None else column + 1][0].item(row)
         block = (wanted or self._columns[0][0].item(row)) - 1
-        if (offsets := sidecar.read(sidecar.sidecar_path(file))) is None:
-            return f"the member at byte {block * tars.BLOCK:,}"
-        at = int((offsets.arrays["blocks"] == block).argmax())
-        return sidecar.unpacked(offsets.arrays["names"])[at]
+        return name_at(file, block) or f"the member at byte {block * BLOCK:,}"
 
     def start_row_reads(self, rows: Sequence[int], retry: bool) -> Sequence[Reads]:
         return self.storage.start_reads(self._spans(rows), retry)
 
     def forget_row(self, row: int) -> None:
         self.storage.forget(self._spans([row]))
+
+    def _signs_of_a_sample(self, label: LabelChoice) -> Collection[str]:
+        """If no image has a label, the labels may all have lost theirs, as in another folder."""
+        return _DECODERS.keys() if label is None and not self.label_names else self.label_names
 
     def _spans(self, rows: Sequence[int]) -> list[Span]:
         columns = (self._members(rows, column) for column in range(len(self._columns)))
@@ -130,7 +137,8 @@ class TarTable(MemberSource, ShardTable):
 class _Members:
     """One shard's scan, while the table is made."""
 
-    def __init__(self, file: StoredFile, offsets: Offsets) -> None:
+    def __init__(self, storage: Storage, file: StoredFile, offsets: Offsets) -> None:
+        self._storage = storage
         self._file, self._arrays, self._count = file, offsets.arrays, offsets.facts["samples"]
         self._extensions: list[str] = offsets.facts["extensions"]
 
@@ -181,12 +189,30 @@ class _Members:
             column[-1][samples] = values
         return column
 
-    def first_without(self, kept: NDArray[np.bool_]) -> str:
-        offsets = sidecar.read(sidecar.sidecar_path(self._file))
-        names = (offsets.arrays if offsets else self._arrays).get("names")
-        is_stray = ~kept[self._arrays["samples"]] & (self._arrays["extensions"] > 0)
-        name = "one" if names is None else sidecar.unpacked(names)[int(is_stray.argmax())]
-        return f"{name} in {self._file.name}"
+    def refuse_lost_images(self, kept: NDArray[np.bool_], labels: Collection[str]) -> None:
+        """A label or another image shows that members were meant as a sample, unlike a README."""
+        signs = [name for name in self._extensions[1:] if name in labels or _is_image(name)]
+        for at in np.flatnonzero(self._with(signs) & ~kept[self._arrays["samples"]]).tolist():
+            name = self._names[at]
+            if _DOCUMENT.fullmatch(name.rpartition("/")[2]):
+                continue
+            if _is_image(extension := self._extensions[self._arrays["extensions"][at]]):
+                cure = f"Add {extension!r} to image=, as in 'jpg;png'"
+            else:
+                cure = "Copy the shard again, or pass label=False for the images alone"
+            raise misfit(
+                self._file,
+                f"has {name} without its image. {cure}. If that member belongs to no sample, "
+                "take it out with tar --delete",
+            )
+
+    @cached_property
+    def _names(self) -> list[str]:
+        arrays = self._arrays
+        if "names" not in arrays:
+            (offsets,) = offsets_of(self._storage, [self._file])
+            arrays = offsets.arrays
+        return sidecar.unpacked(arrays["names"])
 
     def _with(self, names: list[str]) -> NDArray[np.bool_]:
         wanted = set(names)

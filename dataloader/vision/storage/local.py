@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from typing import BinaryIO
 
 from dataloader.core.dataset import Reads
+from dataloader.core.errors import escaped
 from dataloader.sampling.context import check_cancelled
 from dataloader.vision.sources.folder import LOCAL_FILES, native
 from dataloader.vision.storage import Content, Span, StoredFile, changed
-from dataloader.vision.storage.urls import is_glob
+from dataloader.vision.storage.urls import is_glob, readings_of
 
 
 class LocalStorage:
@@ -23,10 +24,10 @@ class LocalStorage:
         for pattern in patterns:
             if not (globs and is_glob(pattern)) or os.path.exists(pattern):
                 paths.append(pattern)
-            elif found := sorted(filter(os.path.isfile, glob.glob(pattern, recursive=True))):
+            elif found := _matches(pattern):
                 paths += found
             else:
-                raise FileNotFoundError(f"no file matches {pattern}")
+                raise FileNotFoundError(escaped(f"no file matches {pattern}"))
         return list(map(_describe, paths))
 
     def open(self, file: StoredFile, sequential: bool = False) -> BinaryIO:
@@ -60,8 +61,15 @@ class LocalStorage:
             return error.with_traceback(None)
 
 
+def _matches(pattern: str) -> list[str]:
+    for reading in readings_of(pattern):
+        if found := sorted(filter(os.path.isfile, glob.glob(reading, recursive=True))):
+            return found
+    return []
+
+
 def _describe(path: str) -> StoredFile:
     about = os.stat(path)
     if not stat.S_ISREG(about.st_mode):
-        raise OSError(f"{path} is not a regular file")
+        raise OSError(escaped(f"{path} is not a regular file"))
     return StoredFile(path, about.st_size, f"{about.st_mtime_ns} {about.st_ctime_ns}")

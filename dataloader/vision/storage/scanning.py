@@ -2,6 +2,7 @@
 
 import os
 import threading
+import zipfile
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
@@ -16,7 +17,9 @@ from dataloader.core.waiting import wake_waiters
 from dataloader.sampling.context import SampleContext
 from dataloader.vision.cache.store import locked
 from dataloader.vision.storage import Storage, StoredFile, parquet, sidecar, tars, zips
+from dataloader.vision.storage.revisions import REVISION, is_sound
 from dataloader.vision.storage.sidecar import Offsets
+from dataloader.vision.storage.tar_headers import BLOCK, is_header
 from dataloader.vision.storage.tars import Reached
 
 _THREADS = 8
@@ -35,15 +38,23 @@ def offsets_of(
     storage: Storage, files: Sequence[StoredFile], but: Collection[str] = ()
 ) -> Iterator[Offsets]:
     """Yield each file's offsets in turn, without the arrays named in `but` if that saves time."""
-    paths = list(map(sidecar.sidecar_path, files))
-    new = {file: path for file, path in zip(files, paths, strict=True) if not os.path.exists(path)}
+    paths = {file: sidecar.sidecar_path(file) for file in files}
+    new = {file: path for file, path in paths.items() if not os.path.exists(path)}
     unsaved = _scan_all(storage, new) if new else {}
-    for file, path in zip(files, paths, strict=True):
-        found = unsaved.get(file) or sidecar.read(path, but)
-        found = found or _scan_once(storage, file, path)[0]
-        if found.facts.get("unfinished"):
-            warn(escaped(f"{file.name} lacks the end of a tar file, so it may be cut short"))
+    for number, file in enumerate(files):
+        found = unsaved.get(file) or _stored(file, paths[file], but)
+        if found is None:
+            # The others are likely as old as this one, and are best scanned together.
+            rest = (each for each in files[number:] if each not in unsaved)
+            unusable = {each: paths[each] for each in rest if not _stored(each, paths[each], but)}
+            unsaved |= _scan_all(storage, unusable)
+            found = unsaved.get(file) or _scan_once(storage, file, paths[file])[0]
         yield found
+
+
+def _stored(file: StoredFile, path: str, but: Collection[str] = ()) -> Offsets | None:
+    found = sidecar.read(path, but)
+    return found if found is not None and is_sound(found, file) else None
 
 
 def _scan_all(storage: Storage, new: dict[StoredFile, str]) -> dict[StoredFile, Offsets]:
@@ -95,9 +106,10 @@ def _scan_once(
     storage: Storage, file: StoredFile, path: str, reached: Reached = lambda _: None
 ) -> tuple[Offsets, str | None]:
     with _turn(f"{path}.lock"):
-        if (found := sidecar.read(path)) is not None:
+        if (found := _stored(file, path)) is not None:
             return found, None
         found = scan(storage, file, reached)
+        found.facts["revision"] = REVISION
         try:
             sidecar.write(path, found)
         except OSError as error:
@@ -110,8 +122,8 @@ def _turn(path: str) -> Iterator[None]:
     """Wait for any other process that scans the same file. Without a lock, both will."""
     with ExitStack() as stack:
         with suppress(OSError, ImportError):
-            os.makedirs(os.path.dirname(path), exist_ok=True)
-            file = stack.enter_context(open(path, "ab"))
+            sidecar.make_folder()
+            file = stack.enter_context(open(path, "ab", opener=sidecar.open_private))
             stack.enter_context(locked(file.fileno(), _LOCK_SECONDS))
         try:
             yield
@@ -123,29 +135,34 @@ def _turn(path: str) -> Iterator[None]:
 def scan(storage: Storage, file: StoredFile, reached: Reached) -> Offsets:
     try:
         with storage.open(file) as opened:
-            start = opened.read(tars.BLOCK)
-            if not tars.is_header(start):
-                if start.startswith(b"PK"):
-                    return zips.scan(opened)
+            start = opened.read(BLOCK)
+            if not is_header(start):
                 if start.startswith(b"PAR1"):
                     return parquet.scan(opened, file.size)
+                _refuse_compressed(start)
+                # A zip file is read from its end, so anything may stand before it.
+                if start.startswith(b"PK") or zipfile.is_zipfile(opened):
+                    return zips.scan(opened)
                 _require_empty_tar(start)
         with storage.open(file, sequential=True) as opened:
             return tars.scan(opened, file.size, reached)
     except ValueError as error:
         raise IndexFileError(f"{file.name} {error}", index_file=file.name) from None
     except OSError as error:
-        raise type(error)(f"cannot read {file.name}: {error.strerror or error}") from None
+        raise type(error)(escaped(f"cannot read {file.name}: {error.strerror or error}")) from None
 
 
-def _require_empty_tar(start: bytes) -> None:
+def _refuse_compressed(start: bytes) -> None:
     for magic, command in _COMPRESSIONS.items():
         if start.startswith(magic):
             raise ValueError(
                 f"is compressed, so no image in it can be read alone. Run {command} on it once and "
                 "use the plain tar file, which is hardly larger, as images are compressed already"
             )
+
+
+def _require_empty_tar(start: bytes) -> None:
     if start.startswith(b"version https://git-lfs"):
         raise ValueError("is only a Git LFS pointer: run git lfs pull")
-    if start != bytes(tars.BLOCK):
+    if start != bytes(BLOCK):
         raise ValueError("is not a tar, zip or Parquet file" if start else "is empty")

@@ -5,6 +5,7 @@ import json
 import os
 import zlib
 from collections.abc import Collection
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +28,24 @@ class Offsets(NamedTuple):
 def cache_folder() -> str:
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     return os.environ.get("DATALOADER_CACHE_DIR") or os.path.join(home, "dataloader")
+
+
+def make_folder() -> None:
+    """A folder that the user has chosen may have other uses, so its mode stays if it exists."""
+    os.makedirs(folder := cache_folder(), 0o700, exist_ok=True)
+    if not os.environ.get("DATALOADER_CACHE_DIR"):
+        _make_private(folder)
+
+
+def open_private(path: str, flags: int) -> int:
+    """A sidecar lists the members of a file that other users may have no right to read."""
+    return os.open(path, flags, 0o600)
+
+
+def _make_private(path: str) -> None:
+    with suppress(OSError):  # It may be another user's, or on a disk that is read-only.
+        if (mode := os.stat(path).st_mode) & 0o077:
+            os.chmod(path, mode & 0o700)
 
 
 def sidecar_path(file: StoredFile) -> str:
@@ -58,7 +77,7 @@ def write(path: str, offsets: Offsets) -> None:
     line = json.dumps(head).encode()
     temporary = f"{path}.{os.urandom(6).hex()}"
     try:
-        with open(temporary, "wb") as file:
+        with open(temporary, "wb", opener=open_private) as file:
             file.write(b"%s%08x %s\n" % (_MAGIC, zlib.crc32(line), line))
             file.writelines(array.data for array in arrays.values())
         os.replace(temporary, path)
@@ -69,6 +88,7 @@ def write(path: str, offsets: Offsets) -> None:
 
 def read(path: str, but: Collection[str] = ()) -> Offsets | None:
     """Leave out the arrays named in `but`. A file that is missing or damaged gives None."""
+    _make_private(path)  # Earlier releases left it open to all.
     try:
         with open(path, "rb") as file:
             magic, checksum, line = file.readline(), file.read(9), file.readline()[:-1]

@@ -1,87 +1,26 @@
-"""Where the members of a tar file lie, and the samples that they form in WebDataset's layout.
-
-`tarfile` takes several times as long for each header, which adds up over millions of them.
-"""
+"""Where the members of a tar file lie, and the samples that they form in WebDataset's layout."""
 
 import posixpath
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import BinaryIO
 
-from dataloader.sampling.context import check_cancelled
 from dataloader.vision.storage import MAX_MEMBER_BYTES, Content, Member, StoredFile, changed
 from dataloader.vision.storage.sidecar import Offsets, narrowed, packed
-
-BLOCK = 512
+from dataloader.vision.storage.tar_headers import BLOCK, headers
 
 PLACE = ("blocks", "sizes", "marks")  # These arrays say where a member lies.
 
 Place = tuple[int, int, int]
 Reached = Callable[[int], None]  # This is told how far a scan has got.
 
-_FILES, _LINKS, _WITHOUT_DATA = b"0\x007", b"12", b"123456"
+_FILES, _LINKS = b"0\x007", b"12"
 _SYMBOLIC, _MOST_LINKS = b"2", 8
-_LONG_NAMES = {b"L": b"path", b"K": b"linkpath"}
-_MOST_EXTENDED_BYTES = 16 << 20
-
-
-def is_header(block: bytes) -> bool:
-    try:
-        stated = _number(block[148:156])
-    except ValueError:
-        return False
-    # Adler-32 begins with the sum of the bytes, and is much faster than `sum`.
-    total = zlib.adler32(block) % 65536 - 1 - sum(block[148:156]) + 8 * ord(" ")
-    return len(block) == BLOCK and (total - stated) % 65521 == 0
-
-
-def _number(field: bytes) -> int:
-    if field[:1] == b"\x80":
-        return int.from_bytes(field[1:], "big")
-    return int(field.partition(b"\0")[0].strip() or b"0", 8)
 
 
 def _text(field: bytes) -> str:
     return field.partition(b"\0")[0].decode("utf-8", "surrogateescape")
-
-
-def _pax_records(data: bytes) -> dict[bytes, bytes]:
-    records, at = {}, 0
-    while (space := data.find(b" ", at)) > 0 and (end := at + int(data[at:space])) > space:
-        key, _, records[key] = data[space + 1 : end - 1].partition(b"=")
-        at = end
-    return records
-
-
-def _headers(file: BinaryIO, size: int) -> Iterator[tuple[int, int, bytes, dict[bytes, bytes]]]:
-    """Yield each member's place, size and header, and what earlier headers say about it."""
-    at, extended, zeros = 0, dict[bytes, bytes](), bytes(BLOCK)
-    while at < size:
-        check_cancelled()
-        file.seek(at)
-        if (header := file.read(BLOCK)) == zeros:  # Files that were joined go on after these.
-            at += BLOCK
-            continue
-        try:
-            if not is_header(header):
-                raise ValueError
-            kind, length = header[156:157], _number(header[124:136])
-            length = 0 if kind in _WITHOUT_DATA else int(extended.get(b"size", length))
-            if not 0 <= length <= size - at - BLOCK:
-                raise ValueError
-            if kind in b"xgLK" and length > _MOST_EXTENDED_BYTES:
-                raise ValueError
-            if kind == b"x":
-                extended |= _pax_records(file.read(length))
-            elif kind in _LONG_NAMES:
-                extended[_LONG_NAMES[kind]] = file.read(length)
-        except ValueError:
-            raise ValueError(f"is damaged or cut short at byte {at:,}") from None
-        if kind not in b"xgLK":
-            yield at, length, header, extended
-            extended = {}
-        at += BLOCK + -(-length // BLOCK) * BLOCK
 
 
 def _members(file: BinaryIO, size: int, reached: Reached) -> list[tuple[str, Place]]:
@@ -89,7 +28,7 @@ def _members(file: BinaryIO, size: int, reached: Reached) -> list[tuple[str, Pla
     members: list[tuple[str, Place]] = []
     places: dict[str, Place] = {}
     links: dict[str, str] = {}
-    for at, length, header, extended in _headers(file, size):
+    for at, length, header, extended in headers(file, size):
         reached(at)
         kind, name = header[156:157], _text(extended.get(b"path", header[:100]))
         if header[345] and header[257:263] == b"ustar\0" and b"path" not in extended:
@@ -152,9 +91,7 @@ def scan(file: BinaryIO, size: int, reached: Reached) -> Offsets:
         "extensions": narrowed(kinds),
         "names": packed([name for name, _ in members]),
     }
-    file.seek(size - BLOCK)
-    facts = {"samples": count, "extensions": list(extensions), "unfinished": any(file.read(BLOCK))}
-    return Offsets("tar", facts, arrays)
+    return Offsets("tar", {"samples": count, "extensions": list(extensions)}, arrays)
 
 
 def member(file: StoredFile, block: int, size: int, mark: int) -> Member:

@@ -111,3 +111,12 @@ def _values_in(value: Any) -> Iterator[str]:
 
 def is_glob(address: str) -> bool:
     return re.search(r"[*?\[]", _URL.sub("", split_query(address)[0], 1)) is not None
+
+
+def readings_of(pattern: str) -> list[str]:
+    """A bracket may belong to a name. So try all of them as such, then the folders', then none."""
+    path = _URL.sub("", pattern, 1)
+    server = pattern.removesuffix(path)
+    folder, slash, base = path.rpartition("/")
+    paths = [path.replace("[", "[[]"), folder.replace("[", "[[]") + slash + base, path]
+    return [server + each for each in dict.fromkeys(paths)]

@@ -16,6 +16,8 @@ from dataloader.vision.storage.sidecar import Offsets, narrowed, packed
 _LOCAL_HEADER = struct.Struct("<4s22xHH")  # It ends with the lengths of the name and the extras.
 _MOST_HEADER_BYTES = _LOCAL_HEADER.size + 2 * 0xFFFF
 _IS_ENCRYPTED, _IS_UTF8 = 0x1, 0x800
+_FIELD = struct.Struct("<HH")  # An extra field begins with its kind and its length.
+_UNICODE_PATH = 0x7075
 _ENCRYPTED = 99  # This stands in for the method of such a member.
 
 
@@ -49,9 +51,24 @@ def scan(file: BinaryIO) -> Offsets:
 def _name(entry: zipfile.ZipInfo) -> str:
     name = entry.filename
     if not entry.flag_bits & _IS_UTF8:
+        stored = entry.orig_filename.encode("cp437")
         with suppress(UnicodeError):  # The zip command of macOS writes UTF-8 without saying so.
-            name = name.encode("cp437").decode()
+            name = (_unicode_path(entry.extra, stored) or stored).decode().partition("\0")[0]
     return name.replace("\\", "/").removeprefix("./").lstrip("/")
+
+
+def _unicode_path(extra: bytes, stored_name: bytes) -> bytes | None:
+    """Find the name in UTF-8 that tools on Windows add. Python reads it only from 3.12 on."""
+    at = 0
+    while at + _FIELD.size <= len(extra):
+        kind, length = _FIELD.unpack_from(extra, at)
+        at += _FIELD.size + length
+        if kind == _UNICODE_PATH:
+            # The checksum differs if a tool that does not know the field has renamed the member.
+            start = struct.pack("<BI", 1, zlib.crc32(stored_name))
+            field = extra[at - length : at]
+            return field.removeprefix(start) if field.startswith(start) else None
+    return None
 
 
 def member(

@@ -1,0 +1,28 @@
+"""Labels in JSON. Collating and pickling recurse, so a label may be only so deep."""
+
+import json
+from typing import Any
+
+DEEPEST = 100
+
+
+def load_json(text: str | bytes) -> Any:
+    try:
+        label = json.loads(text)
+    except RecursionError:
+        raise _too_deep() from None
+    level = [label]
+    for _ in range(DEEPEST + 1):
+        containers = [each for each in level if isinstance(each, list | dict)]
+        if not containers:
+            return label
+        level = []
+        for each in containers:
+            level += each.values() if isinstance(each, dict) else each
+    raise _too_deep()
+
+
+def _too_deep() -> ValueError:
+    return ValueError(
+        f"the label is nested more than {DEEPEST} deep. Flatten it, or choose another with label="
+    )

@@ -1,0 +1,43 @@
+"""Keeping a folder or a glob from mixing the test split into training."""
+
+import os
+import re
+from collections.abc import Sequence
+
+from dataloader.core.errors import IndexFileError
+from dataloader.vision.split_names import split_in
+
+# On the Hugging Face Hub, any word in this place names a split.
+_HUB_NAME = re.compile(r"(.+)-\d{5}-of-\d{5}")
+_LAST_WORD = re.compile(r"[^\W\d_]+$")
+
+
+def require_one_split(title: str, names: Sequence[str]) -> None:
+    """`names` are the files that the user has not named one by one, but only as `title`."""
+    # What all names share tells none apart, as in "dev/train-0.tar" and "dev/test-0.tar".
+    shared = _LAST_WORD.sub("", os.path.commonprefix(list(names)))  # noqa: RUF071
+    examples: dict[str, str] = {}
+    for name in names:
+        if split := _split_of(name.removeprefix(shared)):
+            examples.setdefault(split, name)
+    if len(examples) > 1:
+        wanted = examples.get("train") or next(iter(examples.values()))
+        raise IndexFileError(
+            f"{title} has shards of several splits: {', '.join(sorted(examples))}. Name those of "
+            f"one, as in {_glob_like(wanted)!r}. To mix them, pass a list with a glob for each",
+            index_file=title,
+        )
+
+
+def _split_of(name: str) -> str | None:
+    parts = name.replace(os.sep, "/").split("/")
+    if split := next(filter(None, map(split_in, parts)), None):
+        return split
+    on_hub = _HUB_NAME.match(parts[-1])
+    return on_hub[1] if on_hub else None
+
+
+def _glob_like(name: str) -> str:
+    folder, base = os.path.split(name)
+    stem, extension = os.path.splitext(base)
+    return os.path.join(folder, re.sub(r"\d+(-of-\d+.*)?$", "*", stem) + extension)
