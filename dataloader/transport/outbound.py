@@ -17,6 +17,7 @@ import cloudpickle
 
 from dataloader.core.errors import DataLoaderError
 from dataloader.core.spec import Reducers
+from dataloader.core.unsaved import Unsaved
 from dataloader.transport.codec import Origins
 
 # Functions and classes travel in one of these ways. One serves a whole spec, because those that go
@@ -98,6 +99,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._reducers = reducers or {}
 
     def reducer_override(self, value: Any) -> Any:
+        if type(value) is Unsaved:
+            return value.reduce_for_worker()
         if (reducer := self._reducers.get(type(value))) is not None:
             return reducer(value)
         if self._way == BY_VALUE:

@@ -1,6 +1,7 @@
 """The same images in each kind of storage. The shards are written by the packages that own them."""
 
 import io
+import os
 import tarfile
 import zipfile
 
@@ -67,6 +68,8 @@ def write_all(folder):
                 archive.write(path, f"img/{path.name}")
     with tarfile.open(folder / "all.tar", "w") as archive:
         archive.add(folder / "img", "./img")
+    for path in folder.rglob("*"):  # A time that is only a moment ago cannot stand for a version.
+        os.utime(path, (1e9, 1e9))
     return folder
 
 

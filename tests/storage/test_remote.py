@@ -357,11 +357,12 @@ def test_with_a_cache_the_second_epoch_is_local(remote, stored, tmp_path, kind):
     epoch(images, num_workers=2, backend="process", seed=2)
     later = open_remote(remote, kind, cache=tmp_path)
     remote.proxy.requests.clear()
-    for each in (images, later):
+    for each in (images, later, later):
         loader = DataLoader(each, 6, True, seed=1)
         assert_same(list(loader), epoch(loose(stored)))
         assert loader.stats().cached_share > 0
-    assert not remote.proxy.requests
+    # A later dataset asks once whether each loose object is still the same.
+    assert [method for method, *_ in remote.proxy.requests] == ["HEAD"] * COUNT * (kind == "loose")
 
 
 @only_http
@@ -375,7 +376,7 @@ def test_a_bad_answer_does_not_stay_in_the_cache(remote, stored, tmp_path, kind)
     for requests in (True, False):
         images = open_remote(remote, kind, None, cache=tmp_path)
         remote.proxy.requests.clear()
-        assert images[7] == loose(stored, None)[7] and bool(remote.proxy.requests) == requests
+        assert images[7] == loose(stored, None)[7] and bool(remote.proxy.reads()) == requests
 
 
 def test_files_are_told_apart_by_query_and_endpoint_but_not_by_signature():

@@ -340,7 +340,7 @@ def test_with_blocks_each_row_group_is_read_once(stored, monkeypatch):
     monkeypatch.setattr(parquet.parquet, "read_group", lambda *a: reads.append(a) or read(*a))
     part = Subset(images, np.random.default_rng(0).permutation(COUNT).tolist())
     epoch(part, sampler=BlockShuffleSampler(part), batch_size=2)
-    assert len(reads) == 10 > len(images._table._kept._groups)
+    assert len(reads) == 10 > len(images._table._reader.groups)
 
 
 def test_a_row_group_past_the_limit_is_refused(stored, monkeypatch):

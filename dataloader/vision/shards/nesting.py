@@ -1,4 +1,4 @@
-"""Labels in JSON. Collating and pickling recurse, so a label may be only so deep."""
+"""Collating and pickling recurse, so a label may be only so deep."""
 
 import json
 from typing import Any
@@ -8,9 +8,12 @@ DEEPEST = 100
 
 def load_json(text: str | bytes) -> Any:
     try:
-        label = json.loads(text)
+        return require_shallow(json.loads(text))
     except RecursionError:
         raise _too_deep() from None
+
+
+def require_shallow(label: Any) -> Any:
     level = [label]
     for _ in range(DEEPEST + 1):
         containers = [each for each in level if isinstance(each, list | dict)]

@@ -1,20 +1,21 @@
 """The samples of Parquet files, of which only whole row groups can be read."""
 
-import copy
 import io
 import os
-import threading
-from collections import OrderedDict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dataloader.core.dataset import Reads
+from dataloader.core.unsaved import Unsaved
 from dataloader.sampling.blocks import RowGroups
-from dataloader.sampling.context import check_cancelled, timing
-from dataloader.vision.shards.nesting import load_json
+from dataloader.vision.shards.groups import Columns, Files, GroupReader, Place
+from dataloader.vision.shards.nesting import load_json, require_shallow
 from dataloader.vision.shards.table import (
     LabelChoice,
     ShardTable,
@@ -25,10 +26,9 @@ from dataloader.vision.shards.table import (
 )
 from dataloader.vision.storage import (
     MAX_MEMBER_BYTES,
-    Span,
+    Content,
     Storage,
     StoredFile,
-    checked,
     parquet,
     too_large,
 )
@@ -39,38 +39,12 @@ MAX_GROUP_BYTES = 4 << 30
 
 _BYTES_PER_VALUE = 64  # This is about what Python adds.
 
-Group = list[list[Any]]  # It has the values of the image column, and then those of each label.
-
-
-class _KeptGroups:
-    """One process's row groups. Its threads share them."""
-
-    def __init__(self) -> None:
-        self.pid, self._size = os.getpid(), 0
-        self._groups: OrderedDict[int, tuple[Group, int]] = OrderedDict()
-        self._lock, self._turns = threading.Lock(), [threading.Lock() for _ in range(61)]
-
-    def find(self, number: int) -> Group | None:
-        with self._lock:
-            if number not in self._groups:
-                return None
-            self._groups.move_to_end(number)
-            return self._groups[number][0]
-
-    def add(self, number: int, size: int, read: Callable[[], Group]) -> Group:
-        """`read` must not wait for a server, as another thread may be waiting for it."""
-        with self._turns[number % len(self._turns)]:
-            if (group := self.find(number)) is None:
-                group = read()
-                with self._lock:
-                    self._groups[number], self._size = (group, size), self._size + size
-                    while self._size > KEPT_BYTES and len(self._groups) > 2:
-                        self._size -= self._groups.popitem(last=False)[1][1]
-            return group
-
 
 class ParquetTable(ShardTable):
     """The arrays have a row for each row group."""
+
+    _reader: GroupReader | None = None
+    _has_own_versions = Unsaved(False, instead=False)
 
     def __init__(
         self,
@@ -93,18 +67,15 @@ class ParquetTable(ShardTable):
             self._footers.append(offsets.facts["footer"])
         self._arrays = {name: np.concatenate(arrays) for name, arrays in parts.items()}
         self._group_ends = self._arrays["rows"].cumsum()
-        self._kept = _KeptGroups()
+        self._has_own_versions = Unsaved(True, instead=False)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_kept"}
-
-    def __setstate__(self, stored: dict[str, Any]) -> None:
-        vars(self).update(stored, _kept=_KeptGroups())
+        return {name: value for name, value in vars(self).items() if name != "_reader"}
 
     def open(self, path: Any) -> BinaryIO:
-        (value,) = self._values([path.row], 0)
-        if not isinstance(content := _image_bytes(value), bytes):
-            where = value.get("path") if isinstance(value, dict) else None
+        ((_, group, place),) = self._places([path.row])
+        if (content := group.images[place]) is None:
+            where = group.paths and group.paths[place]
             raise OSError(
                 f"the row has only the path {where!r}" if where else "the row has no image"
             )
@@ -112,28 +83,32 @@ class ParquetTable(ShardTable):
             raise too_large(len(content))
         return io.BytesIO(content)
 
-    def read_many(self, paths: Sequence[Any], max_bytes: int) -> Sequence[bytes | None]:
-        try:
-            values = self._values([path.row for path in paths], 0)
-        except OSError:
-            return [None] * len(paths)  # `open` will say what is wrong.
-        contents = map(_image_bytes, values)
-        return [c if isinstance(c, bytes) and len(c) <= max_bytes else None for c in contents]
+    def read_many(self, paths: Sequence[Any], max_bytes: int) -> Sequence[Content | None]:
+        contents: list[Content | None] = [None] * len(paths)
+        with suppress(OSError):  # `open` will say what is wrong.
+            for at, group, place in self._places([path.row for path in paths]):
+                if (content := group.images[place]) is not None and len(content) <= max_bytes:
+                    contents[at] = bytes(content)  # A view would keep its whole page in memory.
+        return contents
 
     def labels(self, rows: Sequence[int], column: int) -> list[Any]:
-        values = self._values(rows, column + 1)
-        if self._is_json[column]:
-            return [None if value is None else load_json(value) for value in values]
-        return list(map(_own_copy, values))
+        values: list[Any] = [None] * len(rows)
+        for at, group, place in self._places(rows):
+            value = group.labels[column][place]
+            if isinstance(value, list | dict):
+                require_shallow(value)
+            values[at] = load_json(value) if self._is_json[column] and value is not None else value
+        return values
 
     def member_name(self, row: int, column: int | None) -> str:
         return f"column {self.image_name if column is None else self.label_names[column]!r}"
 
     def start_row_reads(self, rows: Sequence[int], retry: bool) -> Sequence[Reads]:
         groups = dict.fromkeys(self._group_ends.searchsorted(rows, "right").tolist())
-        wanted = (group for group in groups if self._own_groups().find(group) is None)
-        spans = [span for group in wanted for span in self._spans(group)]
-        return self.storage.start_reads(spans, retry)
+        reader = self._own_reader()
+        wanted = (self._place_of(group) for group in groups if reader.groups.find(group) is None)
+        spans = dict.fromkeys(span for place in wanted for span in reader.spans(place))
+        return self.storage.start_reads(list(spans), retry)
 
     def row_groups(self) -> RowGroups | None:
         largest = int(self._arrays["sizes"].max(initial=1))
@@ -179,65 +154,36 @@ class ParquetTable(ShardTable):
         )
         sizes = sizes.sum(1) + rows * len(chosen) * _BYTES_PER_VALUE
         if sizes.max(initial=0) > MAX_GROUP_BYTES:
-            raise misfit(
-                file,
-                f"has a row group of {sizes.max():,} bytes, over the limit of "
-                f"{MAX_GROUP_BYTES >> 30} GiB. Write it again with row_group_size=100",
-            )
+            raise misfit(file, f"has {parquet.over_the_limit(sizes.max(), MAX_GROUP_BYTES)}")
         places = {"shards": np.full(len(rows), shard), "numbers": np.arange(len(rows))}
         return {**places, "rows": rows, "starts": starts, "lengths": lengths, "sizes": sizes}
 
-    def _own_groups(self) -> _KeptGroups:
-        if self._kept.pid != os.getpid():  # The parent's locks may have been held at the fork.
-            self._kept = _KeptGroups()
-        return self._kept
+    def _own_reader(self) -> GroupReader:
+        # The parent's locks may have been held at the fork.
+        if (reader := self._reader) is None or reader.pid != os.getpid():
+            # A file may have been copied since a pickle was stored, or to another machine's disk.
+            is_known = self.storage.is_remote and self._has_own_versions.value
+            columns = Columns(self.image_name, self.label_names, MAX_GROUP_BYTES)
+            files = Files(self.storage, self.files, self._footers, is_known)
+            reader = self._reader = GroupReader(files, columns, KEPT_BYTES)
+        return reader
 
-    def _values(self, rows: Sequence[int], column: int) -> list[Any]:
+    def _places(self, rows: Sequence[int]) -> Iterator[tuple[int, parquet.Group, int]]:
+        """Yield each row's position in `rows`, its group and its place there, group by group."""
         numbers = self._group_ends.searchsorted(rows, "right")
         places = (rows - self._group_ends[numbers] + self._arrays["rows"][numbers]).tolist()
-        values: list[Any] = [None] * len(rows)
-        last, group = -1, Group()
-        for number, at in sorted(zip(numbers.tolist(), range(len(rows)), strict=True)):
-            if number != last:
-                last, group = number, self._own_groups().find(number) or self._read(number)
-            values[at] = group[column][places[at]]
-        return values
+        reader = self._own_reader()
+        in_order = sorted(zip(numbers.tolist(), range(len(rows)), strict=True))
+        for number, pairs in groupby(in_order, itemgetter(0)):
+            group = reader.groups.find(number) or reader.read(number, self._place_of(number))
+            yield from ((at, group, places[at]) for _, at in pairs)
 
-    def _spans(self, group: int) -> list[Span]:
-        """The footer comes first, and then the columns."""
-        shard = self._arrays["shards"].item(group)
-        file, length = self.files[shard], self._footers[shard][0]
-        starts, lengths = (self._arrays[name][group].tolist() for name in ("starts", "lengths"))
-        places = [(file.size - length, length), *zip(starts, lengths, strict=True)]
-        return [(file, start, size) for start, size in places]
-
-    def _read(self, group: int) -> Group:
-        check_cancelled()
-        spans, shard = self._spans(group), self._arrays["shards"].item(group)
-        fetched = self.storage.read(spans) if self.storage.is_remote else None
-
-        def read() -> Group:
-            footer, *data = map(checked, fetched or self.storage.read(spans))
-            chunks = [(span[1], each) for span, each in zip(spans[1:], data, strict=True)]
-            place = self.files[shard].size, self._arrays["numbers"].item(group)
-            names = [self.image_name, *self.label_names]
-            return parquet.read_group(footer, self._footers[shard][1], chunks, *place, names)
-
-        try:
-            with timing("read"):
-                return self._own_groups().add(group, self._arrays["sizes"].item(group), read)
-        except OSError:
-            if not any(isinstance(each, OSError) for each in fetched or ()):
-                self.storage.forget(spans)
-            raise
-
-
-def _image_bytes(value: Any) -> Any:
-    return value.get("bytes") if isinstance(value, dict) else value
-
-
-def _own_copy(value: Any) -> Any:
-    """A transform may change a label in place. A list of numbers collates best as an array."""
-    if isinstance(value, list) and value and all(type(each) in (int, float) for each in value):
-        return np.array(value)
-    return copy.deepcopy(value) if isinstance(value, list | dict) else value
+    def _place_of(self, group: int) -> Place:
+        arrays = self._arrays
+        return Place(
+            shard=arrays["shards"].item(group),
+            number=arrays["numbers"].item(group),
+            size=arrays["sizes"].item(group),
+            starts=arrays["starts"][group].tolist(),
+            lengths=arrays["lengths"][group].tolist(),
+        )

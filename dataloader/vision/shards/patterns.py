@@ -48,7 +48,7 @@ def _between_colons(text: str) -> list[str]:
     """WebDataset joins patterns with "::". In a URL, a host or a secret may have those too."""
     if os.path.exists(text) or _CHAINED.match(text):
         return [text]
-    parts = []
+    parts: list[str] = []
     for part in _NEXT_ADDRESS.split(text):
         parts += [part] if is_url(part) else part.split("::")
     return parts

@@ -9,6 +9,7 @@ from urllib.parse import quote, unquote
 from dataloader.vision.sources.members import MemberSource
 from dataloader.vision.storage import WHOLE, Member, StoredFile
 from dataloader.vision.storage.remote import RemoteStorage, named
+from dataloader.vision.storage.secrets import unsaved_address
 from dataloader.vision.storage.urls import is_http, is_url, shown, split_query
 
 
@@ -20,11 +21,19 @@ class UrlSource(MemberSource):
     def __init__(self, storage: RemoteStorage, root: str) -> None:
         self.storage, self._root, self._start = storage, root, f"{shown(root).rstrip('/')}/"
         self._origin = storage.origin(root)
+        storage.has_loose_objects = True
+        storage.begin([root])
         self._answers: dict[str, bool] = {}  # Reading an index asks about the same paths often.
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_root": unsaved_address(self._root)}
+
+    def __setstate__(self, stored: dict[str, Any]) -> None:
+        root = stored["_root"]  # Version 1 holds it as it is.
+        vars(self).update(stored, _root=root if isinstance(root, str) else root.value)
+
     def locate(self, paths: Sequence[str]) -> Sequence[Member | None]:
-        files = (url and StoredFile(url, WHOLE, self._origin) for url in map(self._url, paths))
-        return [Member((file, 0, WHOLE), 0, _as_it_is) if file else None for file in files]
+        return list(map(self._member, paths))
 
     def open(self, path: str) -> BinaryIO:
         try:
@@ -55,6 +64,13 @@ class UrlSource(MemberSource):
             return []
         names = [posixpath.basename(e["name"]) for e in listed if e["type"] != "directory"]
         return list(map(unquote, names)) if is_http(self._root) else names
+
+    def _member(self, path: str) -> Member | None:
+        if (url := self._url(path)) is None:
+            return None
+        # A cache goes by the name as it is shown, which may end at a question mark in a key.
+        version = f"{self._origin} {path}" if "?" in path else self._origin
+        return Member((StoredFile(url, WHOLE, version), 0, WHOLE), 0, _as_it_is)
 
     def _url(self, path: str) -> str | None:
         if not path.startswith(self._start) or is_url(path.removeprefix(self._start)):

@@ -4,9 +4,11 @@ Pickled datasets hold the classes of this package and the names of their attribu
 """
 
 from collections.abc import Callable, Sequence
-from typing import BinaryIO, NamedTuple, Protocol
+from typing import Any, BinaryIO, NamedTuple, Protocol
 
 from dataloader.core.dataset import Reads
+from dataloader.core.unsaved import Unsaved
+from dataloader.vision.storage.secrets import unsaved_address
 from dataloader.vision.storage.urls import shown
 
 MAX_MEMBER_BYTES = 256 << 20
@@ -17,6 +19,8 @@ class StoredFile(NamedTuple):
     address: str  # This is an absolute path, or a URL with any secret that it has.
     size: int = WHOLE
     version: str = ""  # It changes whenever the file does.
+    # With the length and the CRC-32 of its end, each read from a server is checked for a change.
+    tail: tuple[int, ...] = ()
 
     @property
     def name(self) -> str:
@@ -24,6 +28,16 @@ class StoredFile(NamedTuple):
 
     def __repr__(self) -> str:
         return f"<{self.name}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.address == self.name:
+            return StoredFile, tuple(self)
+        return _with_address, (unsaved_address(self.address), *self[1:])
+
+
+def _with_address(address: Unsaved[str], *others: Any) -> StoredFile:
+    """Stored pickles name this function."""
+    return StoredFile(address.value, *others)
 
 
 Span = tuple[StoredFile, int, int]  # It has a start and a size.

@@ -1,59 +1,99 @@
-"""Requests to one server, with retries. All of this runs on fsspec's event loop."""
+"""Requests to one server. All of this runs on fsspec's event loop."""
 
 import asyncio
-import os
-import time
 from collections.abc import Awaitable, Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
-from itertools import count
-from random import Random
 from typing import Any, TypeVar
 from urllib.parse import quote
 
-from dataloader.vision.storage import MAX_MEMBER_BYTES, WHOLE, changed, too_large
-from dataloader.vision.storage.filesystems import CONNECTIONS, NO_RANGES, Refusal, make_filesystem
+from dataloader.vision.storage import MAX_MEMBER_BYTES, WHOLE, Content, changed, faults, too_large
+from dataloader.vision.storage.blocking import BlockingCalls
+from dataloader.vision.storage.faults import Refusal
+from dataloader.vision.storage.filesystems import CONNECTIONS, NO_RANGES, is_async, make_filesystem
+from dataloader.vision.storage.hub import HubReads
+from dataloader.vision.storage.retries import Failure, Retries
+from dataloader.vision.storage.secrets import without_secrets
 from dataloader.vision.storage.signed import SignedReads
-from dataloader.vision.storage.urls import is_http, is_url, server_of, without_secrets
+from dataloader.vision.storage.urls import is_http, is_url, server_of
 
 RETRY_SECONDS = 30.0  # A read that fails is tried again for this long.
 LOOKUP_SECONDS = 3.0  # Until the server has first answered, a fault is likely a wrong address.
 PIECE_BYTES = 4 << 20  # A longer range is fetched in pieces.
 
 _LARGE_BYTES, _LARGE_AT_ONCE = 1 << 20, 8  # More would only share the bandwidth.
-_THREADS = 16  # A filesystem that has no asynchronous methods gets this many.
-_LASTING = (Refusal, FileNotFoundError, PermissionError, IsADirectoryError, TypeError, ValueError)
-_LASTING_NAMES = ("Credential", "Certificate", "ProfileNotFound", "ParamValidation")
 _T = TypeVar("_T")
 
 
 class Client:
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
-        self._options, self._files = options, make_filesystem(url, options)
-        self._signed = SignedReads.of(self._files, server_of(url)[0])
-        self._threads = None
-        if not self._files.async_impl:
-            self._threads = ThreadPoolExecutor(_THREADS, "fsspec-read")
-        self._slots = asyncio.Semaphore(_THREADS if self._threads else CONNECTIONS)
+        protocol, self._options = server_of(url)[0], options
+        self._blocking = None if is_async(protocol) else BlockingCalls(url, options)
+        self._files = self._blocking.shared if self._blocking else make_filesystem(url, options)
+        self._signed = SignedReads.of(self._files, protocol)
+        self._hub = HubReads(self._files, self._call) if protocol == "hf" else None
+        self._described: dict[str, tuple[int, Any]] = {}  # Each has the count of the Hub's ETags.
+        at_once = self._blocking.size if self._blocking and not self._hub else CONNECTIONS
+        self._retries = Retries(at_once)
         self._large_slots = asyncio.Semaphore(_LARGE_AT_ONCE)
-        self._jitter = Random(os.urandom(8))
-        self.last_answer = 0.0
 
-    async def read(self, url: str, start: int, size: int, retries: bool) -> bytes | OSError:
+    @property
+    def silent_since(self) -> float:
+        """A pause that the server has asked for is no silence."""
+        return max(self._retries.last_answer, self._retries.paused_until)
+
+    async def read(self, url: str, start: int, size: int, retries: bool) -> Content | OSError:
         if size <= PIECE_BYTES:
             attempt = partial(
                 self._read if size < _LARGE_BYTES else self._read_large, url, start, size
             )
             return await self._retried(attempt, url, RETRY_SECONDS * retries)
-        starts, end = range(start, start + size, PIECE_BYTES), start + size
-        reads = (self.read(url, at, min(PIECE_BYTES, end - at), retries) for at in starts)
-        pieces: list[Any] = await asyncio.gather(*reads)
-        return next((p for p in pieces if isinstance(p, OSError)), None) or b"".join(pieces)
+        whole = memoryview(bytearray(size))  # To join the pieces would take twice the memory.
+
+        async def fill(at: int) -> OSError | None:
+            piece = await self.read(url, start + at, min(PIECE_BYTES, size - at), retries)
+            if isinstance(piece, OSError):
+                return piece
+            whole[at : at + len(piece)] = piece
+            return None
+
+        errors = await asyncio.gather(*map(fill, range(0, size, PIECE_BYTES)))
+        return next(filter(None, errors), whole.toreadonly())
 
     async def ask(self, method: str, url: str, **arguments: Any) -> Any:
         """Return what one of the filesystem's methods does, or the error."""
-        patience = RETRY_SECONDS if self.last_answer else LOOKUP_SECONDS
+        patience = RETRY_SECONDS if self._retries.last_answer else LOOKUP_SECONDS
         return await self._retried(partial(self._call, method, url, **arguments), url, patience)
+
+    async def describe_again(self, url: str) -> Any:
+        """Return what the server tells now of a file that has just been read, or the error."""
+        # The Hub allows few lookups, and none is needed while the ranges keep their ETag.
+        tags = self._hub.tags_seen(url) if self._hub else None
+        if (known := self._described.get(url)) is not None and known[0] == tags:
+            return known[1]
+        if self._blocking is not None:
+            self._blocking.forget_listings()
+        about = await self.ask("info", url)
+        if tags is not None and not isinstance(about, OSError):
+            self._described[url] = tags, about
+        return about
+
+    def forget_listings(self) -> None:
+        """Any thread may call this."""
+        self._described.clear()
+        if self._blocking is not None:
+            self._blocking.forget_listings()
+        if self._hub is not None:
+            self._hub.forget_links()
+
+    async def close(self) -> None:
+        if self._blocking is not None:
+            self._blocking.close()
+        helpers = (each.http for each in (self._signed, self._hub) if each is not None)
+        for files in (self._files, *helpers):
+            for name in ("_session", "_s3"):
+                with suppress(Exception):
+                    await getattr(files, name).close()
 
     def url_of(self, name: str, asked: str) -> str:
         """Complete a name that a listing of `asked` has given."""
@@ -74,9 +114,12 @@ class Client:
         if not size:
             return b""
         call = partial(self._call, "cat_file", url, start=start, end=start + size)
-        content: bytes = await (
-            self._signed.read(url, start, size, call) if self._signed else call()
-        )
+        if self._hub is not None:
+            content = await self._hub.read(url, start, size)
+        elif self._signed is not None:
+            content = await self._signed.read(url, start, size, call)
+        else:
+            content = await call()
         if len(content) > size:
             raise Refusal(NO_RANGES)
         if len(content) < size:
@@ -86,9 +129,12 @@ class Client:
     async def _read_whole(self, url: str) -> bytes:
         """Asking for the size first would double the requests."""
         try:
-            content: bytes = await self._call("cat_file", url, start=0, end=MAX_MEMBER_BYTES + 1)
+            if self._hub is not None:
+                content = await self._hub.read_once(url, MAX_MEMBER_BYTES + 1)
+            else:
+                content = await self._call("cat_file", url, start=0, end=MAX_MEMBER_BYTES + 1)
         except Exception as error:
-            if _status(error) == 416:  # An empty file has no range at all.
+            if faults.status_of(error) == 416:  # An empty file has no range at all.
                 return b""
             raise
         if len(content) > MAX_MEMBER_BYTES:
@@ -98,61 +144,30 @@ class Client:
     def _call(self, method: str, url: str, **arguments: Any) -> Awaitable[Any]:
         if is_http(url) and (" " in url or not url.isascii()):
             url = quote(url, safe="%/:?#[]@!$&'()*+,;=")
-        if self._threads is None:
-            called: Awaitable[Any] = getattr(self._files, f"_{method}")(url, **arguments)
-            return called
-        call = partial(getattr(self._files, method), url, **arguments)
-        return asyncio.get_running_loop().run_in_executor(self._threads, call)
+        if self._blocking is not None:
+            return self._blocking.call(method, url, arguments)
+        called: Awaitable[Any] = getattr(self._files, f"_{method}")(url, **arguments)
+        return called
 
     async def _retried(
         self, attempt: Callable[[], Awaitable[_T]], url: str, patience: float
     ) -> _T | OSError:
-        deadline = None
-        for tries in count(1):
-            try:
-                async with self._slots:
-                    found = await attempt()
-                self.last_answer = time.monotonic()
-                return found
-            except Exception as raised:
-                error = _first_cause(raised)
-                deadline = deadline or time.monotonic() + patience
-                pause = min(0.01 * 2**tries, 4.0) * self._jitter.uniform(0.5, 1)
-                if _is_lasting(error) or time.monotonic() + pause > deadline:
-                    return self._plain(error, url, tries)
-            await asyncio.sleep(pause)
-        raise AssertionError
+        found = await self._retries.run(attempt, patience)
+        return self._plain(found.error, url, found.tries) if isinstance(found, Failure) else found
 
     def _plain(self, error: BaseException, url: str, tries: int) -> OSError:
         """Describe an error anew, since the original and its causes may hold credentials."""
-        if isinstance(error, FileNotFoundError) or _status(error) == 404:
+        status, is_denied = faults.status_of(error), faults.is_denied(error)
+        if not is_denied and (isinstance(error, FileNotFoundError) or status == 404):
             return FileNotFoundError("no such file")
-        if _status(error) == 416:
+        if status == 416:
             return changed()
         text = str(error) if isinstance(error, Refusal) else f"{type(error).__name__}: {error}"
         text = without_secrets(text, url, self._options).rstrip(": ")
-        if isinstance(error, PermissionError) or _status(error) in (401, 403):
+        if is_denied:
             return PermissionError(f"access is denied ({text})")
-        if _is_lasting(error):
+        if faults.is_lasting(error):
             return OSError(text)
+        if pause := faults.asked_pause(error):
+            text += f". The server asks for a pause of {pause:,.0f} seconds"
         return ConnectionError(f"{tries} tries have failed, the last with " * (tries > 1) + text)
-
-
-def _first_cause(error: BaseException) -> BaseException:
-    """Over HTTP, fsspec reports any fault of a lookup as a missing file."""
-    hides_another = isinstance(error, FileNotFoundError) and is_http(str(error))
-    return error.__cause__ or error if hides_another else error
-
-
-def _status(error: BaseException) -> int | None:
-    """Find the HTTP status in an error of aiohttp's, or of botocore's that s3fs has translated."""
-    reply = getattr(error.__cause__, "response", None)
-    of_s3 = reply.get("ResponseMetadata", {}).get("HTTPStatusCode") if type(reply) is dict else None
-    status = getattr(error, "status", of_s3)
-    return status if isinstance(status, int) else None
-
-
-def _is_lasting(error: BaseException) -> bool:
-    if (status := _status(error)) is not None:
-        return 400 <= status < 500 and status not in (408, 429)
-    return isinstance(error, _LASTING) or any(n in type(error).__name__ for n in _LASTING_NAMES)

@@ -3,20 +3,26 @@
 import asyncio
 import time
 import weakref
+import zlib
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
+from functools import partial
 from typing import Any
 
 from dataloader.core.waiting import wait_for
 from dataloader.sampling.context import check_cancelled, timing
-from dataloader.vision.storage import WHOLE, Content, Span
+from dataloader.vision.cache.files import FileCache, Stamped
+from dataloader.vision.storage import WHOLE, Content, Span, StoredFile, changed
 from dataloader.vision.storage.client import PIECE_BYTES, Client
 from dataloader.vision.storage.filesystems import event_loop
+from dataloader.vision.storage.versions import is_same, stamp_in
 
 SILENT_SECONDS = 60.0  # If the servers answer no request for this long, the others are given up.
 
 _HURRIED_SECONDS = 3.0
 _GAP_BYTES = 64 << 10  # It is cheaper to fetch this much in vain than to make another request.
+_HEADER_BYTES = 2047  # Between neighbours in a tar file lie at most padding and a PAX header.
+_HUBS_SPARE = 8  # The Hub is far away, so only one byte in this many is fetched in vain.
 _USUAL_BYTES = 256 << 10  # A file of unknown size counts as this large.
 
 Request = tuple[Client, Callable[[], Awaitable[Any]]]
@@ -49,7 +55,7 @@ async def _gather(requests: Sequence[Request], silent: float) -> list[Any]:
     pending = set(tasks)
     try:
         while pending:
-            latest = max(began, *(client.last_answer for client in clients))
+            latest = max(began, *(client.silent_since for client in clients))
             if (patience := latest + silent - time.monotonic()) <= 0:
                 break
             _, pending = await asyncio.wait(pending, timeout=patience)
@@ -61,7 +67,7 @@ async def _gather(requests: Sequence[Request], silent: float) -> list[Any]:
 
 
 class Download:
-    """Some spans on their way. `cached` has those that need no request.
+    """Some spans on their way, apart from those that the cache has.
 
     If it is `hurried`, each request has one short try.
     """
@@ -70,15 +76,23 @@ class Download:
         self,
         spans: Sequence[Span],
         client_for: Callable[[str], Client],
-        cached: dict[Span, Content],
-        keep: Callable[[dict[Span, Content]], None] | None,
+        cache: FileCache | None,
         hurried: bool = False,
     ) -> None:
-        self.size, self.cached_share = sum(map(weight, spans)), len(cached) / len(spans)
+        cached, unconfirmed = cache.look_up(spans) if cache else ({}, {})
+        self.size = sum(map(weight, spans))
+        self.cached_share = (len(cached) + len(unconfirmed)) / len(spans)
         self._found: dict[Span, Content | OSError] = dict(cached)
         self._groups = list(merged(span for span in spans if span not in cached))
-        self._keep, self.is_whole = keep, False
-        requests = [_request(client_for, whole, not hurried) for whole, _ in self._groups]
+        self._cache, self.is_whole = cache, False
+        requests: list[Request] = []
+        for span, _ in self._groups:
+            client = client_for(span[0].address)
+            if cache is not None and span[2] == WHOLE:
+                start = partial(_read_object, client, span[0], unconfirmed.get(span), not hurried)
+                requests.append((client, start))
+            else:
+                requests.append((client, partial(_read_range, client, span, not hurried)))
         self._requests = Requests(requests, hurried)
 
     def get(self, span: Span) -> Content | OSError:
@@ -90,27 +104,64 @@ class Download:
         return isinstance(self._found.get(span), OSError)
 
     def _collect(self) -> None:
-        fetched: dict[Span, Content] = {}
+        ranges: dict[Span, Content] = {}
+        objects: dict[Span, Stamped] = {}
         for ((_, first, _), spans), data in zip(
             self._groups, self._requests.results(), strict=True
         ):
             if isinstance(data, OSError):
                 self._found.update(dict.fromkeys(spans, data))
+            elif isinstance(data, Stamped):
+                objects[spans[0]] = data
+                self._found[spans[0]] = data.content
             elif len(spans) == 1:
-                fetched[spans[0]] = data
+                ranges[spans[0]] = data
             else:
                 view = memoryview(data)
-                fetched.update((span, view[span[1] - first :][: span[2]]) for span in spans)
-        self._found.update(fetched)
+                ranges.update((span, view[span[1] - first :][: span[2]]) for span in spans)
+        self._found.update(ranges)
         self.is_whole = True
-        if self._keep is not None and fetched:
-            self._keep(fetched)
+        if self._cache is not None and ranges:
+            self._cache.add(ranges)
+        if self._cache is not None and objects:
+            self._cache.add_objects(objects)
 
 
-def _request(client_for: Callable[[str], Client], span: Span, retries: bool) -> Request:
+async def _read_range(client: Client, span: Span, retries: bool) -> Content | OSError:
     file, start, size = span
-    client = client_for(file.address)
-    return client, lambda: client.read(file.address, start, size, retries)
+    content = await client.read(file.address, start, size, retries)
+    if not file.tail or isinstance(content, OSError):
+        return content
+    about = await client.describe_again(file.address)
+    if isinstance(about, OSError):
+        return about
+    if not is_same(file, about):
+        return changed()
+    if stamp_in(about):
+        return content
+    length, checksum = file.tail
+    tail = await client.read(file.address, file.size - length, length, retries)
+    if isinstance(tail, OSError):
+        return tail
+    return content if zlib.crc32(tail) == checksum else changed()
+
+
+async def _read_object(
+    client: Client, file: StoredFile, kept: Stamped | None, retries: bool
+) -> Stamped | OSError:
+    """The stamp is asked for first. Newer bytes under an older stamp are only fetched again."""
+    about = await client.ask("info", file.address) if retries else {}
+    if isinstance(about, ConnectionError):
+        return about
+    stamp = "" if isinstance(about, OSError) else stamp_in(about)
+    if kept is not None and stamp and stamp == kept.stamp:
+        return kept
+    content = await client.read(file.address, 0, WHOLE, retries)
+    if isinstance(content, OSError):
+        return content
+    if kept is not None and stamp == kept.stamp and bytes(kept.content) == content:
+        return kept
+    return Stamped(content, stamp, is_stored=False)
 
 
 def weight(span: Span) -> int:
@@ -120,10 +171,13 @@ def weight(span: Span) -> int:
 def merged(spans: Iterable[Span]) -> Iterator[tuple[Span, list[Span]]]:
     """Yield ranges that cover the spans, each with those that lie in it."""
     group: list[Span] = []
-    first = last = 0
+    first = last = spare = 0
     for span in sorted(spans):
         file, start, size = span
-        is_near = start <= last + _GAP_BYTES and start + size <= first + PIECE_BYTES
+        gap, spare = start - last, spare + size // _HUBS_SPARE
+        is_near = gap <= _GAP_BYTES and start + size <= first + PIECE_BYTES
+        if is_near and gap > _HEADER_BYTES and file.address.startswith("hf://"):
+            is_near, spare = gap <= spare, spare - gap
         if group and is_near and file == group[0][0] and WHOLE not in (size, group[0][2]):
             group.append(span)
             last = max(last, start + size)
@@ -131,5 +185,6 @@ def merged(spans: Iterable[Span]) -> Iterator[tuple[Span, list[Span]]]:
         if group:
             yield (group[0][0], first, last - first), group
         group, first, last = [span], start, start + size
+        spare = size // _HUBS_SPARE
     if group:
         yield (group[0][0], first, last - first), group

@@ -21,7 +21,7 @@ class SignedReads:
     """Any read that fails this way is left to s3fs, so its retries and errors hold."""
 
     def __init__(self, s3: Any) -> None:
-        self._s3, self._http = s3, make_filesystem("http://", {})
+        self._s3, self.http = s3, make_filesystem("http://", {})
         self._urls: dict[str, tuple[str, float]] = {}  # Each comes with the time to renew it.
         self._failures, self._has_worked = 0, False
 
@@ -36,7 +36,7 @@ class SignedReads:
         if self._has_worked or self._failures < _MOST_FAILURES:
             with suppress(Exception):
                 signed = await self._sign(url)
-                content: bytes = await self._http._cat_file(signed, start=start, end=start + size)
+                content: bytes = await self.http._cat_file(signed, start=start, end=start + size)
                 self._has_worked = True
                 return content
             self._urls.pop(url, None)

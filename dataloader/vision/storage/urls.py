@@ -4,15 +4,19 @@ import functools
 import hashlib
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 from dataloader._imports import require
 
 _URL = re.compile(r"([A-Za-z][\w+.-]+(?:::[\w+.-]+)*)://([^/?]*)")
-_LOGIN = re.compile(r"(?i:(?<=http://)|(?<=https://))[^/\s]*@|(?<=://)[^/\s]*:[^/\s]*@")
-_QUERY = re.compile(r"\?[^\s'\"=]*=[^\s'\"]*")
+# A port does not begin a password, and nor does the rest of an ARN.
+_LOGIN = re.compile(r"(?!arn:|\[)[^/:@]*:(?!\d+(?:[/?]|$))[^@]*@(?:[^/?]*@)*|[^/?]*@", re.DOTALL)
+# After a glob's question mark come a few characters, or an extension or another wildcard.
+_REST_OF_GLOB = re.compile(r".{0,3}|.*(\.\w{1,7}|[*?\]}])", re.DOTALL)
+_LOGIN_IN_TEXT = re.compile(r"(?<=://)([^/\s]*|[^/\s:]*:(?!\d+[/\s?]|aws)((?!://)[^@\n])*)@")
+_QUERY_IN_TEXT = re.compile(r"(://[^\s?]*)\?\S*[^\s'\",)]")  # A last quote is the text's own.
 # S3, Google, CloudFront and Azure sign with these.
 _SIGNING_FIELD = re.compile(
     r"x-amz-|x-goog-|(signature|expires|awsaccesskeyid|googleaccessid|policy|key-pair-id|token"
@@ -20,7 +24,6 @@ _SIGNING_FIELD = re.compile(
     re.IGNORECASE,
 )
 _AWS_SETTINGS = ("ENDPOINT_URL", "ENDPOINT_URL_S3", "PROFILE")
-_HARMLESS_OPTIONS = re.compile("endpoint|region|profile|account_name|project|style|version|mode")
 
 
 def is_url(address: str) -> bool:
@@ -38,30 +41,51 @@ def server_of(address: str) -> tuple[str, str]:
 
 
 def as_address(given: str | bytes | os.PathLike[str]) -> str:
-    """Return a URL as it is, and anything else as an absolute path."""
+    """Return a URL, with nothing in its login that would end it, or else an absolute path."""
     address = os.fsdecode(given)
     if address.startswith("file://"):
         address = unquote(address.removeprefix("file://"))
-    return address if is_url(address) else os.path.abspath(address)
+    if not is_url(address):
+        return os.path.abspath(address)
+    login = login_of(address)
+    if ":" not in login and not is_http(address):  # Azure has its container in this place.
+        return address
+    return address.replace(f"://{login}", f"://{quote(login, safe='%:')}", 1)
+
+
+def login_of(address: str) -> str:
+    """A password may be typed as it is, with a slash or a question mark in it."""
+    found = _LOGIN.match(address.partition("://")[2]) if is_url(address) else None
+    return found[0][:-1] if found else ""
 
 
 def split_query(address: str) -> tuple[str, str]:
     """Cut off a URL's query, with its question mark. In a glob, such a mark is no query."""
-    start, mark, rest = address.partition("?")
-    has_query = is_http(address) or (is_url(address) and "=" in rest)
-    return (start, mark + rest) if has_query else (address, "")
+    if "?" not in address or not is_url(address):
+        return address, ""
+    mark = address.find("?", address.index("://") + 3 + len(login_of(address)))
+    rest = address[mark + 1 :]
+    has_query = is_http(address) or "=" in rest or not _REST_OF_GLOB.fullmatch(rest)
+    return (address[:mark], address[mark:]) if mark >= 0 and has_query else (address, "")
 
 
 @functools.lru_cache(1 << 14)
 def shown(address: str) -> str:
     """Leave out the login and the query, where a presigned URL has its secret."""
-    return _LOGIN.sub("", split_query(address)[0]) if is_url(address) else address
+    start, login = split_query(address)[0], login_of(address)
+    is_secret = ":" in login or (login and is_http(address))
+    return start.replace(f"://{login}@", "://", 1) if is_secret else start
+
+
+def selecting_fields(address: str) -> list[str]:
+    """List the fields of the query that may choose a file. A signature does not."""
+    fields = split_query(address)[1][1:].split("&")
+    return [field for field in fields if field and not _SIGNING_FIELD.match(field)]
 
 
 def origin(address: str, options: Mapping[str, Any]) -> str:
     """Hash what tells files apart that are shown alike. A signature, which is renewed, does not."""
-    fields = split_query(address)[1][1:].split("&")
-    parts = [field for field in fields if field and not _SIGNING_FIELD.match(field)]
+    parts = selecting_fields(address)
     if not is_http(address):
         own = options_for(address, options)
         own = {**(own.get("client_kwargs") or {}), **own}
@@ -83,30 +107,9 @@ def is_by_protocol(options: Mapping[str, Any]) -> bool:
     return all(key in protocols and isinstance(own, Mapping) for key, own in options.items())
 
 
-def without_secrets(text: str, address: str, options: Mapping[str, Any]) -> str:
-    """Clean another library's message about this address."""
-    login = server_of(address)[1].rpartition("@")[0] if _LOGIN.search(address) else ""
-    secrets = [split_query(address)[1], *login.split(":"), *_values_in(options)]
-    for secret in sorted(secrets, key=len, reverse=True):
-        if len(secret) > 3:
-            text = text.replace(secret, "" if secret[0] == "?" else "***")
-    return _QUERY.sub("", without_logins(text))  # Some messages have only a URL's path.
-
-
 def without_logins(text: str) -> str:
     """Leave out the login and the query of each URL in a text."""
-    return _QUERY.sub("", _LOGIN.sub("", text)) if "://" in text else text
-
-
-def _values_in(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield from (value, *value.split()[1:])  # A header has a word such as "Bearer" first.
-    elif isinstance(value, Mapping):
-        for key, each in value.items():
-            yield from () if _HARMLESS_OPTIONS.search(str(key)) else _values_in(each)
-    elif isinstance(value, list | tuple):
-        for each in value:
-            yield from _values_in(each)
+    return _QUERY_IN_TEXT.sub(r"\1", _LOGIN_IN_TEXT.sub("", text))
 
 
 def is_glob(address: str) -> bool:

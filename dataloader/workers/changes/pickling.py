@@ -7,6 +7,7 @@ from typing import Any
 
 import cloudpickle
 
+from dataloader.core.unsaved import Unsaved
 from dataloader.workers.changes import arrays
 from dataloader.workers.changes.patches import Change, Fields, NeedsNewWorkers, Patch, Unsent
 from dataloader.workers.changes.places import SCRIPT, Path, Step
@@ -73,6 +74,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return None if path is None or type(value) is tuple else pickle.dumps(path)
 
     def reducer_override(self, value: Any) -> Any:
+        if type(value) is Unsaved:
+            return value.reduce_for_worker()
         if isinstance(value, io.IOBase) or (arrays.is_array(value) and arrays.is_shared(value)):
             raise pickle.PicklingError("a copy of it would not do")
         reduced = super().reducer_override(value)

@@ -1,0 +1,133 @@
+"""Fetching the row groups of Parquet files in one process, and noticing a file that has changed.
+
+A footer grows with the number of row groups, so it is read once and not with each of them. Nor
+would it show every change. Instead the file's version is checked after each row group's bytes have
+been read: by the download if they come from a server, and here if they come from a disk.
+"""
+
+import os
+import zlib
+from functools import partial
+from typing import NamedTuple
+
+from dataloader.core.dataset import READ_AHEAD_BYTES
+from dataloader.sampling.context import check_cancelled, timing
+from dataloader.vision.shards.kept import Kept
+from dataloader.vision.storage import Content, Span, Storage, StoredFile, changed, checked, parquet
+
+_FOOTER_BYTES = 32 << 20  # Footers of this size in all are kept.
+_LOCAL_WINDOW, _REMOTE_WINDOW = 1 << 20, 16 << 20
+
+
+class Place(NamedTuple):
+    """A row group. The image's column comes first in the lists."""
+
+    shard: int
+    number: int
+    size: int
+    starts: list[int]
+    lengths: list[int]
+
+
+class Columns(NamedTuple):
+    image: str
+    labels: list[str]
+    limit: int
+
+
+class Files:
+    """Unless their versions are known, those count that this process sees first."""
+
+    def __init__(
+        self, storage: Storage, files: list[StoredFile], footers: list[list[int]], is_known: bool
+    ) -> None:
+        self.storage, self._listed, self._footers = storage, files, footers
+        self._seen = dict(enumerate(files)) if is_known else {}
+
+    def __getitem__(self, shard: int) -> StoredFile:
+        if shard not in self._seen:
+            self._seen.setdefault(shard, self._look_at(shard))
+        return self._seen[shard]._replace(tail=tuple(self._footers[shard]))
+
+    def footer_span(self, shard: int) -> Span:
+        file, (length, _) = self[shard], self._footers[shard]
+        return file._replace(tail=()), file.size - length, length
+
+    def checked_footer(self, shard: int, found: Content | OSError) -> Content:
+        if zlib.crc32(footer := checked(found)) != self._footers[shard][1]:
+            raise changed()
+        return footer
+
+    def require_unchanged(self, shard: int) -> None:
+        """A new link or new permissions change only the second of a local file's two times."""
+        if self.storage.is_remote or (now := self._look_at(shard)) == self._seen[shard]:
+            return
+        if now.version.split()[0] != self._seen[shard].version.split()[0]:
+            raise changed()
+        self.checked_footer(shard, self.storage.read([self.footer_span(shard)])[0])
+        self._seen[shard] = now
+
+    def _look_at(self, shard: int) -> StoredFile:
+        (now,) = self.storage.find([self._listed[shard].address], globs=False)
+        if now.size != self._listed[shard].size:
+            raise changed()
+        return now
+
+
+class GroupReader:
+    def __init__(self, files: Files, columns: Columns, budget: int) -> None:
+        self.pid, self._files, self._columns = os.getpid(), files, columns
+        self.groups = Kept[parquet.Group](budget)
+        self._footers = Kept[parquet.Footer](_FOOTER_BYTES)
+
+    def spans(self, place: Place) -> list[Span]:
+        """List what is fetched ahead. Images that take more than that come in parts, later."""
+        file, has_footer = self._files[place.shard], self._footers.find(place.shard) is not None
+        spans = [] if has_footer else [self._files.footer_span(place.shard)]
+        pairs = zip(place.starts, place.lengths, strict=True)
+        return spans + [(file, start, size) for start, size in pairs if size <= READ_AHEAD_BYTES]
+
+    def read(self, key: int, place: Place) -> parquet.Group:
+        check_cancelled()
+        storage = self._files.storage
+        spans = self.spans(place) if storage.is_remote else []
+        fetched = dict(zip(spans, storage.read(spans), strict=True))
+        try:
+            with timing("read"):
+                return self.groups.add(
+                    key, place.size, partial(self._unpack, place, fetched, spans)
+                )
+        except OSError as error:
+            has_arrived = not any(isinstance(each, OSError) for each in fetched.values())
+            if has_arrived and not isinstance(error, ConnectionError | TimeoutError):
+                storage.forget(spans)
+            raise
+
+    def _unpack(
+        self, place: Place, fetched: dict[Span, Content | OSError], used: list[Span]
+    ) -> parquet.Group:
+        """Any further span that this reads is added to `used`."""
+        files, shard = self._files, place.shard
+        file, storage = files[shard], files.storage
+
+        def fetch(start: int, size: int) -> Content:
+            for (_, first, length), found in fetched.items():
+                if first <= start and start + size <= first + length:
+                    return memoryview(checked(found))[start - first :][:size]
+            used.append(span := (file, start, size))
+            return checked(storage.read([span])[0])
+
+        def read_footer() -> parquet.Footer:
+            found = fetched.get(span) or storage.read([span])[0]
+            return parquet.Footer(files.checked_footer(shard, found))
+
+        span = files.footer_span(shard)
+        footer = self._footers.add(shard, span[2], read_footer)
+        window = _LOCAL_WINDOW
+        if storage.is_remote:
+            window = READ_AHEAD_BYTES if place.lengths[0] <= READ_AHEAD_BYTES else _REMOTE_WINDOW
+        source = parquet.Source(footer, fetch, file.size, window)
+        try:
+            return parquet.read_group(source, place.number, *self._columns)
+        finally:  # A change also explains any error.
+            files.require_unchanged(shard)

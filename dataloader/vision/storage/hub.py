@@ -1,0 +1,95 @@
+"""Reading ranges from the Hugging Face Hub.
+
+The Hub allows only so many requests in five minutes, and sends each one for a large file on to a
+content network. So a file is looked up once, and its ranges come from where that has led. The
+filesystem of `huggingface_hub` would ask the Hub for each range, and sleep on a thread that nothing
+can cancel when it meets the limit.
+"""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any, NamedTuple
+from urllib.parse import urljoin, urlsplit
+
+from dataloader._imports import require
+from dataloader.vision.storage.faults import is_lasting
+from dataloader.vision.storage.filesystems import make_filesystem
+
+_VALID_SECONDS = 300.0  # A link is signed for longer than this.
+_MOST_FAILURES = 8
+
+Call = Callable[[str, str], Awaitable[Any]]
+
+
+class _Link(NamedTuple):
+    on_hub: str
+    elsewhere: str | None  # The Hub serves small files itself.
+    renew_at: float
+
+
+class HubReads:
+    def __init__(self, hub: Any, call: Call) -> None:
+        self._call, self.http = call, make_filesystem("http://", {})
+        utils = require("huggingface_hub.utils", "remote", "An hf:// URL")
+        self._login = utils.build_hf_headers(token=hub.token)
+        self._links: dict[str, _Link] = {}
+        self._turns: dict[str, asyncio.Lock] = {}
+        self._tags: dict[str, set[str | None]] = {}
+        self._failures = 0
+
+    async def read(self, url: str, start: int, size: int) -> bytes:
+        link, wanted = await self._link(url), {"Range": f"bytes={start}-{start + size - 1}"}
+        if link.elsewhere is not None and self._failures < _MOST_FAILURES:
+            try:
+                content = await self._get(url, link.elsewhere, wanted)
+                self._failures = 0
+                return content
+            except Exception as error:
+                if not is_lasting(error):
+                    raise
+                self._failures += 1  # It has expired, or holds only for the request that got it.
+                self._links.pop(url, None)
+        return await self._get(url, link.on_hub, self._login | wanted)
+
+    async def read_once(self, url: str, size: int) -> bytes:
+        """A link is of no use for a file that takes one request."""
+        wanted = {"Range": f"bytes=0-{size - 1}"}
+        return await self._get(None, await self._call("url", url), self._login | wanted)
+
+    def tags_seen(self, url: str) -> int | None:
+        """Count the ETags that the file's ranges have come with, if all had one."""
+        tags = self._tags.get(url, {None})
+        return None if None in tags else len(tags)
+
+    def forget_links(self) -> None:
+        self._links.clear()
+
+    async def _link(self, url: str) -> _Link:
+        async with self._turns.setdefault(url, asyncio.Lock()):
+            if (link := self._links.get(url)) is None or link.renew_at < time.monotonic():
+                on_hub = await self._call("url", url)
+                renew_at = time.monotonic() + _VALID_SECONDS
+                link = self._links[url] = _Link(on_hub, await self._look_up(on_hub), renew_at)
+            return link
+
+    async def _look_up(self, on_hub: str) -> str | None:
+        session = await self.http.set_session()
+        how = {"headers": self._login, "allow_redirects": False, "raise_for_status": False}
+        async with session.head(self.http.encode_url(on_hub), **how) as reply:
+            if reply.status == 429:  # Any other fault will show in the read.
+                reply.raise_for_status()
+            with suppress(KeyError):
+                target: str = urljoin(on_hub, reply.headers["Location"])
+                return target if urlsplit(target).netloc != urlsplit(on_hub).netloc else None
+        return None
+
+    async def _get(self, url: str | None, link: str, headers: dict[str, str]) -> bytes:
+        session = await self.http.set_session()
+        async with session.get(self.http.encode_url(link), headers=headers) as reply:
+            reply.raise_for_status()
+            content: bytes = await reply.read()
+        if url is not None:
+            self._tags.setdefault(url, set()).add(reply.headers.get("ETag"))
+        return content
