@@ -72,5 +72,8 @@ def _group_folders(controller: str) -> list[Path]:
             _, kinds, group = line.strip().split(":", 2)
             if not kinds or controller in kinds.split(","):
                 parts = group.split("/")
-                folders += [Path(_GROUP_ROOT, kinds, *parts[: n + 1]) for n in range(len(parts))]
+                # A kernel may list "cpuacct,cpu" for the folder "cpu,cpuacct", or for "cpu".
+                tops = (kinds, ",".join(sorted(kinds.split(","))), controller) if kinds else ("",)
+                for top in dict.fromkeys(tops):
+                    folders += [Path(_GROUP_ROOT, top, *parts[: n + 1]) for n in range(len(parts))]
     return [folder for folder in folders if os.path.isdir(folder)]

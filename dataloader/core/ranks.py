@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from dataloader._machine import allowed_cores, cpu_quota
@@ -77,9 +78,26 @@ def cores_of_rank() -> int:
     """Count the cores that are this rank's share of what the job may use on this machine."""
     own = shared = allowed_cores()
     with suppress(OSError):  # A launcher that has pinned each rank still has the cores of all.
-        shared = own | allowed_cores(os.getppid())
-    share = int(min(len(shared), cpu_quota()) / ranks_on_machine())
+        shared = own | allowed_cores(_launching_process())
+    ranks, cores = ranks_on_machine(), len(shared)
+    if _SLURM in _launchers(process_world_size()):
+        cores = max(cores, ranks * (_number("SLURM_CPUS_PER_TASK") or 0))
+    share = int(min(cores, cpu_quota()) / ranks)
     return max(min(len(own), share), 1)
+
+
+def _launching_process() -> int:
+    """Look past wrapper scripts. They were started with this rank's number, and the launcher not."""
+    names = [each.rank for each in _launchers(process_world_size()) if _number(each.world_size)]
+    marks = {os.fsencode(f"{name}={os.environ[name]}") for name in names if name in os.environ}
+    process = os.getppid()
+    with suppress(OSError):  # The launcher may be another user's.
+        while marks.intersection(Path(f"/proc/{process}/environ").read_bytes().split(b"\0")):
+            status = Path(f"/proc/{process}/stat").read_bytes().rpartition(b")")[2]
+            if not (parent := int(status.split()[1])):  # A container's first process has none.
+                break
+            process = parent
+    return process
 
 
 def process_group() -> Any:

@@ -3,13 +3,15 @@
 import math
 import os
 import pickle
+import subprocess
+import sys
 
 import pytest
 import torch
 
-from dataloader import DataLoader, Loader, ShardedSampler, rng
+from dataloader import DataLoader, Loader, ShardedSampler, _machine, rng
 from dataloader.core import ranks
-from tests.helpers import Made, values
+from tests.helpers import REPO, Made, values
 
 SRUN = "SLURM_PROCID=5 SLURM_NTASKS=8 SLURM_STEP_TASKS_PER_NODE=4(x2) SLURM_STEP_ID=0"
 SBATCH = "SLURM_PROCID=0 SLURM_NTASKS=8 SLURM_NTASKS_PER_NODE=4 ENVIRONMENT=BATCH"
@@ -122,6 +124,48 @@ def test_auto_is_the_ranks_share_of_the_cores(kind, cores, on_machine, workers, 
     machine(*cores)
     launch(f"WORLD_SIZE=64 LOCAL_WORLD_SIZE={on_machine}")
     assert kind(range(4), num_workers="auto", persistent_workers=True).num_workers == workers
+
+
+def test_auto_trusts_the_cores_that_slurm_gives_a_task(machine, launch):
+    machine(12)
+    launch(f"{SRUN} SLURM_CPUS_PER_TASK=12")
+    assert ranks.cores_of_rank() == 12
+    launch("RANK=0 WORLD_SIZE=32 LOCAL_WORLD_SIZE=4")  # The task is torchrun.
+    assert ranks.cores_of_rank() == 3
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+@pytest.mark.parametrize(
+    ("of_script", "of_rank", "workers"),
+    [
+        (SRUN, "", 12),
+        (SRUN, "RANK=5 WORLD_SIZE=8", 12),
+        (OPEN_MPI, "", 12),
+        (SRUN, "RANK=0 WORLD_SIZE=32 LOCAL_WORLD_SIZE=4", 3),  # The script is a launcher itself.
+    ],
+)
+def test_auto_looks_past_a_wrapper_script(of_script, of_rank, workers):
+    code = f"""
+from dataloader.core import ranks
+ranks.allowed_cores = lambda pid=0: frozenset(range(96 if pid == {os.getpid()} else 12))
+ranks.cpu_quota = lambda: 999
+print(ranks.cores_of_rank())
+"""
+    words = ["env", *of_script.split(), "sh", "-c", f'{of_rank} "$0" -c "$1"; true']
+    done = subprocess.run([*words, sys.executable, code], capture_output=True, cwd=REPO)
+    assert int(done.stdout) == workers
+
+
+@pytest.mark.parametrize("folder", ["cpuacct,cpu", "cpu,cpuacct", "cpu"])
+def test_the_quota_is_found_whatever_the_order_of_the_controllers(tmp_path, monkeypatch, folder):
+    (group := tmp_path / folder / "job").mkdir(parents=True)
+    (tmp_path / "groups").write_text("3:cpuacct,cpu:/job\n")
+    (group / "cpu.cfs_quota_us").write_text("150000\n")
+    (group / "cpu.cfs_period_us").write_text("100000\n")
+    monkeypatch.setattr(_machine, "_GROUPS", tmp_path / "groups")
+    monkeypatch.setattr(_machine, "_GROUP_ROOT", tmp_path)
+    monkeypatch.setattr(_machine, "_group_folders", _machine._group_folders.__wrapped__)
+    assert _machine.cpu_quota() == 1.5
 
 
 def test_auto_is_chosen_again_for_a_rebuilt_loader(machine, launch):
