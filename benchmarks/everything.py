@@ -27,6 +27,7 @@ def commands(digits, photos, charts):
         ["benchmarks.everyday", photos],
         ["benchmarks.bottlenecks", photos],
         ["benchmarks.storage", "--photos", photos, "--turns", "3"],
+        ["benchmarks.shard_costs"],
         ["benchmarks.gil", *both, "--seconds", "8"],
         ["benchmarks.options", photos],
     ]

@@ -87,7 +87,7 @@ def cores_of_rank() -> int:
 
 
 def _launching_process() -> int:
-    """Look past wrapper scripts. They were started with this rank's number, and the launcher not."""
+    """Look past wrapper scripts. Unlike the launcher, they started with this rank's number."""
     names = [each.rank for each in _launchers(process_world_size()) if _number(each.world_size)]
     marks = {os.fsencode(f"{name}={os.environ[name]}") for name in names if name in os.environ}
     process = os.getppid()

@@ -18,10 +18,15 @@ RCLONE = shutil.which("rclone", path=f"{sys.prefix}/rclone/bin{os.pathsep}{os.en
 
 
 @contextmanager
-def rclone(protocol, folder):
+def rclone(protocol, folder, *more):
     """Serve the folder, and give the port and the process."""
-    words = [RCLONE, "serve", protocol, str(folder), "--addr=127.0.0.1:0", "--config="]
+    port = 0
+    if protocol == "ftp":  # This server takes 0 for its usual port.
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            port = free.getsockname()[1]
+    words = [RCLONE, "serve", protocol, str(folder), f"--addr=127.0.0.1:{port}", "--config="]
     words += ["--dir-cache-time=0s", *[f"--auth-key={KEY},{SECRET}"] * (protocol == "s3"), "-v"]
+    words += more
     with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as process:
         drain = threading.Thread(target=process.stderr.read)
         try:
@@ -38,7 +43,8 @@ def rclone(protocol, folder):
 class Proxy(ThreadingHTTPServer):
     """`fault` is given each request.
 
-    It returns None, a status, "cut", "drop", "garble", "hold", or "whole" to ignore the range.
+    It returns None, a status with or without headers, "cut", "drop", "garble", "hold", or "whole"
+    to ignore the range.
     """
 
     request_queue_size = 512
@@ -88,6 +94,8 @@ class _Handler(BaseHTTPRequestHandler):
             proxy.note("hung_up")
         elif isinstance(fault, int):
             self._answer(fault, [("Content-Length", "0")], b"")
+        elif isinstance(fault, tuple):
+            self._answer(fault[0], [("Content-Length", "0"), *fault[1].items()], b"")
         elif fault != "drop":
             if fault == "whole":
                 del self.headers["Range"]

@@ -155,7 +155,10 @@ class ShardDataset(TransformedImages):
     def _start_reads(self, keys: Sequence[Any], retry: bool = True) -> Sequence[Reads]:
         if not self._table.storage.is_remote:
             return ()
-        return self._table.start_row_reads(row_numbers(keys, len(self._table)), retry)
+        try:
+            return self._table.start_row_reads(row_numbers(keys, len(self._table)), retry)
+        except OSError:
+            return ()  # Loading the samples will say what is wrong.
 
     def _row_groups(self) -> RowGroups | None:
         return None if self._has_own_rows() else self._table.row_groups()

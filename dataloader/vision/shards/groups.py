@@ -6,11 +6,13 @@ been read: by the download if they come from a server, and here if they come fro
 """
 
 import os
+import threading
 import zlib
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from dataloader.core.dataset import READ_AHEAD_BYTES
+from dataloader.core.dataset import READ_AHEAD_BYTES, Reads
 from dataloader.sampling.context import check_cancelled, timing
 from dataloader.vision.shards.kept import Kept
 from dataloader.vision.storage import Content, Span, Storage, StoredFile, changed, checked, parquet
@@ -45,9 +47,12 @@ class Files:
         self._seen = dict(enumerate(files)) if is_known else {}
 
     def __getitem__(self, shard: int) -> StoredFile:
+        self.meet(shard)
+        return self._seen[shard]._replace(tail=tuple(self._footers[shard]))
+
+    def meet(self, shard: int) -> None:
         if shard not in self._seen:
             self._seen.setdefault(shard, self._look_at(shard))
-        return self._seen[shard]._replace(tail=tuple(self._footers[shard]))
 
     def footer_span(self, shard: int) -> Span:
         file, (length, _) = self[shard], self._footers[shard]
@@ -79,8 +84,18 @@ class GroupReader:
         self.pid, self._files, self._columns = os.getpid(), files, columns
         self.groups = Kept[parquet.Group](budget)
         self._footers = Kept[parquet.Footer](_FOOTER_BYTES)
+        self._starting = threading.Lock()
 
-    def spans(self, place: Place) -> list[Span]:
+    def start_reads(self, places: Mapping[int, Place], retry: bool) -> Sequence[Reads]:
+        """Threads take turns here, or each would begin its own download of the same row group."""
+        for place in places.values():
+            self._files.meet(place.shard)  # This may wait for a server, so it holds no lock.
+        with self._starting:
+            wanted = (place for key, place in places.items() if self.groups.find(key) is None)
+            spans = dict.fromkeys(span for place in wanted for span in self._spans(place))
+            return self._files.storage.start_reads(list(spans), retry)
+
+    def _spans(self, place: Place) -> list[Span]:
         """List what is fetched ahead. Images that take more than that come in parts, later."""
         file, has_footer = self._files[place.shard], self._footers.find(place.shard) is not None
         spans = [] if has_footer else [self._files.footer_span(place.shard)]
@@ -90,7 +105,11 @@ class GroupReader:
     def read(self, key: int, place: Place) -> parquet.Group:
         check_cancelled()
         storage = self._files.storage
-        spans = self.spans(place) if storage.is_remote else []
+        # While this is held, other threads find the download, until the row group is kept.
+        _reads = self.start_reads({key: place}, retry=False) if storage.is_remote else ()
+        if (group := self.groups.find(key)) is not None:
+            return group
+        spans = self._spans(place) if storage.is_remote else []
         fetched = dict(zip(spans, storage.read(spans), strict=True))
         try:
             with timing("read"):

@@ -106,9 +106,8 @@ class ParquetTable(ShardTable):
     def start_row_reads(self, rows: Sequence[int], retry: bool) -> Sequence[Reads]:
         groups = dict.fromkeys(self._group_ends.searchsorted(rows, "right").tolist())
         reader = self._own_reader()
-        wanted = (self._place_of(group) for group in groups if reader.groups.find(group) is None)
-        spans = dict.fromkeys(span for place in wanted for span in reader.spans(place))
-        return self.storage.start_reads(list(spans), retry)
+        wanted = (group for group in groups if reader.groups.find(group) is None)
+        return reader.start_reads({group: self._place_of(group) for group in wanted}, retry)
 
     def row_groups(self) -> RowGroups | None:
         largest = int(self._arrays["sizes"].max(initial=1))

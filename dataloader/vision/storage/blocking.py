@@ -1,6 +1,8 @@
 """Calling a filesystem that has no asynchronous methods, on threads."""
 
 import asyncio
+import ftplib
+import sys
 import threading
 from collections.abc import Awaitable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -9,11 +11,11 @@ from functools import partial
 from typing import Any
 
 from dataloader._imports import require
-from dataloader.vision.storage import MAX_MEMBER_BYTES
 from dataloader.vision.storage.filesystems import ONE_CONNECTION, make_filesystem
 from dataloader.vision.storage.urls import server_of, shown
 
 _THREADS = 16
+_FTP_BLOCK = 1 << 20
 _CONNECTIONS = 4  # Servers limit the logins of one user, and each worker has this many.
 
 
@@ -58,15 +60,12 @@ class BlockingCalls:
         if thread in self._stale:
             self._stale.discard(thread)
             files.invalidate_cache()
-        if self._protocol == "ftp" and arguments.get("end") == MAX_MEMBER_BYTES + 1:
-            arguments = {}  # A range would end at the size that an older listing has told.
+        path = files._strip_protocol(shown(url))
         try:
-            return getattr(files, method)(files._strip_protocol(shown(url)), **arguments)
-        except FileNotFoundError as error:
-            # fsspec reports any reply of an FTP server as a missing file, also one that passes.
-            if (cause := error.__cause__) is not None and type(cause).__name__ == "error_temp":
-                self._hang_up(thread)
-                raise cause from None
+            if self._protocol == "ftp" and method == "cat_file":
+                return _read_over_ftp(files.ftp, path, **arguments)
+            return getattr(files, method)(path, **arguments)
+        except FileNotFoundError:
             raise
         except Exception:
             self._hang_up(thread)  # The connection may be lost, or in the middle of a reply.
@@ -77,3 +76,25 @@ class BlockingCalls:
         for name in ("ftp", "client"):
             with suppress(Exception):
                 getattr(files, name).close()
+
+
+def _read_over_ftp(ftp: ftplib.FTP, path: str, start: int = 0, end: int = sys.maxsize) -> bytes:
+    """fsspec ends a range with ABOR, and then waits for a reply that many servers never send."""
+    ftp.voidcmd("TYPE I")
+    try:
+        connection = ftp.transfercmd(f"RETR {path}", start or None)
+    except ftplib.error_perm as error:
+        if str(error).startswith("550"):
+            raise FileNotFoundError(path) from None
+        raise
+    blocks, left = [], end - start
+    with connection:
+        while left and (block := connection.recv(min(left, _FTP_BLOCK))):
+            blocks.append(block)
+            left -= len(block)
+    try:
+        ftp.voidresp()
+    except (ftplib.error_temp, ftplib.error_perm):
+        if left:  # Otherwise the server only says that the rest was not taken.
+            raise
+    return b"".join(blocks)

@@ -71,6 +71,11 @@ class Client:
         tags = self._hub.tags_seen(url) if self._hub else None
         if (known := self._described.get(url)) is not None and known[0] == tags:
             return known[1]
+        if self._hub is not None and tags == 1:
+            about = await self.ask("info", url)  # This comes from an earlier listing.
+            if not isinstance(about, OSError) and self._hub.is_link_of(url, about):
+                self._described[url] = tags, about
+                return about
         if self._blocking is not None:
             self._blocking.forget_listings()
         about = await self.ask("info", url)

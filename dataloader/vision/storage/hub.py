@@ -8,8 +8,7 @@ can cancel when it meets the limit.
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, NamedTuple
 from urllib.parse import urljoin, urlsplit
 
@@ -26,6 +25,7 @@ Call = Callable[[str, str], Awaitable[Any]]
 class _Link(NamedTuple):
     on_hub: str
     elsewhere: str | None  # The Hub serves small files itself.
+    content: str  # This is the hash of the file.
     renew_at: float
 
 
@@ -35,7 +35,7 @@ class HubReads:
         utils = require("huggingface_hub.utils", "remote", "An hf:// URL")
         self._login = utils.build_hf_headers(token=hub.token)
         self._links: dict[str, _Link] = {}
-        self._turns: dict[str, asyncio.Lock] = {}
+        self._lookups: dict[str, asyncio.Future[_Link]] = {}
         self._tags: dict[str, set[str | None]] = {}
         self._failures = 0
 
@@ -63,27 +63,47 @@ class HubReads:
         tags = self._tags.get(url, {None})
         return None if None in tags else len(tags)
 
+    def is_link_of(self, url: str, about: Mapping[str, Any]) -> bool:
+        """Whether the Hub gave the file's link for the content that a listing describes."""
+        lfs = about.get("lfs") or {}
+        link = self._links.get(url)
+        return link is not None and link.content in (about.get("blob_id"), lfs.get("sha256"))
+
     def forget_links(self) -> None:
         self._links.clear()
 
     async def _link(self, url: str) -> _Link:
-        async with self._turns.setdefault(url, asyncio.Lock()):
-            if (link := self._links.get(url)) is None or link.renew_at < time.monotonic():
-                on_hub = await self._call("url", url)
-                renew_at = time.monotonic() + _VALID_SECONDS
-                link = self._links[url] = _Link(on_hub, await self._look_up(on_hub), renew_at)
+        """The reads that wait for one lookup also share its failure, which counts as one."""
+        if (link := self._links.get(url)) is not None and link.renew_at > time.monotonic():
             return link
+        if (lookup := self._lookups.get(url)) is None:
+            lookup = self._lookups[url] = asyncio.ensure_future(self._new_link(url))
+            # asyncio would log an error that no read is left to receive.
+            lookup.add_done_callback(lambda done: done.cancelled() or done.exception())
+        return await asyncio.shield(lookup)
 
-    async def _look_up(self, on_hub: str) -> str | None:
+    async def _new_link(self, url: str) -> _Link:
+        try:
+            link = self._links[url] = await self._look_up(await self._call("url", url))
+            return link
+        finally:
+            del self._lookups[url]
+
+    async def _look_up(self, on_hub: str) -> _Link:
         session = await self.http.set_session()
         how = {"headers": self._login, "allow_redirects": False, "raise_for_status": False}
         async with session.head(self.http.encode_url(on_hub), **how) as reply:
             if reply.status == 429:  # Any other fault will show in the read.
                 reply.raise_for_status()
-            with suppress(KeyError):
-                target: str = urljoin(on_hub, reply.headers["Location"])
-                return target if urlsplit(target).netloc != urlsplit(on_hub).netloc else None
-        return None
+        target = urljoin(on_hub, reply.headers.get("Location", ""))
+        is_elsewhere = urlsplit(target).netloc != urlsplit(on_hub).netloc
+        tag = reply.headers.get("X-Linked-Etag") or reply.headers.get("ETag", "")
+        return _Link(
+            on_hub=on_hub,
+            elsewhere=target if is_elsewhere else None,
+            content=tag.removeprefix("W/").strip('"'),
+            renew_at=time.monotonic() + _VALID_SECONDS,
+        )
 
     async def _get(self, url: str | None, link: str, headers: dict[str, str]) -> bytes:
         session = await self.http.set_session()

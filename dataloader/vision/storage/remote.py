@@ -70,7 +70,10 @@ class RemoteStorage:
         return RemoteFile(self.download, file, sequential)  # type: ignore[return-value]
 
     def read(self, spans: Sequence[Span]) -> Sequence[Content | OSError]:
-        downloads = self._downloads_for(spans, retry=False)
+        try:
+            downloads = self._downloads_for(spans, retry=False)
+        except OSError as error:
+            return [error.with_traceback(None)] * len(spans)
         found = [downloads[span].get(span) for span in spans]
         if current.context is not None:
             # The batch's other reads must not each wait as long again.
