@@ -357,10 +357,11 @@ def test_with_a_cache_the_second_epoch_is_local(remote, stored, tmp_path, kind):
     epoch(images, num_workers=2, backend="process", seed=2)
     later = open_remote(remote, kind, cache=tmp_path)
     remote.proxy.requests.clear()
-    for each in (images, later, later):
+    for each in (images, later):
         loader = DataLoader(each, 6, True, seed=1)
         assert_same(list(loader), epoch(loose(stored)))
         assert loader.stats().cached_share > 0
+    epoch(later, num_workers=2, backend="process")
     # A later dataset asks once whether each loose object is still the same.
     assert [method for method, *_ in remote.proxy.requests] == ["HEAD"] * COUNT * (kind == "loose")
 

@@ -22,9 +22,14 @@ def version_in(about: Mapping[str, Any]) -> str:
 
 def is_same(file: StoredFile, about: Mapping[str, Any]) -> bool:
     """A file's version ends with its origin. Without a version, only the size can differ."""
-    version = version_in(about)
-    has_version = not version or version == file.version.rpartition(" ")[0]
+    told = {_bare(str(about[key])) for key in _TAGS + _TIMES if about.get(key)}
+    has_version = not told or _bare(file.version.rpartition(" ")[0]) in told
     return has_version and about.get("size") in (None, file.size)
+
+
+def _bare(version: str) -> str:
+    """A listing may leave out the quotes that an ETag has in a header."""
+    return version.removeprefix("W/").strip('"')
 
 
 def stamp_in(about: Mapping[str, Any]) -> str:
