@@ -133,6 +133,12 @@ def test_lists_of_numbers_keep_their_precision(tmp_path):
     assert (images[1][1].tolist(), images[1][1].dtype) == ([1, 2], np.float32)
 
 
+def test_an_array_of_hugging_face_is_a_label(tmp_path):
+    columns = {"image": [picture()], "grid": [[[1.0, 2.0]]]}
+    path = write_parquet(tmp_path / "a.parquet", columns, grid=datasets.Array2D((1, 2), "float32"))
+    assert ShardDataset(path)[0][1] == [[1, 2]]
+
+
 def test_a_field_called_names_gives_no_classes_even_in_an_old_sidecar(tmp_path):
     columns = {"image": [picture()], "objects": [{"names": "cat"}]}
     path = write_parquet(tmp_path / "a.parquet", columns)

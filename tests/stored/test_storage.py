@@ -10,7 +10,7 @@ from dataloader.vision.cache.session import make_cache
 from dataloader.vision.storage import scanning, sidecar
 from dataloader.vision.storage.local import LocalStorage
 from tests.helpers import needs_numpy_2, values
-from tests.stored import cases, storage_cases
+from tests.stored import cases, stamped_cases, storage_cases
 
 RESULTS = json.loads((storage_cases.DATA / "results.json").read_text())
 
@@ -51,3 +51,25 @@ def test_a_state_with_blocks_resumes_as_before():
 def test_downloaded_bytes(folder):
     cache = FileCache(make_cache(folder / "downloads", None, "s3://bucket/a.tar", 1))
     assert cache.find([storage_cases.DOWNLOADED]) == {storage_cases.DOWNLOADED: b"bytes"}
+
+
+def test_revised_sidecars_are_used_as_they_are(folder, monkeypatch):
+    expected = samples(storage_cases.image_sets(folder))
+    for name in storage_cases.NAMES:
+        (file,) = LocalStorage().find([str(folder / name)])
+        shutil.copy(stamped_cases.DATA / f"{name}.offsets", sidecar.sidecar_path(file))
+    monkeypatch.setattr(scanning, "scan", None)
+    assert samples(storage_cases.image_sets(folder)) == expected
+
+
+def test_a_stamped_object(tmp_path):
+    cache = stamped_cases.cache_in(shutil.copytree(stamped_cases.DATA, tmp_path / "data"))
+    stamped = {stamped_cases.OBJECT: (b"bytes", "5 etag", True)}
+    assert cache.look_up([stamped_cases.OBJECT]) == ({}, stamped)
+
+
+@needs_numpy_2
+def test_pickles_without_credentials(folder):
+    stored = cases.load("storage-1-stamped/all", folder)
+    expected = samples(stamped_cases.sets_with_secrets(folder))
+    assert samples(stored["sets"]) == expected and stored["file"].address == "http://a/b"

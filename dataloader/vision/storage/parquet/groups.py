@@ -112,7 +112,7 @@ def _open(source: Source, dictionaries: Sequence[int]) -> Any:
 
 def _label_column(column: Any) -> Any:
     types = import_pyarrow().types
-    if types.is_nested(getattr(column.type, "storage_type", column.type)):
+    if types.is_nested(_stored_type(column)):
         return _Nested(column)
     if not types.is_dictionary(column.type):
         return column.to_pylist()
@@ -123,13 +123,18 @@ def _label_column(column: Any) -> Any:
     return values
 
 
+def _stored_type(column: Any) -> Any:
+    """An extension, such as a tensor, is stored as one of Arrow's own types."""
+    return getattr(column.type, "storage_type", column.type)
+
+
 class _Nested:
     """Lists and structs are made anew for each sample, since a transform may change them."""
 
     def __init__(self, column: Any) -> None:
         self._column, self._dtype = column, None
         types = import_pyarrow().types
-        item = getattr(column.type, "value_type", None)
+        item = getattr(_stored_type(column), "value_type", None)
         if item is not None and types.is_floating(item):
             self._dtype = np.dtype(f"f{item.bit_width // 8}")
         elif item is not None and types.is_integer(item):  # torch's losses want 64 bits.
@@ -137,7 +142,9 @@ class _Nested:
 
     def __getitem__(self, row: int) -> Any:
         cell = self._column[row]
-        items = None if self._dtype is None else getattr(cell, "value", cell).values
-        if items is None or items.null_count:
+        if self._dtype is None or not cell.is_valid:
+            return cell.as_py()
+        items = getattr(cell, "value", cell).values
+        if items.null_count:
             return cell.as_py()
         return items.to_numpy().astype(self._dtype)  # A list of numbers collates best as an array.
