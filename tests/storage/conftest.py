@@ -2,9 +2,11 @@ import os
 import shutil
 from types import SimpleNamespace
 
+import fsspec
 import pytest
 
 from dataloader.vision.storage import client
+from dataloader.vision.storage.versions import version_in
 from tests.storage import files, servers
 
 
@@ -38,6 +40,15 @@ def remote(request, served, stored):
             keys = {"key": servers.KEY, "secret": servers.SECRET, "endpoint_url": proxy.url}
             url, options = f"s3://{bucket}", {**keys, "client_kwargs": {"region_name": "us-east-1"}}
         yield SimpleNamespace(url=url, options=options, folder=folder, proxy=proxy, bucket=bucket)
+
+
+@pytest.fixture
+def versioned(remote):
+    """Older releases of fsspec do not tell the time of a file behind HTTP, which has no ETag."""
+    if not remote.options and not version_in(
+        fsspec.filesystem("http").info(f"{remote.url}/all.tar")
+    ):
+        pytest.skip("this fsspec tells no version")
 
 
 @pytest.fixture

@@ -352,7 +352,7 @@ def test_signed_urls_serve_all_reads_of_a_shard(remote):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_with_a_cache_the_second_epoch_is_local(remote, stored, tmp_path, kind):
+def test_with_a_cache_the_second_epoch_is_local(remote, versioned, stored, tmp_path, kind):
     images = open_remote(remote, kind, cache=tmp_path)
     epoch(images, num_workers=2, backend="process", seed=2)
     later = open_remote(remote, kind, cache=tmp_path)
@@ -368,7 +368,9 @@ def test_with_a_cache_the_second_epoch_is_local(remote, stored, tmp_path, kind):
 
 @only_http
 @pytest.mark.parametrize("kind", ["loose", "zip", "shards", "parquet"])
-def test_a_bad_answer_does_not_stay_in_the_cache(remote, stored, tmp_path, kind):
+def test_a_bad_answer_does_not_stay_in_the_cache(remote, stored, tmp_path, kind, request):
+    if kind == "loose":
+        request.getfixturevalue("versioned")
     images = open_remote(remote, kind, cache=tmp_path)
     remote.proxy.fault = when_reading("garble")
     with pytest.raises(ImageError):

@@ -34,7 +34,7 @@ def replace(path, data, when):
 
 
 @pytest.mark.parametrize("budget", [None, 4096])
-def test_the_cache_notices_a_replaced_object_in_a_later_run(remote, tmp_path, budget):
+def test_the_cache_notices_a_replaced_object_in_a_later_run(remote, versioned, tmp_path, budget):
     def run():
         how = {"storage_options": remote.options, "cache": tmp_path, "cache_size": budget}
         images = ImageListDataset(["a.bmp"], remote.url, **how)
@@ -78,7 +78,7 @@ def write_labels(path, labels, when):
 
 
 @pytest.mark.parametrize("has_cache", [False, True])
-def test_parquet_notices_a_replaced_file_within_an_epoch(remote, tmp_path, has_cache):
+def test_parquet_notices_a_replaced_file_within_an_epoch(remote, versioned, tmp_path, has_cache):
     write_labels(path := remote.folder / "a.parquet", [0, 1, 0, 1], 1e9)
     how = {"storage_options": remote.options, "cache": tmp_path if has_cache else None}
     images = ShardDataset(f"{remote.url}/a.parquet", **how)

@@ -18,6 +18,7 @@ from dataloader.vision.shards.kept import Kept
 from dataloader.vision.storage import Content, Span, Storage, StoredFile, changed, checked, parquet
 
 _FOOTER_BYTES = 32 << 20  # Footers of this size in all are kept.
+_OF_THE_SERVER = ConnectionError, TimeoutError, PermissionError, FileNotFoundError
 _LOCAL_WINDOW, _REMOTE_WINDOW = 1 << 20, 16 << 20
 
 
@@ -117,8 +118,7 @@ class GroupReader:
                     key, place.size, partial(self._unpack, place, fetched, spans)
                 )
         except OSError as error:
-            has_arrived = not any(isinstance(each, OSError) for each in fetched.values())
-            if has_arrived and not isinstance(error, ConnectionError | TimeoutError):
+            if not isinstance(error, _OF_THE_SERVER):
                 storage.forget(spans)
             raise
 
