@@ -95,7 +95,7 @@ def _inspect(given: list[str], arguments: argparse.Namespace) -> _Findings:
     images: inputs.Images
     mode = None if arguments.keep_mode else "RGB"
     if are_shards := inputs.are_shards(given):
-        images = _ShardInspection(given, **inputs.shard_options(arguments))
+        images = _ShardInspection(given, mode=mode, **inputs.shard_options(arguments))
     else:
         options = inputs.index_options(arguments)
         options["on_bad"] = lambda error: bad.append(_problem(error))

@@ -1,6 +1,7 @@
 """Transparent, float and 32-bit pixels keep their content."""
 
 import re
+import tarfile
 
 import cv2
 import numpy as np
@@ -9,7 +10,7 @@ from PIL import Image
 from torchvision import datasets
 from torchvision import transforms as t
 
-from dataloader import DataLoader, ImageError, ImageListDataset, Preprocess
+from dataloader import DataLoader, ImageError, ImageListDataset, Preprocess, ShardDataset
 from dataloader.cli import main
 from dataloader.vision import decode
 from dataloader.vision.cache import session, store
@@ -137,3 +138,18 @@ def test_a_cache_without_alpha_in_its_keys_serves_what_has_not_changed(
     assert np.array_equal(found[:2], before[:2]) and (found[2] == 255).all()
     with pytest.raises(ImageError, match="floats"):
         list(DataLoader(images(), sampler=[3]))
+
+
+def test_shards_have_the_same_rules(tmp_path):
+    Image.new("RGBA", (4, 4), (9, 9, 9, 0)).save(tmp_path / "0.png")
+    Image.new("F", (4, 4), 0.5).save(tmp_path / "1.tif")
+    with tarfile.open(shard := tmp_path / "a.tar", "w") as archive:
+        for name in ("0.png", "1.tif"):
+            archive.add(tmp_path / name, name)
+    for alpha, level in (("white", 255), ("drop", 9)):
+        images = ShardDataset(shard, as_it_is(4), alpha=alpha)
+        assert (images[0] == level).all() and (next(iter(DataLoader(images))) == level).all()
+    with pytest.raises(ImageError, match=r"1\.tif.*mode=None"):
+        images[1]
+    stored = ShardDataset(shard, np.array, mode=None)
+    assert stored[0].shape == (4, 4, 4) and (stored[1] == 0.5).all()

@@ -84,7 +84,7 @@ class Cache:
                 store.close()
 
     def decode(
-        self, source: Source, path: str, exif: bool, draft: Size | None, on_white: bool = False
+        self, source: Source, path: str, exif: bool, draft: Size | None, on_white: bool
     ) -> Image.Image:
         """Load one whole image, for the plain path. Cached or not, it has no metadata."""
         kernel = choose_kernel()

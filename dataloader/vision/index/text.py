@@ -36,7 +36,7 @@ class Origin:
         self.file, self.unit = file, unit
 
     def error(self, number: int, problem: object, line: str | None = None) -> IndexFileError:
-        shown = "" if line is None else f". The {self.unit} is {without_logins(line[:300])!r}"
+        shown = "" if line is None else f". The {self.unit} is {without_logins(line)[:300]!r}"
         message = f"{self.file}, {self.unit} {number}: {problem}{shown}"
         return IndexFileError(message, index_file=self.file, line=number)
 

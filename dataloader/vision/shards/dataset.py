@@ -8,6 +8,7 @@ from typing import Any
 
 from PIL import Image, UnidentifiedImageError
 
+from dataloader.core.classes import ClassNumbers
 from dataloader.core.dataset import BatchLoader, Reads, Unsupported
 from dataloader.core.errors import ImageError, add_note
 from dataloader.sampling.blocks import RowGroups
@@ -15,7 +16,7 @@ from dataloader.vision import albumentations
 from dataloader.vision.batch import image_batch_loader
 from dataloader.vision.cache.files import cache_for
 from dataloader.vision.columns import row_number, row_numbers
-from dataloader.vision.decode import decode
+from dataloader.vision.decode import decode, decode_as_stored
 from dataloader.vision.index import PathLike
 from dataloader.vision.ops import Size
 from dataloader.vision.part import ImageFiles
@@ -28,7 +29,7 @@ from dataloader.vision.sources.roots import storage_for
 from dataloader.vision.storage import StoredFile
 from dataloader.vision.storage.scanning import offsets_of
 from dataloader.vision.storage.sidecar import Offsets
-from dataloader.vision.transformed import TransformedImages
+from dataloader.vision.transformed import KEPT_MODE, TransformedImages
 
 _TABLES: dict[str, Callable[..., ShardTable]] = {"tar": TarTable, "parquet": ParquetTable}
 
@@ -48,6 +49,8 @@ class ShardDataset(TransformedImages):
         cache: A folder or "memory". It keeps what is downloaded, or for local shards the
             decoded images.
         cache_size: The cache's budget in bytes, as for `ImageListDataset`.
+        alpha: "white" lays transparent pixels on white. "drop" ignores alpha, as Pillow does.
+        mode: "RGB", or None to keep each image's depth and channels as they are stored.
     """
 
     def __init__(
@@ -61,7 +64,10 @@ class ShardDataset(TransformedImages):
         storage_options: Mapping[str, Any] | None = None,
         cache: PathLike | None = None,
         cache_size: float | None = None,
+        alpha: str = "white",
+        mode: str | None = "RGB",
     ) -> None:
+        self._set_pixel_options(alpha, mode)
         self._set_transforms(transform, target_transform)
         _check_names(image, label)
         Image.init()  # A fork during the import of a plugin would leave a lock held.
@@ -71,7 +77,9 @@ class ShardDataset(TransformedImages):
         self._label_keys = list(label) if isinstance(label, list | tuple) else None
         records = len(table) * (1 + len(table.label_names))
         first = table.files[0].name
-        self._image_cache = cache_for(table.storage, cache, cache_size, first, records)
+        self._image_cache = self._usable(
+            cache_for(table.storage, cache, cache_size, first, records)
+        )
         self.classes = table.classes  # Hugging Face's files may name their labels.
 
     def __len__(self) -> int:
@@ -86,7 +94,7 @@ class ShardDataset(TransformedImages):
             image = self._decode(row, transform._pipeline.draft, cached=True)
         else:
             image = self._decode(row, None, cached=True)
-            image = image if image.mode == "RGB" else image.convert("RGB")
+            image = image if self._keeps_mode or image.mode == "RGB" else image.convert("RGB")
         try:
             if type(transform) is Preprocess:
                 result: Any = transform_image(transform._pipeline, image)[0]
@@ -105,7 +113,10 @@ class ShardDataset(TransformedImages):
     def _decode(self, row: int, draft: Size | None, cached: bool = False) -> Image.Image:
         load = self._image_cache.decode if cached and self._image_cache else decode
         try:
-            return load(self._table, self._table.paths([row])[0], True, draft)
+            (path,) = self._table.paths([row])
+            if self._keeps_mode:
+                return decode_as_stored(self._table, path, exif=True)
+            return load(self._table, path, True, draft, self._on_white)
         except Exception as error:
             raise self._error(row, None, error) from error
 
@@ -149,6 +160,10 @@ class ShardDataset(TransformedImages):
     def _has_own_rows(self) -> bool:
         return type(self).__len__ is not ShardDataset.__len__
 
+    def _class_numbers(self) -> ClassNumbers | None:
+        classes = getattr(self, "classes", None)
+        return ClassNumbers(classes, self.target_transform) if isinstance(classes, list) else None
+
     def _is_remote(self) -> bool:
         return self._table.storage.is_remote and not self._has_own_rows()
 
@@ -175,6 +190,8 @@ class ShardDataset(TransformedImages):
     def _batch_loader(self) -> BatchLoader | Unsupported:
         if self._makes_own_samples():
             return Unsupported(f"{type(self).__name__} overrides how a sample is made")
+        if self._keeps_mode:
+            return KEPT_MODE
         return image_batch_loader(partial(_image_files, self), self.transform, self._fuse)
 
 
@@ -201,6 +218,7 @@ def _image_files(shards: ShardDataset) -> ImageFiles:
         how_to_cache="pass cache=FOLDER to the dataset",
         own_labels=shards.target_transform is not None,
         exif=True,
+        on_white=shards._on_white,
         cache=shards._image_cache,
         labels=labels if columns and shards.target_transform is None else None,
     )
