@@ -58,7 +58,7 @@ def counts_the_rows(values: NDArray[Any], least: int | None = None) -> bool:
     """`least` replaces the usual number of rows below which this may be chance."""
     if values[0] not in _LEAST_COUNTED or len(values) < (least or _LEAST_COUNTED[values[0]]):
         return False
-    return bool((np.diff(values) == 1).all())
+    return bool(values[-1] - values[0] == len(values) - 1 and (np.diff(values) == 1).all())
 
 
 def are_captions(names: Collection[str], rows: int) -> bool:
