@@ -184,6 +184,18 @@ def test_a_tag_may_hold_a_space():
         read_index(listing("new.csv", "Mass|Edema"), label="tags", classes=train.classes)
 
 
+def test_one_separator_among_spaces_makes_no_tag_of_a_combination():
+    file = listing("all.csv", "dry", "dry road", "lake;road")
+    with pytest.raises(IndexFileError, match=r"'dry road' \(line 3\) may be one tag.*classes="):
+        read_index(file, label="tags")
+    apart = read_index(file, label="tags", classes=["dry", "lake", "road"])
+    assert apart.targets.tolist() == [[1, 0, 0], [1, 0, 1], [0, 1, 1]]
+    whole = read_index(file, label="tags", classes=["dry", "dry road", "lake", "road"])
+    assert whole.targets[1].tolist() == [0, 1, 0, 0]
+    listed = listing("other.csv", "dog", "hot dog", "hot;hot dog")
+    assert read_index(listed, label="tags").classes == ["dog", "hot", "hot dog"]
+
+
 def test_names_of_several_words_are_classes():
     names = ["dog", "hot dog", "lion", "sea lion", "tench, Tinca tinca"]
     assert read_index(listing("all.csv", *names)).classes == names

@@ -103,7 +103,15 @@ def test_boxes_that_are_left_out(listing, box):
 
 @pytest.mark.parametrize(
     "other",
-    ["Sea lión", "sea_lión", "sea lion", "sea lión.", "sea li\u200bón", "sea  lión"],
+    [
+        "Sea lión",
+        "sea_lión",
+        "sea lion",
+        "sea lión.",
+        "sea li\u200bón",
+        "sea  lión",
+        "sea lión\x7f",
+    ],
 )
 def test_a_second_spelling_of_a_class(listing, other):
     file = listing(f"a.png,sea lión\nb.png,{other}\nc.png,zoo")

@@ -30,6 +30,7 @@ _BOX_PART = re.compile(rf"(?i)((b?box|roi|rect)[ ._-]?)?({_CORNERS})")
 _WHOLE_BOX = re.compile(r"(?i)b?box(es)?|bounding[ _-]?box(es)?")
 _SIZE = re.compile(r"(?i)((image|img|orig(inal)?)[ _-]?)?(w|h|width|height)")
 _TAGS_NAME = re.compile(r"(?i)tags|genres|keywords")
+_UNSEEN = ("Cc", "Cf")  # These are Unicode's control and format characters.
 _SHOWN = 3
 _LEAST_CAPTIONS = 20  # A few rows may well have a class each.
 _SENTENCE_WORDS = 4
@@ -109,7 +110,7 @@ def second_spellings(
 
 
 def _plain(name: str) -> str:
-    visible = "".join(c for c in name if unicodedata.category(c) != "Cf")
+    visible = "".join(c for c in name if c.isspace() or unicodedata.category(c) not in _UNSEEN)
     if len(text := unicodedata.normalize("NFC", visible)) <= 2:
         return text  # In a dataset of letters, "a", "A" and "á" are three classes.
     text = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text).casefold())

@@ -72,6 +72,7 @@ class Tags:
         for tags, line in zip(cells, self._cell_lines, strict=True):
             for tag in set(tags) - self._whole:
                 self.first_lines.setdefault(tag, line)
+        self._refuse_unsplit_cells()
         self.classes = [*self.known, *_in_order(self.first_lines)]
         if not self.classes:
             raise ValueError("no row has a tag. To read the paths alone, pass label=None")
@@ -93,6 +94,18 @@ class Tags:
         if (tags := listed_tags(cell)) is not None:
             return tags
         return cell.split() if at_spaces else _filled([cell])
+
+    def _refuse_unsplit_cells(self) -> None:
+        """One stray comma in a column of spaced tags would make a tag of each combination."""
+        tags = {*self.known, *self.first_lines}
+        listed = {tag for cell in self._cells for tag in listed_tags(cell) or ()}
+        for tag, line in self.first_lines.items():
+            words = tag.split()
+            if len(words) > 1 and tag not in listed and tags.issuperset(words):
+                raise ValueError(
+                    f"{tag!r} (line {line}) may be one tag or {len(words)}, since other cells have "
+                    "a separator. Separate all cells in one way, or list the tags in classes="
+                )
 
     def _require_known(self, tags: list[str]) -> None:
         for tag in tags:
