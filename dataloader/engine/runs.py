@@ -7,7 +7,6 @@ from functools import partial
 from time import perf_counter
 from typing import Any
 
-from dataloader.core.classes import require_same_numbers
 from dataloader.core.dataset import BatchLoader, Unsupported
 from dataloader.core.spec import WorkerSpec
 from dataloader.engine.config import LoaderConfig
@@ -20,6 +19,7 @@ from dataloader.engine.persistent import PersistentPool
 from dataloader.engine.prefetch import Prefetcher
 from dataloader.engine.skips import ErrorBudget, Skipped
 from dataloader.sampling.ahead import with_next_keys
+from dataloader.sampling.classes import require_same_numbers
 from dataloader.sampling.tracker import EpochTracker, Schedule
 from dataloader.sampling.wrappers import sources_of
 

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 import paddle
 import paddle.io as base
 
-from dataloader.core.classes import require_same_numbers
 from dataloader.generic.datasets import FrameworkSubclassMixin, Wrappers, split
+from dataloader.sampling.classes import require_same_numbers
 from dataloader.sampling.wrappers import locate, sources_of
 from dataloader.vision.dataset import ImageList
 from dataloader.vision.shards import dataset as shards

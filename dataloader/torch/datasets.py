@@ -12,11 +12,11 @@ import torch.utils.data as base
 from numpy.typing import NDArray
 
 from dataloader._imports import optional
-from dataloader.core.classes import require_same_numbers
 from dataloader.core.dataset import Allocate, BatchLoader, Column, Unsupported, find_batch_loader
 from dataloader.generic.datasets import FrameworkSubclassMixin, Wrappers, split
 from dataloader.integrations.torchvision.folder import folder_batch_loader
 from dataloader.integrations.torchvision.fuse import fuse, fuse_for_masks
+from dataloader.sampling.classes import require_same_numbers
 from dataloader.sampling.context import SampleContext
 from dataloader.sampling.wrappers import locate, sources_of
 from dataloader.vision.boxes import Target

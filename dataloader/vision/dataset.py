@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, UnidentifiedImageError
 
-from dataloader.core.classes import ClassNumbers
 from dataloader.core.dataset import BatchLoader, Reads, Unsupported
 from dataloader.core.errors import ImageError, add_note
 from dataloader.core.options import check_choice
+from dataloader.sampling.classes import ClassNumbers
 from dataloader.vision import albumentations, boxes
 from dataloader.vision.batch import image_batch_loader
 from dataloader.vision.cache.files import cache_for

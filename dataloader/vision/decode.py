@@ -28,6 +28,7 @@ _TURNS = {
 _QUARTER_TURNS = [_TURNS[orientation] for orientation in (5, 6, 7, 8)]
 _WITH_ALPHA = ("RGBA", "RGBa", "LA", "La", "PA")
 _PNG_BITS_AT = 24
+_SIGNED = 2  # This is a value of TIFF's SampleFormat.
 _PPM_HEADER = re.compile(rb"P[36](?:(?:\s|#[^\n]*\n)+([0-9]{1,9})){3}")  # It ends in the top value.
 _T = TypeVar("_T")
 
@@ -77,7 +78,21 @@ def decode_as_stored(source: Source, path: str, exif: bool) -> Image.Image:
             f"it has {bits}-bit values in several channels, of which Pillow keeps only the mode "
             f"{image.mode}. Override load_image, and read it with tifffile or OpenCV"
         )
-    return turned_upright(image, image) if exif else image
+    signed = with_sign(image)
+    return turned_upright(signed, image) if exif else signed
+
+
+def with_sign(image: Image.Image) -> Image.Image:
+    """Pillow reads a signed byte of -100 as 156."""
+    if not _has_signed_bytes(image):
+        return image
+    return Image.fromarray(np.asarray(image).view(np.int8).astype(np.int32))
+
+
+def _has_signed_bytes(image: Image.Image) -> bool:
+    if image.mode != "L" or not isinstance(image, TiffImageFile):
+        return False
+    return _SIGNED in image.tag_v2.get(ExifTags.Base.SampleFormat, ())
 
 
 def _stored_depth(image: Image.Image, content: bytes) -> tuple[int, int]:
@@ -182,7 +197,9 @@ def is_transparent(image: Image.Image) -> bool:
 
 
 def would_clip(image: Image.Image) -> bool:
-    """Whether it has floats or 32 bits, for which no range is agreed on."""
+    """Whether it has floats, a sign or 32 bits, for which no range is agreed on."""
+    if _has_signed_bytes(image):
+        return True
     # Before 10.3, Pillow opens a 16-bit PNG as 32-bit.
     return image.mode == "F" or (image.mode == "I" and image.format not in ("PNG", "PPM"))
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
 from dataloader.vision import png
-from dataloader.vision.decode import load, orientation_of, turned_upright
+from dataloader.vision.decode import load, orientation_of, turned_upright, with_sign
 from dataloader.vision.ops import Size
 from dataloader.vision.sources import Source
 
@@ -43,7 +43,8 @@ def read_mask(
     with source.open(path) as file:
         content = file.read()
     stored = load(io.BytesIO(content))
-    ids = _ids_in(turned_upright(stored, stored) if exif else stored)
+    signed = with_sign(stored)
+    ids = _ids_in(turned_upright(signed, stored) if exif else signed)
     if _is_lossy(stored, content):
         ids = _nearest(ids, values, str(stored.format))
     mask = Image.fromarray(ids)
@@ -63,6 +64,8 @@ def _ids_in(image: Image.Image) -> NDArray[Any]:
         colours = ids[..., :3] if ids.shape[2] > 2 else ids[..., :1]
         if (colours != colours[..., :1]).any():
             raise ValueError("a mask must be grey or have a palette, but this one has colours")
+        if image.mode.endswith("A") and np.ptp(ids[..., -1]) and not np.ptp(colours):
+            raise ValueError("a mask must be grey or have a palette, but this one has only alpha")
         ids = colours[..., 0]
     if ids.dtype.kind == "f" and (ids != ids.round()).any():
         raise ValueError("a mask must hold whole numbers")

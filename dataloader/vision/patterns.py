@@ -6,6 +6,7 @@ correlates best with the same part of the pattern, unless the transform has move
 
 import functools
 import math
+from collections.abc import Callable, Iterator
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from PIL import Image
 Plane = NDArray[Any]  # This is one channel of a picture.
 Shape = tuple[int, int]  # This is (height, width).
 
+_MOST_IDS = 256
 _PERIOD = 257  # The cells repeat after this many.
 _GREYS = (40, 170)  # They stay apart when they are solarized or posterized.
 # A picture is cut into nine tiles with this many cells along a side, or else is one tile.
@@ -44,6 +46,7 @@ class Painter(NamedTuple):
 
     like: Any  # This is a PIL image, an array or a tensor.
     levels: NDArray[Any]
+    ids: NDArray[Any] | None = None  # A mask's are copied, since its transform may change them.
 
     @classmethod
     def of_image(cls, image: Any) -> "Painter":
@@ -55,8 +58,14 @@ class Painter(NamedTuple):
     @classmethod
     def of_mask(cls, mask: Any) -> "Painter":
         """The user's code may know only the ids that masks really have."""
-        ids = np.asarray(mask)
-        return cls(mask, np.array([ids.min(), ids.max()], ids.dtype))
+        ids = np.asarray(mask).copy()
+        return cls(mask, np.array([ids.min(), ids.max()], ids.dtype), ids)
+
+    def with_other_ids(self) -> Iterator["Painter"]:
+        """Pair a mask's lowest id with each of the others."""
+        others = np.unique(self.levels if self.ids is None else self.ids)[1:]
+        for other in others[:: len(others) // _MOST_IDS + 1]:
+            yield self._replace(levels=np.array([self.levels[0], other]))
 
     @property
     def is_flat(self) -> bool:
@@ -126,6 +135,25 @@ def compare(first: Plane, second: Plane, cell: int, slack: int) -> Verdict:
         return Verdict.MOVED
     has_stayed = in_place > np.clip(4 * chance, 0.3, 0.9)
     return Verdict.IN_PLACE if has_stayed.mean() >= 0.5 else Verdict.UNCLEAR
+
+
+def moves_a_block(run: Callable[[NDArray[np.bool_]], Plane], shape: Shape) -> bool:
+    """Whether code that keeps a picture's size answers to a block somewhere else than at its place.
+
+    Outlines, erosion and distances look nothing like a pattern, but they stay around the block.
+    """
+    starts = np.multiply(shape, (0.15, 0.6)).astype(int)
+    ends = np.maximum(np.multiply(shape, (0.35, 0.8)).astype(int), starts + 1)
+    block = np.zeros(shape, np.bool_)
+    without = run(block).copy()
+    block[starts[0] : ends[0], starts[1] : ends[1]] = True
+    changed = np.argwhere(run(block) != without)
+    if not len(changed):
+        return False
+    found_starts, found_ends = changed.min(axis=0), changed.max(axis=0) + 1
+    is_covered = (found_starts <= starts).all() and (found_ends >= ends).all()
+    off_centre = abs(found_starts + found_ends - starts - ends).max() / 2
+    return bool(off_centre > 1 and not is_covered)
 
 
 def finest_cell(shape: Shape) -> int:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from dataloader.core.errors import add_note
 from dataloader.vision import albumentations, boxes, masks
 from dataloader.vision.columns import Paths
 from dataloader.vision.decode import unclipped
@@ -16,11 +17,12 @@ from dataloader.vision.index import Index
 from dataloader.vision.kernel import Pipeline
 from dataloader.vision.mask_files import Exif, read_mask
 from dataloader.vision.ops import Size
+from dataloader.vision.patterns import shape_of
 from dataloader.vision.plan import Plan
 from dataloader.vision.preprocess import Preprocess, transform_image
 from dataloader.vision.sources import Source
 from dataloader.vision.transformed import TransformedImages
-from dataloader.vision.watching import apply_apart
+from dataloader.vision.watching import apply_after, apply_apart
 
 SPATIAL_COLUMNS = (Paths, boxes.Boxes)
 
@@ -71,15 +73,23 @@ class SpatialLabels(TransformedImages):
 
     def _followed_label(self, row: int, size: Size, plan: Plan) -> Any:
         label = self._mask(row, size) if self._has_masks else self.targets.in_pixels(row, size)
-        return self._transform_target(self._blaming(row, self._follow, plan, label, size))
+        label = self._blaming(row, self._follow, plan, label, size)
+        return self._transform_target(row, label, size, plan.size)
 
-    def _transform_target(self, label: Any) -> Any:
-        """The label has followed its image, so a mask must not move again."""
+    def _transform_target(self, row: int, label: Any, source: Size, size: Size) -> Any:
+        """The label has followed its image from one size to the other."""
         if self.target_transform is None:
             return label
-        if not self._has_masks:
-            return self.target_transform(label)
-        return apply_apart(self._index, None, None, self.target_transform, label)[1]
+        try:
+            return apply_after(self._index, self.target_transform, label, source, size)
+        except Exception as error:
+            add_note(
+                error,
+                f"The image is {self.paths[row]} ({self._index._place(row)}). The target_transform "
+                f"gets a {type(label).__name__} that has already followed it, so leave out any "
+                "resize, crop or flip there.",
+            )
+            raise
 
     def _follow(self, plan: Plan, label: Any, size: Size) -> Any:
         if not self._has_masks:
@@ -122,7 +132,9 @@ class SpatialLabels(TransformedImages):
 
     def _transform_sample(self, row: int, image: Any, label: Any) -> tuple[Any, Any]:
         if pair := self._blaming(row, self._transform_pair, image, label):
-            return pair[0], self._transform_target(pair[1])
+            source, shape = _size_of(image), shape_of(pair[0])
+            size = source if shape is None else shape[::-1]
+            return pair[0], self._transform_target(row, pair[1], source, size)
         transform, of_target = as_written(self.transform), self.target_transform
         label = self._for_framework(label, image)
         if masks.takes_pair(transform, of_target is not None):

@@ -9,7 +9,9 @@ been seen to draw no random numbers.
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from numbers import Number
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -25,10 +27,13 @@ from dataloader.sampling.generators import (
     same,
 )
 from dataloader.vision import patterns
+from dataloader.vision.box_moves import are_stretched, corners_in, have_moved
+from dataloader.vision.ops import Size
 from dataloader.vision.patterns import Painter, Plane, Shape, Verdict, plane_of, shape_of
 
 Transform = Callable[[Any], Any] | None
 
+_MOVED_BOXES = "the target_transform moves the boxes away from what they mark"
 _FIRST_RUNS = 24  # With these, a flip of every other image is seen before any sample is given.
 _TRIAL_EVERY = 16  # A transform may be changed in place.
 _MOST_SHAPES = 4096
@@ -69,6 +74,7 @@ class _History:
     coarseness: int = 1  # Cells have to be this many times as large to outlast a blur.
     image_varies: bool = False  # If so, one pattern has given different results.
     mask_varies: bool = False
+    levels: NDArray[Any] | None = None  # The target_transform keeps these two ids apart.
 
 
 # These are kept apart from the datasets, whose attributes are pickled and watched for changes.
@@ -90,7 +96,7 @@ def apply_apart(
         raise _refusal(what, f"the pixels of a {type(image).__name__} cannot be seen")
     as_image = Painter.of_image(image) if transform else None
     as_mask = Painter.of_mask(label) if what == "mask" and target_transform else None
-    boxes = _corners_in(label) if what == "boxes" else None
+    boxes = corners_in(label) if what == "boxes" else None
 
     # Threads share the global generators, so one of them must not wind those back.
     generators = {} if is_thread(current.worker) else global_generators()
@@ -100,24 +106,45 @@ def apply_apart(
     label = target_transform(label) if target_transform else label
     after = get_states(generators)
 
+    if _is_one_number(label):  # It has no place in the image.
+        return image, label
     image_shape = shape_of(image) if transform else shape
     if image_shape is None:
         raise _refusal(what, f"the pixels of the {type(image).__name__} it gives cannot be seen")
     image_route = _Route(image_shape, transform, as_image)
     mask_route = _mask_route(target_transform, as_mask, label, shape, image_shape)
-    if image_shape != shape and mask_route.shape == shape:
-        stretch = np.divide(image_shape, shape)[::-1]
-        if boxes is None or not _are_stretched(boxes, label, stretch):
-            sizes = f"{shape[::-1]} to {image_shape[::-1]}"
-            raise _refusal(what, f"the image's size goes from {sizes}, and the label stays behind")
+    source, size = shape[::-1], image_shape[::-1]
+    if size != source and mask_route.shape == shape:
+        if boxes is None or not are_stretched(boxes, label, source, size):
+            change = f"the image's size goes from {source} to {size}"
+            raise _refusal(what, f"{change}, and the label stays behind")
+    elif boxes is not None and have_moved(boxes, label, source, size):
+        raise _refusal(what, _MOVED_BOXES)
     is_blank = as_mask is not None and as_mask.is_flat  # Such a mask is right wherever it lies.
     if not is_blank and (image_route.painter or mask_route.painter):
         history = _history_of(owner, transform, target_transform)
         history.mask_varies |= not same(between, after)
-        trial = _Trial(shape, image_route, mask_route, history)
+        trial = _Trial(shape, image_route, mask_route, history, label)
         if problem := trial.problem(before, has_drawn=not same(before, after)):
             raise _refusal(what, problem)
     return image, label
+
+
+def apply_after(
+    owner: Any, target_transform: Callable[[Any], Any], label: Any, source: Size, size: Size
+) -> Any:
+    """Call it on a label that has followed its image from one size to the other, and must stay."""
+    if not isinstance(label, dict):
+        return apply_apart(owner, None, None, target_transform, label)[1]
+    boxes = corners_in(label)
+    result = target_transform(label)
+    if boxes is not None and have_moved(boxes, result, source, size):
+        raise _refusal("boxes", _MOVED_BOXES)
+    return result
+
+
+def _is_one_number(value: Any) -> bool:
+    return isinstance(value, Number) or getattr(value, "ndim", None) == 0
 
 
 def _refusal(what: str, problem: str) -> TypeError:
@@ -138,19 +165,6 @@ def _mask_route(
     return _Route(shape, transform, painter)
 
 
-def _corners_in(target: Any) -> NDArray[Any] | None:
-    boxes: Any = target.get("boxes") if isinstance(target, dict) else target
-    is_table = hasattr(boxes, "tolist") and tuple(boxes.shape[1:]) == (4,)
-    return np.reshape(boxes.tolist(), (-1, 4)) if is_table else None
-
-
-def _are_stretched(boxes: NDArray[Any], target: Any, stretch: NDArray[Any]) -> bool:
-    found = _corners_in(target)
-    if found is None or found.shape != boxes.shape:
-        return False
-    return np.allclose(found, boxes * np.tile(stretch, 2), atol=1)
-
-
 def _history_of(owner: Any, transform: Transform, target_transform: Transform) -> _History:
     transforms = id(transform), id(target_transform)
     history = _histories.get(owner)
@@ -165,6 +179,7 @@ class _Trial:
     image: _Route
     mask: _Route
     history: _History
+    result: Any  # This is what the sample's own label has become.
 
     def problem(self, states: States, has_drawn: bool) -> str | None:
         """`states` are those that the global generators had before the sample's transforms."""
@@ -174,7 +189,8 @@ class _Trial:
         if may_vary or is_new or history.samples % _TRIAL_EVERY == 0:
             try:
                 with _outside_the_batch():
-                    has_passed = self._passes(states, 1 if history.samples else _FIRST_RUNS)
+                    runs = 1 if history.samples else _FIRST_RUNS
+                    has_passed = self._with_telling_ids(states)._passes(states, runs)
             except Exception as error:
                 return f"it raised {error!r} for a test pattern, so its moves cannot be seen"
             if not has_passed:
@@ -190,6 +206,23 @@ class _Trial:
     def _smallest(self) -> Shape:
         height, width = map(min, self.image.shape, self.mask.shape)
         return height, width
+
+    def _with_telling_ids(self, states: States) -> "_Trial":
+        """A target_transform may give two ids one value, as if it makes 255 the background."""
+        if (painter := self.mask.painter) is None:
+            return self
+        if (known := self.history.levels) is not None:
+            return replace(self, mask=self.mask._replace(painter=painter._replace(levels=known)))
+        cell = patterns.coarsest_cell(self.shape)
+        cells = patterns.pattern(self.shape, (cell, cell), seed=0)
+        for each in chain([painter], painter.with_other_ids()):
+            route = self.mask._replace(painter=each)
+            with IsolatedRNG(states):
+                is_telling = not _is_flat(route.run(cells))
+            if is_telling:
+                self.history.levels = each.levels
+                return replace(self, mask=route)
+        return self
 
     def _passes(self, states: States, runs: int) -> bool:
         history, draws, seen = self.history, IsolatedRNG(states), set[tuple[int, int]]()
@@ -252,13 +285,21 @@ class _Trial:
         # Libraries place the pixels of a resized mask differently, by up to half a pixel.
         growth = np.divide(self._smallest, self.shape).max()
         slack = 0 if len(set(self._shapes)) == 1 else int(np.ceil(growth / 2))
-        if self.mask.painter and self.mask.shape == self.shape:
-            image_stays = patterns.compare(results.image, results.unmoved, cell, slack)
+        if self.mask.painter and _is_flat(results.mask) and not self._has_blank_result:
+            return patterns.compare(results.image, results.unmoved, cell, slack)
+        verdict = patterns.compare(results.image, results.mask, cell, slack)
+        is_fixed = self.mask.painter and not self.history.mask_varies
+        if verdict is not Verdict.IN_PLACE and is_fixed and self.mask.shape == self.shape:
             # Every mask may become something else in the same way, such as its outlines.
-            is_fixed = image_stays is Verdict.IN_PLACE and not self.history.mask_varies
-            if is_fixed or _is_flat(results.mask):
+            image_stays = patterns.compare(results.image, results.unmoved, cell, slack)
+            if not patterns.moves_a_block(self.mask.run, self.shape):
                 return image_stays
-        return patterns.compare(results.image, results.mask, cell, slack)
+        return verdict
+
+    @property
+    def _has_blank_result(self) -> bool:
+        plane = plane_of(self.result, self.mask.shape)
+        return plane is None or _is_flat(plane)
 
 
 def _whole(sides: NDArray[Any]) -> Shape:

@@ -43,6 +43,10 @@ def zeroed(data, start, end):
         ("train-00000-of-00001.tar", "extra-00000-of-00001.tar"),
         ("dev-set-train0.tar", "dev-set-val0.tar"),
         ("train/0.tar", "test/0.tar"),
+        ("test-00000-of-00001.tar", "test_hard-00000-of-00001.tar"),
+        ("train-0.tar", "trainval-0.tar"),
+        ("trainset-0.tar", "testset-0.tar"),
+        ("val-0.tar", "shard-0.tar"),
     ],
 )
 def test_a_folder_or_a_glob_of_several_splits_is_refused(tmp_path, names):
@@ -58,6 +62,9 @@ def test_words_that_all_shards_share_are_no_split(tmp_path):
     for number in range(2):
         shard(tmp_path / f"test/train-{number:05}-of-00002.tar", [number])
     assert labels(tmp_path / "test") == labels(tmp_path / "*/*.tar") == [0, 1]
+    shard(tmp_path / "classes/n1-tench.tar", [0])
+    shard(tmp_path / "classes/n2-test_tube.tar", [1])
+    assert labels(tmp_path / "classes") == [0, 1]
 
 
 DAMAGES = {

@@ -82,7 +82,7 @@ def test_boxes_in_a_frame(listing, tmp_path):
 @pytest.mark.parametrize(
     ("text", "says"),
     [
-        (HEADER + "a.png,10,5,8,25,dog", "line 2: the box 10, 5, 8, 25 has no area. If these"),
+        (HEADER + "a.png,10,5,8,25,dog", "line 2: the box 10, 5, 8, 25 has no area"),
         (HEADER + "a.png,10,,30,25,dog", "line 2: a box is four numbers"),
         (TABLE + "a.png,10,5,30,25,", "line 5: the box has no class"),
         ("path,p,q\na.png,1,2", "must be named xmin"),
@@ -185,6 +185,54 @@ def test_transforms_that_boxes_cannot_follow(listing):
     assert listing(transform=t.ColorJitter(0.5))[0][1]["boxes"][0].tolist() == [10, 5, 30, 25]
     with pytest.raises(ValueError, match="pascal_voc"):
         listing(transform=a.Compose([a.HorizontalFlip()]))[0]
+
+
+def with_boxes(change):
+    return lambda target: target | {"boxes": change(target["boxes"])}
+
+
+HALVE = t.Compose([t.Resize(20), t.ToTensor()])
+
+
+@pytest.mark.parametrize(
+    ("steps", "for_boxes"),
+    [
+        (HALVE, with_boxes(lambda boxes: boxes / 2)),
+        (HALVE, with_boxes(v2.Compose([v2.Resize(30), v2.CenterCrop((20, 40))]))),
+        (v2.RandomHorizontalFlip(1), v2.RandomHorizontalFlip(1)),
+        (t.ColorJitter(0.1), with_boxes(v2.RandomVerticalFlip(1))),
+    ],
+)
+def test_a_target_transform_must_not_move_boxes_again(listing, steps, for_boxes):
+    images = listing(transform=steps, target_transform=for_boxes)
+    for load in (lambda: images[0], lambda: list(DataLoader(images, collate_fn=list))):
+        with pytest.raises(TypeError, match="moves the boxes away"):
+            load()
+
+
+def to_sizes_in_place(boxes):
+    boxes[:, 2:] -= boxes[:, :2]
+    return boxes
+
+
+@pytest.mark.parametrize(
+    ("change", "first"),
+    [
+        (lambda boxes: boxes.div_(torch.tensor([40, 20, 40, 20])), [0.125, 0.125, 0.375, 0.625]),
+        (to_sizes_in_place, [5, 2.5, 10, 10]),
+        (v2.ConvertBoundingBoxFormat("CXCYWH"), [10, 7.5, 10, 10]),
+        (lambda boxes: boxes - 8, [-3, -5.5, 7, 4.5]),
+    ],
+)
+def test_a_target_transform_may_write_boxes_in_another_form(listing, change, first):
+    _, target = listing(transform=HALVE, target_transform=with_boxes(change))[0]
+    assert target["boxes"][0].tolist() == first
+
+
+def test_a_form_that_the_header_contradicts(listing):
+    with pytest.raises(IndexFileError, match=r"'xmin'.*form 'xywh'.*label='boxes'"):
+        listing(label="xywh")
+    assert listing(label="xyxy")[0][1]["boxes"][0].tolist() == [10, 5, 30, 25]
 
 
 def test_the_commands_take_boxes(listing, tmp_path):

@@ -153,3 +153,12 @@ def test_shards_have_the_same_rules(tmp_path):
         images[1]
     stored = ShardDataset(shard, np.array, mode=None)
     assert stored[0].shape == (4, 4, 4) and (stored[1] == 0.5).all()
+
+
+def test_signed_bytes_keep_their_sign(tmp_path):
+    values = np.array([[-100, -1, 0, 100]], np.int8)
+    Image.fromarray(values.view(np.uint8)).save(tmp_path / "a.tif", tiffinfo={339: 2})
+    with pytest.raises(ImageError, match=r"signed.*mode=None"):
+        ImageListDataset(["a.tif"], tmp_path)[0]
+    image, mask = ImageListDataset([("a.tif", "a.tif")], tmp_path, label="image", mode=None)[0]
+    assert np.array_equal(image, values) and np.array_equal(mask, values)

@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
+from torchvision.datasets import ImageFolder
 
 from dataloader import (
     ConcatDataset,
@@ -50,7 +51,11 @@ def numbers(index, **options):
         (folders, "{}"),
         (folders, "seg_{}2017"),
         (folders, "{}/images"),
+        (folders, "seg_{0}/seg_{0}"),
+        (folders, "{}Set"),
         (listing, "{}.csv"),
+        (listing, "{0}/{0}.csv"),
+        (listing, "{}labels.csv"),
         (listing, "{}/metadata.csv"),
     ],
 )
@@ -70,6 +75,41 @@ def test_splits_with_other_names_are_followed_only_if_the_classes_fit():
     assert numbers(folders("pets_val", "cat", "pug")) == {"cat": 0, "pug": 1}
     folders("birds_train", "emu", "owl")
     assert numbers(folders("birds_val", "owl")) == {"owl": 1}
+
+
+@pytest.mark.parametrize(
+    ("train", "test"),
+    [("train_set.csv", "test.csv"), ("train.csv", "test.txt"), ("train/metadata.csv", "test")],
+)
+def test_splits_in_other_kinds_of_file(train, test):
+    listing(train, "ant", "bee", "cat")
+    assert numbers((listing if "." in test else folders)(test, "cat")) == {"cat": 2}
+
+
+@pytest.mark.parametrize("odd", ["", "Ant"])
+def test_an_earlier_split_that_needs_other_options(odd):
+    listing("train.csv", "ant", odd, "cat")
+    with pytest.raises(IndexFileError, match=r"val\.csv: .*train\.csv.*same options.*classes="):
+        read_index(listing("val.csv", "cat"))
+    assert numbers("val.csv", classes=["ant", "bee", "cat"]) == {"cat": 2}
+
+
+def test_metadata_that_would_mix_splits_or_may_be_no_index():
+    folders("both", "train", "test")
+    Path("both/metadata.csv").write_text("file_name,label\ntrain/0.png,a\ntest/0.png,b")
+    with pytest.raises(IndexFileError, match=r"lists the splits.*Open this file itself"):
+        read_index("both")
+    assert len(read_index("both/metadata.csv")) == 2
+    folders("pets", "cat", "dog")
+    Path("pets/metadata.csv").write_text("image,owner\ncat/0.png,a\ndog/0.png,b")
+    with pytest.raises(IndexFileError, match=r"'file_name'.*dataloader index"):
+        read_index("pets")
+    assert numbers("pets", label="owner") == numbers("pets/metadata.csv") == {"a": 0, "b": 1}
+
+
+def test_classes_that_have_splits_of_their_own():
+    with pytest.raises(IndexFileError, match=r"cat holds the splits.*label='class'"):
+        read_index(folders("data", "cat/train", "cat/test", "dog/train", "dog/test"))
 
 
 def test_what_training_settles_is_no_doubt():
@@ -110,6 +150,8 @@ def test_the_command_numbers_a_folder_as_the_dataset_does():
         (["train/ant", "val/ant"], "splits"),
         (["seg_train/ant", "seg_test/ant", "seg_pred"], "splits"),
         (["Training/ant"], "splits"),
+        (["seg_train/ant"], "splits"),
+        (["trainset/ant", "testset/ant"], "splits"),
         (["images"], "label=None"),
         (["JPEGImages", "masks"], "label=None"),
     ],
@@ -139,6 +181,31 @@ def test_a_concatenation_has_one_number_for_each_class():
     assert [label for _, label in old + shared] == [0, 1, 1, 2]
     new.target_transform = lambda label: label + 1
     assert [label for _, label in old + new] == [0, 1, 1, 2]
+
+
+def test_target_transforms_that_keep_the_numbers_hide_no_clash():
+    old = ImageListDataset(folders("old", "cat", "dog"), None, None, lambda y: torch.tensor(y))
+    new = ImageListDataset(folders("new", "dog", "fox"), None, None, lambda y: torch.eye(2)[y])
+    for other in (new, ImageFolder("new")):
+        with pytest.raises(ValueError, match="number their classes differently"):
+            old + other
+    assert len(ConcatDataset([ImageFolder("old"), ImageFolder("new")])) == 4
+    new.target_transform = lambda label: label + 2 + torch.rand(())
+    state = torch.get_rng_state()
+    assert len(old + new) == 4 and torch.equal(state, torch.get_rng_state())
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["cat,dog", "bird,fish"],
+        ["cat, indoor", "dog, outdoor", "cat", "dog"],
+        ["scab", "rust", "scab spot rust"],
+    ],
+)
+def test_combinations_of_few_rows(names):
+    with pytest.raises(IndexFileError, match="several tags"):
+        read_index(listing("all.csv", *names))
 
 
 TAGS = [["dry"], ["dry", "road"], ["lake", "road"], [], ["road"]]
@@ -198,6 +265,7 @@ def test_one_separator_among_spaces_makes_no_tag_of_a_combination():
 
 def test_names_of_several_words_are_classes():
     names = ["dog", "hot dog", "lion", "sea lion", "tench, Tinca tinca"]
+    names = sorted([*names, "maillot", "maillot, tank suit"])
     assert read_index(listing("all.csv", *names)).classes == names
 
 

@@ -287,7 +287,7 @@ LABELS = {
     "int": st.integers(-5, 10**12),
     "float": st.integers(-999, 999).map(lambda n: n / 8 + 1 / 16),
     "vector": st.lists(st.integers(-1, 9), min_size=3, max_size=3),
-    "class": st.sampled_from(["pug", "sea lion", "a,b", "thé", "哈士奇", 'the "one"']),
+    "class": st.sampled_from(["pug", "sea lion", "tench, Tinca", "thé", "哈士奇", 'the "one"']),
     "text": st.text("ab 0,;\"'#.é", min_size=1).map(lambda s: s.lstrip(" ,;").strip()).filter(bool),
 }
 

@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 import torch
-from PIL import Image, features
+from PIL import Image, ImageFilter, features
 from torchvision import transforms as t
 
 from dataloader import DataLoader, ImageError, ImageListDataset, Preprocess, rng
@@ -31,6 +31,10 @@ def pairs(tmp_path):
         return kind(rows, tmp_path, steps, for_mask and t.Compose(for_mask), label="image")
 
     return pairs
+
+
+def as_picture(ids):
+    return Image.fromarray(ids.astype(np.uint8))
 
 
 class Holder:
@@ -79,6 +83,11 @@ def test_a_move_of_the_image_alone_is_refused_at_once(pairs, name, for_mask):
         ([FLIP, t.ToTensor()], [FLIP]),
         (Preprocess(32), [torch.from_numpy, FLIP]),
         (None, [FLIP]),
+        (None, [t.RandomVerticalFlip(1)]),
+        (Preprocess(32), [np.transpose]),
+        (Preprocess(56, resize=64, crop="center"), [as_picture, t.Resize(64), t.CenterCrop(56)]),
+        ([JITTER, t.Resize(48), FLIP], [t.Resize(48, NEAREST), np.array, lambda ids: ids == 1]),
+        ([JITTER, t.CenterCrop(64)], [t.Resize((64, 64), NEAREST), np.array, lambda ids: ids % 3]),
     ],
 )
 def test_a_target_transform_that_moves_the_mask_elsewhere_is_refused(pairs, steps, for_mask):
@@ -88,6 +97,12 @@ def test_a_target_transform_that_moves_the_mask_elsewhere_is_refused(pairs, step
     ):
         with pytest.raises(TypeError, match="mask cannot follow"):
             load(pairs(steps, for_mask))
+
+
+def test_a_target_transform_is_told_that_the_mask_has_followed(pairs):
+    with pytest.raises(TypeError, match="should be PIL") as caught:
+        pairs([t.Resize(40), t.ToTensor()], [t.Resize(40, NEAREST), t.PILToTensor()])[0]
+    assert "a.png" in caught.value.__notes__[0] and "already followed" in caught.value.__notes__[0]
 
 
 def test_a_rare_move_is_refused_for_just_the_samples_that_it_meets(pairs):
@@ -149,6 +164,11 @@ def test_steps_that_move_nothing_pass(pairs, step):
         ([], [np.array, lambda ids: ids != np.roll(ids, 1)]),
         ([], [np.array, np.vectorize({0: 5, 1: 6, 2: 7, 3: 8}.__getitem__)]),
         ([], [np.unique]),
+        ([t.CenterCrop(64)], [t.CenterCrop(64), np.array, lambda ids: ids == 1]),
+        ([t.CenterCrop(64)], [t.CenterCrop(64), np.array, lambda ids: ids == 9]),
+        ([], [lambda mask: mask.filter(ImageFilter.MinFilter(3))]),
+        ([], [lambda mask: mask.filter(ImageFilter.MaxFilter(9))]),
+        ([t.Resize(40)], [np.array, np.max]),
     ],
 )
 def test_a_target_transform_that_keeps_the_mask_on_its_image_passes(pairs, steps, for_mask):
@@ -213,6 +233,13 @@ def test_a_lossless_mask_is_kept_as_it_is(tmp_path, needs):
     noise(96, 80).save(tmp_path / "a.png")
     Image.fromarray(IDS).save(tmp_path / "m.webp", lossless=True)
     assert np.array_equal(pair(tmp_path, "a.png", "m.webp", mask_values=[0, 255])[1], IDS)
+
+
+def test_a_mask_that_is_only_alpha_is_refused(tmp_path):
+    noise(64, 48).save(tmp_path / "a.png")
+    Image.fromarray(np.dstack([0 * LEFT, 255 * LEFT])).save(tmp_path / "m.png")
+    with pytest.raises(ImageError, match="only alpha"):
+        pair(tmp_path, "a.png", "m.png")
 
 
 def save_turned(ids, path, orientation):

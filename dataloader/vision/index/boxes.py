@@ -59,6 +59,16 @@ class BoxColumns(NamedTuple):
     # YOLO means the centre by x, and others the left side. A column `bbox` may hold any form.
     is_certain: bool
 
+    def in_form(self, form: str, names: list[str]) -> "BoxColumns":
+        """Take the form that the user has named, unless the header says otherwise."""
+        has_named_sides = bool(names) and len(self.sides) == 4
+        if has_named_sides and form != self.form and (self.is_certain or form == "xyxy"):
+            raise ValueError(
+                f"the columns {[names[at] for at in self.sides]} do not have the form {form!r}. "
+                "To read them as they are named, pass label='boxes'. Otherwise correct the header"
+            )
+        return self._replace(form=form, is_certain=True)
+
 
 def find_box_columns(
     names: list[str], others: list[int], label: int | None, rows: Rows
@@ -137,7 +147,7 @@ class BoxRows:
         right, bottom = (across, down) if self._columns.form == "xyxy" else (x + across, y + down)
         if right <= x or bottom <= y:
             cure = f". If these are not two corners, pass {_OTHER_FORMS}"
-            is_corners = self._columns.form == "xyxy"
+            is_corners = self._columns.form == "xyxy" and not self._columns.is_certain
             raise ValueError(f"the box {', '.join(words)} has no area{cure * is_corners}")
         return [x, y, right, bottom]
 

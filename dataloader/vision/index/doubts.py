@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from statistics import median_low
 from typing import Any
@@ -30,6 +31,7 @@ _BOX_PART = re.compile(rf"(?i)((b?box|roi|rect)[ ._-]?)?({_CORNERS})")
 _WHOLE_BOX = re.compile(r"(?i)b?box(es)?|bounding[ _-]?box(es)?")
 _SIZE = re.compile(r"(?i)((image|img|orig(inal)?)[ _-]?)?(w|h|width|height)")
 _TAGS_NAME = re.compile(r"(?i)tags|genres|keywords")
+_TAG_MARKS = re.compile(r"[|;]|^\[|,[^\s0-9]")
 _UNSEEN = ("Cc", "Cf")  # These are Unicode's control and format characters.
 _SHOWN = 3
 _LEAST_CAPTIONS = 20  # A few rows may well have a class each.
@@ -74,9 +76,14 @@ def combination(names: Collection[str], header: str) -> str | None:
     parts = {name: listed_tags(name) or name.split() for name in names}
     combined = [name for name in names if len(parts[name]) > 1]
     for name in combined:
-        has_marks = "|" in name or ";" in name or name[0] == "["
-        if has_marks or all(part in names for part in parts[name]):
+        if _TAG_MARKS.search(name) or sum(part in names for part in parts[name]) > 1:
             return name
+    # Few of ImageNet's names, such as "tench, Tinca tinca", share a part with another.
+    listed = [name for name in combined if "," in name]
+    uses = Counter(part for name in names for part in set(listed_tags(name) or [name]))
+    sharing = [name for name in listed if any(uses[part] > 1 for part in parts[name])]
+    if len(sharing) > len(listed) / 2:
+        return sharing[0]
     # Names such as "sea lion" bring new words, whereas combinations use the same few again.
     has_few_words = len({part for each in parts.values() for part in each}) < len(names)
     return combined[0] if combined and (has_few_words or _TAGS_NAME.fullmatch(header)) else None

@@ -13,6 +13,7 @@ from dataloader.vision.index.layout import Reading
 from dataloader.vision.index.text import Origin
 from dataloader.vision.split_names import split_in, without_split
 
+_MOST_LOOKS = 4  # If classes have splits of their own, the first few show that.
 _METADATA = ("metadata.jsonl", "metadata.csv")  # Hugging Face gives a folder's index these names.
 _HOLDS_IMAGES = re.compile(r"(?i)(jpeg)?images|imgs?")
 _HOLDS_LABELS = re.compile(r"(?i)masks?|labels?|annotations?|gt|segmentation\w*")
@@ -25,8 +26,12 @@ class FolderRows(NamedTuple):
     doubt: str | None
 
 
+def is_metadata(path: str) -> bool:
+    return os.path.basename(path).lower() in _METADATA
+
+
 def metadata_of(folder: str) -> str | None:
-    paths = (os.path.join(folder, name) for name in os.listdir(folder) if name.lower() in _METADATA)
+    paths = (os.path.join(folder, name) for name in os.listdir(folder) if is_metadata(name))
     found = list(filter(os.path.isfile, paths))
     if len(found) > 1:
         raise Origin(folder).refusal(f"either {' or '.join(_METADATA)} may be its index. Name one")
@@ -48,8 +53,8 @@ def files_below(folder: str, above: frozenset[str] = frozenset()) -> Iterator[st
 
 def classes_in(folder: str) -> list[str]:
     """Return the subfolders that have images, without listing all of those."""
-    subfolders = (entry for entry in visible(folder) if entry.is_dir())
-    return [each.name for each in subfolders if any(map(has_suffix, files_below(each.path)))]
+    paths = {name: os.path.join(folder, name) for name in subfolders(folder)}
+    return [name for name, path in paths.items() if any(map(has_suffix, files_below(path)))]
 
 
 def after(known: Sequence[str], names: Collection[str]) -> list[str]:
@@ -91,7 +96,7 @@ def doubt_about_classes(
     """
     if how.classes is not None:
         return None
-    if how.label == "auto" and (problem := _no_classes(sorted(names))):
+    if how.label == "auto" and (problem := _no_classes(folder, sorted(names))):
         return f"{problem}. If they really are classes, pass label='class'"
     numbered = {*names, *how.known, but}
     for entry in visible(folder):
@@ -105,16 +110,30 @@ def doubt_about_classes(
     return second_spellings(new, how.known, "") if how.known else None
 
 
-def _no_classes(names: list[str]) -> str | None:
+def splits_among(names: Collection[str]) -> list[str]:
+    """Return the names of these folders that look like the splits of one dataset."""
     families: dict[str, dict[str, str]] = {}  # Each has the folder of each of its splits.
     for name in names:
         if (split := split_in(name)) is not None:
             families.setdefault(without_split(name), {})[split] = name
-    for rest, splits in families.items():
-        # "train" may be the vehicle, and ImageNet has "bullet train" and "test tube".
-        if len(splits) > 1 or (not rest and len(names) == 1):
-            found = sorted(splits.values())
-            return f"its subfolders {found} look like splits. Open each of them by itself"
+    # "train" may be the vehicle, and ImageNet has "bullet train" and "test tube".
+    found = (splits for splits in families.values() if len(splits) > 1 or len(names) == 1)
+    return sorted(next(found, {}).values())
+
+
+def subfolders(folder: str) -> list[str]:
+    return [entry.name for entry in visible(folder) if entry.is_dir()]
+
+
+def _no_classes(folder: str, names: list[str]) -> str | None:
+    if splits := splits_among(names):
+        return f"its subfolders {splits} look like splits. Open each of them by itself"
+    for name in names[:_MOST_LOOKS]:
+        if len(splits := splits_among(subfolders(os.path.join(folder, name)))) > 1:
+            return (
+                f"its subfolder {name} holds the splits {splits}, which would be mixed. Open one "
+                "split, or a list of its images"
+            )
     others = [name for name in names if not _HOLDS_IMAGES.fullmatch(name)]
     if len(others) < len(names) and all(map(_HOLDS_LABELS.fullmatch, others)):
         return (

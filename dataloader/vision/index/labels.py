@@ -149,7 +149,8 @@ class Numbers:
         if special and self.kind in ("float", "vector"):
             return float(word)
         if not is_number(word) or not math.isfinite(value := float(word)):
-            cure = "To allow it, pass label='float'" if special else _OR_NAMES
+            cure = _OR_TAGS if "|" in word else _OR_NAMES
+            cure = "To allow it, pass label='float'" if special else cure
             raise ValueError(f"the label {word!r} is not an integer or a decimal number. {cure}")
         if (self._mxnet or self.kind == "int") and value.is_integer() and abs(value) < 2**53:
             return int(value)

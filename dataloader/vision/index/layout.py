@@ -84,14 +84,14 @@ class Layout:
         # The row of an image without boxes may end after its path.
         full_rows = [row for row in rows if len(row) > 4] if kind == "boxes" else []
         self._width = max(usual_width(full_rows or rows), self.splitter.path + 1)
-        self._names = self._column_names() if names is None else names
+        self.names = self._column_names() if names is None else names
         self._kind_is_guessed, self._known = kind == "auto", how.known
         self._rows = [row for row in rows if len(row) == self._width]
-        if self.splitter.delimiter and self._names:  # A named column may fill up only later.
-            self._width = len(self._names)
+        if self.splitter.delimiter and self.names:  # A named column may fill up only later.
+            self._width = len(self.names)
             self._rows = [row for row in rows if len(row) <= self._width]
         path_is_last = self.splitter.path == self._width - 1 >= 2
-        self._mxnet = dialect.is_mxnet(file, self._rows) and path_is_last and not self._names
+        self._mxnet = dialect.is_mxnet(file, self._rows) and path_is_last and not self.names
         hashes = (value[:1] == "#" for value in column(self._rows, 0))
         self.rows_start_with_hash = len(self._rows) > 2 and mostly(hashes)
 
@@ -136,9 +136,9 @@ class Layout:
             )
         others = [at for at in range(self._width) if at != self.splitter.path]
         chosen = self._find_column(asked[0]) if asked else None
-        found = find_box_columns(self._names, others, chosen, self._rows)
+        found = find_box_columns(self.names, others, chosen, self._rows)
         if form in FORMS:
-            found = found._replace(form=form, is_certain=True)
+            found = found.in_form(form, self.names)
         of_class: Classes | Numbers | None = None
         if found.label is not None:
             values = list(filter(None, column(self._rows, found.label)))
@@ -200,16 +200,16 @@ class Layout:
 
     def _label_names(self) -> list[str]:
         """Between spaces, a title such as "Training split" may have passed for the header."""
-        first = self._names[self.splitter.path] if self._names else ""
+        first = self.names[self.splitter.path] if self.names else ""
         if first and not self.splitter.delimiter and not dialect.PATH_NAME.fullmatch(first):
             return []
-        return [self._names[at] for at in self.columns if at < len(self._names)]
+        return [self.names[at] for at in self.columns if at < len(self.names)]
 
     def _refuse_bookkeeping(self) -> None:
         if extra := doubts.bookkeeping_columns(names := self._label_names()):
             rest = self._as_option([name for name in names if name not in extra])
             example = f"label={rest!r}" if rest else f"label={extra[0]!r}, or pass label=None"
-            if not self.splitter.delimiter and not self._names[self.splitter.path]:
+            if not self.splitter.delimiter and not self.names[self.splitter.path]:
                 example += f". If {self.header!r} is a title, begin it with #"
             raise ValueError(
                 f"the column {extra[0]!r} does not look like a label. Name the columns that are, "
@@ -224,7 +224,7 @@ class Layout:
                 f"the columns {sizes} may be the image's size. To leave them out, pass "
                 f"label={rest!r}. To keep them, pass label={taken!r}"
             )
-        boxes = doubts.box_columns(self._names)
+        boxes = doubts.box_columns(self.names)
         # A label that is one box and nothing else is a vector to regress on.
         if boxes and boxes != taken:
             rest = self._as_option([name for name in taken if name not in boxes])
@@ -261,20 +261,20 @@ class Layout:
         raise ValueError(f"label={kind!r} needs a label on each line, and there is none")
 
     def _find_column(self, name: str | int) -> int:
-        if name in self._names:
-            return self._names.index(str(name))
-        folded = [other.casefold() for other in self._names]
+        if name in self.names:
+            return self.names.index(str(name))
+        folded = [other.casefold() for other in self.names]
         if isinstance(name, str) and name.casefold() in folded:
             return folded.index(name.casefold())
         if str(name).isdecimal() and int(name) < self._width:
             return int(name)
         raise ValueError(
             f"label={name!r} is neither a kind of label ({', '.join(_KINDS)}) nor one of the "
-            f"columns {self._names or list(range(self._width))}"
+            f"columns {self.names or list(range(self._width))}"
         )
 
     def _guess_columns(self, kind: str) -> list[int]:
-        path, names, rows = self.splitter.path, self._names, self._rows
+        path, names, rows = self.splitter.path, self.names, self._rows
         used = (c for c in range(self._width) if (names and names[c]) or any(column(rows, c)))
         others = [c for c in used if c != path]
         if kind == "image":
@@ -315,9 +315,9 @@ class Layout:
     def _holds_row_numbers(self, at: int, alone: bool) -> bool:
         """`alone` means that no other column could be the label."""
         values = column(self._rows, at)
-        if self._names:
-            repeats = alone and self._names[at] and len(set(values)) < len(values)
-            return dialect.ROW_NUMBER_NAME.fullmatch(self._names[at]) is not None and not repeats
+        if self.names:
+            repeats = alone and self.names[at] and len(set(values)) < len(values)
+            return dialect.ROW_NUMBER_NAME.fullmatch(self.names[at]) is not None and not repeats
         counts_up = dialect.counts_up(values)
         if alone and counts_up and len(values) >= 10:
             raise ValueError(

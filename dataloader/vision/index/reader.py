@@ -23,6 +23,7 @@ from dataloader.vision.storage.urls import is_url, shown
 ParseLine = Callable[[str], tuple[str | os.PathLike[str], Any] | None]
 NewTable = Callable[[OnBad, Collection[int | None]], Table]
 
+_PATH_COLUMN = "file_name"  # Hugging Face asks for this name in a folder's metadata.
 _NOT_THE_METADATA = "To take the subfolders as classes instead, list them with `dataloader index`"
 
 
@@ -32,6 +33,7 @@ class Draft(NamedTuple):
     rows: Index
     doubt: IndexFileError | None = None
     noted_classes: Sequence[str] = ()
+    columns: Sequence[str] = ()
 
     def accepted(self) -> Index:
         if self.doubt is not None:
@@ -61,7 +63,9 @@ class Reader:
         """Read a folder or a file."""
         if os.path.isdir(address) and (metadata := folder.metadata_of(address)):
             return self._read_metadata(metadata)
-        draft = self._draft(address)
+        return self._numbered(address, self._draft(address))
+
+    def _numbered(self, address: str, draft: Draft) -> Index:
         if draft.rows.classes is None or self.how.classes is not None:
             return draft.accepted()
         known = self._noted_classes(draft) or self.earlier_classes(address, draft.rows.classes)
@@ -79,19 +83,30 @@ class Reader:
 
     def earlier_classes(self, address: str, own: Collection[str]) -> list[str]:
         """Return the classes of the split that comes before this one, if that lies beside it."""
-        for sibling in () if is_url(address) else earlier_splits(address):
-            theirs = self._classes_at(sibling.path)
+        if is_url(address):
+            return []
+        split = os.path.dirname(address) if folder.is_metadata(address) else address
+        for sibling in earlier_splits(split):
+            try:
+                theirs = self._classes_at(sibling.path)
+            except (ValueError, OSError) as error:
+                if not sibling.is_named_alike:
+                    continue
+                raise Origin(address).refusal(
+                    f"its classes need the numbers that they have in {sibling.path}, which cannot "
+                    "be read with the same options. Open that first, and pass its classes as "
+                    f"classes=. The cause is: {error}"
+                ) from None
             if theirs and (sibling.is_named_alike or set(own) <= set(theirs)):
                 return theirs
         return []
 
     def _classes_at(self, path: str) -> list[str] | None:
-        try:
-            if not os.path.isdir(path) or folder.metadata_of(path):
-                return replace(self, on_bad=_ignore).read(path).classes
-            names = folder.classes_in(path)
-        except (ValueError, OSError):  # What cannot be opened has numbered no classes.
-            return None
+        if not os.path.isdir(path) or folder.metadata_of(path):
+            # A bad row may be one that other options make a class of.
+            on_bad = raise_error if self.on_bad is raise_error else _ignore
+            return replace(self, on_bad=on_bad).read(path).classes
+        names = folder.classes_in(path)
         return names and folder.after(self.earlier_classes(path, names), names)
 
     def _noted_classes(self, draft: Draft) -> Sequence[str]:
@@ -102,17 +117,31 @@ class Reader:
         return draft.noted_classes
 
     def _read_metadata(self, file: str) -> Index:
+        home = os.path.dirname(file)
+        reader, subfolders = replace(self, root=self.root or home), folder.classes_in(home)
+        other_way = f". {_NOT_THE_METADATA}" * bool(subfolders)
         try:
-            index = replace(self, root=self.root or os.path.dirname(file)).read(file)
+            draft = reader._draft(file)
+            index = reader._numbered(file, draft)
         except IndexFileError as error:
-            error.args = (f"{error}. This file is its folder's index. {_NOT_THE_METADATA}",)
+            error.args = (f"{error}. This file is its folder's index{other_way}",)
             raise
         is_local = index._source is LOCAL_FILES and not self.own_loading
         if is_local and not any(map(os.path.exists, sample(index.paths))):
-            raise IndexFileError(
-                f"{file} is its folder's index, but images such as {index.paths[0]} do not exist. "
-                f"Pass root= if they lie elsewhere. {_NOT_THE_METADATA}",
-                index_file=file,
+            raise Origin(file).refusal(
+                f"this is its folder's index, but images such as {index.paths[0]} do not exist. "
+                f"Pass root= if they lie elsewhere{other_way}"
+            )
+        if len(splits := folder.splits_among(subfolders)) > 1 and _lists_several(index, splits):
+            raise Origin(file).refusal(
+                f"it lists the splits {splits} together. Open this file itself, and not its "
+                "folder, and take one split's rows with select"
+            )
+        has_named_label = parse_label(self.how.label)[0] or index.targets is None
+        if len(subfolders) > 1 and not has_named_label and _PATH_COLUMN not in draft.columns:
+            raise Origin(file).refusal(
+                f"without a column {_PATH_COLUMN!r}, this may be its folder's index or not. If it "
+                f"is, open this file itself{other_way}"
             )
         return index
 
@@ -169,7 +198,14 @@ class Reader:
             first_rows, boxes = layout.labels.by_image(paths, targets, origin, table.images.source)
             index = replace(index._select(first_rows), targets=boxes)
         problem = layout.doubt(targets, origin.unit)
-        return Draft(index, None if problem is None else origin.refusal(problem))
+        doubt = None if problem is None else origin.refusal(problem)
+        return Draft(index, doubt, columns=layout.names)
+
+
+def _lists_several(index: Index, subfolders: list[str]) -> bool:
+    starts = [os.path.join(index.root, name, "") for name in subfolders]
+    paths = list(map(os.path.normpath, index.paths))
+    return sum(any(path.startswith(start) for path in paths) for start in starts) > 1
 
 
 def _text_table(

@@ -5,7 +5,8 @@ opening a split never changes the numbers of an earlier one.
 """
 
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from dataloader.vision.split_names import split_in, without_split
 
 _EARLIER = {"validation": ("train",), "test": ("validation", "train")}
 _LEVELS = 3  # In "val/images/list.txt", the third name from the end is the split's.
+_LIST_SUFFIX = re.compile(r"(?i)\.(csv|tsv|txt|jsonl?)$")
 
 
 class Sibling(NamedTuple):
@@ -23,26 +25,43 @@ class Sibling(NamedTuple):
 
 def earlier_splits(path: str) -> list[Sibling]:
     """List the local files or folders that may have numbered the classes, the likeliest first."""
-    whole = Path(path)
-    for named in [whole, *whole.parents][:_LEVELS]:
-        if (split := split_in(named.name)) is not None:
-            found = _siblings(named, whole.relative_to(named), _EARLIER.get(split, ()))
-            return sorted(found, key=lambda sibling: not sibling.is_named_alike)
-    return []
+    names = Path(path).parts
+    last = range(len(names))[::-1][:_LEVELS]
+    own = next(filter(None, (split_in(names[at]) for at in last)), "")
+    found: list[Sibling] = []
+    # A split may be named more than once, as in "val/val.csv".
+    for start in (at for at in last if split_in(names[at]) == own):
+        above = Sibling(str(Path(*names[:start])), is_named_alike=True)
+        for split in _EARLIER.get(own, ()):
+            for sibling in _in_place_of(above, names[start], split):
+                found += _descend(sibling, names[start + 1 :], own, split)
+    return sorted(found, key=lambda sibling: not sibling.is_named_alike)
 
 
-def _siblings(named: Path, below: Path, splits: tuple[str, ...]) -> Iterator[Sibling]:
+def _descend(above: Sibling, names: Sequence[str], own: str, split: str) -> Iterator[Sibling]:
+    if not names:
+        yield above
+        return
+    below = list(_in_place_of(above, names[0], split)) if split_in(names[0]) == own else []
+    if os.path.exists(same := os.path.join(above.path, names[0])):
+        below.append(above._replace(path=same))
+    for sibling in below:
+        yield from _descend(sibling, names[1:], own, split)
+
+
+def _in_place_of(folder: Sibling, own_name: str, split: str) -> Iterator[Sibling]:
+    """Yield what has the name of this split in the folder, and may stand for `own_name`."""
     try:
-        names = sorted(os.listdir(named.parent)) if splits else []
+        names = sorted(os.listdir(folder.path))
     except OSError:  # A folder may be open to pass through, and not to list.
         return
-    own_rest = without_split(named.name)
-    for split in splits:
-        for name in names:
-            if split_in(name) != split or not os.path.exists(other := named.parent / name / below):
-                continue
-            rest = without_split(name)
-            if rest == own_rest:
-                yield Sibling(str(other), is_named_alike=True)
-            elif rest in ("", named.suffix.casefold()):
-                yield Sibling(str(other), is_named_alike=False)
+    own_rest = without_split(own_name)
+    own_stem = _LIST_SUFFIX.sub("", own_rest)
+    for name in (name for name in names if split_in(name) == split):
+        path, rest = os.path.join(folder.path, name), without_split(name)
+        stem = _LIST_SUFFIX.sub("", rest)
+        is_listing = os.path.isdir(path) or _LIST_SUFFIX.search(name)
+        if rest == own_rest:
+            yield folder._replace(path=path)
+        elif is_listing and (stem == own_stem or not stem or not own_stem):
+            yield Sibling(path, is_named_alike=False)

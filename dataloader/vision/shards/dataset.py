@@ -8,10 +8,10 @@ from typing import Any
 
 from PIL import Image, UnidentifiedImageError
 
-from dataloader.core.classes import ClassNumbers
 from dataloader.core.dataset import BatchLoader, Reads, Unsupported
 from dataloader.core.errors import ImageError, add_note
 from dataloader.sampling.blocks import RowGroups
+from dataloader.sampling.classes import ClassNumbers
 from dataloader.vision import albumentations
 from dataloader.vision.batch import image_batch_loader
 from dataloader.vision.cache.files import cache_for

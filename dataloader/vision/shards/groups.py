@@ -60,7 +60,8 @@ class Files:
         return file._replace(tail=()), file.size - length, length
 
     def checked_footer(self, shard: int, found: Content | OSError) -> Content:
-        if zlib.crc32(footer := checked(found)) != self._footers[shard][1]:
+        footer, (_, checksum) = checked(found), self._footers[shard]
+        if zlib.crc32(footer) != checksum:
             raise changed()
         return footer
 
@@ -133,7 +134,8 @@ class GroupReader:
             for (_, first, length), found in fetched.items():
                 if first <= start and start + size <= first + length:
                     return memoryview(checked(found))[start - first :][:size]
-            used.append(span := (file, start, size))
+            span = file, start, size
+            used.append(span)
             return checked(storage.read([span])[0])
 
         def read_footer() -> parquet.Footer:
@@ -141,7 +143,8 @@ class GroupReader:
             return parquet.Footer(files.checked_footer(shard, found))
 
         span = files.footer_span(shard)
-        footer = self._footers.add(shard, span[2], read_footer)
+        _, _, footer_size = span
+        footer = self._footers.add(shard, footer_size, read_footer)
         window = _LOCAL_WINDOW
         if storage.is_remote:
             window = READ_AHEAD_BYTES if place.lengths[0] <= READ_AHEAD_BYTES else _REMOTE_WINDOW

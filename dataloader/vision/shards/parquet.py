@@ -44,6 +44,7 @@ class ParquetTable(ShardTable):
     """The arrays have a row for each row group."""
 
     _reader: GroupReader | None = None
+    # Workers and copies check the versions that this run has seen. A stored pickle starts anew.
     _has_own_versions = Unsaved(False, instead=False)
 
     def __init__(

@@ -30,8 +30,8 @@ from dataloader.vision.storage.tar_headers import BLOCK
 _MOST_DOTTED = 16  # With more such extensions, the dots are a part of the names.
 # These describe a whole dataset, even if they have the extension of its labels.
 _DOCUMENT = re.compile(
-    r"(readme|licen[cs]e|copying|notice|citation|changelog|authors|metadata|dataset_infos?|classes)"
-    r"\.(txt|json)",
+    r"(readme|licen[cs]e|copying|notice|citation|changelog|authors|metadata|dataset_infos?|classes"
+    r"|stats|manifest)\.(txt|json)",
     re.IGNORECASE,
 )
 _FIRST_DOT = (
@@ -87,7 +87,8 @@ class TarTable(MemberSource, ShardTable):
             if kept.any():
                 columns = [images, *(members.column([name]) for name in self.label_names)]
                 parts.append([[a[kept] for a in each] for each in columns] if strays else columns)
-            self.ends.append(count := count + len(kept) - strays)
+            count += len(kept) - strays
+            self.ends.append(count)
         self._columns = [
             [np.concatenate(arrays) for arrays in zip(*column, strict=True)]
             for column in zip(*parts, strict=True)

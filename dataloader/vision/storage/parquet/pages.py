@@ -104,7 +104,8 @@ class _Pages:
         if _CHECKSUM in header and self._chunk.checksum(at, stored) != header[_CHECKSUM] % 2**32:
             raise ValueError("a page has the wrong checksum")
         if kind == _DATA_2:  # Its levels are never compressed.
-            level_data = self._chunk.take(at, length := own[_LEVEL_BYTES_2])
+            length = own[_LEVEL_BYTES_2]
+            level_data = self._chunk.take(at, length)
             at, stored, size = at + length, stored - length, size - length
             codec = codec if own.get(_IS_COMPRESSED_2, True) else None
         page = unpack(self._pyarrow, codec, self._chunk, at, stored, size)

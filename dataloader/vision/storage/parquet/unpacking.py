@@ -54,7 +54,8 @@ def _snappy_in_pieces(pyarrow: Any, chunk: Chunk, at: int, end: int, size: int) 
     at += read_varint(chunk.take(at, _LONGEST_TAG), 0)[1]
     whole, filled, data = new_buffer(size), 0, b""
     while filled < size:
-        data += chunk.take(at, length := min(_PIECE_BYTES, end - at))
+        length = min(_PIECE_BYTES, end - at)
+        data += chunk.take(at, length)
         at += length
         stored, unpacked = (len(data), size - filled) if at == end else _whole_blocks(data)
         if not unpacked or filled + unpacked > size:
