@@ -200,6 +200,7 @@ def test_target_transforms_that_keep_the_numbers_hide_no_clash():
     [
         ["cat,dog", "bird,fish"],
         ["cat, indoor", "dog, outdoor", "cat", "dog"],
+        ["cat, dog", "cat, bird", "dog, bird"],
         ["scab", "rust", "scab spot rust"],
     ],
 )
@@ -265,7 +266,7 @@ def test_one_separator_among_spaces_makes_no_tag_of_a_combination():
 
 def test_names_of_several_words_are_classes():
     names = ["dog", "hot dog", "lion", "sea lion", "tench, Tinca tinca"]
-    names = sorted([*names, "maillot", "maillot, tank suit"])
+    names = sorted([*names, "maillot", "maillot, tank suit", "oak, red", "oak, white"])
     assert read_index(listing("all.csv", *names)).classes == names
 
 

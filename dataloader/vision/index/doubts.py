@@ -81,7 +81,11 @@ def combination(names: Collection[str], header: str) -> str | None:
     # Few of ImageNet's names, such as "tench, Tinca tinca", share a part with another.
     listed = [name for name in combined if "," in name]
     uses = Counter(part for name in names for part in set(listed_tags(name) or [name]))
-    sharing = [name for name in listed if any(uses[part] > 1 for part in parts[name])]
+    sharing = [
+        name
+        for name in listed
+        if any(part in names for part in parts[name]) or all(uses[part] > 1 for part in parts[name])
+    ]
     if len(sharing) > len(listed) / 2:
         return sharing[0]
     # Names such as "sea lion" bring new words, whereas combinations use the same few again.
