@@ -86,9 +86,10 @@ def test_deep_pixels_are_kept_or_refused(tmp_path, capsys, values):
 
 @pytest.mark.parametrize("mode", ["1", "L", "P", "LA", "RGBA", "CMYK", "I;16"])
 def test_any_mode_stays_as_it_is_stored(tmp_path, mode):
-    noise(5, 4, mode).save(tmp_path / "a.tif")
+    stored = Image.fromarray((RAMP * 65535).astype("u2")) if mode == "I;16" else noise(5, 4, mode)
+    stored.save(tmp_path / "a.tif")
     image = ImageListDataset([tmp_path / "a.tif"], mode=None)[0]
-    assert image.mode == mode and np.array_equal(image, noise(5, 4, mode))
+    assert image.mode == mode and np.array_equal(image, stored)
 
 
 @pytest.mark.parametrize("name", ["a.png", "a.tif", "a.ppm"])
