@@ -17,21 +17,26 @@ class ClassNumbers(NamedTuple):
     is_vector: bool = False  # If so, a label has a place for each name.
 
 
+_Numbered = tuple[Any, ClassNumbers]  # This is a dataset with its numbers.
+
+
 def require_same_numbers(datasets: Iterable[Any]) -> None:
     """A program with only torchvision's folders is left to run as it does under torch."""
     datasets = list(datasets)
     if len(datasets) < 2 or not any(hasattr(type(each), "_class_numbers") for each in datasets):
         return
-    longest: dict[int, tuple[Any, ClassNumbers]] = {}  # Each target_transform has an entry.
-    for dataset in datasets:
-        if (own := _numbers_of(dataset)) is None:
-            continue
-        for other, theirs in longest.values():
-            if _disagree(own, theirs):
-                raise ValueError(_clash(other, theirs.names, dataset, own.names))
-        _, known = longest.setdefault(id(own.target_transform), (dataset, own))
-        if len(own.names) > len(known.names):
-            longest[id(own.target_transform)] = dataset, own
+    found = ((dataset, _numbers_of(dataset)) for dataset in datasets)
+    numbered = [(dataset, numbers) for dataset, numbers in found if numbers is not None]
+    if _first_clash(numbered) is None:  # The user's transforms then need not be called.
+        return
+    # Datasets that renumber their classes are compared only if one transform does so for both.
+    groups: dict[int | None, list[_Numbered]] = {}
+    for dataset, numbers in numbered:
+        key = None if _keeps_numbers(numbers) else id(numbers.target_transform)
+        groups.setdefault(key, []).append((dataset, numbers))
+    for group in groups.values():
+        if clash := _first_clash(group):
+            raise ValueError(_describe(*clash))
 
 
 def _numbers_of(dataset: Any) -> ClassNumbers | None:
@@ -44,13 +49,16 @@ def _numbers_of(dataset: Any) -> ClassNumbers | None:
     return ClassNumbers(names, dataset.target_transform)
 
 
-def _disagree(first: ClassNumbers, second: ClassNumbers) -> bool:
-    shared = None if first.is_vector else min(len(first.names), len(second.names))
-    if first.names[:shared] == second.names[:shared]:
-        return False
-    if first.target_transform is second.target_transform:
-        return True
-    return _keeps_numbers(first) and _keeps_numbers(second)
+def _first_clash(numbered: list[_Numbered]) -> tuple[_Numbered, _Numbered] | None:
+    longest, known = None, list[str]()
+    for each in numbered:
+        _, numbers = each
+        shared = None if numbers.is_vector else min(len(known), len(numbers.names))
+        if longest is not None and known[:shared] != numbers.names[:shared]:
+            return longest, each
+        if len(numbers.names) > len(known):
+            longest, known = each, numbers.names
+    return None
 
 
 def _keeps_numbers(numbers: ClassNumbers) -> bool:
@@ -68,8 +76,10 @@ def _keeps_numbers(numbers: ClassNumbers) -> bool:
     return True
 
 
-def _clash(first: Any, first_names: list[str], second: Any, second_names: list[str]) -> str:
-    pairs = enumerate(zip_longest(first_names, second_names))
+def _describe(earlier: _Numbered, later: _Numbered) -> str:
+    first, first_numbers = earlier
+    second, second_numbers = later
+    pairs = enumerate(zip_longest(first_numbers.names, second_numbers.names))
     number, (one, other) = next(each for each in pairs if each[1][0] != each[1][1])
     return (
         f"the concatenated datasets number their classes differently: {number} is {one!r} in "

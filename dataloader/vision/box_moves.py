@@ -25,7 +25,7 @@ def are_stretched(before: Corners, target: Any, source: Size, size: Size) -> boo
     after = corners_in(target)
     if after is None or after.shape != before.shape:
         return False
-    return _are_near(after, before * np.tile(np.divide(size, source), 2))
+    return _are_near(after, _stretched(before, source, size))
 
 
 def have_moved(before: Corners, target: Any, source: Size, size: Size) -> bool:
@@ -33,14 +33,15 @@ def have_moved(before: Corners, target: Any, source: Size, size: Size) -> bool:
     after = corners_in(target)
     if after is None or after.shape != before.shape:
         return False
-    if _are_near(after.clip(0, size * 2), before.clip(0, size * 2)):
+    bounds = np.tile(size, 2)
+    if _are_near(after.clip(0, bounds), before.clip(0, bounds)):
         return False
-    if are_stretched(before, target, source, size):
-        return True
-    if any(_are_near(after, mirrored) for mirrored in _mirrored(before, size)):
+    moves = [_stretched(before, source, size), *_mirrored(before, size)]
+    if any(_are_near(after, moved) for moved in moves):
         return True
     # torchvision's boxes say what they hold. Code that changes them in place leaves that stale.
-    says_corners = getattr(getattr(_boxes_in(target), "format", None), "name", "") == "XYXY"
+    stated_form = getattr(_boxes_in(target), "format", None)
+    says_corners = getattr(stated_form, "name", "") == "XYXY"
     return says_corners and not any(_is_in_other_units(after, form) for form in _forms(before))
 
 
@@ -50,6 +51,11 @@ def _boxes_in(target: Any) -> Any:
 
 def _are_near(first: Corners, second: Corners) -> bool:
     return np.allclose(first, second, atol=1)
+
+
+def _stretched(corners: Corners, source: Size, size: Size) -> Corners:
+    stretched: Corners = corners * np.tile(np.divide(size, source), 2)
+    return stretched
 
 
 def _mirrored(corners: Corners, size: Size) -> list[Corners]:

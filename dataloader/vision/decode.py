@@ -78,15 +78,15 @@ def decode_as_stored(source: Source, path: str, exif: bool) -> Image.Image:
             f"it has {bits}-bit values in several channels, of which Pillow keeps only the mode "
             f"{image.mode}. Override load_image, and read it with tifffile or OpenCV"
         )
-    signed = with_sign(image)
-    return turned_upright(signed, image) if exif else signed
+    return with_stored_values(image, exif)
 
 
-def with_sign(image: Image.Image) -> Image.Image:
-    """Pillow reads a signed byte of -100 as 156."""
-    if not _has_signed_bytes(image):
-        return image
-    return Image.fromarray(np.asarray(image).view(np.int8).astype(np.int32))
+def with_stored_values(image: Image.Image, exif: bool) -> Image.Image:
+    """Give a loaded file's own values, and with `exif` turn them upright."""
+    values = image
+    if _has_signed_bytes(image):  # Pillow reads a signed byte of -100 as 156.
+        values = Image.fromarray(np.asarray(image).view(np.int8).astype(np.int32))
+    return turned_upright(values, image) if exif else values
 
 
 def _has_signed_bytes(image: Image.Image) -> bool:

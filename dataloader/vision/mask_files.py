@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
 from dataloader.vision import png
-from dataloader.vision.decode import load, orientation_of, turned_upright, with_sign
+from dataloader.vision.decode import load, orientation_of, with_stored_values
 from dataloader.vision.ops import Size
 from dataloader.vision.sources import Source
 
@@ -43,8 +43,7 @@ def read_mask(
     with source.open(path) as file:
         content = file.read()
     stored = load(io.BytesIO(content))
-    signed = with_sign(stored)
-    ids = _ids_in(turned_upright(signed, stored) if exif else signed)
+    ids = _ids_in(with_stored_values(stored, bool(exif)))
     if _is_lossy(stored, content):
         ids = _nearest(ids, values, str(stored.format))
     mask = Image.fromarray(ids)

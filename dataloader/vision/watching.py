@@ -291,9 +291,9 @@ class _Trial:
         is_fixed = self.mask.painter and not self.history.mask_varies
         if verdict is not Verdict.IN_PLACE and is_fixed and self.mask.shape == self.shape:
             # Every mask may become something else in the same way, such as its outlines.
-            image_stays = patterns.compare(results.image, results.unmoved, cell, slack)
-            if not patterns.moves_a_block(self.mask.run, self.shape):
-                return image_stays
+            if patterns.moves_a_block(self.mask.run, self.shape):
+                return verdict
+            return patterns.compare(results.image, results.unmoved, cell, slack)
         return verdict
 
     @property

@@ -60,7 +60,8 @@ class Files:
         return file._replace(tail=()), file.size - length, length
 
     def checked_footer(self, shard: int, found: Content | OSError) -> Content:
-        footer, (_, checksum) = checked(found), self._footers[shard]
+        footer = checked(found)
+        _, checksum = self._footers[shard]
         if zlib.crc32(footer) != checksum:
             raise changed()
         return footer
