@@ -82,7 +82,7 @@ def test_boxes_in_a_frame(listing, tmp_path):
 @pytest.mark.parametrize(
     ("text", "says"),
     [
-        (HEADER + "a.png,10,5,8,25,dog", "line 2: the box 10, 5, 8, 25 has no area"),
+        (HEADER + "a.png,10,5,8,25,dog", "line 2: the box 10, 5, 8, 25 has no area. If these"),
         (HEADER + "a.png,10,,30,25,dog", "line 2: a box is four numbers"),
         (TABLE + "a.png,10,5,30,25,", "line 5: the box has no class"),
         ("path,p,q\na.png,1,2", "must be named xmin"),

@@ -108,6 +108,8 @@ def test_metadata_that_would_mix_splits_or_may_be_no_index():
 
 
 def test_classes_that_have_splits_of_their_own():
+    with pytest.raises(IndexFileError, match="zebra holds the splits"):
+        read_index(folders("late", *"abcde", "zebra/train", "zebra/test"))
     with pytest.raises(IndexFileError, match=r"cat holds the splits.*label='class'"):
         read_index(folders("data", "cat/train", "cat/test", "dog/train", "dog/test"))
 

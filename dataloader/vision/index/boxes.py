@@ -147,7 +147,7 @@ class BoxRows:
         right, bottom = (across, down) if self._columns.form == "xyxy" else (x + across, y + down)
         if right <= x or bottom <= y:
             cure = f". If these are not two corners, pass {_OTHER_FORMS}"
-            is_corners = self._columns.form == "xyxy" and not self._columns.is_certain
+            is_corners = self._columns.form == "xyxy"
             raise ValueError(f"the box {', '.join(words)} has no area{cure * is_corners}")
         return [x, y, right, bottom]
 

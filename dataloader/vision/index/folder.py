@@ -13,7 +13,6 @@ from dataloader.vision.index.layout import Reading
 from dataloader.vision.index.text import Origin
 from dataloader.vision.split_names import split_in, without_split
 
-_MOST_LOOKS = 4  # If classes have splits of their own, the first few show that.
 _METADATA = ("metadata.jsonl", "metadata.csv")  # Hugging Face gives a folder's index these names.
 _HOLDS_IMAGES = re.compile(r"(?i)(jpeg)?images|imgs?")
 _HOLDS_LABELS = re.compile(r"(?i)masks?|labels?|annotations?|gt|segmentation\w*")
@@ -128,7 +127,7 @@ def subfolders(folder: str) -> list[str]:
 def _no_classes(folder: str, names: list[str]) -> str | None:
     if splits := splits_among(names):
         return f"its subfolders {splits} look like splits. Open each of them by itself"
-    for name in names[:_MOST_LOOKS]:
+    for name in names:
         if len(splits := splits_among(subfolders(os.path.join(folder, name)))) > 1:
             return (
                 f"its subfolder {name} holds the splits {splits}, which would be mixed. Open one "
