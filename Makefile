@@ -59,7 +59,7 @@ lint: $(DEV)
 bench: $(DEV)
 	$(if $(INDEX),,$(error Name an index file: make bench INDEX=path))
 	$(BIN)/python -m pip install --quiet --editable '.[bench]'
-	$(BIN)/python -m benchmarks.images "$(INDEX)" $(if $(WORKLOAD),--workload $(WORKLOAD))
+	$(BIN)/python -m benchmarks peers --$(or $(WORKLOAD),digits) "$(INDEX)"
 
 clean:
 	rm -rf $(VENV) build dist *.egg-info dataloader/vision/*.so

@@ -1,1 +1,1 @@
-"""Measurements against other loaders. Run them from the repository root with `python -m`."""
+"""Measurements of this library. `python -m benchmarks` lists them."""

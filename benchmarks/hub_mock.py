@@ -21,18 +21,26 @@ class Hub:
     """The Hub itself answers `limit` requests for files in each `window` of seconds."""
 
     def __init__(self, folder, limit=math.inf, window=1, redirects=True):
-        self.folder, self.limit, self.window, self.redirects = folder, limit, window, redirects
+        self.folder = folder
+        self.limit = limit
+        self.window = window
+        self.redirects = redirects
         self.sent = self.refused = 0
-        self.requests, self.logins_elsewhere = [], []
+        self.requests = []
+        self.logins_elsewhere = []
         self.denies = None  # This status then answers each request for a file.
         self.options = self.network = None
-        self._lock, self._used, self._window_ends = threading.Lock(), 0, 0.0
+        self._lock = threading.Lock()
+        self._used = 0
+        self._window_ends = 0.0
         self._tags = {}
 
     def seconds_to_wait(self):
         with self._lock:
-            if (now := time.monotonic()) >= self._window_ends:
-                self._used, self._window_ends = 0, now + self.window
+            now = time.monotonic()
+            if now >= self._window_ends:
+                self._used = 0
+                self._window_ends = now + self.window
             self._used += 1
             self.refused += self._used > self.limit
             return math.ceil(self._window_ends - now) if self._used > self.limit else 0
@@ -42,7 +50,8 @@ class Hub:
             self.sent += size
 
     def tag(self, path):
-        if (key := (path, path.stat().st_ctime_ns)) not in self._tags:
+        key = (path, path.stat().st_ctime_ns)
+        if key not in self._tags:
             self._tags[key] = hashlib.sha1(path.read_bytes()).hexdigest()
         return self._tags[key]
 
@@ -59,8 +68,9 @@ class _Handler(BaseHTTPRequestHandler):
     timeout = 10
 
     def do_GET(self):
-        hub, (_, _, route, query, _) = self.server.hub, urlsplit(self.path)
-        route = unquote(route)
+        hub = self.server.hub
+        url = urlsplit(self.path)
+        route = unquote(url.path)
         if route.startswith("/content/"):
             hub.logins_elsewhere += self.headers.get_all("Authorization", [])
             return self._send_file(hub.folder / route.removeprefix("/content/"))
@@ -71,7 +81,8 @@ class _Handler(BaseHTTPRequestHandler):
             folder = hub.folder / found[1]
             if not folder.is_dir():
                 return self._send(404, {"X-Error-Code": "EntryNotFound"})
-            paths = folder.rglob("*") if "recursive=true" in query.lower() else folder.iterdir()
+            is_recursive = "recursive=true" in url.query.lower()
+            paths = folder.rglob("*") if is_recursive else folder.iterdir()
             return self._send(200, {}, json.dumps(list(map(hub.entry, sorted(paths)))).encode())
         if route.startswith("/api/datasets/me/set"):
             return self._send(200, {}, json.dumps({"id": "me/set", "sha": "0" * 40}).encode())
@@ -81,14 +92,16 @@ class _Handler(BaseHTTPRequestHandler):
         if seconds := hub.seconds_to_wait():
             return self._send(429, {"RateLimit": f'"resolvers";r=0;t={seconds}'})
         if hub.redirects:
-            link, tag = f"{hub.network}/content/{name}?Signature=x", hub.tag(hub.folder / name)
+            link = f"{hub.network}/content/{name}?Signature=x"
+            tag = hub.tag(hub.folder / name)
             return self._send(302, {"Location": link, "X-Linked-Etag": f'"{tag}"'})
         return self._send_file(hub.folder / name)
 
     do_HEAD = do_GET
 
     def _send_file(self, path):
-        size, headers = path.stat().st_size, {"ETag": f'"{self.server.hub.tag(path)}"'}
+        size = path.stat().st_size
+        headers = {"ETag": f'"{self.server.hub.tag(path)}"'}
         first, last = re.findall(r"\d+", self.headers["Range"] or f"0-{size}")
         with open(path, "rb") as file:
             file.seek(int(first))

@@ -9,7 +9,8 @@ from torchvision.transforms import v2
 
 from benchmarks.workloads import MEAN, SIZE, STD
 
-BILINEAR, BICUBIC = t.InterpolationMode.BILINEAR, t.InterpolationMode.BICUBIC
+BILINEAR = t.InterpolationMode.BILINEAR
+BICUBIC = t.InterpolationMode.BICUBIC
 
 
 def floats():

@@ -4,7 +4,6 @@ It shares the cores with the loaders, so it does as little as it can. S3 clients
 too, as it ignores signatures: a folder below the root is a bucket.
 """
 
-import argparse
 import heapq
 import os
 import random
@@ -15,6 +14,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from itertools import count
 from urllib.parse import unquote
 
@@ -22,14 +22,33 @@ REQUEST = re.compile(rb"(GET|HEAD) /([^ ?]*)")
 RANGE = re.compile(rb"\r\nrange: bytes=(\d+)-(\d*)", re.IGNORECASE)
 
 
+@dataclass
+class Body:
+    """The part of a file that a client has still to get."""
+
+    file: int
+    start: int
+    end: int
+    is_cut: bool
+    waits: bool = False
+
+
 class Server:
+    """The delay is in seconds. Half of the failures are refused, and half are cut short."""
+
     def __init__(self, root, delay, failures):
-        self.root, self.delay, self.failures = root, delay, failures
+        self.root = root
+        self.delay = delay
+        self.failures = failures
         self.listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
         self.poll = select.epoll()
         self.poll.register(self.listener, select.EPOLLIN)
-        self.clients, self.unsent, self.files = {}, {}, {}
-        self.due, self.numbers, self.random = [], count(), random.Random(0)
+        self.clients = {}
+        self.unsent = {}
+        self.files = {}
+        self.due = []
+        self.numbers = count()
+        self.random = random.Random(0)
 
     def run(self):
         while True:
@@ -58,7 +77,8 @@ class Server:
         self.poll.register(client, select.EPOLLIN)
 
     def receive(self, client):
-        if not REQUEST.match(request := client.recv(1 << 16)):
+        request = client.recv(1 << 16)
+        if not REQUEST.match(request):
             raise ConnectionError
         heapq.heappush(
             self.due, (time.monotonic() + self.delay, next(self.numbers), client, request)
@@ -67,51 +87,63 @@ class Server:
     def answer(self, client, request):
         method, name = REQUEST.match(request).groups()
         if name not in self.files:
-            if b".." in name or not os.path.isfile(path := f"{self.root}/{unquote(name)}"):
+            path = f"{self.root}/{unquote(name)}"
+            if b".." in name or not os.path.isfile(path):
                 return client.send(b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n")
             self.files[name] = os.open(path, os.O_RDONLY), os.path.getsize(path)
-        (file, size), luck = self.files[name], self.random.random()
+        file, size = self.files[name]
+        luck = self.random.random()
         if luck < self.failures / 2:
             return client.send(b"HTTP/1.1 503 Unavailable\r\nContent-Length: 0\r\n\r\n")
-        start, end, head = 0, size, "200 OK"
+        start = 0
+        end = size
+        head = "200 OK"
         if wanted := RANGE.search(request):
-            start, end = int(wanted[1]), min(int(wanted[2] or size) + 1, size)
+            start = int(wanted[1])
+            end = min(int(wanted[2] or size) + 1, size)
             head = f"206 Partial Content\r\nContent-Range: bytes {start}-{end - 1}/{size}"
         head = f'HTTP/1.1 {head}\r\nContent-Length: {end - start}\r\nETag: "{size}"\r\n\r\n'
         if method == b"HEAD":
             return client.send(head.encode())
         client.send(head.encode(), socket.MSG_MORE)
         is_cut = luck < self.failures
-        self.unsent[client] = [file, start, (start + end) // 2 if is_cut else end, is_cut, False]
+        if is_cut:
+            end = (start + end) // 2
+        self.unsent[client] = Body(file=file, start=start, end=end, is_cut=is_cut)
         self.send(client)
 
     def send(self, client):
-        file, start, end, is_cut, waits = state = self.unsent[client]
+        body = self.unsent[client]
         with suppress(BlockingIOError):  # The client has to read first.
-            state[1] += os.sendfile(client.fileno(), file, start, end - start)
-        state[4] = state[1] < end
-        if state[4] != waits:
-            self.poll.modify(client, select.EPOLLOUT if state[4] else select.EPOLLIN)
-        if is_cut and not state[4]:
+            body.start += os.sendfile(client.fileno(), body.file, body.start, body.end - body.start)
+        waits = body.start < body.end
+        if waits != body.waits:
+            self.poll.modify(client, select.EPOLLOUT if waits else select.EPOLLIN)
+        body.waits = waits
+        if body.is_cut and not waits:
             raise ConnectionError
+
+
+@dataclass(frozen=True)
+class Running:
+    url: str
+    process: subprocess.Popen
 
 
 @contextmanager
 def serving(root, delay, failures=0.0):
-    """Give the address of a server in a process of its own, and that process."""
+    """Run a server in a process of its own."""
     command = [sys.executable, __file__, str(root), str(delay), str(failures)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
-            yield f"http://127.0.0.1:{int(process.stdout.readline())}", process
+            port = int(process.stdout.readline())
+            yield Running(url=f"http://127.0.0.1:{port}", process=process)
         finally:
             process.kill()
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("root")
-    parser.add_argument("delay", type=float, help="in seconds")
-    parser.add_argument("failures", type=float, help="half are refused, and half cut short")
-    server = Server(**vars(parser.parse_args()))
+    root, delay, failures = sys.argv[1:]
+    server = Server(root, float(delay), float(failures))
     print(server.listener.getsockname()[1], flush=True)
     server.run()

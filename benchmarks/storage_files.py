@@ -17,7 +17,8 @@ def write_all(index, repeats, folder):
     """Every sample is a copy of its own, so that no storage is smaller than another."""
     rows = list(read_index(index)) * repeats
     rows = rows[: len(rows) // SHARDS * SHARDS]
-    (folder := Path(folder, "bucket")).mkdir()
+    folder = Path(folder, "bucket")
+    folder.mkdir()
     (folder / "loose").mkdir()
     names = [f"{number:07}.jpg" for number in range(len(rows))]
     for name, (path, _) in zip(names, rows, strict=True):
@@ -66,7 +67,8 @@ def as_jpeg(row):
     """litdata keeps the file's bytes, and later decodes them with torchvision."""
     image = Image.open(row[0])
     if image.format != "JPEG":
-        image.convert("RGB").save(file := io.BytesIO(), "JPEG")
+        file = io.BytesIO()
+        image.convert("RGB").save(file, "JPEG")
         image = Image.open(file)
     return {"image": image, "label": row[1]}
 
@@ -84,7 +86,8 @@ def write_many_samples(folder, shards, size):
     """Write one shard of tiny samples, and link it under many names."""
     import webdataset
 
-    Image.new("L", (1, 1)).save(file := io.BytesIO(), "PNG")
+    file = io.BytesIO()
+    Image.new("L", (1, 1)).save(file, "PNG")
     with webdataset.TarWriter(f"{folder}/many-0.tar") as shard:
         for number in range(size):
             shard.write({"__key__": f"{number:07}", "png": file.getvalue(), "cls": number % 1000})

@@ -14,7 +14,9 @@ from benchmarks.workloads import MEAN, SIZE, STD, plain_digit
 
 class Rows:
     def __init__(self, paths, labels, transform=None):
-        self.paths, self.labels, self.transform = paths, labels, transform
+        self.paths = paths
+        self.labels = labels
+        self.transform = transform
 
     def __len__(self):
         return len(self.paths)
@@ -57,7 +59,8 @@ class ByHand(Rows):
     def __getitem__(self, row):
         image = Image.open(self.paths[row]).convert("RGB")
         side = min(image.size) * 3 // 4
-        x, y = random.randint(0, image.width - side), random.randint(0, image.height - side)
+        x = random.randint(0, image.width - side)
+        y = random.randint(0, image.height - side)
         square = image.crop((x, y, x + side, y + side)).resize((SIZE, SIZE), Image.LANCZOS)
         return np.array(square).astype("float32").transpose(2, 0, 1) / 255, self.labels[row]
 

@@ -93,9 +93,11 @@ def test_shell(codes, run):
             (setup := configparser.ConfigParser()).read(REPO / "setup.cfg")
             extras = re.findall(r"\w+", words[-1].partition("[")[2])
             assert all(extra in setup["options.extras_require"] for extra in extras)
-        elif words[:2] == ["python", "-m"] and words[2].startswith("benchmarks"):
+        elif words[:3] == ["python", "-m", "benchmarks"]:
             usage = run(*words[:3], "--help").split()
             assert all(word in usage for word in words if word.startswith("--"))
+            cases = [row.split()[0] for row in run(*words[:3]).splitlines()]
+            assert all(word in cases for word in " ".join(words[3:]).split("--")[0].split())
         else:
             run(*words)
 

@@ -1,7 +1,8 @@
 """What the training scripts share. Like them, it knows nothing of this library."""
 
-import argparse
+import sys
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
@@ -9,13 +10,22 @@ from PIL import Image
 from torchvision import transforms
 
 
+@dataclass(frozen=True)
+class Arguments:
+    index: Path
+    repeat: int = 1  # Each image is listed this many times.
+    epochs: int = 2
+    batch_size: int = 64
+
+
 def read_arguments():
-    parser = argparse.ArgumentParser()
-    parser.add_argument("index", type=Path)
-    parser.add_argument("--repeat", type=int, default=1, help="list each image this many times")
-    parser.add_argument("--epochs", type=int, default=2)
-    parser.add_argument("--batch-size", type=int, default=64)
-    return parser.parse_args()
+    """A script takes an index file, and then options such as `--batch-size=32`."""
+    index, *words = sys.argv[1:]
+    options = {}
+    for word in words:
+        name, value = word.removeprefix("--").split("=")
+        options[name.replace("-", "_")] = int(value)
+    return Arguments(Path(index), **options)
 
 
 class Photos(torch.utils.data.Dataset):
@@ -48,7 +58,9 @@ def small_model():
 
 
 def train(model, loader, epochs):
-    optimizer, losses, began = torch.optim.SGD(model.parameters(), 0.01), [], time.perf_counter()
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    losses = []
+    began = time.perf_counter()
     for epoch in range(epochs):
         if isinstance(loader.sampler, torch.utils.data.DistributedSampler):
             loader.sampler.set_epoch(epoch)

@@ -11,10 +11,13 @@ from torch.utils.data import DataLoader
 class Classifier(lightning.LightningModule):
     def __init__(self, arguments):
         super().__init__()
-        self.arguments, self.model, self.losses = arguments, small_model(), []
+        self.arguments = arguments
+        self.model = small_model()
+        self.losses = []
 
     def train_dataloader(self):
-        photos, size = Photos(self.arguments), self.arguments.batch_size
+        photos = Photos(self.arguments)
+        size = self.arguments.batch_size
         return DataLoader(photos, size, shuffle=True, num_workers=2, persistent_workers=True)
 
     def training_step(self, batch):

@@ -29,7 +29,7 @@ def test_breaks_leave_nothing_behind(backend, case, breaks, index):
     done = run_python(
         f"""
         import json
-        from benchmarks.breaks import measure
+        from benchmarks.cases.breaks import measure
         print(json.dumps(measure({case!r}, {str(index)!r}, {backend!r}, 64, 4, {breaks})))
         """,
         cwd=REPO,

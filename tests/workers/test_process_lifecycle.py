@@ -101,7 +101,7 @@ def test_a_stuck_sample_holds_up_neither_break_nor_the_next_loop(
             gate.wait()
             left = time.monotonic()
             break
-        assert time.monotonic() - left < 4  # loose: benchmarks/breaks.py has the real figure
+        assert time.monotonic() - left < 4  # loose: the benchmark `breaks` has the real figure
         assert values(loader) == [[0], [1], [2], [3]]
     assert children() == set()
 
