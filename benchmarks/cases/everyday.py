@@ -18,7 +18,7 @@ def run(settings):
     transform = Preprocess(224, crop="random_resized", flip=0.5, mean=0.45, std=0.22)
     # Each photo is a stratum, so the part holds each as often as the others do.
     whole = ImageListDataset(rows * 4, transform=transform)
-    part = whole.split([0.5, 0.5], stratify=whole.paths)[0]
+    part = whole.split([0.5, 0.5], stratify=whole.paths, groups=False)[0]
     datasets = {
         "Plain": ImageListDataset(rows * 2, transform=transform),
         "Plain again": ImageListDataset(rows * 2, transform=transform),
