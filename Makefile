@@ -6,6 +6,7 @@ BIN := $(VENV)/bin
 EXAMPLES := $(VENV)/.examples
 DEV := $(VENV)/.dev
 OLDEST := build/oldest
+C_FILES := $(wildcard dataloader/pixels/csrc/*.[ch] dataloader/pixels/csrc/*/*.[ch])
 # The tests' S3 server is rclone. Without a recent one on the PATH, it comes from conda-forge.
 RCLONE := $(VENV)/.rclone
 CONDA := $(firstword $(shell command -v micromamba; command -v mamba; command -v conda; true))
@@ -31,7 +32,7 @@ test-all: $(DEV) $(RCLONE)
 test-oldest: $(OLDEST)/.installed
 	$(MAKE) test VENV=$(OLDEST) DEV=$<
 
-$(OLDEST)/.installed: tests/oldest.txt setup.cfg setup.py $(wildcard dataloader/vision/csrc/*)
+$(OLDEST)/.installed: tests/oldest.txt setup.cfg setup.py $(C_FILES)
 	test -x $(OLDEST)/bin/python || $(OLDEST_PYTHON) -m venv $(OLDEST)
 	$(OLDEST)/bin/python -m pip install --requirement tests/oldest.txt --editable '.[test]'
 	touch $@
@@ -70,7 +71,7 @@ $(RCLONE): | $(DEV)
 	else "$(CONDA)" create --yes --quiet --prefix "$(abspath $(VENV))/rclone" \
 		--override-channels --channel conda-forge 'rclone>=1.65' && touch $@; fi
 
-$(VENV)/.examples $(VENV)/.dev: $(VENV)/.%: setup.cfg setup.py $(wildcard dataloader/vision/csrc/*)
+$(VENV)/.examples $(VENV)/.dev: $(VENV)/.%: setup.cfg setup.py $(C_FILES)
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --editable '.[$*]'
 	touch $@

@@ -2,17 +2,16 @@ import os
 import re
 import sys
 import sysconfig
-from glob import glob
-from os.path import basename
+from pathlib import Path
 
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 POSIX = sys.platform != "win32"
-FOLDER = "dataloader/vision/csrc"
-# These need a POSIX system: the readers, and the cache.
-READERS = ("checksum", "decode", "files", "jpeg", "png", "records")
-SOURCES = sorted(glob(f"{FOLDER}/*.c"))
+FOLDER = Path("dataloader/pixels/csrc")
+# These folders need a POSIX system: the readers, and the cache.
+READERS = ("files", "jpeg", "png", "records")
+SOURCES = [path for path in FOLDER.rglob("*.c") if POSIX or path.parent.name not in READERS]
 # The results must be Pillow's, so the code and not the compiler decides where a multiply-add is
 # fused. Loops with comparisons of floats are vectorized only if those cannot trap.
 FLAGS = ["-O3", "-ffp-contract=off", "-fno-trapping-math", "-fvisibility=hidden", "-Wno-psabi"]
@@ -23,8 +22,9 @@ STABLE_ABI = not sysconfig.get_config_var("Py_GIL_DISABLED")
 
 extension = Extension(
     "dataloader.vision._native",
-    sources=[path for path in SOURCES if POSIX or not basename(path).startswith(READERS)],
-    depends=sorted(glob(f"{FOLDER}/*.h")),
+    sources=sorted(path.as_posix() for path in SOURCES),
+    depends=sorted(path.as_posix() for path in FOLDER.rglob("*.h")),
+    include_dirs=[FOLDER.as_posix()],
     libraries=["m", "dl"] if POSIX else [],
     define_macros=[("Py_LIMITED_API", "0x030a0000")] if STABLE_ABI else [],
     py_limited_api=STABLE_ABI,

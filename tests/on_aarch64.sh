@@ -28,7 +28,7 @@ fi
 flags=$(sed -n 's/^FLAGS = \[\(.*\)\]/\1/p' setup.py | tr -d '",')
 include=$home/root/usr/include
 aarch64-linux-gnu-gcc -shared -fPIC $flags -DPy_LIMITED_API=0x030a0000 -I"$include/python3.11" -idirafter "$include" \
-    dataloader/vision/csrc/*.c -lm -ldl \
+    -Idataloader/pixels/csrc dataloader/pixels/csrc/{,*/}*.c -lm -ldl \
     -o dataloader/vision/_native.cpython-311-aarch64-linux-gnu.so
 
 # The emulator cannot start a thread in a forked process, which rules out worker processes.

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cpu.h"
-#include "jpeg.h"
+#include "cpu/loops.h"
+#include "jpeg/jpeg.h"
 
 static void read_box(const Jpeg *jpeg, const uint8_t *choices) {
     const LazyImage *image = &jpeg->source;
@@ -13,19 +13,22 @@ static void read_box(const Jpeg *jpeg, const uint8_t *choices) {
     box.height = 1 + (image->height - box.top - 1) * choices[3] / 255;
     const size_t stride = (size_t)(box.width + LAZY_SLACK) * image->bands;
     uint8_t *portable = malloc(stride * box.height), *vector = malloc(stride * box.height);
-    const bool ok = jpeg_read_portable(image, box, portable, stride);
-#ifdef VECTORS
-    if (has_vectors() && jpeg_read_vector(image, box, vector, stride) != ok) abort();
-    for (int y = 0; has_vectors() && ok && y < box.height; y++)
+    const bool ok = portable_loops.read_jpeg(image, box, portable, stride);
+    const Loops *vectors = loops_for(true);
+    if (vectors && vectors->read_jpeg(image, box, vector, stride) != ok) abort();
+    for (int y = 0; vectors && ok && y < box.height; y++)
         if (memcmp(portable + y * stride, vector + y * stride, box.width * image->bands)) abort();
-#endif
     free(portable);
     free(vector);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (size <= 8) return 0;
-    if (!jpeg_places[1]) jpeg_init(), png_init();
+    if (!best_loops) {
+        choose_loops();
+        jpeg_init();
+        png_init();
+    }
     const uint8_t *choices = data + (size -= 8);
     uint8_t *file = memcpy(calloc(size + JPEG_SLACK, 1), data, size);
     const JpegOptions options = {1 << 18, choices[4] & 1, 1 + choices[5] % 32, 1 + choices[6] % 32,

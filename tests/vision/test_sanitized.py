@@ -69,7 +69,7 @@ def test_under_the_sanitizers(selection, tmp_path, needs):
 @pytest.mark.timeout(3600)
 @pytest.mark.skipif(not shutil.which("clang"), reason="needs clang with libFuzzer")
 def test_the_readers_under_libfuzzer(tmp_path):
-    rng, source, seeds = np.random.default_rng(0), REPO / "dataloader/vision/csrc", tmp_path / "in"
+    rng, source, seeds = np.random.default_rng(0), REPO / "dataloader/pixels/csrc", tmp_path / "in"
     seeds.mkdir()
     for at in range(90):
         data = random_file(rng, 60, exif=exif_bytes(at % 9))
@@ -82,8 +82,8 @@ def test_the_readers_under_libfuzzer(tmp_path):
     build = ["clang", "-O2", *FLAGS.split(), "-fsanitize=fuzzer", f"-I{source}", "-o", "fuzz"]
     build += [
         REPO / "tests/vision/fuzz_readers.c",
-        source / "png.c",
-        *source.glob("jpeg*.c"),
+        *(path for folder in ("cpu", "jpeg", "png") for path in source.glob(f"{folder}/*.c")),
+        "-lm",
         "-ldl",
     ]
     seconds = os.environ.get("FUZZ_SECONDS", "30")

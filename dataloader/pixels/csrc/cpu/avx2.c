@@ -1,0 +1,55 @@
+/* The table of loops for x86 with AVX2. */
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cpu/loops.h"
+#include "jpeg/jpeg.h"
+
+#ifdef WITH_X86
+static bool is_supported(void) {
+    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+           __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2");
+}
+
+BEGIN_TARGET("avx2,fma,bmi,bmi2")
+#define EFFECTS_USE_AVX2
+#include "effects/loops.h"
+
+#include "resize/formula.h"
+#include "resize/loops_avx2.h"
+#include "resize/write_vectors.h"
+
+#ifdef WITH_READERS
+#include "jpeg/words_avx2.h"
+
+#include "jpeg/read.h"
+#endif
+
+static void spread(const uint8_t *in, int count, uint8_t *out) {
+    const __m256i order = _mm256_broadcastsi128_si256(
+        _mm_setr_epi8(0, 1, 2, -1, 3, 4, 5, -1, 6, 7, 8, -1, 9, 10, 11, -1));
+    int x = 0;
+    for (; x + 8 <= count; x += 8, in += 24) {
+        const __m256i rgb = _mm256_loadu2_m128i((const __m128i *)(in + 12), (const __m128i *)in);
+        _mm256_storeu_si256((__m256i *)(out + x * 4), _mm256_shuffle_epi8(rgb, order));
+    }
+    for (; x < count; x++, in += 3) memcpy(out + x * 4, in, 4);
+}
+END_TARGET
+
+const Loops avx2_loops = {
+    .vectors = "AVX2",
+    .is_supported = is_supported,
+    .horizontal = horizontal,
+    .vertical = vertical,
+    .prepare = prepare,
+    .write = write_row,
+    .finish = finish,
+    .effects = &effects,
+#ifdef WITH_READERS
+    .read_jpeg = read_jpeg,
+#endif
+    .spread = spread,
+};
+#endif

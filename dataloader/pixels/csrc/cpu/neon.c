@@ -1,0 +1,47 @@
+/* The table of loops for 64-bit ARM, which always has NEON. */
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cpu/loops.h"
+#include "jpeg/jpeg.h"
+
+#ifdef WITH_NEON
+static bool is_supported(void) { return true; }
+
+#include "effects/loops.h"
+
+#include "resize/formula.h"
+#include "resize/loops_neon.h"
+#include "resize/write_vectors.h"
+
+#ifdef WITH_READERS
+#include "jpeg/words_neon.h"
+
+#include "jpeg/read.h"
+#endif
+
+static void spread(const uint8_t *in, int count, uint8_t *out) {
+    int x = 0;
+    for (; x + 16 <= count; x += 16, in += 48) {
+        const uint8x16x3_t rgb = vld3q_u8(in);
+        vst4q_u8(out + x * 4, ((uint8x16x4_t){{rgb.val[0], rgb.val[1], rgb.val[2]}}));
+    }
+    for (; x < count; x++, in += 3) memcpy(out + x * 4, in, 4);
+}
+
+const Loops neon_loops = {
+    .vectors = "NEON",
+    .is_supported = is_supported,
+    .horizontal = horizontal,
+    .vertical = vertical,
+    .prepare = prepare,
+    .write = write_row,
+    .finish = finish,
+    .effects = &effects,
+#ifdef WITH_READERS
+    .read_jpeg = read_jpeg,
+#endif
+    .spread = spread,
+};
+#endif

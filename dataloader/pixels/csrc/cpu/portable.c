@@ -1,0 +1,44 @@
+/* The table of loops for any CPU. */
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cpu/loops.h"
+#include "jpeg/jpeg.h"
+
+static bool is_supported(void) { return true; }
+
+/* The effects need the vector types of GCC or Clang. */
+#ifdef __GNUC__
+#include "effects/loops.h"
+#else
+static const EffectKind no_kinds[] = {{0}};
+static const Effects effects = {.kinds = no_kinds};
+#endif
+
+#include "resize/loops_portable.h"
+
+#ifdef WITH_READERS
+#include "jpeg/words_portable.h"
+
+#include "jpeg/read.h"
+#endif
+
+static void spread(const uint8_t *in, int count, uint8_t *out) {
+    for (int x = 0; x < count; x++) memcpy(out + x * 4, in + x * 3, 4);
+}
+
+const Loops portable_loops = {
+    .vectors = "",
+    .is_supported = is_supported,
+    .horizontal = horizontal,
+    .vertical = vertical,
+    .prepare = prepare,
+    .write = write_row,
+    .finish = finish,
+    .effects = &effects,
+#ifdef WITH_READERS
+    .read_jpeg = read_jpeg,
+#endif
+    .spread = spread,
+};
