@@ -5,7 +5,8 @@ static uint32_t table[256];
 INLINE void add_rows(const int count, uint32_t *restrict sums, const uint8_t *const *rows, size_t size) {
     for (int i = 0; i < count; i++) sums[i] = ~sums[i];
     size_t at = 0;
-    if (best_loops->checksums.add_words) at = best_loops->checksums.add_words(count, sums, rows, size);
+    const Checksums *fast = &best_loops->checksums;
+    if (fast->add_words) at = fast->add_words(count, sums, rows, size);
     for (; at < size; at++)
         for (int i = 0; i < count; i++) sums[i] = sums[i] >> 8 ^ table[(sums[i] ^ rows[i][at]) & 0xff];
     for (int i = 0; i < count; i++) sums[i] = ~sums[i];
