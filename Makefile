@@ -63,7 +63,7 @@ bench: $(DEV)
 	$(BIN)/python -m benchmarks peers --$(or $(WORKLOAD),digits) "$(INDEX)"
 
 clean:
-	rm -rf $(VENV) build dist *.egg-info dataloader/vision/*.so
+	rm -rf $(VENV) build dist *.egg-info dataloader/*.so
 
 $(RCLONE): | $(DEV)
 	if rclone serve --help 2>/dev/null | grep -qw s3; then touch $@; \

@@ -21,7 +21,7 @@ MSVC_FLAGS = ["/std:c11", "/fp:precise"]
 STABLE_ABI = not sysconfig.get_config_var("Py_GIL_DISABLED")
 
 extension = Extension(
-    "dataloader.vision._native",
+    "dataloader._native",
     sources=sorted(path.as_posix() for path in SOURCES),
     depends=sorted(path.as_posix() for path in FOLDER.rglob("*.h")),
     include_dirs=[FOLDER.as_posix()],

@@ -2,7 +2,9 @@
 
 from typing import TYPE_CHECKING
 
-from dataloader import _extension, _imports, _moved  # noqa: F401
+from dataloader import _migrations  # noqa: F401
+from dataloader.core import extension as _extension
+from dataloader.core import imports as _imports
 from dataloader.core.errors import (
     DataLoaderError,
     ImageError,
@@ -10,6 +12,7 @@ from dataloader.core.errors import (
     WorkerDiedError,
     WorkerTimeoutError,
 )
+from dataloader.core.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from dataloader import _utils as _utils
@@ -17,8 +20,9 @@ if TYPE_CHECKING:
     from dataloader import dataset as dataset
     from dataloader import distributed as distributed
     from dataloader import sampler as sampler
+    from dataloader.core.context import rng
+    from dataloader.core.worker_info import get_worker_info
     from dataloader.generic.loader import Loader
-    from dataloader.sampling.context import get_worker_info, rng
     from dataloader.torch.collate import default_collate, default_convert
     from dataloader.torch.datasets import (
         ChainDataset,
@@ -48,7 +52,6 @@ if TYPE_CHECKING:
     )
     from dataloader.vision import Preprocess, fuse, open_image, read_index
 
-__version__ = "0.1.0"
 
 __all__ = [
     "BatchSampler",
@@ -92,7 +95,8 @@ __all__ = [
 _HOMES = {
     "dataloader": ["_DatasetKind"],
     "generic.loader": ["Loader"],
-    "sampling.context": ["get_worker_info", "rng"],
+    "core.context": ["rng"],
+    "core.worker_info": ["get_worker_info"],
     "torch.collate": ["default_collate", "default_convert"],
     "torch.datasets": [name for name in __all__ if name.endswith(("Dataset", "Subset", "split"))],
     "torch.loader": ["DataLoader"],

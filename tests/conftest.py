@@ -10,8 +10,9 @@ from importlib.util import find_spec
 import pytest
 from hypothesis import HealthCheck, settings
 
-from dataloader.core.dataset import Unsupported
-from dataloader.vision.trials import choose_kernel
+from dataloader.core.unsupported import Unsupported
+from dataloader.engine import lifecycle
+from dataloader.pixels.choosing import choose_kernel
 from dataloader.workers.process import pool
 from tests.helpers import LACKS_PADDLE, REPO, Gate, children, join_workers, write_images
 
@@ -71,6 +72,12 @@ def sidecars(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.getbasetemp() / f"sidecars-{os.urandom(6).hex()}"
     monkeypatch.setenv("DATALOADER_CACHE_DIR", str(folder))
     return folder
+
+
+@pytest.fixture
+def short_grace(monkeypatch):
+    """For a test whose sample never ends, so that it need not sit out the whole deadline."""
+    monkeypatch.setattr(lifecycle, "GRACE", 0.5)
 
 
 @pytest.fixture

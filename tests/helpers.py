@@ -17,8 +17,10 @@ import pytest
 from PIL import Image
 
 import dataloader
-from dataloader.vision.sources.folder import LOCAL_FILES
-from dataloader.vision.trials import choose_kernel, choose_readers
+from dataloader.pixels.choosing import choose_kernel
+from dataloader.pixels.decoder import decoder_for
+from dataloader.pixels.readers import ReadOptions
+from dataloader.storage.folder import LOCAL_FILES
 
 PATIENCE = 30  # seconds; reached only when a test is failing
 REPO = Path(__file__).parent.parent
@@ -168,10 +170,13 @@ def write_images(folder, count=10):
 
 def read_ahead(paths, budget=1, upright=True, draft=None):
     """What the C readers make of some files."""
-    readers, images = choose_readers(choose_kernel()), []
+    options = ReadOptions(max_pixels=Image.MAX_IMAGE_PIXELS, upright=upright, budget=budget)
+    if draft is not None:
+        options = options._replace(most_shrink=8, draft=draft)
+    decoder, images = decoder_for(choose_kernel()), []
     while len(images) < len(paths):
-        files = readers.fetch(LOCAL_FILES, paths[len(images) :])
-        images += readers.open_many(files, budget, Image.MAX_IMAGE_PIXELS, upright, draft).images
+        files = decoder.fetch(LOCAL_FILES, paths[len(images) :])
+        images += decoder.open_many(files, options).images
     return images
 
 

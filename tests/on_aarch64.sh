@@ -29,12 +29,12 @@ flags=$(sed -n 's/^FLAGS = \[\(.*\)\]/\1/p' setup.py | tr -d '",')
 include=$home/root/usr/include
 aarch64-linux-gnu-gcc -shared -fPIC $flags -DPy_LIMITED_API=0x030a0000 -I"$include/python3.11" -idirafter "$include" \
     -Idataloader/pixels/csrc dataloader/pixels/csrc/{,*/}*.c -lm -ldl \
-    -o dataloader/vision/_native.cpython-311-aarch64-linux-gnu.so
+    -o dataloader/_native.cpython-311-aarch64-linux-gnu.so
 
 # The emulator cannot start a thread in a forked process, which rules out worker processes.
 [ $# -gt 0 ] || set -- -m "not slow" \
-    tests/vision/test_{pixels,jpeg,png,draft,operations,preprocess,cache_file,ranges}.py \
-    tests/torch/test_batch_plans.py::test_any_{steps_of_torchvision,stream_of_a_preprocess} \
-    tests/torch/test_fusion.py::test_private_draws_equal_torchs
+    tests/pixels/test_{pixels,jpeg,png,draft,operations,cache_file,ranges}.py tests/vision/test_preprocess.py \
+    tests/translators/test_batch_plans.py::test_any_{steps_of_torchvision,stream_of_a_preprocess} \
+    tests/translators/test_fusion.py::test_private_draws_equal_torchs
 CI=true QUICK_TESTS=${QUICK_TESTS-1} PYTHONPATH="$home/site" qemu-aarch64 -cpu neoverse-n1 -L "$home/root" \
     "$home/root/usr/bin/python3.11" -m pytest -p no:cacheprovider --timeout=3000 "$@"

@@ -99,7 +99,7 @@ def test_a_wheel_built_from_the_sdist_runs_the_main_job(
     assert (site / "dataloader/py.typed").exists()
     assert ("cp310-abi3" in built.name) != FREE_THREADED
     if compiler and not FREE_THREADED:  # Older Pythons need these names, whichever built it.
-        extension = site / "dataloader/vision/_native.abi3.so"
+        extension = site / "dataloader/_native.abi3.so"
         assert b"_PyArg_ParseTuple_SizeT" in extension.read_bytes()
 
     done = run_main_job(site, tmp_path)
@@ -122,7 +122,7 @@ def test_a_clone_without_the_extension_says_what_to_do(tmp_path):
     said = run_main_job(tmp_path, clone).stderr
     assert f"has not been built in the clone at {clone}" in said and "shadows" not in said
 
-    extension = f"dataloader/vision/_native{EXTENSION_SUFFIXES[0]}"
+    extension = f"dataloader/_native{EXTENSION_SUFFIXES[0]}"
     (installed := tmp_path / "site" / extension).parent.mkdir(parents=True)
     installed.write_bytes(b"damaged")
     said = run_python("import dataloader", env={"PYTHONPATH": str(tmp_path / "site")}, cwd=clone)
@@ -145,7 +145,7 @@ def test_a_clone_without_the_extension_says_what_to_do(tmp_path):
 def test_a_users_own_dataset_is_told_once_that_the_extension_is_missing(options, kernel, warnings):
     code = f"""
         import sys, warnings
-        sys.modules["dataloader.vision._native"] = None
+        sys.modules["dataloader._native"] = None
         from dataloader import Loader
         warnings.simplefilter("always")
         for _ in range(2):
@@ -197,3 +197,14 @@ def test_examples_run(example, says, tmp_path):
     )
     assert done.returncode == 0, done.stderr
     assert re.search(says, done.stdout)
+
+
+def test_importing_and_a_local_job_load_no_remote_code():
+    done = run_python(f"""
+import sys
+{MAIN_JOB}
+assert not {{"asyncio", "fsspec", "aiohttp", "ssl", "ray"}} & sys.modules.keys()
+from dataloader import *
+assert not [name for name in sys.modules if name.startswith("dataloader.storage.remote")]
+""")
+    assert done.returncode == 0, done.stderr

@@ -27,7 +27,7 @@ from benchmarks.workloads import (
     photo_transform,
     repeated,
 )
-from dataloader._machine import count_cores
+from dataloader.core.machine import count_cores
 
 WARM_UP_BATCHES = 10
 

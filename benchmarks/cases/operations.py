@@ -17,11 +17,11 @@ from torchvision.transforms import functional
 from benchmarks.equality import verdict
 from benchmarks.harness import Table, take_turns, timed
 from benchmarks.workloads import SIZE, listing
-from dataloader.integrations.torchvision.blur import TorchBlur
-from dataloader.vision.decode import as_image
-from dataloader.vision.ops import colour, filters, warps
-from dataloader.vision.plan import Plan
-from dataloader.vision.trials import choose_kernel
+from dataloader.pixels.choosing import choose_kernel
+from dataloader.pixels.images import as_image
+from dataloader.pixels.ops import colour, filters, warps
+from dataloader.pixels.plan import Plan
+from dataloader.translators.torchvision.blur import TorchBlur
 
 PHOTOS = 20
 COS = math.cos(0.3)
@@ -43,7 +43,7 @@ class Pair:
 
 def table(function):
     levels = function(Image.frombytes("L", (256, 1), bytes(range(256)))).tobytes()
-    return Pair([colour.Table(levels)], function)
+    return Pair([colour.MapLevels(levels)], function)
 
 
 def defined(*operations):

@@ -29,8 +29,8 @@ from dataloader import (
     ImageListDataset,
     ShardDataset,
 )
-from dataloader.vision.storage.local import LocalStorage
-from dataloader.vision.storage.sidecar import sidecar_path
+from dataloader.storage.local import LocalStorage
+from dataloader.storage.sidecar import sidecar_path
 
 DELAY = 0.02
 FAILURES = 0.05

@@ -5,7 +5,6 @@ the worst case is a transform of many small calls, in loops of a few batches, as
 Two untimed loaders show how far equal ones differ. Only `timing_off` uses a private name.
 """
 
-import math
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -34,7 +33,7 @@ IS_TIMED = {"on": True, "off": False, "off again": False}
 
 def timing_off():
     """Return a context in which this process times no steps. `--other` runs this too."""
-    return mock.patch("dataloader.workers.timing._LEAST_CREDIT", math.inf)
+    return mock.patch("dataloader.workers.timing.StepTimer.if_due", lambda timer, load: load)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,8 @@ from types import ModuleType
 from typing import Any
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
-_NAME, _PACKAGE = "dataloader", os.path.join(os.path.dirname(_HERE), "__init__.py")
+_NAME = "dataloader"
+_PACKAGE = os.path.join(os.path.dirname(_HERE), "__init__.py")
 
 
 class _Watcher:
@@ -59,7 +60,8 @@ class _Then:
     """A module's loader, which makes a call once the module has run."""
 
     def __init__(self, loader: Any, call: Callable[[], None]) -> None:
-        self._loader, self._call = loader, call
+        self._loader = loader
+        self._call = call
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loader, name)
@@ -74,7 +76,8 @@ class _Loaded:
     """The loader of a module that has run already."""
 
     def __init__(self, module: ModuleType) -> None:
-        self._module, self._spec = module, module.__spec__
+        self._module = module
+        self._spec = module.__spec__
 
     def create_module(self, spec: ModuleSpec) -> ModuleType:
         return self._module

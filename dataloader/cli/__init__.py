@@ -7,10 +7,10 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from dataloader import __version__
 from dataloader.cli import bench, check, index, preview, run
 from dataloader.cli.common import as_flags
 from dataloader.core.errors import DataLoaderError, escaped
+from dataloader.core.version import __version__
 
 _CODES = "exit codes: 0 all is well, 1 problems were found, 2 the command could not run"
 
@@ -24,7 +24,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     run.add_arguments(command)
     command.set_defaults(module=run)
     for module in (check, preview, index, bench):
-        name, about = module.__name__.rpartition(".")[2], module.__doc__
+        name = module.__name__.rpartition(".")[2]
+        about = module.__doc__
         command = commands.add_parser(name, help=about, description=about, epilog=_CODES)
         module.add_arguments(command)
         command.add_argument("--json", action="store_true", help="print one JSON object")

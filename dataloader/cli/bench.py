@@ -5,14 +5,14 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from dataloader._machine import count_cores
 from dataloader.cli import common, inputs
-from dataloader.cli.common import Result
-from dataloader.core.dataset import row_groups
+from dataloader.cli.common import Findings
+from dataloader.core.abilities import abilities_of
+from dataloader.core.machine import count_cores
 from dataloader.core.progress import progress
 from dataloader.generic.loader import Loader
+from dataloader.index.box_column import Boxes
 from dataloader.vision import BlockShuffleSampler, Preprocess
-from dataloader.vision.boxes import Boxes
 
 _WORTH_IT = 1.05  # A costlier setting must be this much faster.
 
@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seconds", type=float, default=2.0, help="for each setting")
 
 
-def run(arguments: argparse.Namespace) -> Result:
+def run(arguments: argparse.Namespace) -> Findings:
     if not 0 <= arguments.seconds < 1e6:
         raise ValueError(f"--seconds must be a duration, not {arguments.seconds}")
     steps: dict[str, Any] = {"crop": "random_resized", "flip": 0.5} if arguments.augment else {}
@@ -42,7 +42,11 @@ def run(arguments: argparse.Namespace) -> Result:
     ]
     top = max(trial["images_per_second"] for trial in trials)
     best = next(t for t in trials if t["images_per_second"] * _WORTH_IT >= top)
-    order = "shuffle=True" if row_groups(images) is None else "sampler=BlockShuffleSampler(images)"
+    order = (
+        "shuffle=True"
+        if abilities_of(images).row_groups() is None
+        else "sampler=BlockShuffleSampler(images)"
+    )
     code = f"batch_size={arguments.batch_size}, {order}, num_workers={best['num_workers']}"
     if best["num_workers"]:
         code += f", backend={best['backend']!r}, persistent_workers=True"
@@ -50,7 +54,7 @@ def run(arguments: argparse.Namespace) -> Result:
 
 
 def _rate(images: inputs.Images, arguments: argparse.Namespace, setting: dict[str, Any]) -> float:
-    sampler = None if row_groups(images) is None else BlockShuffleSampler(images)
+    sampler = None if abilities_of(images).row_groups() is None else BlockShuffleSampler(images)
     loader = Loader(images, arguments.batch_size, sampler is None, sampler, **setting)
     if isinstance(inputs.index_of(images).targets, Boxes):
         loader.collate_fn = list  # Images have different numbers of boxes.
@@ -62,16 +66,19 @@ def _rate(images: inputs.Images, arguments: argparse.Namespace, setting: dict[st
         return loader.stats().samples
 
     with loader.cycle() as batches:
-        before, start = take(2 * turn), time.perf_counter()
+        before = take(2 * turn)
+        start = time.perf_counter()
         while True:
-            after, spent = take(turn), time.perf_counter() - start
+            after = take(turn)
+            spent = time.perf_counter() - start
             if spent >= arguments.seconds:
                 return (after - before) / spent
 
 
-def describe(result: Result) -> Iterator[str]:
+def describe(result: Findings) -> Iterator[str]:
     yield "workers  backend  images/s"
     for trial in result["trials"]:
-        backend, rate = trial.get("backend", ""), trial["images_per_second"]
+        backend = trial.get("backend", "")
+        rate = trial["images_per_second"]
         yield f"{trial['num_workers']:>7}  {backend:<7}  {rate:>8,.0f}"
     yield result["code"]

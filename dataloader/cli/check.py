@@ -11,20 +11,21 @@ from typing import Any
 
 import numpy as np
 
-from dataloader._machine import count_cores
 from dataloader.cli import common, inputs
 from dataloader.cli.clean import write_some_rows
-from dataloader.cli.common import Result
+from dataloader.cli.common import Findings
 from dataloader.cli.output import refuse_to_overwrite, replacing
 from dataloader.core.errors import ImageError, IndexFileError
+from dataloader.core.machine import count_cores
 from dataloader.core.progress import progress
 from dataloader.generic.loader import Loader
-from dataloader.vision.columns import label_at
-from dataloader.vision.dataset import ImageList
-from dataloader.vision.index import Index, read_rows, refuse_other_urls
-from dataloader.vision.index.files import has_suffix
-from dataloader.vision.shards.dataset import ShardDataset
-from dataloader.vision.sources.folder import LOCAL_FILES
+from dataloader.index.columns import label_at
+from dataloader.index.files import has_suffix
+from dataloader.index.read import read_rows, refuse_other_urls
+from dataloader.index.result import Index
+from dataloader.storage.folder import LOCAL_FILES
+from dataloader.vision.image_list import ImageList
+from dataloader.vision.shard_dataset import ShardDataset
 
 _SHOWN = 20  # Each list shows this many entries, but all errors are shown.
 
@@ -94,7 +95,8 @@ def _inspect(given: list[str], arguments: argparse.Namespace) -> _Findings:
     bad: list[dict[str, Any]] = []
     images: inputs.Images
     mode = None if arguments.keep_mode else "RGB"
-    if are_shards := inputs.are_shards(given):
+    are_shards = inputs.are_shards(given)
+    if are_shards:
         images = _ShardInspection(given, mode=mode, **inputs.shard_options(arguments))
     else:
         options = inputs.index_options(arguments)
@@ -104,7 +106,8 @@ def _inspect(given: list[str], arguments: argparse.Namespace) -> _Findings:
         images = _ListInspection(rows, mode=mode, **inputs.image_options(arguments))
     if arguments.write_clean:
         refuse_to_overwrite(arguments.write_clean, inputs.files_of(images))
-    found, labels = _Findings(images, inputs.index_of(images), bad), []
+    found = _Findings(images, inputs.index_of(images), bad)
+    labels = []
     with iter(Loader(images, 16, num_workers=arguments.workers, collate_fn=list)) as batches:
         for row, outcome in enumerate(progress(batches, len(images), "checking")):
             if isinstance(outcome, ImageError):
@@ -122,8 +125,9 @@ def _inspect(given: list[str], arguments: argparse.Namespace) -> _Findings:
     return found
 
 
-def run(arguments: argparse.Namespace) -> Result:
-    if clean := arguments.write_clean:
+def run(arguments: argparse.Namespace) -> Findings:
+    clean = arguments.write_clean
+    if clean:
         if inputs.are_shards(arguments.inputs):
             raise ValueError("--write-clean is for an index file. For shards, use on_error='skip'")
         refuse_to_overwrite(clean, [*arguments.inputs, arguments.against])
@@ -172,7 +176,8 @@ def _differ(index: Index, rows: list[int]) -> bool:
 
 
 def _count_classes(found: _Findings) -> dict[str, int] | None:
-    targets, names = found.index.targets, found.index.classes
+    targets = found.index.targets
+    names = found.index.classes
     if found.index._has_tags and names is not None:
         return dict(zip(names, np.count_nonzero(targets[found.good], axis=0).tolist(), strict=True))
     if not isinstance(targets, np.ndarray) or targets.ndim != 1 or targets.dtype.kind != "i":
@@ -184,8 +189,9 @@ def _count_classes(found: _Findings) -> dict[str, int] | None:
     return {str(label): counts[label] for label in sorted(counts)}
 
 
-def describe(result: Result) -> Iterator[str]:
-    unit, other_unit = result.get("unit", "line"), result.get("other_unit", "line")
+def describe(result: Findings) -> Iterator[str]:
+    unit = result.get("unit", "line")
+    other_unit = result.get("other_unit", "line")
     for file, kind, its_unit in (("index", "bad", unit), ("against", "other_bad", other_unit)):
         for problem in result.get(kind, ()):
             # An error in a shard names its own place.
@@ -194,11 +200,14 @@ def describe(result: Result) -> Iterator[str]:
                 + problem["error"]
             )
     yield f"{result['rows']:,} rows: {result['good']:,} good, {len(result['bad']):,} bad"
-    if classes := result["classes"]:
-        least, most = min(classes.values()), max(classes.values())
+    classes = result["classes"]
+    if classes:
+        least = min(classes.values())
+        most = max(classes.values())
         yield f"classes: {len(classes):,}, of {least:,} to {most:,} images"
         yield from _some([f"{name}: {count:,}" for name, count in classes.items()])
-    if sizes := result["sizes"]:
+    sizes = result["sizes"]
+    if sizes:
         by_area = sorted(sizes, key=lambda size: int(np.prod(list(map(int, size.split("x"))))))
         yield f"sizes: {len(sizes):,}, from {by_area[0]} to {by_area[-1]}"
         yield from _some([f"{size}: {count:,}" for size, count in sizes.items()], 5)

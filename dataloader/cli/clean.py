@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from dataloader.cli.output import as_cell, as_table, listed, write_list
-from dataloader.vision.boxes import Boxes
-from dataloader.vision.columns import Paths, label_at
-from dataloader.vision.index import Index, Missing, tags
-from dataloader.vision.index.doubts import second_spellings
-from dataloader.vision.index.labels import in_order
-from dataloader.vision.index.text import Text
+from dataloader.index import tags
+from dataloader.index.box_column import Boxes
+from dataloader.index.columns import Paths, label_at
+from dataloader.index.doubts import second_spellings
+from dataloader.index.labels import Missing, in_order
+from dataloader.index.result import Index
+from dataloader.index.text import Text
 
 
 def write_some_rows(
@@ -51,9 +52,12 @@ def _classes_to_note(index: Index, rows: list[int]) -> list[str]:
     """Return none if these rows by themselves would give each class its number."""
     if index.classes is None or not isinstance(index.targets, np.ndarray | Boxes):
         return []
-    names, targets = index.classes, index._select(np.array(rows, np.int64)).targets
+    names = index.classes
+    targets = index._select(np.array(rows, np.int64)).targets
     if isinstance(targets, Boxes):
-        names, numbers = names[1:], targets.labels - 1  # The first class is the background.
+        # The first class is the background.
+        names = names[1:]
+        numbers = targets.labels - 1
     else:
         numbers = np.flatnonzero(targets.any(axis=0)) if index._has_tags else targets
     has_all = np.isin(np.arange(len(names)), numbers).all()
@@ -62,7 +66,8 @@ def _classes_to_note(index: Index, rows: list[int]) -> list[str]:
 
 
 def _lines_of(index: Index, rows: Iterable[int]) -> set[int]:
-    if isinstance(boxes := index.targets, Boxes):
+    boxes = index.targets
+    if isinstance(boxes, Boxes):
         return {line for row in rows for line in boxes.lines[boxes.rows_of(row)].tolist()}
     return {index.lines[row] for row in rows}
 
@@ -88,7 +93,8 @@ def _below(root: str, path: str) -> str:
 def _box_table(index: Index, good: list[int], spell: Callable[[str], str]) -> Iterator[list[Any]]:
     yield ["path", "xmin", "ymin", "xmax", "ymax", "label"]
     for row in good:
-        path, target = spell(index.paths[row]), index.targets[row]
+        path = spell(index.paths[row])
+        target = index.targets[row]
         for box, label in zip(target["boxes"].tolist(), target["labels"].tolist(), strict=True):
             yield [path, *box, index.classes[label] if index.classes else label]
         if not len(target["labels"]):

@@ -4,7 +4,7 @@ import argparse
 import re
 from typing import Any
 
-Result = dict[str, Any]  # `--json` prints this, and its "ok" decides the exit code.
+Findings = dict[str, Any]  # `--json` prints this, and its "ok" decides the exit code.
 
 
 def positive(text: str) -> int:

@@ -11,19 +11,19 @@ import numpy as np
 
 from dataloader.cli import inputs
 from dataloader.cli.clean import write_some_rows
-from dataloader.cli.common import Result
+from dataloader.cli.common import Findings
 from dataloader.cli.output import as_table, listed, refuse_to_overwrite, replacing, sync, write_list
 from dataloader.core.progress import progress
-from dataloader.vision.columns import Paths
-from dataloader.vision.index import read_rows
-from dataloader.vision.index.files import has_suffix
-from dataloader.vision.index.folder import after, doubt_about_classes, files_below, visible
-from dataloader.vision.index.labels import check_classes
-from dataloader.vision.index.layout import Reading
-from dataloader.vision.index.reader import Reader
-from dataloader.vision.sources.folder import LOCAL_FILES
-from dataloader.vision.splitting import image_groups, split_rows
-from dataloader.vision.storage.urls import is_url
+from dataloader.index.columns import Paths
+from dataloader.index.files import has_suffix
+from dataloader.index.folder import after, doubt_about_classes, files_below, visible
+from dataloader.index.labels import check_classes
+from dataloader.index.layout import Reading
+from dataloader.index.read import read_rows
+from dataloader.index.reader import Reader
+from dataloader.index.splitting import image_groups, split_rows
+from dataloader.storage.folder import LOCAL_FILES
+from dataloader.storage.urls import is_url
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -44,7 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     inputs.add_index_arguments(parser)
 
 
-def run(arguments: argparse.Namespace) -> Result:
+def run(arguments: argparse.Namespace) -> Findings:
     shares = {name: share for name in ("val", "test") if (share := getattr(arguments, name))}
     if not all(share > 0 for share in shares.values()) or sum(shares.values()) >= 1:
         raise ValueError("--val and --test are shares such as 0.1, and must add up to less than 1")
@@ -59,18 +59,20 @@ def run(arguments: argparse.Namespace) -> Result:
     if not arguments.force and (taken := next(filter(os.path.exists, files.values()), None)):
         raise ValueError(f"{taken} exists: pass --force to overwrite it")
     for split in sorted({"val", "test"} - set(shares)):
-        if os.path.exists(stale := os.path.join(output, f"{split}.txt")):
+        stale = os.path.join(output, f"{split}.txt")
+        if os.path.exists(stale):
             raise ValueError(f"{stale} could share images with the new lists: remove it first")
     return (_split_list if is_list else _list_folder)(arguments, shares, files)
 
 
 def _split_list(
     arguments: argparse.Namespace, shares: dict[str, float], files: dict[str, str]
-) -> Result:
+) -> Findings:
     if not shares:
         raise ValueError(f"{arguments.folder} is a list already: to split it, pass --val or --test")
     index, source = read_rows(arguments.folder, **inputs.index_options(arguments))
-    labels, paths = index.targets, list(map(os.path.normpath, index.paths))
+    labels = index.targets
+    paths = list(map(os.path.normpath, index.paths))
     has_classes = isinstance(labels, np.ndarray) and labels.ndim == 1 and labels.dtype.kind == "i"
     groups = image_groups(paths, None)
     fractions = [1 - sum(shares.values()), *shares.values()]
@@ -115,7 +117,7 @@ def _write_classes(file: str, names: Iterable[str]) -> None:
 
 def _list_folder(
     arguments: argparse.Namespace, shares: dict[str, float], files: dict[str, str]
-) -> Result:
+) -> Findings:
     for name in ("root", "header", "encoding", "missing", "storage_option"):
         if vars(arguments)[name] is not None:
             raise ValueError(f"--{name.replace('_', '-')} is for an index file, not for a folder")
@@ -155,20 +157,24 @@ def _number_classes(
 ) -> list[str]:
     """Number them as `ImageListDataset` does for this folder."""
     folder = os.path.abspath(arguments.folder)
-    if (given := check_classes(arguments.classes)) is not None:
-        if unlisted := set(names).difference(given):
+    given = check_classes(arguments.classes)
+    if given is not None:
+        unlisted = set(names).difference(given)
+        if unlisted:
             raise ValueError(f"the class {min(unlisted)!r} is not among those given as classes=")
         return given
     how = Reading("class" if arguments.label else "auto")
     known = Reader(how).earlier_classes(folder, names)
     own_output = os.path.relpath(output, folder).partition(os.sep)[0]
-    if doubt := doubt_about_classes(folder, names, how._replace(known=known), but=own_output):
+    doubt = doubt_about_classes(folder, names, how._replace(known=known), but=own_output)
+    if doubt:
         raise ValueError(f"{folder}: {doubt}")
     return after(known, names)
 
 
 def _find_classes(folder: str, ignored: list[str]) -> dict[str, list[str]]:
-    names, classes = [entry.name for entry in visible(folder)], {}
+    names = [entry.name for entry in visible(folder)]
+    classes = {}
     for name in progress(([name] for name in names), len(names), "listing"):
         path = os.path.join(folder, name)
         if not os.path.isdir(path):
@@ -195,10 +201,12 @@ def _can_be_listed(path: str) -> bool:
     return not any(mark in text for mark in "\n\r\t\ufffd" + "\\" * (os.sep == "/"))
 
 
-def describe(result: Result) -> Iterator[str]:
-    if classes := result["classes"]:
+def describe(result: Findings) -> Iterator[str]:
+    classes = result["classes"]
+    if classes:
         yield f"{len(classes):,} classes, numbered from 0 in the order of classes.txt"
     yield from (f"{file}: {rows:,} rows" for file, rows in result["files"].items())
-    if ignored := result["ignored"]:
+    ignored = result["ignored"]
+    if ignored:
         yield f"left out, as no image, outside any class or with an odd name: {len(ignored):,}"
         yield from (f"  {path}" for path in sorted(ignored, key=has_suffix, reverse=True)[:10])

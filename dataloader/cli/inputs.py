@@ -8,11 +8,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
+from dataloader.core.rows import Rows
+from dataloader.index.columns import Paths
+from dataloader.index.result import Index
+from dataloader.storage.archive import ArchiveSource
+from dataloader.storage.urls import shown
 from dataloader.vision import ImageList, ShardDataset
-from dataloader.vision.columns import Paths, Rows
-from dataloader.vision.index import Index
-from dataloader.vision.sources.archive import ArchiveSource
-from dataloader.vision.storage.urls import shown
 
 Images = ImageList | ShardDataset
 

@@ -10,12 +10,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from dataloader.vision.index.notes import with_notes
+from dataloader.index.notes import with_notes
 
 
 def refuse_to_overwrite(output: str, inputs: Iterable[str | None]) -> None:
     """Links to an input count too."""
-    if not os.path.isdir(folder := os.path.dirname(os.path.abspath(output))):
+    folder = os.path.dirname(os.path.abspath(output))
+    if not os.path.isdir(folder):
         raise ValueError(f"cannot write {output}: there is no folder {folder}")
     if os.path.exists(output):
         target = os.stat(output)

@@ -10,17 +10,18 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from dataloader.cli import common, inputs
-from dataloader.cli.common import Result
+from dataloader.cli.common import Findings
 from dataloader.cli.output import refuse_to_overwrite, replacing
 from dataloader.core.errors import ImageError
 from dataloader.core.progress import progress
+from dataloader.index.box_column import Boxes
+from dataloader.index.columns import Paths, label_at
+from dataloader.index.result import Index
+from dataloader.pixels.plan import require_few_pixels
 from dataloader.vision import ImageList, Preprocess
-from dataloader.vision.boxes import Boxes
-from dataloader.vision.columns import Paths, label_at
-from dataloader.vision.index import Index
-from dataloader.vision.plan import require_few_pixels
 
-_GAP, _CAPTION = 6, 30
+_GAP = 6
+_CAPTION = 30
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,9 +34,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--font", help="a TrueType file, for labels in other scripts")
 
 
-def run(arguments: argparse.Namespace) -> Result:
+def run(arguments: argparse.Namespace) -> Findings:
     refuse_to_overwrite(arguments.output, [*arguments.inputs, arguments.font])
-    side, transform = arguments.size, None
+    side = arguments.size
+    transform = None
     if arguments.augment:
         transform = Preprocess(side, crop="random_resized", flip=0.5, dtype="uint8", layout="hwc")
     images = inputs.open_images(arguments, transform)
@@ -48,15 +50,21 @@ def run(arguments: argparse.Namespace) -> Result:
     step = side + _GAP, side + _CAPTION + _GAP
     size = columns * step[0] + _GAP, math.ceil(len(rows) / columns) * step[1] + _GAP
     require_few_pixels(size, "the sheet would have")
-    sheet, bad = Image.new("RGB", size, "white"), []
-    draw, index = ImageDraw.Draw(sheet), inputs.index_of(images)
-    is_list, lines = isinstance(images, ImageList), index.lines
-    is_masked, has_boxes = isinstance(index.targets, Paths), isinstance(index.targets, Boxes)
+    sheet = Image.new("RGB", size, "white")
+    bad = []
+    draw = ImageDraw.Draw(sheet)
+    index = inputs.index_of(images)
+    is_list = isinstance(images, ImageList)
+    lines = index.lines
+    is_masked = isinstance(index.targets, Paths)
+    has_boxes = isinstance(index.targets, Boxes)
     for place, row in enumerate(progress(([r] for r in rows), len(rows), "drawing")):
-        x, y = _GAP + place % columns * step[0], _GAP + place // columns * step[1]
+        x = _GAP + place % columns * step[0]
+        y = _GAP + place // columns * step[1]
         label = label_at(index.targets, row)
         try:
-            sheet.paste(_tile(sample := images[row], is_masked, has_boxes, side), (x, y))
+            sample = images[row]
+            sheet.paste(_tile(sample, is_masked, has_boxes, side), (x, y))
             label = sample[1] if isinstance(sample, tuple) and not is_list else label
         except ImageError as error:
             bad.append(
@@ -115,6 +123,6 @@ def _fit(text: str, font: Any, width: int) -> str:
     return f"{text}..."
 
 
-def describe(result: Result) -> Iterator[str]:
+def describe(result: Findings) -> Iterator[str]:
     yield from (problem["error"] for problem in result["bad"])
     yield f"drew {len(result['lines'])} images in {result['output']}"

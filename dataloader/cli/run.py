@@ -31,7 +31,8 @@ def become_program(arguments: argparse.Namespace) -> str:
         words = [sys.executable, *_python_flags(), *["-m"] * arguments.is_module, *words]
     # A command that was installed beside this one need not be on the PATH.
     path = os.pathsep.join([*os.get_exec_path(), os.path.dirname(sys.executable)])
-    if (program := shutil.which(words[0], path=path)) is None:
+    program = shutil.which(words[0], path=path)
+    if program is None:
         return f"cannot run {words[0]}: there is no such script or command"
     # Every Python that the program starts finds `sitecustomize` there, and so does every rank.
     folders = [*_startup.__path__, os.environ.get("PYTHONPATH")]

@@ -1,1 +1,1 @@
-"""Internal: the values and protocols that the other layers agree on."""
+"""Internal: the contracts of all other layers, and what they know about users' objects."""

@@ -1,4 +1,4 @@
-"""The globals that a function reads. Its bytecode lists them all, so this is no guess."""
+"""The variables that a function uses. Its bytecode lists them all, so this is no guess."""
 
 import dis
 import functools
@@ -38,3 +38,18 @@ def _globals_loaded(code: CodeType) -> Iterator[str]:
         if operation == dis.opmap["LOAD_GLOBAL"]:
             yield code.co_names[(high | low) >> _GLOBAL_SHIFT]
         high = (high | low) << 8 if operation == dis.EXTENDED_ARG else 0
+
+
+@functools.lru_cache(1024)
+def shares_variables(code: CodeType) -> bool:
+    """Whether another thread could assign a variable of this code.
+
+    If so, its frame's locals must not be read: Python before 3.13 then writes them back.
+    """
+    return bool(set(code.co_freevars) - {"__class__"}) or _assigns_nonlocal(code)
+
+
+def _assigns_nonlocal(code: CodeType) -> bool:
+    stored = {each.argval for each in dis.get_instructions(code) if each.opname == "STORE_DEREF"}
+    inner = (each for each in code.co_consts if type(each) is CodeType)
+    return not stored.isdisjoint(code.co_freevars) or any(map(_assigns_nonlocal, inner))

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from dataloader._imports import is_library_module
+from dataloader.core.imports import is_library_module
 
 # A terminal obeys these, or shows the text around them in another order.
 _CONTROLS = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufeff]")
@@ -107,13 +107,16 @@ def escaped(text: str) -> str:
 def add_note(error: BaseException, note: str) -> None:
     """Do as `error.add_note`, which Python 3.10 lacks, but never add the same note twice."""
     notes = vars(error).setdefault("__notes__", [])
-    if (note := escaped(note)) not in notes:
+    note = escaped(note)
+    if note not in notes:
         notes.append(note)
 
 
 def warn(message: str) -> None:
     """Attribute the warning to the nearest calling line outside this package."""
-    frame, level = sys._getframe(), 1
+    frame = sys._getframe()
+    level = 1
     while frame.f_back and is_library_module(frame.f_globals.get("__name__")):
-        frame, level = frame.f_back, level + 1
+        frame = frame.f_back
+        level = level + 1
     warnings.warn(message, stacklevel=level)

@@ -11,8 +11,9 @@ from multiprocessing.context import BaseContext
 from numbers import Integral, Real
 from typing import Any
 
-from dataloader._imports import is_library_module
+from dataloader.core.imports import is_library_module
 from dataloader.core.ranks import cores_of_rank
+from dataloader.core.stored import stored_value
 
 BACKENDS = ("auto", "thread", "process", "ray")
 _ON_ERROR = ("raise", "skip", "replace")
@@ -29,15 +30,18 @@ _EXTRAS: dict[str, Any] = {
     "seed": None,
     "fuse": True,
 }
-_PASSED = "_loader_options"  # Pickled loaders hold the options that were passed under this name.
+PASSED = "_loader_options"  # A loader holds the options that were passed under this name.
 
 
 class AutoWorkers(int):
-    """The count for `num_workers="auto"`. Pickles of loaders name this class.
+    """The count for `num_workers="auto"`.
 
     Frameworks need a number there. This one is chosen again when they rebuild the loader from its
     attributes, by when they have started their ranks.
     """
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return stored_value("automatic number of workers", int(self))
 
 
 def resolve_workers(asked: Any) -> Any:
@@ -128,10 +132,10 @@ def _is_switched_on(variable: str) -> bool:
     return value in ("1", "true", "on", "yes")
 
 
-def set_extras(loader: Any, *values: Any) -> None:
+def set_extras(loader: Any, **extras: Any) -> None:
     """Record the extra options that were passed. Lightning rebuilds a loader from attributes."""
-    passed = _not_default(dict(zip(_EXTRAS, values, strict=True)))
-    vars(loader)[_PASSED] = passed
+    passed = not_default(extras)
+    vars(loader)[PASSED] = passed
     for name, value in passed.items():
         vars(loader).setdefault(name, value)
 
@@ -143,16 +147,12 @@ def chosen_extras(loader: Any) -> dict[str, Any]:
     constructor, and are never read from its attributes.
     """
     state = vars(loader)
-    if is_library_module(type(loader).__module__):
-        names = list(_EXTRAS)
-    elif "_loader_extras" in state:  # The first pickles list the attributes that are options.
-        names = ["backend", *state["_loader_extras"]]
-    else:
-        return dict(state.get(_PASSED, {}))
-    return _not_default({name: state[name] for name in names if name in state})
+    if not is_library_module(type(loader).__module__):
+        return dict(state.get(PASSED, {}))
+    return not_default({name: state[name] for name in _EXTRAS if name in state})
 
 
-def _not_default(extras: dict[str, Any]) -> dict[str, Any]:
+def not_default(extras: dict[str, Any]) -> dict[str, Any]:
     return {
         name: value
         for name, value in extras.items()
@@ -163,7 +163,8 @@ def _not_default(extras: dict[str, Any]) -> dict[str, Any]:
 def read_extras(loader: Any) -> dict[str, Any]:
     extras = _EXTRAS | chosen_extras(loader)
     check_choice("backend", extras["backend"], BACKENDS)
-    if (transform := extras["batch_transform"]) is not None and not callable(transform):
+    transform = extras["batch_transform"]
+    if transform is not None and not callable(transform):
         raise TypeError(f"batch_transform must be callable, not {transform!r}")
     check_choice("on_error", extras["on_error"], _ON_ERROR)
     check_choice("fuse", extras["fuse"], (True, False))

@@ -14,7 +14,8 @@ def progress(
 ) -> Iterator[_T]:
     """Yield the batches' items. A terminal shows a bar, and a log gets a line now and then."""
     is_terminal = sys.stderr is not None and sys.stderr.isatty()
-    done, due = 0, 0.0 if is_terminal else time.monotonic() + log_every
+    done = 0
+    due = 0.0 if is_terminal else time.monotonic() + log_every
 
     def show() -> None:
         nonlocal due

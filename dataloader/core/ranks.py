@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dataloader._machine import allowed_cores, cpu_quota
+from dataloader.core.machine import allowed_cores, cpu_quota
 
 
 class _Launcher(NamedTuple):
@@ -40,13 +40,15 @@ _LAUNCHERS = (
 
 
 def process_rank() -> int:
-    if (group := process_group()) is not None:
+    group = process_group()
+    if group is not None:
         return int(group.get_rank())
     return _number(*(launcher.rank for launcher in _launchers(process_world_size()))) or 0
 
 
 def process_world_size() -> int:
-    if (group := process_group()) is not None:
+    group = process_group()
+    if group is not None:
         return int(group.get_world_size())
     return _number(*(launcher.world_size for launcher in _launchers())) or 1
 
@@ -66,7 +68,8 @@ def schedulers_variable() -> str | None:
 
 def ranks_on_machine() -> int:
     world_size = process_world_size()
-    if told := _number(*(name for each in _launchers(world_size) for name in each.local_sizes)):
+    told = _number(*(name for each in _launchers(world_size) for name in each.local_sizes))
+    if told:
         return told
     # Lightning and `torch.multiprocessing.spawn` do not say, and start a rank for each GPU.
     torch = sys.modules.get("torch")
@@ -79,7 +82,8 @@ def cores_of_rank() -> int:
     own = shared = allowed_cores()
     with suppress(OSError):  # A launcher that has pinned each rank still has the cores of all.
         shared = own | allowed_cores(_launching_process())
-    ranks, cores = ranks_on_machine(), len(shared)
+    ranks = ranks_on_machine()
+    cores = len(shared)
     if _SLURM in _launchers(process_world_size()):
         cores = max(cores, ranks * (_number("SLURM_CPUS_PER_TASK") or 0))
     share = int(min(cores, cpu_quota()) / ranks)
@@ -94,7 +98,8 @@ def _launching_process() -> int:
     with suppress(OSError):  # The launcher may be another user's.
         while marks.intersection(Path(f"/proc/{process}/environ").read_bytes().split(b"\0")):
             status = Path(f"/proc/{process}/stat").read_bytes().rpartition(b")")[2]
-            if not (parent := int(status.split()[1])):  # A container's first process has none.
+            parent = int(status.split()[1])
+            if not parent:  # A container's first process has none.
                 break
             process = parent
     return process

@@ -1,12 +1,13 @@
-"""A walk over what a user's object refers to, at a cost that does not grow with its data.
+"""What a user's object refers to: its attributes, entries, closures, globals and classes.
 
-It reads attributes without calling properties or `__getattr__`.
+It reads them without calling properties or `__getattr__`, and at a cost that does not grow with a
+dataset's rows. The order is fixed, since a generator's numbers depend on its place in it.
 """
 
 import functools
 import sys
-from collections import OrderedDict, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import islice
 from types import (
@@ -16,13 +17,13 @@ from types import (
     MethodType,
     ModuleType,
 )
-from typing import Any, NamedTuple
+from typing import Any
 
-from dataloader._imports import is_library_module
 from dataloader.core.bytecode import names_in
+from dataloader.core.imports import is_library_module
+from dataloader.core.walk import Parts, Reference, WalkBudget, is_plain, walk
 
 # These go by id, since a metaclass may have made its classes unhashable.
-_PLAIN = frozenset(map(id, (type(None), bool, int, float, complex, str, bytes, range)))
 _CONTAINERS = frozenset(map(id, (list, tuple, set, dict, OrderedDict)))
 # Steps, other objects and data each have this many references, so that data cannot hide a step.
 _BUDGETS = (3000, 1000, 300)
@@ -37,49 +38,30 @@ _LOADERS = {"BaseLoader", "DataLoader", "Trainer", "Accelerator", "Optimizer"}
 _TRAINERS = {*_FRAMEWORKS, "lightning", "pytorch_lightning", "transformers", "accelerate"}
 _GENERATORS = {"Random", "RandomState", "Generator"}
 
-Parts = Iterable[tuple[str, Any]]
+
+def references_of(owner: Any, is_leaf: Callable[[Any], bool] | None = None) -> Iterator[Reference]:
+    """Walk over all that `owner` refers to, without entering a leaf."""
+
+    def parts_to_see(reference: Reference) -> Parts:
+        if is_leaf is not None and reference.holder is not None and is_leaf(reference.value):
+            return ()
+        return [(name, _unless_empty(value)) for name, value in parts(reference.value)]
+
+    return walk(owner, parts_to_see, WalkBudget(_BUDGETS, _queue_of))
 
 
-class Reference(NamedTuple):
-    name: str
-    value: Any
-    holder: "Reference | None" = None
-
-    @property
-    def path(self) -> str:
-        return self.name if self.holder is None else f"{self.holder.path}.{self.name}"
+def _unless_empty(value: Any) -> Any:
+    """Each of torch's modules has a dozen empty dicts."""
+    return None if id(type(value)) in _CONTAINERS and not value else value
 
 
-def walk(root: Reference, enters: Callable[[Reference], bool]) -> Iterator[Reference]:
-    """Yield the references from `root` on. Each object is entered only once."""
-    yield root
-    seen, budgets = {id(root.value): root.value}, list(_BUDGETS)
-    waiting: list[deque[Reference]] = [deque([root]), deque(), deque()]
-    while ranks := [rank for rank, queue in enumerate(waiting) if queue and budgets[rank] > 0]:
-        holder, found = waiting[ranks[0]].popleft(), []
-        with suppress(Exception):  # No odd object may keep a loop from starting.
-            found = list(parts(holder.value))
-        budgets[ranks[0]] -= len(found)
-        for name, value in found:
-            # Each of torch's modules has a dozen empty dicts.
-            if not is_plain(value) and (id(type(value)) not in _CONTAINERS or value):
-                yield (reference := Reference(name, value, holder))
-                if id(value) not in seen and enters(reference):
-                    seen[id(value)] = value
-                    waiting[_rank(value)].append(reference)
-
-
-def _rank(value: Any) -> int:
+def _queue_of(value: Any) -> int:
     kind = type(value)
     if issubclass(kind, dict):
         return 0 if _is_step(next(iter(dict.values(value)), None)) else 2
     if kind is list or kind is tuple:
         return 0 if value and _is_step(value[0]) else 2
     return 0 if callable(value) else 1
-
-
-def is_plain(value: Any) -> bool:
-    return id(type(value)) in _PLAIN
 
 
 def is_closed(kind: type) -> bool:
@@ -206,9 +188,11 @@ def is_users_function(function: FunctionType) -> bool:
 
 def globals_of(function: FunctionType) -> Iterator[tuple[str, Any]]:
     """Yield the globals that it reads, and what it takes from the user's own modules."""
-    names, namespace = names_in(function.__code__), function.__globals__
+    names = names_in(function.__code__)
+    namespace = function.__globals__
     for name in filter(namespace.__contains__, names.globals):
-        if not issubclass(type(value := namespace[name]), ModuleType):
+        value = namespace[name]
+        if not issubclass(type(value), ModuleType):
             yield name, value
         elif is_users_module(members := attributes(value)):
             for member in filter(members.__contains__, names.every):

@@ -7,7 +7,9 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from dataloader.core.dataset import Allocate, BatchLoader, SampleLoader, Unsupported, has_samples
+from dataloader.core.batch_loader import Allocate, BatchLoader, SampleLoader, has_samples
+from dataloader.core.unsupported import Unsupported
+from dataloader.core.wrappers import without_subsets
 
 # These pickle instances of exactly their types, as `__reduce__` would.
 Reducers = Mapping[type, Callable[[Any], Any]]
@@ -17,18 +19,11 @@ Reducers = Mapping[type, Callable[[Any], Any]]
 class FrameworkAdapter:
     """What differs between NumPy, torch and Paddle in a worker. It is pickled by name."""
 
+    framework: str  # The loader looks through this package's stock wrappers, and no others.
     collate: Callable[[Sequence[Any], Allocate], Any]
     from_array: Callable[[Any], Any]
-    # This looks through subsets. It gives the inner dataset and the lists that map keys to it.
-    unwrap: Callable[[Any], tuple[Any, list[Sequence[Any]]]]
-    # This is called once an iterable dataset has begun to yield from a loaded state.
-    after_resume: Callable[[Any], None]
     # Given some keys, this need not look at the parts of a concatenation that have none of them.
     find_batch_loader: Callable[[Any, Sequence[Any] | None], BatchLoader | Unsupported]
-    # This makes a worker process's images lazy and fuses its transforms.
-    fuse_in_worker: Callable[["WorkerSpec"], None]
-    # This is called in the user's process, and warns if the install leaves workers nothing to fuse.
-    check_install: Callable[[], None]
     reducers: Reducers = field(default_factory=dict)
 
 
@@ -71,7 +66,10 @@ class WorkerSpec:
     generator_states: Mapping[int, str] = field(default_factory=dict)
 
     def unwrapped(self) -> tuple[Any, list[Sequence[Any]]]:
-        return self.adapter.unwrap(self.dataset) if self.batched else (self.dataset, [])
+        """Look through subsets, so that a split of an image list keeps the tuned path."""
+        if not self.batched:
+            return self.dataset, []
+        return without_subsets(self.dataset, self.adapter.framework)
 
     def batch_loader(self, keys: Sequence[Any] | None = None) -> BatchLoader | Unsupported:
         if not self.batched:

@@ -1,9 +1,14 @@
-"""The names under which `stats()` reports the parts of a sample's time."""
+"""The names under which `stats()` reports the parts of a sample's time.
+
+The library's own functions name their step here. They stay as they are, so a mark costs nothing
+until `workers/timing.py` times a sample.
+"""
 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
-READ, DECODE = "read", "decode"
+READ = "read"
+DECODE = "decode"
 FUSED = "fused crops and resizes"
 OTHER = "other code"
 
@@ -12,19 +17,27 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 Breakdown = Callable[[], Mapping[str, float]]
 
 
-class Mark(NamedTuple):
+class StepMark(NamedTuple):
     step: str
     breakdown: Breakdown | None = None
 
 
-MARKED: dict[int, Mark] = {}  # They go by the id of a function's code.
+# Both go by the id of a function's code.
+MARKED: dict[int, StepMark] = {}
+CALLING_A_STEP: set[int] = set()
 
 
 def timed_as(step: str, breakdown: Breakdown | None = None) -> Callable[[_F], _F]:
-    """Count a function's time for this step. The function stays as it is, so this costs nothing."""
+    """Count a function's time for this step."""
 
     def register(function: _F) -> _F:
-        MARKED[id(function.__code__)] = Mark(step, breakdown)
+        MARKED[id(function.__code__)] = StepMark(step, breakdown)
         return function
 
     return register
+
+
+def calls_a_step(function: _F) -> _F:
+    """Count a function's time for its first argument, as if it were that object's `__call__`."""
+    CALLING_A_STEP.add(id(function.__code__))
+    return function

@@ -1,18 +1,20 @@
 """What the engine asks of a worker, and what it gets back."""
 
 import reprlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from dataloader.core.image_counts import ImageCounts
 
-class Unsaved(NamedTuple):
+
+class FailedSave(NamedTuple):
     """Stands for a `state_dict` that has failed. It is an error only if a checkpoint needs it."""
 
     reason: str
 
 
 # These are the pickled states of datasets or samplers, and None if none of them has a state.
-Saved = bytes | Unsaved | None
+Saved = bytes | FailedSave | None
 
 
 class WorkerState(NamedTuple):
@@ -52,6 +54,7 @@ class Task(NamedTuple):
     resume: WorkerState | None = None  # A worker gets this with its first task after a checkpoint.
     is_compared: bool = False  # If so, other workers may be giving the same samples of a stream.
     next_keys: Sequence[tuple[int, ...]] = ()  # The worker's next batches have these.
+    timing_credit: float = 0.0  # The worker may spend this many more seconds on timing steps.
 
     def __str__(self) -> str:
         if self.keys is None:
@@ -69,17 +72,18 @@ class SampleFailure(NamedTuple):
 class Report(NamedTuple):
     """How the loading of one batch went."""
 
-    samples: int
-    cached_samples: int
-    stage_seconds: dict[str, float]
-    cpu_seconds: float
+    stage_seconds: dict[str, float]  # Each later stage adds its own.
+    samples: int = 0
+    cached_samples: int = 0
+    cpu_seconds: float = 0.0
+    step_seconds: Mapping[str, float] = {}  # These are parts of a stage, of some samples.
+    timing_debt: float = 0.0  # Timing the steps took this many seconds more than was allowed.
+    images: ImageCounts | None = None
+    cores: frozenset[int] | None = None  # A worker's first report says where it may run.
     failures: Sequence[SampleFailure] = ()
     saved: Saved = None  # This is the dataset's own state after the batch.
     position: int = 0  # The random stream of the first sample belongs to this position.
-    cores: frozenset[int] | None = None  # A worker's first report says where it may run.
     stream: StreamNews | None = None
-    images: tuple[Any, ...] = ()  # These are the fields of an `ImageCounts`, if it has any news.
-    step_seconds: Sequence[tuple[str, float]] = ()  # These are parts of a stage, of some samples.
 
 
 class Result(NamedTuple):
@@ -92,7 +96,3 @@ class Result(NamedTuple):
     urgent: bool = False  # An urgent error does not wait for its turn.
     report: Report | None = None
     skipped: bool = False  # Every sample has failed and was left out, so there is no batch.
-
-
-class Cancelled(BaseException):
-    """Unwinds a task that nobody waits for any more."""

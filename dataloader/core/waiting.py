@@ -47,12 +47,14 @@ def wake_waiters() -> None:
 def wait_for(future: "Future[Any]", check_cancelled: Callable[[], None]) -> None:
     if future.done():
         return
-    _alarms.add(alarm := _Alarm())
+    alarm = _Alarm()
+    _alarms.add(alarm)
     try:
         future.add_done_callback(lambda _: wake_waiters())
         with Selector() as selector:
             selector.register(alarm.heard, selectors.EVENT_READ, lambda: alarm.heard.recv(4096))
-            if (mail := this_waiter.mail) is not None:
+            mail = this_waiter.mail
+            if mail is not None:
                 selector.register(mail[0], selectors.EVENT_READ, mail[1])
             while not future.done():
                 check_cancelled()

@@ -1,22 +1,25 @@
 """What every loader does, whichever framework it serves."""
 
-import copy
 from functools import partial
 from time import perf_counter
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from dataloader.core.compiling import uncompiled
-from dataloader.core.options import check_context, check_count, resolve_workers
+from dataloader.core.options import PASSED, check_context, check_count, resolve_workers
+from dataloader.core.stored import Keys, Stored
 from dataloader.engine.config import LoaderConfig
-from dataloader.engine.iterator import LoaderIterator, StatsCollector
-from dataloader.engine.runs import LoaderRuns
+from dataloader.engine.iterator import LoaderIterator
+from dataloader.engine.loops import LoaderLoops
 from dataloader.engine.skips import Skipped
-from dataloader.engine.stats import Stats, summarize
-from dataloader.sampling.checkpoint import Checkpoint
-from dataloader.sampling.tracker import EpochTracker
+from dataloader.pixels.choosing import warn_of_missing_extension
+from dataloader.resume.checkpoint import Checkpoint
+from dataloader.resume.tracker import EpochTracker
+from dataloader.stats.budget import TimingBudget
+from dataloader.stats.collector import StatsCollector
+from dataloader.stats.report import Stats, summarize
 
 _L = TypeVar("_L", bound="BaseLoader")
-_RUNS = "_loader_activity"  # Pickled loaders hold their `LoaderRuns` under this name.
+_LOOPS = "_loader_activity"
 
 
 class Bookmark(NamedTuple):
@@ -31,15 +34,17 @@ class _SkippedSamples:
     """
 
     def __get__(self, loader: Any, kind: type | None = None) -> list[Skipped]:
-        runs = None if loader is None else vars(loader).get(_RUNS)
-        return [] if runs is None else list(runs.skipped.values())
+        loops = None if loader is None else vars(loader).get(_LOOPS)
+        return [] if loops is None else list(loops.skipped.values())
 
 
-class BaseLoader:
+class BaseLoader(Stored):
     """A front sets the attributes, calls `check_loader` and defines `_loader_config`.
 
     Users subclass loaders, so the private names here are mangled or start with `_loader`.
     """
+
+    _stored_as: ClassVar[Keys] = {_LOOPS: "epochs", PASSED: "options"}
 
     dataset: Any
     sampler: Any
@@ -60,7 +65,7 @@ class BaseLoader:
     def __len__(self) -> int:
         config = self._loader_config(running=False)
         if config.spec.iterable:
-            self.__runs.reported_length = len(self.dataset)
+            self.__loops.reported_length = len(self.dataset)
         return config.order.length()
 
     def cycle(self) -> LoaderIterator:
@@ -75,7 +80,7 @@ class BaseLoader:
             epoch: The epoch's number, counted from 0.
         """
         number = check_count("epoch", epoch, 0)
-        self.__runs.epochs.set_epoch(self._loader_config(running=False).order, number)
+        self.__loops.epochs.set_epoch(self._loader_config(running=False).order, number)
 
     def state_dict(self) -> dict[str, Any]:
         """Return the place after the last batch that the latest iterator has delivered.
@@ -99,16 +104,20 @@ class BaseLoader:
 
     def stats(self) -> Stats:
         """Report on the latest loop. Print the result to see where the time went."""
-        if (collector := self.__runs.collector) is None:
+        collector = self.__loops.collector
+        if collector is None:
             config = self._loader_config(running=False)
-            route, order = config.spec.batch_loader(), config.order
-            collector = StatsCollector(config.options, route, order.scatters_row_groups)
-        return summarize(collector, self.__runs.remedies)
+            route = config.spec.batch_loader()
+            order = config.order
+            collector = StatsCollector(
+                config.options, route, order.scatters_row_groups, TimingBudget()
+            )
+        return summarize(collector, self.__loops.remedies)
 
     @uncompiled
     def close(self) -> None:
         """End this loader's iterators and join its workers. Iterating again starts new ones."""
-        self.__runs.close()
+        self.__loops.close()
 
     def __enter__(self: _L) -> _L:
         return self
@@ -120,7 +129,7 @@ class BaseLoader:
         super().__setattr__(name, resolve_workers(value) if name == "num_workers" else value)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), _RUNS: LoaderRuns(copy.copy(self.__runs.epochs))}
+        return {**vars(self), _LOOPS: LoaderLoops(self.__loops.epochs.for_copy())}
 
     def _loader_config(self, running: bool) -> LoaderConfig:
         """Describe the loader as it is now. Unless `running`, touch no device and do not warn."""
@@ -128,9 +137,9 @@ class BaseLoader:
 
     def _loader_bookmark(self, behind: bool = False) -> Bookmark:
         """Note the present place, or that before the last batch. It costs less than a state."""
-        runs = self.__runs
-        failed = 0 if runs.error_budget is None else runs.error_budget.failed_samples
-        return Bookmark((behind and runs.epochs.previous) or runs.epochs.frozen(), failed)
+        loops = self.__loops
+        failed = 0 if loops.error_budget is None else loops.error_budget.failed_samples
+        return Bookmark((behind and loops.epochs.previous) or loops.epochs.frozen(), failed)
 
     @uncompiled
     def _loader_state(self, place: Bookmark) -> dict[str, Any]:
@@ -140,30 +149,39 @@ class BaseLoader:
     @uncompiled
     def _loader_resume(self, state: Checkpoint, by_trainer: bool = False) -> None:
         config = self._loader_config(running=False)
-        self.__runs.epochs.load(config.order, config.options, state, by_trainer)
+        self.__loops.epochs.load(config.order, config.options, state, by_trainer)
         self._loader_release_workers()  # Their copies of the dataset are out of date.
 
     def _loader_release_workers(self) -> None:
         """Let persistent workers end once no iterator needs them."""
-        self.__runs.persistent_pool = None
+        self.__loops.persistent_pool = None
 
     @property
-    def __runs(self) -> LoaderRuns:
-        runs: LoaderRuns = vars(self).get(_RUNS) or vars(self).setdefault(_RUNS, LoaderRuns())
-        return runs
+    def __loops(self) -> LoaderLoops:
+        loops: LoaderLoops = vars(self).get(_LOOPS) or vars(self).setdefault(_LOOPS, LoaderLoops())
+        return loops
 
     @uncompiled
     def __start(self, endless: bool) -> LoaderIterator:
         began = perf_counter()
-        config, runs = self._loader_config(running=True), self.__runs
+        config = self._loader_config(running=True)
+        loops = self.__loops
         options = config.options
         if options.timeout and not options.num_workers and not config.ignores_unused_options:
             raise ValueError("timeout needs workers: set num_workers to 1 or more")
-        prefetcher = runs.start(config, endless, began)
-        confirm = partial(runs.confirm, config, endless)
-        length, reported = (None, None) if endless else (config.order.length, runs.reported_length)
-        remember = runs.epochs.remember if config.may_be_read_ahead else None
-        return LoaderIterator(prefetcher, confirm, length, reported, config.profiler, remember)
+        prefetcher = loops.start(config, endless, began)
+        confirm = partial(loops.confirm, config, endless)
+        length = None if endless else config.order.length
+        reported = None if endless else loops.reported_length
+        remember = loops.epochs.remember if config.may_be_read_ahead else None
+        return LoaderIterator(
+            prefetcher,
+            confirm=confirm,
+            length=length,
+            reported_length=reported,
+            profiler=config.profiler,
+            remember=remember,
+        )
 
 
 @uncompiled
@@ -174,7 +192,7 @@ def check_loader(loader: Any) -> None:
     config.order.watch_for_set_epoch()
     check_context(loader.multiprocessing_context, options.num_workers)
     if options.fuse and not options.shares_dataset:
-        config.spec.adapter.check_install()
+        warn_of_missing_extension()
     if config.ignores_unused_options:
         return
     if not options.num_workers and loader.prefetch_factor is not None:

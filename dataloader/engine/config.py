@@ -6,20 +6,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from dataloader.core.dataset import (
-    Unsupported,
-    is_declared_thread_safe,
-    is_library_code,
-    is_remote,
-    makes_many_requests,
-)
+from dataloader.core.abilities import abilities_of, is_declared_thread_safe
 from dataloader.core.options import LoaderOptions
 from dataloader.core.spec import FrameworkAdapter, Pinning, WorkerSpec
+from dataloader.core.stateful import is_stateful
+from dataloader.core.unsupported import Unsupported
+from dataloader.core.wrappers import innermost, is_stock_wrapper, some_datasets_in
 from dataloader.engine.frozen import is_cheap_to_freeze
-from dataloader.sampling.order import SampleOrder
-from dataloader.sampling.stateful import is_stateful
-from dataloader.sampling.wrappers import datasets_in
-from dataloader.workers.stage import BatchPostprocessor
+from dataloader.resume.order import SampleOrder
+from dataloader.workers.postprocessing import BatchPostprocessor
 
 
 class Profiler(NamedTuple):
@@ -33,7 +28,6 @@ class Profiler(NamedTuple):
 class LoaderConfig:
     requested: LoaderOptions
     order: SampleOrder
-    inner_datasets: list[Any]  # These are the datasets inside the framework's wrappers.
     default_collate: bool
     postprocessor: BatchPostprocessor | None
     before_first_batch: Callable[[], None] | None = None
@@ -47,9 +41,14 @@ class LoaderConfig:
         return self.order.spec
 
     @cached_property
+    def inner_datasets(self) -> list[Any]:
+        return inner_datasets(self.spec.dataset, self.spec.adapter.framework)
+
+    @cached_property
     def options(self) -> LoaderOptions:
         """The requested options, with the backend chosen."""
-        options, backend = self.requested, self.requested.backend
+        options = self.requested
+        backend = self.requested.backend
         thread_safe = all(map(is_declared_thread_safe, self.inner_datasets))
         if backend == "auto":
             backend = "thread" if thread_safe or self._suits_threads() else "process"
@@ -69,7 +68,7 @@ class LoaderConfig:
         """Whether none of the user's code makes the samples of a dataset inside the wrappers."""
         if is_declared_thread_safe(dataset) or is_stateful(dataset):
             return False
-        if is_library_code(dataset):
+        if _is_library_code(dataset):
             return True
         batch_loader = self.spec.adapter.find_batch_loader(dataset, None)
         return not isinstance(batch_loader, Unsupported) and batch_loader.library_only
@@ -77,11 +76,12 @@ class LoaderConfig:
     def _suits_threads(self) -> bool:
         if not self.default_collate or self.spec.worker_init_fn is not None:
             return False
-        if any(map(makes_many_requests, datasets_in(self.spec.dataset))):
+        datasets = some_datasets_in(self.spec.dataset)
+        if any(abilities_of(each).makes_many_requests() for each in datasets):
             return False
-        if not is_cheap_to_freeze(list(filter(is_library_code, self.inner_datasets))):
+        if not is_cheap_to_freeze(list(filter(_is_library_code, self.inner_datasets))):
             return False
-        if all(is_library_code(d) or is_declared_thread_safe(d) for d in self.inner_datasets):
+        if all(_is_library_code(d) or is_declared_thread_safe(d) for d in self.inner_datasets):
             return True
         batch_loader = self.spec.batch_loader()
         return not isinstance(batch_loader, Unsupported) and batch_loader.library_only
@@ -116,5 +116,22 @@ def make_spec(
         seeded=options.seed is not None or options.backend == "ray",
         fuse=options.fuse,
         sends_levels=sends_levels,
-        reads_ahead=not iterable and any(map(is_remote, datasets_in(loader.dataset))),
+        reads_ahead=not iterable and _has_remote_part(loader.dataset),
     )
+
+
+def inner_datasets(dataset: Any, framework: str) -> list[Any]:
+    """List the datasets in the framework's wrappers. One that has `thread_safe` speaks for all."""
+
+    def enters(each: Any) -> bool:
+        return is_stock_wrapper(each, framework) and not hasattr(each, "thread_safe")
+
+    return innermost(dataset, enters)
+
+
+def _is_library_code(dataset: Any) -> bool:
+    return abilities_of(dataset).is_library_code()
+
+
+def _has_remote_part(dataset: Any) -> bool:
+    return any(abilities_of(each).is_remote() for each in some_datasets_in(dataset))

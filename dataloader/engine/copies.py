@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from dataloader.core.held import Held, find_ahead
 from dataloader.core.spec import WorkerSpec
-from dataloader.sampling.held import Held, find_ahead
 
 
 class _OpenLoop(NamedTuple):

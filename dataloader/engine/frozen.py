@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from dataloader.core.references import attributes
-from dataloader.sampling.wrappers import is_stock_wrapper, parts_of
+from dataloader.core.wrappers import is_stock_wrapper, parts_of, set_parts
 from dataloader.workers.changes import arrays
 from dataloader.workers.changes.places import is_instance
 
@@ -37,13 +37,7 @@ def _freeze(dataset: Any, is_ours: Callable[[Any], bool], copies: dict[int, Any]
     for name in state.keys() & _TABLES:
         state[name] = _copy(state[name])
     if is_wrapper:
-        parts = [_freeze(part, is_ours, copies) for part in parts_of(dataset)]
-        if "datasets" not in state:
-            (state["dataset"],) = parts
-        elif isinstance(state["datasets"], dict):
-            state["datasets"] = dict(zip(state["datasets"], parts, strict=True))
-        else:
-            state["datasets"] = tuple(parts) if type(state["datasets"]) is tuple else parts
+        set_parts(twin, [_freeze(part, is_ours, copies) for part in parts_of(dataset)])
     return twin
 
 

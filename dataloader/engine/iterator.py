@@ -1,18 +1,12 @@
-"""The iterator that users hold, and the totals of what it has delivered."""
+"""The iterator that users hold."""
 
 from collections.abc import Callable, Container, Iterator
-from dataclasses import replace
-from time import perf_counter
 from typing import Any, NoReturn, TypeVar
 
 from dataloader.core.compiling import quick_test, uncompiled
-from dataloader.core.dataset import BatchLoader, Unsupported
 from dataloader.core.errors import warn
-from dataloader.core.options import LoaderOptions
-from dataloader.core.tasks import Report
 from dataloader.engine.config import Profiler
 from dataloader.engine.prefetch import Prefetcher
-from dataloader.sampling.context import ImageCounts
 from dataloader.workers.protocol import WorkerView
 
 _I = TypeVar("_I", bound="ClosingIterator")
@@ -49,8 +43,10 @@ class LoaderIterator(ClosingIterator):
         self._prefetcher = prefetcher
         # This is called before the first batch, and may replace the prefetcher.
         self._confirm: Callable[[Prefetcher], Prefetcher] | None = confirm
-        self._length, self._reported_length = length, reported_length
-        self._delivered, self._profiler = 0, profiler
+        self._length = length
+        self._reported_length = reported_length
+        self._delivered = 0
+        self._profiler = profiler
         self._remember = remember
         self._is_under_compile = quick_test()
 
@@ -70,8 +66,10 @@ class LoaderIterator(ClosingIterator):
             return self._take()
 
     def _take(self) -> Any:
-        if (confirm := self._confirm) is not None:
-            self._confirm, self._prefetcher = None, confirm(self._prefetcher)
+        confirm = self._confirm
+        if confirm is not None:
+            self._prefetcher = confirm(self._prefetcher)
+            self._confirm = None
         if self._remember is not None:
             self._remember()
         batch = self._prefetcher.take()
@@ -119,52 +117,3 @@ class LoaderIterator(ClosingIterator):
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a loader's iterator cannot be pickled or copied, but the loader can")
-
-
-class StatsCollector:
-    """Adds up the reports of one iterator's batches. The loop writes, and any thread may read.
-
-    It holds none of the user's objects, so that it can outlive its loader.
-    """
-
-    def __init__(
-        self,
-        options: LoaderOptions,
-        batch_loader: BatchLoader | Unsupported,
-        scatters_row_groups: bool = False,
-    ) -> None:
-        self.options = replace(options, batch_transform=None)
-        # This describes the tuned path, or says why the plain one runs.
-        self.route = (
-            batch_loader if isinstance(batch_loader, Unsupported) else batch_loader.description
-        )
-        self.scatters_row_groups = scatters_row_groups
-        self.samples = self.cached_samples = 0
-        # These are seconds. `startup` ends with the first batch, and `span` runs from there on.
-        self.startup = self.span = self.waited = self.cpu = 0.0
-        self.stage_seconds: dict[str, float] = {}
-        self.step_seconds: dict[str, float] = {}
-        self.cores: list[frozenset[int]] = []  # Each worker reports those that it may use.
-        self.images = ImageCounts()
-        self._first_batch_at: float | None = None
-
-    def add(self, report: Report, asked: float) -> None:
-        """Count a batch that the loop asked for at this `perf_counter` time."""
-        self.samples += report.samples
-        self.cached_samples += report.cached_samples
-        self.cpu += report.cpu_seconds
-        if report.images:
-            self.images.add(*report.images)
-        if report.cores:
-            self.cores.append(report.cores)
-        for stage, seconds in report.stage_seconds.items():
-            self.stage_seconds[stage] = self.stage_seconds.get(stage, 0.0) + seconds
-        for step, seconds in report.step_seconds:
-            self.step_seconds[step] = self.step_seconds.get(step, 0.0) + seconds
-        now = perf_counter()
-        if self._first_batch_at is None:
-            self._first_batch_at = now
-            self.startup += now - asked
-        else:
-            self.waited += now - asked
-            self.span = now - self._first_batch_at

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from dataloader.core.compiling import uncompiled
 from dataloader.workers.protocol import Stoppable
-from dataloader.workers.thread import interrupt_stragglers, this_thread
+from dataloader.workers.worker_thread import interrupt_stragglers, this_thread
 
 GRACE = 5.0  # Samples in progress may delay `break` or exit by this many seconds, all together.
 FAREWELL = 5.0  # After a whole epoch, workers have this many seconds for their exit handlers.

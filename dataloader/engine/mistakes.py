@@ -4,19 +4,15 @@ from typing import Any
 
 from dataloader.core.errors import DataLoaderError, escaped
 from dataloader.core.references import attributes
-from dataloader.sampling.wrappers import is_stock_wrapper, parts_of
+from dataloader.core.wrappers import datasets_in, innermost, is_stock_wrapper
 
 
 def refuse_idle_transforms(dataset: Any) -> None:
     """Only the stock wrappers are entered, since the user's own code may read such an attribute."""
-    if not is_stock_wrapper(dataset):
-        return
-    parts = parts_of(dataset)
-    for name, value in attributes(dataset).items():
-        if "transform" in name or callable(value):
-            _require_no_effect(dataset, name, value, _innermost(parts))
-    for part in parts:
-        refuse_idle_transforms(part)
+    for wrapper in filter(is_stock_wrapper, datasets_in(dataset, is_stock_wrapper)):
+        for name, value in attributes(wrapper).items():
+            if "transform" in name or callable(value):
+                _require_no_effect(wrapper, name, value, innermost(wrapper, is_stock_wrapper))
 
 
 def _require_no_effect(wrapper: Any, name: str, value: Any, inner: list[Any]) -> None:
@@ -32,11 +28,3 @@ def _require_no_effect(wrapper: Any, name: str, value: Any, inner: list[Any]) ->
             f"come from the dataset inside, with its own {escaped(name)}. Make a dataset for each "
             "transform, and take the subsets of those with the same indices"
         )
-
-
-def _innermost(datasets: list[Any]) -> list[Any]:
-    return [
-        inner
-        for each in datasets
-        for inner in (_innermost(parts_of(each)) if is_stock_wrapper(each) else [each])
-    ]

@@ -5,11 +5,11 @@ import os
 from dataloader.core.options import LoaderOptions
 from dataloader.core.spec import WorkerSpec
 from dataloader.engine.lifecycle import Scope
-from dataloader.sampling.tracker import PersistentSeed
-from dataloader.workers import new_pool
+from dataloader.resume.starting import PersistentSeed
 from dataloader.workers.changes import pickling
 from dataloader.workers.changes.patches import Update
 from dataloader.workers.changes.snapshot import Snapshot
+from dataloader.workers.pools import new_pool
 from dataloader.workers.protocol import Pool
 
 
@@ -31,14 +31,16 @@ class PersistentPool:
 
     def get(self, spec: WorkerSpec) -> Pool:
         """Return the workers, or new ones if they were stopped or belong to a parent process."""
-        if (pool := self._running()) is None:
+        pool = self._running()
+        if pool is None:
             self.scope.close()
             self._snapshot = None  # This frees the old one's memory first.
             # After a fork, counting a reference to each row would copy all their memory.
             self._snapshot = None if self.options.shares_dataset else Snapshot(spec)
             pool = new_pool(self.options)
             self.scope.add(pool)
-            self._pool, self._pid = pool, os.getpid()
+            self._pool = pool
+            self._pid = os.getpid()
         return pool
 
     def catch_up(self, spec: WorkerSpec, epoch: int | None, is_busy: bool) -> bool:
@@ -46,7 +48,8 @@ class PersistentPool:
 
         Workers that are busy with another loop have to go on with what they have.
         """
-        pool, snapshot = self._running(), self._snapshot
+        pool = self._running()
+        snapshot = self._snapshot
         if pool is None or snapshot is None:
             return True
         try:
@@ -80,7 +83,8 @@ class PersistentPool:
         return following
 
     def take_generator_states(self) -> dict[int, str]:
-        states, self._generator_states = self._generator_states, {}
+        states = self._generator_states
+        self._generator_states = {}
         return states
 
     def _running(self) -> Pool | None:

@@ -1,104 +1,39 @@
-"""Keeping a fixed number of tasks with the workers, and taking their results in order."""
+"""Sending one iterator's tasks to the workers, and taking their results in order.
+
+All of this runs inside the loop's own call of `next`. So the sampler draws at the same moments in
+every run, and no thread of ours holds the dataset or the iterator, which could then never be
+collected. `close` alone may come from any thread, even from a finalizer, and so never waits for the
+lock.
+"""
 
 import os
 import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container
 from contextlib import suppress
+from typing import NamedTuple
 
 from dataloader.core.errors import DataLoaderError, WorkerTimeoutError
-from dataloader.core.options import LoaderOptions
+from dataloader.core.seeds import mix_seed
 from dataloader.core.spec import WorkerSpec
 from dataloader.core.tasks import Report, Result, StreamNews, Task
 from dataloader.engine.config import LoaderConfig
 from dataloader.engine.lifecycle import FAREWELL, Scope
 from dataloader.engine.persistent import PersistentPool
 from dataloader.engine.skips import ErrorBudget
-from dataloader.sampling.context import mix_seed
-from dataloader.sampling.tracker import Schedule
-from dataloader.workers import new_pool
+from dataloader.engine.window import Window
+from dataloader.resume.tracker import Schedule
+from dataloader.stats.collector import StatsCollector
+from dataloader.workers.pools import new_pool
 from dataloader.workers.protocol import Pool, Session, Stopped, WorkerView
 from dataloader.workers.stage import StagedSession
 
-_DEEPEST = 100_000  # A larger `prefetch_factor` would cost memory before any batch does.
 
-
-class Window:
-    """The tasks that are under way, and the worker that has each.
-
-    The worker whose batch is delivered gets the next task. In order, task `k` thus goes to worker
-    `k % num_workers`, and a worker's own state never depends on timing.
-    """
-
-    def __init__(self, schedule: Schedule, options: LoaderOptions) -> None:
-        self.tasks: dict[int, tuple[int, Task]] = {}  # A number maps to a worker and its task.
-        self.failure: BaseException | None = None  # This is raised after the last task.
-        self.has_failed = False
-        self._epoch: Iterator[Task] | None = schedule.tasks
-        self._later_epochs = schedule.later_epochs
-        self._worker_states = dict(schedule.worker_states)
-        depth = min(options.tasks_per_worker or 1, _DEEPEST)
-        self._slots = [*range(options.num_workers or 1)] * depth
-        self._free = deque(self._slots)
-        self._free.rotate(-schedule.progress.next_worker)
-        self._issued = 0
-        self._epoch_has_batch = schedule.resumed
-
-    @property
-    def finished(self) -> bool:
-        return self._epoch is None and not self.tasks
-
-    def issue(self) -> int | None:
-        """Add a task if there is one and a free slot for it, and return its number."""
-        if not self._free or (task := self._next_task()) is None:
-            return None
-        self._epoch_has_batch |= task.keys is not None
-        if (worker := self._free.popleft()) in self._worker_states:
-            task = task._replace(resume=self._worker_states.pop(worker))
-        self.tasks[self._issued] = worker, task
-        self._issued += 1
-        return self._issued - 1
-
-    def settle(self, number: int, ended: bool) -> None:
-        """Take out a task. If the worker's stream has `ended`, it gets no other this epoch."""
-        worker, task = self.tasks.pop(number)
-        if not ended:
-            self._epoch_has_batch |= task.keys is None
-            self._free.append(worker)
-        elif not self.tasks and not self._free and self._epoch is not None:
-            self._epoch, self._free = iter(()), deque(self._slots)
-
-    def take_failure(self) -> BaseException | None:
-        failure, self.failure = self.failure, None
-        self.has_failed |= failure is not None
-        return failure
-
-    def abandon(self) -> None:
-        self.tasks.clear()
-        self._epoch = self._later_epochs = None
-
-    def _next_task(self) -> Task | None:
-        try:
-            while self._epoch is not None:
-                if (task := next(self._epoch, None)) is not None:
-                    return task
-                self._epoch = self._next_epoch()
-        except Exception as error:
-            self._epoch, self.failure = None, error
-        return None
-
-    def _next_epoch(self) -> Iterator[Task] | None:
-        if self._later_epochs is None:
-            return None
-        if not self._epoch_has_batch:
-            raise DataLoaderError(
-                "cannot cycle over an epoch without batches: the dataset is empty, it is smaller "
-                "than one batch with drop_last=True, or it or the sampler works only once"
-            )
-        self._epoch_has_batch = False
-        return next(self._later_epochs)
+class _FailedTask(NamedTuple):
+    number: int
+    worker: int
 
 
 class Prefetcher:
@@ -118,15 +53,18 @@ class Prefetcher:
         schedule: Schedule,
         persistent_pool: PersistentPool | None,
         error_budget: ErrorBudget,
-        record: Callable[[Report, float], None],
+        collector: StatsCollector,
     ) -> None:
         self.scope = Scope(self)
         self.progress = schedule.progress
         self.closed = False
         self.wanted_worker: int | None = None  # If this is set, that worker's results come first.
-        self._spec, self._options, self._postprocessor = spec, config.options, config.postprocessor
-        self._persistent_pool, self._error_budget = persistent_pool, error_budget
-        self._record = record
+        self._spec = spec
+        self._options = config.options
+        self._postprocessor = config.postprocessor
+        self._persistent_pool = persistent_pool
+        self._error_budget = error_budget
+        self._collector = collector
         self._note_draws = schedule.note_draws
         self._released: deque[Result] = deque()  # These batches of a stream were held back.
         self._works_ahead = config.options.tasks_ahead > 0
@@ -135,7 +73,7 @@ class Prefetcher:
         restored = sum(state.saved is not None for state in schedule.worker_states.values())
         self._repeats_seed = 0 < restored < config.options.num_workers
         self._ready: dict[int, Result] = {}
-        self._failed_task: tuple[int, int] | None = None  # It is (task number, worker).
+        self._failed_task: _FailedTask | None = None
         self._pool: Callable[[], Pool | None] = lambda: None  # It is held weakly.
         self._session: Session | None = None
         self._session_pid = 0
@@ -167,7 +105,7 @@ class Prefetcher:
                 while self._session is not None and self._receive(0) is not None:
                     pass
             for number, result in self._ready.items():
-                worker, _ = self._window.tasks[number]
+                worker = self._window.tasks[number].worker
                 if result.urgent or (result.error is not None and worker in awaited):
                     return worker
         return None
@@ -207,7 +145,8 @@ class Prefetcher:
     def shut_down(self) -> None:
         """Close, and end persistent workers too."""
         self.close()
-        if (pool := self._pool()) is not None:
+        pool = self._pool()
+        if pool is not None:
             scope = Scope(self)
             scope.add(pool)
             scope.close()
@@ -215,35 +154,33 @@ class Prefetcher:
     def _deliver(self) -> object:
         asked = time.perf_counter()
         try:
-            _, batch, error, _, _, report, _ = self._next_result()
-            if error is None and self._postprocessor is not None:
+            result = self._next_result()
+            batch = result.batch
+            if result.error is None and self._postprocessor is not None:
                 batch = self._postprocessor.hand_over(batch)
         except BaseException:
             if not self._waiting:  # A task or a batch may have been in hand, and is lost.
-                self._window.abandon()
-                self._window.failure = DataLoaderError(
-                    "this iterator was interrupted at a point where it cannot go on"
-                )
+                self._window.fail("this iterator was interrupted at a point where it cannot go on")
             self._waiting = False
             self._release_workers()
             raise
-        if report is not None:
-            self._record(report, asked)
-        if error is None:
+        if result.report is not None:
+            self._collector.add(result.report, asked)
+        if result.error is None:
             return batch
         if self._works_ahead:
             self._release_workers()
         try:
-            raise error
+            raise result.error
         finally:
-            del error
+            del result
 
     def _next_result(self) -> Result:
-        window, progress = self._window, self.progress
         if self._failed_task is not None and not self.closed:
             # The loop has caught that batch's error and goes on, so the batch now counts as done.
-            (failed, worker), self._failed_task = self._failed_task, None
-            progress.deliver(Result(failed), worker)
+            failed = self._failed_task
+            self._failed_task = None
+            self.progress.deliver(Result(failed.number), failed.worker)
         while True:
             if self._released and not self.closed:
                 return self._released.popleft()
@@ -252,29 +189,52 @@ class Prefetcher:
             number = self._wait()
             self._waiting = False
             if number is None:
-                progress.finished |= not (self.closed or window.failure or window.has_failed)
-                self._finish()
-                return Result(-1, error=window.take_failure() or self._check() or StopIteration())
-            result, (worker, task) = self._ready.pop(number), window.tasks[number]
+                return self._end_of_loop()
+            result = self._settle(number)
             try:
-                window.settle(number, result.ended)
-                if result.report is not None and (refusal := self._check(task, result.report)):
-                    result = Result(number, error=refusal)
-                    del refusal
-                if result.error is None:
-                    progress.deliver(result, worker)
-                else:
-                    self._failed_task = number, worker
-                if result.report is not None and result.report.stream is not None:
-                    result = self._without_twins(result, result.report.stream, worker)
                 if not result.ended and not result.skipped:
-                    if self._works_ahead:
-                        self._top_up()
-                    if window.finished and not self._released:
-                        self._finish()
+                    self._look_ahead()
                     return result
             finally:
                 del result
+
+    def _end_of_loop(self) -> Result:
+        window = self._window
+        self.progress.finished |= not (self.closed or window.failure or window.has_failed)
+        self._finish()
+        return Result(-1, error=window.take_failure() or self._check() or StopIteration())
+
+    def _settle(self, number: int) -> Result:
+        """Take a ready task out of the window, and return what the loop gets for it."""
+        result = self._ready.pop(number)
+        try:
+            worker, task = self._window.tasks[number]
+            self._window.settle(number, result.ended)
+            if result.report is not None:
+                result = self._unless_too_many_failed(result, task)
+            if result.error is None:
+                self.progress.deliver(result, worker)
+            else:
+                self._failed_task = _FailedTask(number=number, worker=worker)
+            if result.report is not None and result.report.stream is not None:
+                return self._without_twins(result, result.report.stream, worker)
+            return result
+        finally:
+            del result
+
+    def _unless_too_many_failed(self, result: Result, task: Task) -> Result:
+        refusal = self._check(task, result.report)
+        try:
+            return result if refusal is None else Result(result.number, error=refusal)
+        finally:
+            del refusal
+
+    def _look_ahead(self) -> None:
+        """The workers get their next task, or end, before the loop gets its batch."""
+        if self._works_ahead:
+            self._top_up()
+        if self._window.finished and not self._released:
+            self._finish()
 
     def _without_twins(self, result: Result, news: StreamNews, worker: int) -> Result:
         """Return what the loop gets for a stream's result. The rest follows from `_released`."""
@@ -295,7 +255,7 @@ class Prefetcher:
         worker, task = self._window.tasks[number]
         if task.keys is None and self.progress.twins.is_compared(worker, task.lap):
             task = task._replace(is_compared=True)
-        self._session.submit(worker, number, task)
+        self._session.submit(worker, number, self._collector.budget.with_credit(task))
 
     def _check(self, task: Task | None = None, report: Report | None = None) -> Exception | None:
         """Return the error if too many samples have failed, after a batch or at the end."""
@@ -317,7 +277,8 @@ class Prefetcher:
 
     def _wait(self) -> int | None:
         """Wait for a result that is due and return its number, or None if there will be none."""
-        options, tasks = self._options, self._window.tasks
+        options = self._options
+        tasks = self._window.tasks
         timeout = options.timeout if options.num_workers else 0
         deadline = time.monotonic() + min(timeout, threading.TIMEOUT_MAX / 2)
         while tasks and not self.closed:
@@ -344,12 +305,13 @@ class Prefetcher:
 
     def _wanted_task(self) -> int:
         tasks = self._window.tasks
-        wanted = (number for number, (worker, _) in tasks.items() if worker == self.wanted_worker)
+        wanted = (number for number, each in tasks.items() if each.worker == self.wanted_worker)
         return next(wanted, next(iter(tasks)))
 
     def _receive(self, timeout: float | None) -> int | None:
         assert self._session is not None
-        if (result := self._session.receive(timeout)) is None:
+        result = self._session.receive(timeout)
+        if result is None:
             return None
         try:
             self._ready[result.number] = result
@@ -362,11 +324,10 @@ class Prefetcher:
         self._release_workers()
         window = self._window
         if self._spec.iterable and self._session_pid:
-            window.failure = DataLoaderError(
+            window.fail(
                 "an iterable dataset cannot go on after its workers were stopped by an error, "
                 "a timeout, an interrupt or a fork; start a new loop"
             )
-            window.abandon()
             return
         if self._persistent_pool is not None:
             pool = self._persistent_pool.get(self._spec)
@@ -379,13 +340,14 @@ class Prefetcher:
         if self._options.staged and self._postprocessor is not None:
             session = StagedSession(session, self._spec, self._postprocessor, self._options)
             self.scope.add(session.stop)
-        self._session, self._session_pid = session, os.getpid()
+        self._session = session
+        self._session_pid = os.getpid()
         for number in list(window.tasks):
             self._submit(number)
 
     def _worker_seed(self) -> int:
         """Workers that start later in a run must not repeat the first workers' numbers."""
-        _, task = next(iter(self._window.tasks.values()))
+        task = next(iter(self._window.tasks.values())).task
         position = 0 if self._repeats_seed and not self._session_pid else task.position
         if not (position or task.seed_age or task.lap):
             return task.seed

@@ -5,20 +5,26 @@ from typing import Any, NamedTuple
 
 from dataloader.core.errors import DataLoaderError, warn
 from dataloader.core.options import LoaderOptions
+from dataloader.core.stored import stored_value
 from dataloader.core.tasks import Report, Task
-from dataloader.sampling.checkpoint import Checkpoint, plain_key
+from dataloader.resume.checkpoint import Checkpoint, plain_key
 
 
 class Skipped(NamedTuple):
     index: Any
     error: BaseException
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return stored_value("skipped sample", self.index, self.error)
+
 
 class ErrorBudget:
     """Counts one iterator's failed samples as their batches are delivered."""
 
     def __init__(self, record: dict[Any, Skipped], options: LoaderOptions) -> None:
-        self._record, self._on_error, self._limit = record, options.on_error, options.max_errors
+        self._record = record
+        self._on_error = options.on_error
+        self._limit = options.max_errors
         # Out of order, the batches of two of `cycle`'s laps can arrive mixed.
         self._failed_by_lap: Counter[int] = Counter()
         self._lap = 0
@@ -30,20 +36,24 @@ class ErrorBudget:
         return self._failed_by_lap[self._lap]
 
     def resume(self, state: Checkpoint) -> None:
-        self._failed_by_lap[0], self._any_loaded = state.failed_samples, state.batches > 0
+        self._failed_by_lap[0] = state.failed_samples
+        self._any_loaded = state.batches > 0
 
     def add(self, task: Task, report: Report) -> None:
         if task.lap > self._lap:
             self.end_epoch()
             self._failed_by_lap.pop(self._lap - 1, None)
-            self._lap, self._any_loaded = task.lap, False
+            self._lap = task.lap
+            self._any_loaded = False
         self._any_loaded |= report.samples > 0
         if not report.failures:
             return
-        keys, fresh = list(task.keys), []
+        keys = list(task.keys)
+        fresh = []
         for at, error in report.failures:
             self._last = Skipped(plain_key(keys[at]), _without_frames(error))
-            if (name := repr(self._last.index)) not in self._record:  # A key may be unhashable.
+            name = repr(self._last.index)
+            if name not in self._record:  # A key may be unhashable.
                 fresh.append(self._last)
             self._record[name] = self._last
             self._failed_by_lap[task.lap] += 1
@@ -70,9 +80,11 @@ class ErrorBudget:
 
 def _without_frames(error: BaseException) -> BaseException:
     """Drop the tracebacks, which would keep the samples and perhaps the iterator alive."""
-    todo, seen = [error], set()
+    todo = [error]
+    seen = set()
     while todo:
-        if id(link := todo.pop()) not in seen:
+        link = todo.pop()
+        if id(link) not in seen:
             seen.add(id(link))
             BaseException.with_traceback(link, None)
             todo += filter(None, (link.__cause__, link.__context__))

@@ -1,25 +1,32 @@
 """The loader for programs without a framework."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from dataloader.core.options import LoaderOptions, check_order, check_stream, set_extras
+from dataloader.core.seeds import draw_numpy_seed
+from dataloader.core.spec import FrameworkAdapter
+from dataloader.core.stored import Keys
 from dataloader.engine.base import BaseLoader, check_loader
 from dataloader.engine.config import LoaderConfig, make_spec
-from dataloader.generic.datasets import Wrappers
-from dataloader.integrations.samplers import TrainerSamplerRules
-from dataloader.sampling.context import draw_numpy_seed
-from dataloader.sampling.order import SampleOrder
+from dataloader.resume.order import SampleOrder
 from dataloader.sampling.samplers import IndexBatchSampler, IndexSampler
+from dataloader.sampling.trainers import TrainerSamplerRules
+from dataloader.vision.finder import BatchLoaderFinder
 from dataloader.workers.collate import numpy_collate
-from dataloader.workers.stage import BatchPostprocessor
+from dataloader.workers.postprocessing import BatchPostprocessor
 
 
 def unchanged(value: Any) -> Any:
     return value
 
 
-_ADAPTER = Wrappers().adapter(numpy_collate, unchanged, reducers={})
+_ADAPTER = FrameworkAdapter(
+    framework="numpy",
+    collate=numpy_collate,
+    from_array=unchanged,
+    find_batch_loader=BatchLoaderFinder("numpy"),
+)
 
 
 def _is_iterable(dataset: Any) -> bool:
@@ -52,6 +59,8 @@ class Loader(BaseLoader):
         >>> list(Loader(range(4), batch_size=2))
         [array([0, 1]), array([2, 3])]
     """
+
+    _stored_as: ClassVar[Keys] = {"_Loader__stream": "is iterable"}
 
     def __init__(
         self,
@@ -98,11 +107,21 @@ class Loader(BaseLoader):
         self.prefetch_factor = prefetch_factor
         self.persistent_workers = persistent_workers
         self.in_order = in_order
-        set_extras(self, backend, batch_transform, device, on_error, max_errors, seed, fuse)
+        set_extras(
+            self,
+            backend=backend,
+            batch_transform=batch_transform,
+            device=device,
+            on_error=on_error,
+            max_errors=max_errors,
+            seed=seed,
+            fuse=fuse,
+        )
         check_loader(self)
 
     def _loader_config(self, running: bool) -> LoaderConfig:
-        options, batched = LoaderOptions.of(self), self.batch_sampler is not None
+        options = LoaderOptions.of(self)
+        batched = self.batch_sampler is not None
         if options.device is not None and str(options.device) != "cpu":
             raise ValueError(
                 f"NumPy batches cannot be on device={options.device!r}: use a DataLoader, or copy "
@@ -111,13 +130,13 @@ class Loader(BaseLoader):
         is_default = self.collate_fn is (numpy_collate if batched else unchanged)
         collate_fn = None if is_default and batched else self.collate_fn
         order = SampleOrder(
-            make_spec(self, options, _ADAPTER, self.__stream, collate_fn),
-            TrainerSamplerRules(),
-            self.sampler,
-            self.batch_sampler,
-            options.seed,
+            spec=make_spec(self, options, _ADAPTER, self.__stream, collate_fn),
+            rules=TrainerSamplerRules(),
+            sampler=self.sampler,
+            batch_sampler=self.batch_sampler,
+            seed=options.seed,
             draw_seed=lambda has_workers: draw_numpy_seed(),
         )
         transform = options.batch_transform
         postprocessor = None if transform is None else BatchPostprocessor(transform)
-        return LoaderConfig(options, order, [self.dataset], is_default, postprocessor)
+        return LoaderConfig(options, order, is_default, postprocessor)

@@ -5,7 +5,7 @@ The other modules here are internal. They hold all that the fronts know about ot
 
 from typing import TYPE_CHECKING
 
-from dataloader import _imports
+from dataloader.core import imports as _imports
 
 if TYPE_CHECKING:
     from dataloader.integrations.accelerate import prepare

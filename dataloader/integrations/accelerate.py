@@ -10,14 +10,14 @@ from typing import Any
 import torch
 import torch.utils.data as base
 
-from dataloader._imports import require
 from dataloader.core.errors import escaped
+from dataloader.core.imports import require
 from dataloader.core.options import read_extras
 from dataloader.engine.base import BaseLoader
 from dataloader.integrations.prepared import DispatchedLoader, LoopState, PreparedLoader
-from dataloader.integrations.samplers import TrainerSamplerRules, is_accelerate_shard
-from dataloader.sampling.checkpoint import Checkpoint, CheckpointError
+from dataloader.resume.checkpoint import Checkpoint, CheckpointError
 from dataloader.sampling.ranked import RankSampler
+from dataloader.sampling.trainers import TrainerSamplerRules, is_accelerate_shard
 from dataloader.torch.loader import DataLoader
 from dataloader.torch.samplers import draw_seed
 
@@ -105,7 +105,8 @@ def _weights_version(models: list[Any]) -> list[int]:
 
 def _load(accelerator: Any, models: Any, folder: str) -> None:
     for name, loader in _named(accelerator):
-        if (state := read_state(folder, name, accelerator.process_index)) is None:
+        state = read_state(folder, name, accelerator.process_index)
+        if state is None:
             raise CheckpointError(
                 f"{escaped(str(folder))} has no state for {name}, so its epoch would start again. "
                 "If it was saved without this loader, call load_state before you prepare that"
@@ -124,7 +125,8 @@ def convert(accelerator: Any, loader: Any, options: dict[str, Any]) -> PreparedL
     kept |= options
     if kept.get("device") is None and accelerator.device_placement:
         kept["device"] = None if accelerator.device.type == "cpu" else accelerator.device
-    if drawn := kept.get("seed") is None:
+    drawn = kept.get("seed") is None
+    if drawn:
         seeds = [draw_seed(loader.generator)]
         kept["seed"] = import_module("accelerate.utils").broadcast_object_list(seeds)[0]
     rank, world = _data_parallel(accelerator)
@@ -133,7 +135,8 @@ def convert(accelerator: Any, loader: Any, options: dict[str, Any]) -> PreparedL
         prepared: PreparedLoader = _dispatched(accelerator, {**shares, **kept}, rank, world)
     else:
         prepared = PreparedLoader(**shares, **kept)
-    prepared.gradient_state, prepared.total_batch_size = accelerator.gradient_state, total
+    prepared.gradient_state = accelerator.gradient_state
+    prepared.total_batch_size = total
     prepared.drawn_seed = drawn
     prepared.weights_version = partial(_weights_version, accelerator._models)
     if world < accelerator.num_processes:
@@ -151,7 +154,9 @@ def _is_dispatched(accelerator: Any, loader: Any) -> bool:
 
 def _dispatched(accelerator: Any, options: dict[str, Any], rank: int, world: int) -> Any:
     loader = DispatchedLoader.__new__(DispatchedLoader)
-    loader.is_reader, loader.share, loader.shares = accelerator.process_index == 0, rank, world
+    loader.is_reader = accelerator.process_index == 0
+    loader.share = rank
+    loader.shares = world
     DispatchedLoader.__init__(loader, **options)
     return loader
 
@@ -161,7 +166,8 @@ def _data_parallel(accelerator: Any) -> tuple[int, int]:
     probe = base.DataLoader([0], accelerator.num_processes)  # type: ignore[arg-type, var-annotated]
     # Dispatching would hide the shares, and batches are never dispatched here.
     config = accelerator.dataloader_config
-    dispatches, config.dispatch_batches = config.dispatch_batches, False
+    dispatches = config.dispatch_batches
+    config.dispatch_batches = False
     try:
         shard = accelerator.prepare_data_loader(probe).batch_sampler
     finally:
@@ -176,11 +182,14 @@ def _share_out(
 ) -> tuple[dict[str, Any], int | None]:
     """Return the arguments that give this process its share, and the total batch size."""
     theirs = import_module("accelerate.data_loader")
-    dataset, split, size = loader.dataset, accelerator.split_batches, loader.batch_size
+    dataset = loader.dataset
+    split = accelerator.split_batches
+    size = loader.batch_size
     if isinstance(dataset, base.IterableDataset):
         if _is_dispatched(accelerator, loader):
             if is_accelerate_shard(dataset) and type(loader) is theirs.DataLoaderShard:
-                dataset, size = loader.dataset.dataset, size and loader.dataset.batch_size
+                dataset = loader.dataset.dataset
+                size = size and loader.dataset.batch_size
             if split and (size or 1) % world:
                 raise ValueError(
                     f"split_batches needs a batch_size that {world} processes can share"
@@ -189,7 +198,8 @@ def _share_out(
         stream = {"dataset": dataset, "batch_size": size, "drop_last": loader.drop_last}
         return stream, (size or 1) * world
 
-    batched, several = loader.batch_sampler is not None, accelerator.num_processes > 1
+    batched = loader.batch_sampler is not None
+    several = accelerator.num_processes > 1
     order = loader.batch_sampler if batched else loader.sampler
     inner = getattr(getattr(order, "batch_sampler", order), "sampler", None)
     if isinstance(getattr(inner, "generator", None), torch.Generator) and several:

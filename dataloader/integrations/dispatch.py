@@ -16,7 +16,7 @@ from dataloader.core.errors import DataLoaderError
 from dataloader.engine.base import Bookmark
 
 
-class Step(NamedTuple):
+class Deal(NamedTuple):
     batches: list[Any]
     samples: int  # Any further ones in the batches are padding.
     place: tuple[int, ...] = ()  # This is the same in a resumed run, and differs for each step.
@@ -27,7 +27,7 @@ class Leftover(NamedTuple):
 
 
 @dataclass(frozen=True)
-class StepMaker:
+class DealMaker:
     """The `collate_fn` of the process that reads. It takes the samples of a whole step."""
 
     collate_fn: Callable[[Any], Any]
@@ -38,15 +38,15 @@ class StepMaker:
     def size(self) -> int:
         return (self.batch_size or 1) * self.shares
 
-    def __call__(self, samples: list[Any]) -> Step | Leftover:
+    def __call__(self, samples: list[Any]) -> Deal | Leftover:
         return self.step(samples) if len(samples) == self.size else Leftover(samples)
 
-    def step(self, samples: list[Any]) -> Step:
+    def step(self, samples: list[Any]) -> Deal:
         size = -(-len(samples) // self.shares)
         padded = [samples[at % len(samples)] for at in range(size * self.shares)]
         parts = [padded[at : at + size] for at in range(0, len(padded), size)]
         is_batched = self.batch_size is not None
-        return Step(
+        return Deal(
             [self.collate_fn(part if is_batched else part[0]) for part in parts], len(samples)
         )
 
@@ -59,7 +59,7 @@ class Dealer:
     """
 
     def __init__(
-        self, results: Iterator[Any], maker: StepMaker, bookmark: Callable[[], Bookmark], skip: int
+        self, results: Iterator[Any], maker: DealMaker, bookmark: Callable[[], Bookmark], skip: int
     ) -> None:
         self._results = results
         self._maker = maker
@@ -74,7 +74,7 @@ class Dealer:
             return self._bookmark(), self._skip
         return self._before_waiting, self._steps_since + self._skip
 
-    def next_step(self) -> Step:
+    def next_step(self) -> Deal:
         while self._skip:
             self._make_step()
             self._skip -= 1
@@ -82,10 +82,11 @@ class Dealer:
         bookmark, steps_since = self.place()
         return step._replace(place=(*bookmark.epochs.place(), steps_since))
 
-    def _make_step(self) -> Step:
+    def _make_step(self) -> Deal:
         while True:
             before = self._before_waiting or self._bookmark()
-            if not isinstance(result := next(self._results, None), Leftover):
+            result = next(self._results, None)
+            if not isinstance(result, Leftover):
                 break
             self._before_waiting = before
             self._waiting += result.samples
@@ -97,11 +98,11 @@ class Dealer:
             del self._waiting[: self._maker.size]
             result = self._maker.step(samples)
         self._steps_since += self._before_waiting is not None
-        step: Step = result
+        step: Deal = result
         return step
 
 
-def share_step(dealer: Dealer | None) -> Step:
+def share_deal(dealer: Dealer | None) -> Deal:
     """Every process calls this, and only the first has a dealer. All get its end or its error."""
     broadcast = import_module("accelerate.utils").broadcast_object_list
     try:
@@ -116,5 +117,5 @@ def share_step(dealer: Dealer | None) -> Step:
         raise DataLoaderError(f"process 0, which reads the iterable dataset, raised {received}")
     if received is None:
         raise StopIteration
-    shared: Step = step or received
+    shared: Deal = step or received
     return shared

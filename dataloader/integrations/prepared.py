@@ -12,13 +12,13 @@ import torch.utils.data as base
 
 from dataloader.core.compiling import uncompiled
 from dataloader.core.errors import DataLoaderError
+from dataloader.core.seeds import mix_seed
 from dataloader.engine.base import BaseLoader
 from dataloader.engine.config import LoaderConfig
 from dataloader.engine.iterator import ClosingIterator, LoaderIterator
-from dataloader.integrations.dispatch import Dealer, Step, StepMaker, share_step
-from dataloader.sampling.context import mix_seed
+from dataloader.integrations.dispatch import Deal, Dealer, DealMaker, share_deal
 from dataloader.torch.loader import DataLoader
-from dataloader.workers.stage import finish_in_step
+from dataloader.workers.postprocessing import finish_in_step
 
 
 class LoopState(Enum):
@@ -90,7 +90,8 @@ class PreparedLoader(DataLoader[Any]):
         if self.drawn_seed and type(state_dict.get("seed")) is int:
             self.seed = state_dict["seed"]
         super().load_state_dict(state_dict)
-        self._delivered, self._loop = None, LoopState.NONE
+        self._delivered = None
+        self._loop = LoopState.NONE
 
     def get_sampler(self) -> Any:
         return self.sampler
@@ -113,8 +114,9 @@ class DispatchedLoader(PreparedLoader):
         dealer = None
         if results is not None:
             dealer = Dealer(results, self._maker(), self._loader_bookmark, self._skip)
-        self._skip, self._dealer = 0, dealer and weakref.proxy(dealer)
-        return _Shares(self, partial(share_step, dealer), results, config)
+        self._skip = 0
+        self._dealer = dealer and weakref.proxy(dealer)
+        return _Shares(self, partial(share_deal, dealer), results, config)
 
     def cycle(self) -> Any:
         return _Cycle(self)
@@ -130,7 +132,8 @@ class DispatchedLoader(PreparedLoader):
                 fit["batch_size"] *= self.shares
             state_dict = {**state_dict, "fit": fit}
         super().load_state_dict(state_dict)
-        self._skip, self._dealer = state_dict.get("skip", 0), None
+        self._skip = state_dict.get("skip", 0)
+        self._dealer = None
 
     def _place(self) -> Any:
         with suppress(ReferenceError):
@@ -142,8 +145,8 @@ class DispatchedLoader(PreparedLoader):
         bookmark, skip = place
         return {**self._loader_state(bookmark), "skip": skip}
 
-    def _maker(self) -> StepMaker:
-        return StepMaker(self.collate_fn, self.batch_size, self.shares)
+    def _maker(self) -> DealMaker:
+        return DealMaker(self.collate_fn, self.batch_size, self.shares)
 
     def _loader_config(self, running: bool) -> LoaderConfig:
         config = super()._loader_config(running=False)
@@ -168,7 +171,8 @@ class _Cycle(ClosingIterator):
         raise DataLoaderError("cannot cycle over an epoch without batches")
 
     def close(self) -> None:
-        batches, self._batches = self._batches, None
+        batches = self._batches
+        self._batches = None
         if batches is not None:
             batches.close()
 
@@ -179,11 +183,15 @@ class _Batches(ClosingIterator):
     def __init__(
         self, loader: PreparedLoader, read: Callable[[], Any], batches: LoaderIterator | None
     ) -> None:
-        self._loader, self._next, self._batches = loader, read, batches
+        self._loader = loader
+        self._next = read
+        self._batches = batches
         self._ahead: list[Any] = []  # It holds at most one pair, with a batch or an error.
         self._is_closed = False
         self._weights = loader.weights_version()
-        loader.end_of_dataloader, loader._delivered, loader._loop = False, None, LoopState.OPEN
+        loader.end_of_dataloader = False
+        loader._delivered = None
+        loader._loop = LoopState.OPEN
         loader.gradient_state._add_dataloader(loader)
         self._leave = weakref.finalize(self, _leave, loader.gradient_state, weakref.ref(loader))
 
@@ -236,7 +244,7 @@ class _Shares(_Batches):
     def __init__(
         self,
         loader: DispatchedLoader,
-        read: Callable[[], Step],
+        read: Callable[[], Deal],
         batches: LoaderIterator | None,
         config: LoaderConfig,
     ) -> None:
@@ -245,9 +253,10 @@ class _Shares(_Batches):
 
     @uncompiled
     def __next__(self) -> Any:
-        step: Step = super().__next__()
+        step: Deal = super().__next__()
         self._loader._samples_of_step = step.samples
-        batch, config = step.batches[self._loader.share], self._config
+        batch = step.batches[self._loader.share]
+        config = self._config
         if config.spec.pinning is not None:
             batch = config.spec.pinning.pin(batch)
         if config.postprocessor is None:
@@ -257,7 +266,8 @@ class _Shares(_Batches):
 
 
 def _leave(gradient_state: Any, reference: "weakref.ref[PreparedLoader]") -> None:
-    if (loader := reference()) is not None:
+    loader = reference()
+    if loader is not None:
         loader._loop = LoopState.LEFT
         with suppress(ValueError):  # accelerate has been reset meanwhile.
             gradient_state._remove_dataloader(loader)

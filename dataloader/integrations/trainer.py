@@ -10,7 +10,7 @@ import torch
 from dataloader.core.errors import escaped
 from dataloader.integrations.accelerate import convert, read_state, save_state
 from dataloader.integrations.prepared import PreparedLoader
-from dataloader.sampling.checkpoint import CheckpointError
+from dataloader.resume.checkpoint import CheckpointError
 
 
 class TrainerMixin:

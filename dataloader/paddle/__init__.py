@@ -2,10 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-from dataloader import _imports
+from dataloader.core import imports as _imports
+from dataloader.core.worker_info import get_worker_info
 from dataloader.paddle import reader
 from dataloader.paddle.reader.serial import batch
-from dataloader.sampling.context import get_worker_info
 from dataloader.vision import fuse, open_image
 
 if TYPE_CHECKING:

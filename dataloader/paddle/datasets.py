@@ -10,11 +10,13 @@ from typing import Any, TypeVar
 import paddle
 import paddle.io as base
 
-from dataloader.generic.datasets import FrameworkSubclassMixin, Wrappers, split
-from dataloader.sampling.classes import require_same_numbers
-from dataloader.sampling.wrappers import locate, sources_of
-from dataloader.vision.dataset import ImageList
-from dataloader.vision.shards import dataset as shards
+from dataloader.core.abilities import Abilities, HasAbilities
+from dataloader.core.classes import require_same_numbers
+from dataloader.core.stored import Stored
+from dataloader.core.wrappers import locate, sources_of
+from dataloader.generic.datasets import FrameworkSubclassMixin, split
+from dataloader.vision import shard_dataset as shards
+from dataloader.vision.image_list import ImageList
 
 _T = TypeVar("_T")
 
@@ -43,7 +45,7 @@ class ShardDataset(shards.ShardDataset, Dataset[tuple[Any, Any]]):
     __doc__ = shards.ShardDataset.__doc__
 
 
-class TensorDataset(base.TensorDataset, Dataset[Any]):
+class TensorDataset(base.TensorDataset, Dataset[Any], HasAbilities, Stored):
     """A dataset whose sample `i` is row `i` of each tensor.
 
     Args:
@@ -56,12 +58,17 @@ class TensorDataset(base.TensorDataset, Dataset[Any]):
         _require_equal("the tensors", [tensor.shape[0] for tensor in tensors])
         self.tensors = tensors
 
-    def _is_library_code(self) -> bool:
+    def _abilities(self) -> Abilities:
+        return _TensorAbilities(self)
+
+
+class _TensorAbilities(Abilities):
+    def is_library_code(self) -> bool:
         """Threads also suit tensors on a GPU, which a forked worker could not read."""
-        return type(self) is TensorDataset
+        return type(self.dataset) is TensorDataset
 
 
-class ComposeDataset(base.ComposeDataset, Dataset[Any]):
+class ComposeDataset(base.ComposeDataset, Dataset[Any], Stored):
     """A dataset whose sample `i` is one flat tuple of the fields of sample `i` of several others.
 
     Args:
@@ -77,7 +84,7 @@ class ComposeDataset(base.ComposeDataset, Dataset[Any]):
         return tuple(chain(*(s if isinstance(s, list | tuple) else [s] for s in samples)))
 
 
-class ChainDataset(base.ChainDataset, IterableDataset[Any]):
+class ChainDataset(base.ChainDataset, IterableDataset[Any], Stored):
     """A stream that yields the samples of several others, one after another.
 
     Args:
@@ -88,7 +95,7 @@ class ChainDataset(base.ChainDataset, IterableDataset[Any]):
         self.datasets = _checked(self, datasets, streams=True)
 
 
-class ConcatDataset(base.ConcatDataset[_T], Dataset[_T]):
+class ConcatDataset(base.ConcatDataset[_T], Dataset[_T], Stored):
     """A dataset that has the samples of several others, one after another.
 
     Args:
@@ -105,7 +112,7 @@ class ConcatDataset(base.ConcatDataset[_T], Dataset[_T]):
         return self.datasets[part][at]
 
 
-class Subset(base.Subset[_T], Dataset[_T]):
+class Subset(base.Subset[_T], Dataset[_T], Stored):
     """A dataset that has some of the samples of another.
 
     Args:
@@ -130,7 +137,8 @@ def random_split(
 
 
 def _checked(owner: object, datasets: Iterable[Any], streams: bool) -> list[Any]:
-    name, found = type(owner).__name__, list(datasets)
+    name = type(owner).__name__
+    found = list(datasets)
     if not found:
         raise AssertionError(f"{name} needs at least one dataset")
     for part in found:
@@ -143,10 +151,3 @@ def _checked(owner: object, datasets: Iterable[Any], streams: bool) -> list[Any]
 def _require_equal(what: str, lengths: list[int]) -> None:
     if len(set(lengths)) > 1:
         raise AssertionError(f"{what} must be equally long, but have lengths {lengths}")
-
-
-WRAPPERS = Wrappers(
-    (Subset, base.Subset),
-    (ConcatDataset, ComposeDataset, ChainDataset, base.ConcatDataset, base.ComposeDataset),
-    (ConcatDataset, base.ConcatDataset),
-)

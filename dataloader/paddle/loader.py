@@ -3,13 +3,14 @@
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import paddle
 import paddle.io as base
 from paddle.io.dataloader.collate import default_collate_fn
 
+from dataloader.core.generators import DerivedSeeds
 from dataloader.core.options import (
     LoaderOptions,
     check_stream,
@@ -17,17 +18,23 @@ from dataloader.core.options import (
     resolve_workers,
     set_extras,
 )
+from dataloader.core.spec import FrameworkAdapter
+from dataloader.core.stored import Keys
 from dataloader.engine.base import BaseLoader, check_loader
 from dataloader.engine.config import LoaderConfig, make_spec
 from dataloader.engine.iterator import LoaderIterator
 from dataloader.generic.loader import unchanged
-from dataloader.paddle.datasets import WRAPPERS
 from dataloader.paddle.samplers import BatchSampler, PaddleSamplerRules, SequenceSampler, require
 from dataloader.paddle.tensors import PaddlePostprocessor, as_places, collate_into, for_executor
-from dataloader.sampling.generators import DerivedSeeds
-from dataloader.sampling.order import SampleOrder
+from dataloader.resume.order import SampleOrder
+from dataloader.vision.finder import BatchLoaderFinder
 
-_ADAPTER = WRAPPERS.adapter(collate_into, unchanged, reducers={})
+_ADAPTER = FrameworkAdapter(
+    framework="paddle",
+    collate=collate_into,
+    from_array=unchanged,
+    find_batch_loader=BatchLoaderFinder("paddle"),
+)
 
 
 class _NoLength(ValueError, TypeError):
@@ -62,6 +69,8 @@ class DataLoader(BaseLoader, base.DataLoader):
             `dataloader.DataLoader`.
         on_error, max_errors, seed, fuse: These are as for `dataloader.DataLoader`.
     """
+
+    _stored_as: ClassVar[Keys] = {"_DataLoader__derived_seeds": "derived seeds"}
 
     def __init__(
         self,
@@ -101,7 +110,8 @@ class DataLoader(BaseLoader, base.DataLoader):
         require(named, "return_list=False needs a feed_list, which names the tensors")
         if places is not None and device is not None:
             raise ValueError("pass either places or device: both say where the batches go")
-        if stream := isinstance(dataset, base.IterableDataset):
+        stream = isinstance(dataset, base.IterableDataset)
+        if stream:
             check_stream(shuffle, None, batch_sampler)
         if batch_sampler is not None:
             alone = batch_size == 1 and not shuffle and not drop_last
@@ -130,7 +140,16 @@ class DataLoader(BaseLoader, base.DataLoader):
         self.persistent_workers = persistent_workers
         self.multiprocessing_context = multiprocessing_context
         self.in_order = in_order
-        set_extras(self, backend, batch_transform, device, on_error, max_errors, seed, fuse)
+        set_extras(
+            self,
+            backend=backend,
+            batch_transform=batch_transform,
+            device=device,
+            on_error=on_error,
+            max_errors=max_errors,
+            seed=seed,
+            fuse=fuse,
+        )
 
         # Paddle's own code reads these.
         self.dataset_kind = int(stream)
@@ -156,9 +175,11 @@ class DataLoader(BaseLoader, base.DataLoader):
         return self.__for_mode(super().cycle())
 
     def _loader_config(self, running: bool) -> LoaderConfig:
-        options, batched = LoaderOptions.of(self), self.batch_sampler is not None
+        options = LoaderOptions.of(self)
+        batched = self.batch_sampler is not None
         is_default = self.collate_fn is None or (batched and self.collate_fn is default_collate_fn)
-        default, iterable = None if batched else unchanged, bool(self.dataset_kind)
+        default = None if batched else unchanged
+        iterable = bool(self.dataset_kind)
         order = SampleOrder(
             make_spec(
                 self, options, _ADAPTER, iterable, default if is_default else self.collate_fn
@@ -175,10 +196,7 @@ class DataLoader(BaseLoader, base.DataLoader):
             ahead=self.use_buffer_reader or options.device is not None,
             borrowed=not (is_default and batched),
         )
-        datasets = WRAPPERS.inner_datasets(self.dataset)
-        return LoaderConfig(
-            options, order, datasets, is_default, postprocessor, ignores_unused_options=True
-        )
+        return LoaderConfig(options, order, is_default, postprocessor, ignores_unused_options=True)
 
     def __places(self) -> list[Any]:
         device = read_extras(self)["device"]
@@ -201,7 +219,8 @@ class _Feeds(LoaderIterator):
 
     def __init__(self, batches: LoaderIterator, places: list[Any], names: list[str] | None) -> None:
         vars(self).update(vars(batches))
-        self._places, self._names = places, names
+        self._places = places
+        self._names = names
 
     def __next__(self) -> Any:
         feeds = []

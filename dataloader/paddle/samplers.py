@@ -10,10 +10,11 @@ import paddle.io as base
 from numpy.typing import NDArray
 
 from dataloader.core.options import check_count
+from dataloader.core.stored import Stored
 from dataloader.generic.datasets import FrameworkSubclassMixin
-from dataloader.integrations.samplers import TrainerSamplerRules
-from dataloader.sampling import blocks, buckets, sharded
-from dataloader.sampling.epoch import as_ints, count_batches, in_batches
+from dataloader.sampling import blocks, buckets, sharding
+from dataloader.sampling.keys import as_ints, count_batches, in_batches
+from dataloader.sampling.trainers import TrainerSamplerRules
 
 _T = TypeVar("_T")
 
@@ -32,7 +33,7 @@ class Sampler(FrameworkSubclassMixin, base.Sampler[_T]):
     """
 
 
-class SequenceSampler(base.SequenceSampler, Sampler[int]):
+class SequenceSampler(base.SequenceSampler, Sampler[int], Stored):
     """Yield every index of a dataset, in order.
 
     Args:
@@ -40,7 +41,7 @@ class SequenceSampler(base.SequenceSampler, Sampler[int]):
     """
 
 
-class RandomSampler(base.RandomSampler, Sampler[int]):
+class RandomSampler(base.RandomSampler, Sampler[int], Stored):
     """Yield the indices of a dataset in a random order.
 
     Args:
@@ -59,8 +60,10 @@ class RandomSampler(base.RandomSampler, Sampler[int]):
     ) -> None:
         if not isinstance(replacement, bool):
             raise TypeError(f"replacement must be True or False, not {replacement!r}")
-        self.data_source, self.replacement = data_source, replacement
-        self._num_samples, self.generator = num_samples, generator
+        self.data_source = data_source
+        self.replacement = replacement
+        self._num_samples = num_samples
+        self.generator = generator
         if num_samples is None and not len(data_source):
             raise ValueError("cannot shuffle an empty dataset")
         if check_count("num_samples", len(self), 1) > len(data_source) and not replacement:
@@ -78,7 +81,7 @@ class RandomSampler(base.RandomSampler, Sampler[int]):
         return np.random.choice(len(self.data_source), int(self.num_samples), self.replacement)
 
 
-class WeightedRandomSampler(base.WeightedRandomSampler, Sampler[int]):
+class WeightedRandomSampler(base.WeightedRandomSampler, Sampler[int], Stored):
     """Draw indices at random, each as likely as its weight says.
 
     Args:
@@ -91,11 +94,13 @@ class WeightedRandomSampler(base.WeightedRandomSampler, Sampler[int]):
     def __init__(self, weights: Any, num_samples: int, replacement: bool = True) -> None:
         if not isinstance(replacement, bool):
             raise ValueError(f"replacement must be True or False, not {replacement!r}")
-        self.weights, self.replacement = weights, replacement
+        self.weights = weights
+        self.replacement = replacement
         self.num_samples = check_count("num_samples", num_samples, 1)
 
     def __iter__(self) -> Iterator[int]:
-        rows, count = self._rows(), self.num_samples
+        rows = self._rows()
+        count = self.num_samples
         require(np.isfinite(rows).all() and rows.min() >= 0, "weights must be finite and 0 or more")
         least = 1 if self.replacement else count
         require(np.count_nonzero(rows, axis=1).min() >= least, f"{least} weights must be above 0")
@@ -111,7 +116,7 @@ class WeightedRandomSampler(base.WeightedRandomSampler, Sampler[int]):
         return rows
 
 
-class SubsetRandomSampler(base.SubsetRandomSampler, Sampler[int]):
+class SubsetRandomSampler(base.SubsetRandomSampler, Sampler[int], Stored):
     """Yield the given indices in a random order.
 
     Args:
@@ -131,15 +136,15 @@ class BlockShuffleSampler(blocks.BlockShuffleSampler, Sampler[int]):
     __doc__ = blocks.BlockShuffleSampler.__doc__
 
 
-class ShardedSampler(sharded.ShardedSampler, Sampler[Any]):
-    __doc__ = sharded.ShardedSampler.__doc__
+class ShardedSampler(sharding.ShardedSampler, Sampler[Any]):
+    __doc__ = sharding.ShardedSampler.__doc__
 
 
 class BucketBatchSampler(buckets.BucketBatchSampler, Sampler[list[int]]):
     __doc__ = buckets.BucketBatchSampler.__doc__
 
 
-class BatchSampler(base.BatchSampler, Sampler[Sequence[int]]):
+class BatchSampler(base.BatchSampler, Sampler[Sequence[int]], Stored):
     """Group the indices of a dataset, or those of another sampler, into batches.
 
     Args:
@@ -175,7 +180,9 @@ class BatchSampler(base.BatchSampler, Sampler[Sequence[int]]):
         require(valid, f"batch_size must be an integer of at least 1, not {batch_size!r}")
         for name, flag in (("shuffle", shuffle), ("drop_last", drop_last)):
             require(isinstance(flag, bool), f"{name} must be True or False, not {flag!r}")
-        self.batch_size, self.shuffle, self.drop_last = int(batch_size), shuffle, drop_last
+        self.batch_size = int(batch_size)
+        self.shuffle = shuffle
+        self.drop_last = drop_last
 
 
 class DistributedBatchSampler(BatchSampler, base.DistributedBatchSampler):
@@ -209,12 +216,14 @@ class DistributedBatchSampler(BatchSampler, base.DistributedBatchSampler):
             0 <= self.local_rank < self.nranks,
             f"there is no rank {self.local_rank} among {self.nranks} replicas",
         )
-        self.dataset, self.epoch = dataset, 0
+        self.dataset = dataset
+        self.epoch = 0
         self.num_samples = count_batches(len(dataset), self.nranks, drop_last=False)
         self.total_size = self.num_samples * self.nranks
 
     def __iter__(self) -> Iterator[list[int]]:
-        order, ranks = self._shuffle(self.nranks), self.nranks
+        order = self._shuffle(self.nranks)
+        ranks = self.nranks
         # The ranks take whole batches in turn, and then equal parts of what is left.
         whole = len(order) - len(order) % (ranks * self.batch_size)
         turns = order[:whole].reshape(-1, ranks, self.batch_size)[:, self.local_rank]

@@ -9,10 +9,10 @@ import numpy as np
 import paddle
 from paddle.base import core, framework
 
-from dataloader.core.dataset import Allocate
+from dataloader.core.batch_loader import Allocate
 from dataloader.core.errors import UnevenBatchError, require_same
 from dataloader.workers.collate import collate, map_leaves, merge_numpy
-from dataloader.workers.stage import BatchPostprocessor
+from dataloader.workers.postprocessing import BatchPostprocessor
 
 
 def _merge(allocate: Allocate, values: Sequence[Any], field: str) -> Any:
@@ -74,7 +74,8 @@ class PaddlePostprocessor(BatchPostprocessor):
         self, transform: Callable[[Any], Any] | None, place: Any, ahead: bool, borrowed: bool
     ) -> None:
         super().__init__(transform)
-        self._place, self._borrowed = place, borrowed
+        self._place = place
+        self._borrowed = borrowed
         self._dynamic = paddle.in_dynamic_mode()
         self._expected = framework._current_expected_place()
         copies_ahead = ahead and self._dynamic and not place.is_cpu_place()

@@ -1,1 +1,1 @@
-"""Internal: which samples are loaded, in which order and with which seed, and how to resume."""
+"""Internal: samplers, which decide the order of the keys."""

@@ -1,27 +1,22 @@
 """Shuffling blocks of neighbouring samples, for stores in which a random read is dear."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dataloader.core.dataset import row_groups
+from dataloader.core.abilities import RowGroups, abilities_of
 from dataloader.core.options import check_count
-from dataloader.sampling.epoch import as_ints, count_batches
+from dataloader.core.stored import Keys
+from dataloader.core.wrappers import Wrapping, parts_of, wrapping_of
+from dataloader.sampling.keys import as_ints, count_batches
 from dataloader.sampling.ranked import RankSampler, Worlds, draw, permutation
-from dataloader.sampling.wrappers import parts_of
 
-_BLOCK_SIZE, _MIX = 64, 8
+_BLOCK_SIZE = 64
+_MIX = 8
 
 Runs = list[tuple[int, int]]  # Each is a start and an end in the order of the whole epoch.
-
-
-class RowGroups(NamedTuple):
-    """The runs of samples that a dataset can only read whole."""
-
-    ends: NDArray[np.int64]
-    kept: int  # The dataset keeps at least this many in memory.
 
 
 class BlockShuffleSampler(RankSampler):
@@ -38,7 +33,15 @@ class BlockShuffleSampler(RankSampler):
         drop_last: Make the ranks' shares equal by leaving samples out, not by repeating some.
     """
 
-    _signature_key, _follows_loader = "blocks", False
+    _stored_as: ClassVar[Keys] = {
+        "_size": "size",
+        "_keys": "keys",
+        "_has_groups": "has groups",
+        "_bounds": "bounds",
+    }
+
+    _signature_key = "blocks"
+    _follows_loader = False
 
     def __init__(
         self,
@@ -52,7 +55,8 @@ class BlockShuffleSampler(RankSampler):
         drop_last: bool = False,
     ) -> None:
         super().__init__(num_replicas, rank, seed)
-        self.dataset, self.drop_last = dataset, drop_last
+        self.dataset = dataset
+        self.drop_last = drop_last
         self.block_size = None if block_size is None else check_count("block_size", block_size, 1)
         self._size = len(dataset)
         self._keys, groups = _stored_order(dataset)
@@ -80,7 +84,8 @@ class BlockShuffleSampler(RankSampler):
     def _share_after(self, worlds: Worlds) -> tuple[int, Iterator[int]]:
         if len(self.dataset) != self._size:
             raise ValueError("the dataset's length has changed since its sampler was made")
-        epoch, left = self._begin_pass(), [(0, self._size)]
+        epoch = self._begin_pass()
+        left = [(0, self._size)]
         for ranks, taken in worlds:
             shares = [_share(left, rank, ranks) for rank in range(ranks)]
             left = [run for share in shares for run in _cut(share, taken, _length(share))]
@@ -118,9 +123,11 @@ def _cut(runs: Runs, first: int, last: int) -> Runs:
     """Take a slice of the runs, as if they were joined."""
     found = []
     for start, end in runs:
-        if (low := start + max(first, 0)) < (high := min(start + last, end)):
+        low = start + max(first, 0)
+        if low < (high := min(start + last, end)):
             found.append((low, high))
-        first, last = first - (end - start), last - (end - start)
+        first = first - (end - start)
+        last = last - (end - start)
     return found
 
 
@@ -139,25 +146,48 @@ def _block_bounds(size: int, block_size: int | None, groups: RowGroups | None) -
     return np.unique(np.concatenate([[0], ends, [size]]).astype(np.int64))
 
 
-def _stored_order(dataset: Any) -> tuple[NDArray[Any] | None, RowGroups | None]:
-    """Give the keys in the order of storage unless that is their own, and the groups in it."""
-    if not (parts := parts_of(dataset)):
-        return None, row_groups(dataset)
-    if hasattr(dataset, "indices"):
-        keys, groups = _stored_order(parts[0])
-        places = np.asarray(dataset.indices)
-        if places.dtype.kind not in "iu" or places.shape != (len(dataset),):
-            return None, None
-        places = places if keys is None else keys.argsort()[places]
-        order = places.argsort(kind="stable")
-        return order, groups and groups._replace(ends=places[order].searchsorted(groups.ends))
-    if not hasattr(dataset, "cumulative_sizes"):
-        return None, None
-    bounds, orders = [0, *dataset.cumulative_sizes], list(map(_stored_order, parts))
-    all_keys, all_ends = [], []
-    for start, end, (keys, groups) in zip(bounds, bounds[1:], orders, strict=False):
-        all_keys.append(start + (np.arange(end - start) if keys is None else keys))
-        all_ends.append(start + (groups.ends if groups else _block_bounds(end - start, None, None)))
-    kept = [groups.kept for _, groups in orders if groups]
-    joined = None if all(keys is None for keys, _ in orders) else np.concatenate(all_keys)
-    return joined, RowGroups(np.concatenate(all_ends), min(kept)) if kept else None
+class _StoredOrder(NamedTuple):
+    keys: NDArray[Any] | None = None  # They are in the order of storage. None is their own order.
+    groups: RowGroups | None = None
+
+
+def _stored_order(dataset: Any) -> _StoredOrder:
+    parts = parts_of(dataset)
+    if not parts:
+        return _StoredOrder(groups=abilities_of(dataset).row_groups())
+    wrapping = wrapping_of(dataset)
+    if wrapping is Wrapping.SUBSET and hasattr(dataset, "indices"):
+        return _order_of_subset(dataset, _stored_order(parts[0]))
+    if wrapping is Wrapping.CONCATENATION and hasattr(dataset, "cumulative_sizes"):
+        return _order_of_concatenation(dataset, list(map(_stored_order, parts)))
+    return _StoredOrder()
+
+
+def _order_of_subset(subset: Any, whole: _StoredOrder) -> _StoredOrder:
+    places = np.asarray(subset.indices)
+    if places.dtype.kind not in "iu" or places.shape != (len(subset),):
+        return _StoredOrder()
+    if whole.keys is not None:
+        places = whole.keys.argsort()[places]
+    keys = places.argsort(kind="stable")
+    if whole.groups is None:
+        return _StoredOrder(keys)
+    ends = places[keys].searchsorted(whole.groups.ends)
+    return _StoredOrder(keys, whole.groups._replace(ends=ends))
+
+
+def _order_of_concatenation(concatenation: Any, orders: list[_StoredOrder]) -> _StoredOrder:
+    bounds = [0, *concatenation.cumulative_sizes]
+    all_keys = []
+    all_ends = []
+    for start, end, order in zip(bounds, bounds[1:], orders, strict=False):
+        keys = np.arange(end - start) if order.keys is None else order.keys
+        ends = order.groups.ends if order.groups else _block_bounds(end - start, None, None)
+        all_keys.append(start + keys)
+        all_ends.append(start + ends)
+    is_reordered = any(order.keys is not None for order in orders)
+    kept = [order.groups.kept for order in orders if order.groups]
+    return _StoredOrder(
+        keys=np.concatenate(all_keys) if is_reordered else None,
+        groups=RowGroups(np.concatenate(all_ends), min(kept)) if kept else None,
+    )

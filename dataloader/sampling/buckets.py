@@ -8,13 +8,14 @@ longest sample that may come to lie in each batch. Every epoch thus has equally 
 import zlib
 from collections.abc import Iterator, ValuesView
 from numbers import Real
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dataloader.core.options import check_positive
-from dataloader.sampling.epoch import count_batches
+from dataloader.core.stored import Keys
+from dataloader.sampling.keys import count_batches
 from dataloader.sampling.ranked import RankSampler, Worlds, draw, permutation
 
 # A sample may slip past all that are this much shorter. Where those are few, it may slip past a
@@ -46,6 +47,16 @@ class BucketBatchSampler(RankSampler):
         [[1, 3], [0, 2]]
     """
 
+    _stored_as: ClassVar[Keys] = {
+        "_lengths": "lengths",
+        "_batch_size": "batch size",
+        "_max_tokens": "max tokens",
+        "_shuffle": "shuffle",
+        "_drop_last": "drop last",
+        "_digest": "digest",
+        "_cuts": "cuts",
+    }
+
     def __init__(
         self,
         lengths: Any,
@@ -65,7 +76,8 @@ class BucketBatchSampler(RankSampler):
         self._batch_size = None if batch_size is None else check_positive("batch_size", batch_size)
         self._max_tokens = None if max_tokens is None else _check_limit(max_tokens, self._lengths)
         # Lightning would take an object with a `drop_last` for a stock batch sampler.
-        self._shuffle, self._drop_last = bool(shuffle), bool(drop_last)
+        self._shuffle = bool(shuffle)
+        self._drop_last = bool(drop_last)
         self._digest = zlib.crc32(self._lengths.astype("<f8").tobytes())
         self._cuts = self._cut()
 
@@ -97,10 +109,13 @@ class BucketBatchSampler(RankSampler):
             )
 
     def _share_after(self, worlds: Worlds) -> tuple[int, Iterator[list[int]]]:
-        epoch, cuts = self._begin_pass() % 2**64, self._cuts  # NumPy takes no negative seed.
+        # NumPy takes no negative seed.
+        epoch = self._begin_pass() % 2**64
+        cuts = self._cuts
         for ranks, taken in worlds:
             cuts = np.unique(self._steps(cuts, ranks, epoch)[taken:].reshape(-1, 2), axis=0)
-        own, row = self._steps(cuts, self.num_replicas, epoch)[:, self.rank], self._row(epoch)
+        own = self._steps(cuts, self.num_replicas, epoch)[:, self.rank]
+        row = self._row(epoch)
         return len(own), (row[start:end].tolist() for start, end in own)
 
     def _cut(self) -> Cuts:
@@ -113,7 +128,8 @@ class BucketBatchSampler(RankSampler):
             return np.stack([np.maximum(ends - self._batch_size, 0), ends], axis=1)
         falling = np.sort(self._lengths)[::-1]
         longest = self._reach(falling).searchsorted(np.arange(count), "right")
-        sizes, bounds = self._sizes(falling)[longest], [0]
+        sizes = self._sizes(falling)[longest]
+        bounds = [0]
         while bounds[-1] < count:
             bounds.append(min(bounds[-1] + int(sizes[bounds[-1]]), count))
         return np.array([bounds[:-1], bounds[1:]], np.int64).T
@@ -140,16 +156,15 @@ class BucketBatchSampler(RankSampler):
 
     def _row(self, epoch: int) -> NDArray[np.intp]:
         """Give the samples' indices in the order that is cut."""
-        count, seed = len(self._lengths), (self.seed, epoch)
+        count = len(self._lengths)
+        seed = (self.seed, epoch)
         row = permutation(count, *seed, _TIES) if self._shuffle else np.arange(count)
         row = row[: self._cuts[-1, 1] if len(self._cuts) else 0]  # `drop_last` may leave some out.
         row = row[(-self._lengths[row]).argsort(kind="stable")]
         if not self._shuffle:
             return row
-        places, shares = (
-            np.arange(len(row)),
-            (draw(len(row), *seed, _SLIPS) >> np.uint64(40)) / 2**24,
-        )
+        places = np.arange(len(row))
+        shares = (draw(len(row), *seed, _SLIPS) >> np.uint64(40)) / 2**24
         slipped = places + shares * (self._reach(self._lengths[row]) - places)
         mixed: NDArray[np.intp] = row[slipped.argsort(kind="stable")]
         return mixed
@@ -171,7 +186,8 @@ def _with_more(cuts: Cuts, wanted: int) -> Cuts:
         largest = (-sizes).argsort(kind="stable")[: min(wanted, int((sizes > 1).sum()))]
         starts = np.union1d(cuts[:, 0], cuts[largest, 0] + sizes[largest] // 2)
         ends = np.union1d(cuts[:, 1], cuts[largest, 0] + sizes[largest] // 2)
-        cuts, wanted = np.stack([starts, ends], axis=1), wanted - len(largest)
+        cuts = np.stack([starts, ends], axis=1)
+        wanted = wanted - len(largest)
     return np.resize(cuts, (len(cuts) + wanted, 2))
 
 
@@ -184,7 +200,8 @@ def _read_lengths(lengths: Any) -> NDArray[np.float64]:
     if found.ndim != 1 or found.dtype.kind not in "iuf":
         what = f"shape {found.shape} and dtype {found.dtype}" if found.ndim else "no order of items"
         raise ValueError(f"{wanted}, but this {type(lengths).__name__} has {what}")
-    if len(bad := np.flatnonzero(~(np.isfinite(found) & (found >= 0)))):
+    bad = np.flatnonzero(~(np.isfinite(found) & (found >= 0)))
+    if len(bad):
         raise ValueError(f"sample {bad[0]} has the length {found[bad[0]]}: it must be 0 or more")
     return found.astype(np.float64)
 
@@ -193,7 +210,8 @@ def _check_limit(max_tokens: Any, lengths: NDArray[np.float64]) -> float:
     is_number = isinstance(max_tokens, Real) and not isinstance(max_tokens, bool)
     if not (is_number and 0 < float(max_tokens) < np.inf):
         raise ValueError(f"max_tokens must be a number above 0, not {max_tokens!r}")
-    if len(long := np.flatnonzero(lengths > max_tokens)):
+    long = np.flatnonzero(lengths > max_tokens)
+    if len(long):
         raise ValueError(
             f"sample {long[0]} has the length {lengths[long[0]]:.12g}, which no batch of "
             f"max_tokens={max_tokens} can hold. Shorten or remove the {len(long):,} such samples, "

@@ -1,13 +1,14 @@
 """What the samplers have in common that make one order for an epoch, and give each rank a share."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dataloader.core.options import check_count
 from dataloader.core.ranks import process_rank, process_world_size, schedulers_variable
+from dataloader.core.stored import Keys
 from dataloader.sampling.samplers import EpochListener
 
 # Each pair is an earlier number of ranks, and the items that each of them took in this epoch.
@@ -17,11 +18,14 @@ Worlds = Sequence[Sequence[int]]
 class RankSampler(EpochListener):
     """Its order depends on `seed` and `epoch` alone, so the ranks agree without a message."""
 
+    _stored_as: ClassVar[Keys] = {"_num_replicas": "num replicas", "_rank": "rank"}
+
     _signature_key = "sampler"  # Checkpoints hold `_signature()` under this key.
     _follows_loader = True  # If so, a loader tells it each epoch, even one without `seed`.
 
     def __init__(self, num_replicas: int | None, rank: int | None, seed: int) -> None:
-        self.seed, self.epoch = check_count("seed", seed, 0), 0
+        self.seed = check_count("seed", seed, 0)
+        self.epoch = 0
         given = {"num_replicas": (num_replicas, 1), "rank": (rank, 0)}
         self._num_replicas, self._rank = (
             None if value is None else check_count(name, value, least)

@@ -3,19 +3,20 @@
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from dataloader._imports import is_library_module
 from dataloader.core.errors import DataLoaderError
-from dataloader.sampling.context import draw_numpy_seed
-from dataloader.sampling.epoch import as_ints, count_batches, in_batches
+from dataloader.core.imports import is_library_module
+from dataloader.core.seeds import draw_numpy_seed
+from dataloader.core.stored import Keys, Stored
+from dataloader.sampling.keys import as_ints, count_batches, in_batches
 from dataloader.sampling.untold import is_untold, mark_untold
 
 
 @dataclass(eq=False)
-class IndexSampler:
+class IndexSampler(Stored):
     """Every index of a dataset once."""
 
     dataset: Sized
@@ -36,7 +37,7 @@ class IndexSampler:
 
 
 @dataclass(eq=False)
-class IndexBatchSampler:
+class IndexBatchSampler(Stored):
     """Another sampler's keys, in lists of `batch_size`."""
 
     sampler: Any
@@ -117,10 +118,11 @@ class SamplerRules:
         )
 
 
-class EpochListener:
+class EpochListener(Stored):
     """A sampler that counts its `set_epoch` calls, so that even a repeated number shows."""
 
-    # Pickles of samplers hold these two names.
+    _stored_as: ClassVar[Keys] = {"_told_epoch": "told epoch", "_tellings": "tellings"}
+
     _told_epoch: int | None = None
     _tellings = 0
 
@@ -130,7 +132,8 @@ class EpochListener:
         Args:
             epoch: The epoch's number, counted from 0.
         """
-        self._told_epoch, self._tellings = epoch, self._tellings + 1
+        self._told_epoch = epoch
+        self._tellings = self._tellings + 1
 
 
 class SamplerEpoch(NamedTuple):
@@ -158,7 +161,8 @@ def tell_epoch(listeners: Sequence[Any], epoch: int) -> None:
     counts = [(each, each._tellings) for each in listeners if isinstance(each, EpochListener)]
     untold = list(filter(is_untold, listeners))
     for listener in listeners:
-        if callable(set_epoch := getattr(listener, "set_epoch", None)):
+        set_epoch = getattr(listener, "set_epoch", None)
+        if callable(set_epoch):
             set_epoch(epoch)
     for listener, count in counts:
         listener._tellings = count

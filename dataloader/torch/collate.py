@@ -10,12 +10,13 @@ import numpy as np
 import torch
 from torch.utils.data._utils import collate as theirs
 
-from dataloader.core.dataset import Allocate, Levels
+from dataloader.core.batch_loader import Allocate, Levels
 from dataloader.core.errors import require_same
-from dataloader.sampling.context import current, is_thread
-from dataloader.torch.tensors import is_plain
-from dataloader.transport.buffers import SMALL
-from dataloader.workers.collate import ALLOWED_IN_BATCH, already_stacked, collate, map_leaves
+from dataloader.core.worker_info import is_thread, this_worker
+from dataloader.fusion.slots import already_stacked
+from dataloader.torch.tensors import is_ordinary
+from dataloader.workers.collate import ALLOWED_IN_BATCH, collate, map_leaves
+from dataloader.workers.transport.buffers import SMALL
 
 _BYTE = np.dtype(np.uint8)
 
@@ -23,7 +24,8 @@ _BYTE = np.dtype(np.uint8)
 def merge(allocate: Allocate | None, values: Sequence[Any], field: str) -> Any:
     """Merge one field's values, or return NotImplemented if they are containers."""
     first = values[0]
-    if (custom := _registered(first)) is not None:
+    custom = _registered(first)
+    if custom is not None:
         return custom(values, collate_fn_map=theirs.default_collate_fn_map)
     if isinstance(first, np.ndarray):
         if first.dtype.kind in "SUO":
@@ -37,7 +39,7 @@ def merge(allocate: Allocate | None, values: Sequence[Any], field: str) -> Any:
     if (
         type(first) is int
         and allocate
-        and is_thread(current.worker)
+        and is_thread(this_worker.info)
         and set(map(type, values)) == {int}
     ):
         with suppress(OverflowError):  # Unlike `torch.tensor`, this keeps the GIL.
@@ -60,7 +62,7 @@ def _registered(value: Any) -> Any:
 
 
 def _stack(tensors: list[torch.Tensor], field: str, allocate: Allocate | None) -> torch.Tensor:
-    first, out = tensors[0], None
+    first = tensors[0]
     if first.is_nested or first.layout is not torch.strided:
         raise RuntimeError(
             f"cannot collate {field}: {'nested' if first.is_nested else 'sparse'} tensors are not "
@@ -71,18 +73,25 @@ def _stack(tensors: list[torch.Tensor], field: str, allocate: Allocate | None) -
         first = tensors[0]
     size = first.nbytes * len(tensors)
     if allocate and size >= SMALL and all(_stacks_into(tensor, first) for tensor in tensors):
-        addresses = (tensor.data_ptr() if tensor.is_contiguous() else 0 for tensor in tensors)
-        filled = already_stacked(addresses, first.nbytes)
-        memory = allocate((size,), _BYTE) if filled is None else filled
-        whole: torch.Tensor = from_array(memory)
-        out = whole.view(first.dtype).view(len(tensors), *first.shape)
-        if filled is not None:
-            return out.detach()
+        return _stack_in_place(tensors, allocate)
     try:
-        return torch.stack(tensors) if out is None else torch.stack(tensors, out=out).detach()
+        return torch.stack(tensors)
     except RuntimeError:
         require_same("shape", [tuple(tensor.shape) for tensor in tensors], field)
         raise
+
+
+def _stack_in_place(tensors: list[torch.Tensor], allocate: Allocate) -> torch.Tensor:
+    """Stack into the batch's own memory, where a fused transform may have put them already."""
+    first = tensors[0]
+    addresses = (tensor.data_ptr() if tensor.is_contiguous() else 0 for tensor in tensors)
+    filled = already_stacked(addresses, first.nbytes)
+    memory = allocate((first.nbytes * len(tensors),), _BYTE) if filled is None else filled
+    whole: torch.Tensor = from_array(memory)
+    out = whole.view(first.dtype).view(len(tensors), *first.shape)
+    if filled is None:
+        torch.stack(tensors, out=out)
+    return out.detach()
 
 
 def _stacks_as_plain_tensor(tensor: torch.Tensor) -> bool:
@@ -94,7 +103,7 @@ def _stacks_as_plain_tensor(tensor: torch.Tensor) -> bool:
 def _stacks_into(tensor: Any, first: torch.Tensor) -> bool:
     if type(tensor) is not torch.Tensor or tensor.requires_grad:
         return False
-    return is_plain(tensor) and tensor.dtype == first.dtype and tensor.shape == first.shape
+    return is_ordinary(tensor) and tensor.dtype == first.dtype and tensor.shape == first.shape
 
 
 def from_array(array: Any) -> Any:

@@ -11,22 +11,25 @@ import torch
 import torch.utils.data as base
 from numpy.typing import NDArray
 
-from dataloader._imports import optional
-from dataloader.core.dataset import Allocate, BatchLoader, Column, Unsupported, find_batch_loader
-from dataloader.generic.datasets import FrameworkSubclassMixin, Wrappers, split
-from dataloader.integrations.torchvision.folder import folder_batch_loader
-from dataloader.integrations.torchvision.fuse import fuse, fuse_for_masks
-from dataloader.sampling.classes import require_same_numbers
-from dataloader.sampling.context import SampleContext
-from dataloader.sampling.wrappers import locate, sources_of
-from dataloader.vision.boxes import Target
-from dataloader.vision.dataset import ImageList
-from dataloader.vision.fusion import as_written
-from dataloader.vision.kernel import Pipeline
-from dataloader.vision.ops import Size
-from dataloader.vision.shards import dataset as shards
-from dataloader.vision.transformed import KEPT_MODE
-from dataloader.vision.trials import choose_kernel
+from dataloader.core.abilities import Abilities, HasAbilities
+from dataloader.core.batch_loader import Allocate, BatchLoader, Column
+from dataloader.core.classes import require_same_numbers
+from dataloader.core.context import SampleContext
+from dataloader.core.imports import optional
+from dataloader.core.sizes import Size
+from dataloader.core.stored import Stored
+from dataloader.core.tally import timing
+from dataloader.core.unsupported import Unsupported
+from dataloader.core.wrappers import locate, sources_of
+from dataloader.fusion.fuser import as_written
+from dataloader.generic.datasets import FrameworkSubclassMixin, split
+from dataloader.index.box_column import Target
+from dataloader.pixels.choosing import choose_kernel
+from dataloader.pixels.pipeline import Pipeline
+from dataloader.translators.torchvision.pipeline import as_pipeline, as_pipeline_for_masks
+from dataloader.vision import shard_dataset as shards
+from dataloader.vision.image_dataset import KEPT_MODE
+from dataloader.vision.image_list import ImageList
 
 _T = TypeVar("_T")
 _T_co = TypeVar("_T_co", covariant=True)
@@ -60,7 +63,7 @@ class IterableDataset(Dataset[_T_co], base.IterableDataset[_T_co]):
 class ImageListDataset(ImageList, Dataset[tuple[Any, Any]]):
     __doc__ = ImageList.__doc__
 
-    def _fuse(self, transform: Any) -> Pipeline | Unsupported:
+    def _as_pipeline(self, transform: Any) -> Pipeline | Unsupported:
         if self._overrides("load_image"):  # Its images may have any mode.
             reason = "overrides load_image, and the transform is no Preprocess"
             return Unsupported(f"{type(self).__name__} {reason}")
@@ -69,14 +72,16 @@ class ImageListDataset(ImageList, Dataset[tuple[Any, Any]]):
         if self._has_spatial_labels and _is_v2(transform):
             what = "masks" if self._has_masks else "boxes"
             return Unsupported(f"torchvision's v2 transforms move the {what} themselves")
-        return (fuse_for_masks if self._has_spatial_labels else fuse)(transform)
+        return (as_pipeline_for_masks if self._has_spatial_labels else as_pipeline)(transform)
 
     def _mask_tensor(self, ids: NDArray[np.int64]) -> Any:
         return torch.from_numpy(ids)
 
     def _box_tensors(self, target: Target, size: Size) -> Target:
-        boxes, labels = torch.from_numpy(target["boxes"]), torch.from_numpy(target["labels"])
-        if (tv_tensors := _tv_tensors()) is not None:
+        boxes = torch.from_numpy(target["boxes"])
+        labels = torch.from_numpy(target["labels"])
+        tv_tensors = _tv_tensors()
+        if tv_tensors is not None:
             boxes = tv_tensors.BoundingBoxes(boxes, format="XYXY", canvas_size=size[::-1])
         return {"boxes": boxes, "labels": labels}
 
@@ -86,7 +91,8 @@ class ImageListDataset(ImageList, Dataset[tuple[Any, Any]]):
             _tv_tensors()  # Otherwise each worker would take seconds to import it.
 
     def _transform_pair(self, image: Any, label: Any) -> tuple[Any, Any] | None:
-        if _is_v2(transform := as_written(self.transform)):
+        transform = as_written(self.transform)
+        if _is_v2(transform):
             if not self._has_masks:
                 image, label = cast(Any, self.transform)(image, self._for_framework(label, image))
                 return image, label
@@ -94,7 +100,7 @@ class ImageListDataset(ImageList, Dataset[tuple[Any, Any]]):
             image, ids = cast(Any, self.transform)(image, ids)
             return image, ids.as_subclass(torch.Tensor)
         kernel = choose_kernel()
-        fused = kernel if isinstance(kernel, Unsupported) else self._fuse(transform)
+        fused = kernel if isinstance(kernel, Unsupported) else self._as_pipeline(transform)
         if isinstance(fused, Unsupported):
             return super()._transform_pair(image, label)
         array, label = self._transform_both(fused, image, label)
@@ -104,8 +110,8 @@ class ImageListDataset(ImageList, Dataset[tuple[Any, Any]]):
 class ShardDataset(shards.ShardDataset, Dataset[tuple[Any, Any]]):
     __doc__ = shards.ShardDataset.__doc__
 
-    def _fuse(self, transform: Any) -> Pipeline | Unsupported:
-        return fuse(transform)
+    def _as_pipeline(self, transform: Any) -> Pipeline | Unsupported:
+        return as_pipeline(transform)
 
 
 @functools.cache
@@ -118,7 +124,7 @@ def _is_v2(transform: Any) -> bool:
     return v2 is not None and isinstance(transform, v2.Transform)
 
 
-class TensorDataset(base.TensorDataset, Dataset[tuple[torch.Tensor, ...]]):
+class TensorDataset(base.TensorDataset, Dataset[tuple[torch.Tensor, ...]], HasAbilities, Stored):
     """A dataset whose sample `i` is row `i` of each tensor.
 
     Args:
@@ -126,18 +132,27 @@ class TensorDataset(base.TensorDataset, Dataset[tuple[torch.Tensor, ...]]):
     """
 
     def __init__(self, *tensors: torch.Tensor) -> None:
-        if len(set(rows := [tensor.size(0) for tensor in tensors])) > 1:
+        rows = [tensor.size(0) for tensor in tensors]
+        if len(set(rows)) > 1:
             raise AssertionError(f"Size mismatch between tensors: they have {rows} rows")
         self.tensors = tensors
 
-    def _is_library_code(self) -> bool:
-        plain = (type(t) is torch.Tensor and t.layout is torch.strided for t in self.tensors)
-        return type(self) is TensorDataset and all(plain)
+    def _abilities(self) -> Abilities:
+        return _TensorAbilities(self)
 
-    def _batch_loader(self) -> BatchLoader | Unsupported:
-        if not self._is_library_code():
+
+class _TensorAbilities(Abilities):
+    def is_library_code(self) -> bool:
+        return type(self.dataset) is TensorDataset and all(map(_is_dense, self.dataset.tensors))
+
+    def batch_loader(self) -> BatchLoader | Unsupported:
+        if not self.is_library_code():
             return Unsupported("the tensors are read row by row")
-        return _TensorRows(self)
+        return _TensorRows(self.dataset)
+
+
+def _is_dense(tensor: Any) -> bool:
+    return type(tensor) is torch.Tensor and tensor.layout is torch.strided
 
 
 @dataclass(frozen=True)
@@ -148,17 +163,16 @@ class _TensorRows:
     remedies: ClassVar[dict[str, str]] = {}
 
     def load(
-        self, keys: Sequence[Any], context: SampleContext, allocate: Allocate
+        self, keys: Sequence[Any], context: SampleContext, allocate: Allocate, wants_levels: bool
     ) -> Sequence[Column]:
         if type(keys) is list and keys and all(type(key) is int for key in keys):
-            rows = torch.tensor(keys, device="cpu")
-            columns = [tensor[rows].contiguous() for tensor in self.dataset.tensors]
-            context.watch.lap("lookup")
-            return columns
+            with timing("lookup"):
+                rows = torch.tensor(keys, device="cpu")
+                return [tensor[rows].contiguous() for tensor in self.dataset.tensors]
         return [list(column) for column in zip(*map(self.dataset.__getitem__, keys), strict=True)]
 
 
-class StackDataset(base.StackDataset[Any], Dataset[Any]):
+class StackDataset(base.StackDataset[Any], Dataset[Any], Stored):
     """A dataset whose sample `i` holds sample `i` of several others, which are equally long.
 
     Args:
@@ -172,12 +186,13 @@ class StackDataset(base.StackDataset[Any], Dataset[Any]):
         if not args and not kwargs:
             raise ValueError("At least one dataset should be passed to StackDataset")
         self.datasets = args or kwargs
-        if len(set(lengths := [len(part) for part in args or kwargs.values()])) > 1:
+        lengths = [len(part) for part in args or kwargs.values()]
+        if len(set(lengths)) > 1:
             raise ValueError(f"Size mismatch between datasets: they have lengths {lengths}")
         self._length = lengths[0]
 
 
-class ConcatDataset(base.ConcatDataset[_T_co], Dataset[_T_co]):
+class ConcatDataset(base.ConcatDataset[_T_co], Dataset[_T_co], Stored):
     """A dataset that has the samples of several others, one after another.
 
     Args:
@@ -199,7 +214,7 @@ class ConcatDataset(base.ConcatDataset[_T_co], Dataset[_T_co]):
         return sample
 
 
-class ChainDataset(base.ChainDataset, IterableDataset[Any]):
+class ChainDataset(base.ChainDataset, IterableDataset[Any], Stored):
     """A stream that yields the samples of several others, one after another.
 
     Args:
@@ -207,7 +222,7 @@ class ChainDataset(base.ChainDataset, IterableDataset[Any]):
     """
 
 
-class Subset(base.Subset[_T_co], Dataset[_T_co]):
+class Subset(base.Subset[_T_co], Dataset[_T_co], Stored):
     """A dataset that has some of the samples of another.
 
     Args:
@@ -241,15 +256,3 @@ def random_split(
     cuts = split(size, lengths)
     order = torch.randperm(size, generator=generator).tolist()
     return [Subset(dataset, order[cut]) for cut in cuts]
-
-
-def _find_batch_loader(dataset: Any) -> BatchLoader | Unsupported:
-    return folder_batch_loader(dataset) or find_batch_loader(dataset)
-
-
-WRAPPERS = Wrappers(
-    (Subset, base.Subset),
-    (ConcatDataset, StackDataset, ChainDataset, base.ConcatDataset, base.StackDataset),
-    (ConcatDataset, base.ConcatDataset),
-    _find_batch_loader,
-)

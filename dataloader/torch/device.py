@@ -9,13 +9,13 @@ from typing import Any
 
 import torch
 
-from dataloader.core.dataset import Levels
+from dataloader.core.batch_loader import Levels
 from dataloader.core.options import LoaderOptions
 from dataloader.torch.pinning import Pinner
 from dataloader.torch.tensors import sparse_parts
 from dataloader.workers.collate import map_leaves
 from dataloader.workers.cuda import ignore_graph_captures
-from dataloader.workers.stage import BatchPostprocessor
+from dataloader.workers.postprocessing import BatchPostprocessor
 
 # Images go to these as bytes. Others gain nothing from that, or compile a program for each shape.
 LOOKS_UP_LEVELS = ("cuda", "xpu", "mps", "meta")
@@ -41,7 +41,8 @@ class TorchPostprocessor(BatchPostprocessor):
         running: bool,
     ) -> None:
         super().__init__(options.batch_transform)
-        self._device, self._pinner = device, pinner
+        self._device = device
+        self._pinner = pinner
         self._stream: Any = None
         self._loop_streams: frozenset[Any] = frozenset()
         on_cuda = device is not None and device.type == "cuda"
@@ -128,7 +129,8 @@ def _on_gpu(batch: Any) -> list[torch.Tensor]:
 
 def dense_parts(batch: Any) -> Iterator[torch.Tensor]:
     """Yield ordinary tensors over all the tensors' memory that a batch holds, also in objects."""
-    waiting, seen = [batch], {}
+    waiting = [batch]
+    seen = {}
     while waiting:
         value = waiting.pop()
         if type(value) in (str, int, float) or id(value) in seen:

@@ -4,7 +4,33 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
-import dataloader
+from dataloader.core.worker_info import get_worker_info
+from dataloader.torch import collate, datasets, loader, samplers
+
+_NAMESAKES: dict[str, Any] = {
+    each.__name__: each
+    for each in (
+        collate.default_collate,
+        collate.default_convert,
+        datasets.ChainDataset,
+        datasets.ConcatDataset,
+        datasets.Dataset,
+        datasets.IterableDataset,
+        datasets.StackDataset,
+        datasets.Subset,
+        datasets.TensorDataset,
+        datasets.random_split,
+        loader.DataLoader,
+        samplers.BatchSampler,
+        samplers.DistributedSampler,
+        samplers.RandomSampler,
+        samplers.Sampler,
+        samplers.SequentialSampler,
+        samplers.SubsetRandomSampler,
+        samplers.WeightedRandomSampler,
+        get_worker_info,
+    )
+}
 
 
 def names_of_torch(module: str) -> Callable[[str], Any]:
@@ -18,7 +44,6 @@ def names_of_torch(module: str) -> Callable[[str], Any]:
     def find(name: str) -> Any:
         if name.startswith("__") or not hasattr(theirs, name):
             raise AttributeError(f"module 'dataloader.{module}' has no attribute {name!r}")
-        is_ours = name in dataloader.__all__ or name == "_utils"
-        return getattr(dataloader if is_ours else theirs, name)
+        return _NAMESAKES.get(name) or getattr(theirs, name)
 
     return find

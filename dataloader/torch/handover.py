@@ -9,7 +9,7 @@ import torch.utils.data as base
 from dataloader.core.errors import DataLoaderError, escaped
 from dataloader.core.options import chosen_extras
 
-_REASON = "_loader_handed_over"  # A loader that torch has served holds the reason under this name.
+REASON = "_loader_handed_over"  # A loader that torch has served holds the reason under this name.
 
 
 def is_torchs(iterator: Any) -> bool:
@@ -28,23 +28,25 @@ def find_obstacle(loader: Any) -> str | None:
 
 def find_reason(loader: Any) -> str | None:
     """A subclass that makes torch's iterator itself shows that only in its first loop."""
-    return vars(loader).get(_REASON) or find_obstacle(loader)
+    return vars(loader).get(REASON) or find_obstacle(loader)
 
 
 def accept(loader: Any, iterator: Any) -> None:
     """Let torch's iterator serve a loop, unless that would drop an option of ours."""
     reason = find_reason(loader) or "it makes its own iterator"
-    if options := sorted(chosen_extras(loader).keys() - {"fuse"}):
+    options = sorted(chosen_extras(loader).keys() - {"fuse"})
+    if options:
         raise DataLoaderError(f"{_describe(loader, reason)}, and has no {', '.join(options)}")
-    if _REASON not in vars(loader):
-        vars(loader)[_REASON] = reason
+    if REASON not in vars(loader):
+        vars(loader)[REASON] = reason
         print(f"dataloader: {_describe(loader, reason)}", file=sys.stderr)
     if loader.persistent_workers and loader.num_workers:
         loader._iterator = iterator
 
 
 def refuse_state(loader: Any) -> None:
-    if (reason := find_reason(loader)) is not None:
+    reason = find_reason(loader)
+    if reason is not None:
         raise DataLoaderError(f"{_describe(loader, reason)}, and cannot save or resume its place")
 
 

@@ -3,14 +3,14 @@
 import sys
 from collections.abc import Callable, Iterable, Sized
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar, cast
 
 import torch
 import torch.utils.data as base
 
-from dataloader._machine import allowed_cores
 from dataloader.core.compiling import uncompiled
 from dataloader.core.errors import warn
+from dataloader.core.machine import allowed_cores
 from dataloader.core.options import (
     LoaderOptions,
     check_context,
@@ -19,25 +19,27 @@ from dataloader.core.options import (
     resolve_workers,
     set_extras,
 )
+from dataloader.core.spec import FrameworkAdapter
+from dataloader.core.stored import Keys
 from dataloader.engine.base import BaseLoader, check_loader
-from dataloader.engine.config import LoaderConfig, Profiler, make_spec
+from dataloader.engine.config import LoaderConfig, Profiler, inner_datasets, make_spec
 from dataloader.engine.iterator import LoaderIterator
-from dataloader.integrations import lightning
-from dataloader.sampling.order import SampleOrder
-from dataloader.torch import handover
+from dataloader.resume.order import SampleOrder
+from dataloader.torch import handover, lightning
 from dataloader.torch.collate import collate_into, default_collate, default_convert, from_array
-from dataloader.torch.datasets import WRAPPERS
 from dataloader.torch.device import LOOKS_UP_LEVELS, TorchPostprocessor, find_device
+from dataloader.torch.image_folder import abilities_with_folders
 from dataloader.torch.pinning import find_pinner
+from dataloader.torch.sampler_rules import TorchSamplerRules
 from dataloader.torch.samplers import (
     BatchSampler,
     NoKeys,
     RandomSampler,
-    TorchSamplerRules,
     default_sampler,
     draw_seed,
 )
 from dataloader.torch.tensors import reduce_tensor
+from dataloader.vision.finder import BatchLoaderFinder
 from dataloader.vision.pitfalls import check_held_transforms
 
 if TYPE_CHECKING:  # With a default, a loader of a plain list needs no annotation.
@@ -48,7 +50,13 @@ else:
     _T_co = TypeVar("_T_co", covariant=True)
 
 _TORCHS = base.DataLoader  # `dataloader run` gives that name to our class.
-_ADAPTER = WRAPPERS.adapter(collate_into, from_array, {torch.Tensor: reduce_tensor})
+_ADAPTER = FrameworkAdapter(
+    framework="torch",
+    collate=collate_into,
+    from_array=from_array,
+    find_batch_loader=BatchLoaderFinder("torch", abilities_with_folders),
+    reducers={torch.Tensor: reduce_tensor},
+)
 
 
 class DataLoader(BaseLoader, base.DataLoader[_T_co]):
@@ -100,6 +108,8 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
         tensor([4])
     """
 
+    _stored_as: ClassVar[Keys] = {handover.REASON: "handed over"}
+
     def __init__(
         self,
         dataset: base.Dataset[_T_co] | object,
@@ -128,7 +138,16 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
         seed: int | None = None,
         fuse: bool = True,
     ) -> None:
-        set_extras(self, backend, batch_transform, device, on_error, max_errors, seed, fuse)
+        set_extras(
+            self,
+            backend=backend,
+            batch_transform=batch_transform,
+            device=device,
+            on_error=on_error,
+            max_errors=max_errors,
+            seed=seed,
+            fuse=fuse,
+        )
         if seed is not None and generator is not None:
             raise ValueError("pass either seed or generator: each would decide the order")
         if isinstance(dataset, base.IterDataPipe):
@@ -191,7 +210,7 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
         self._IterableDataset_len_called = None
 
         check_loader(self)
-        check_held_transforms(WRAPPERS.inner_datasets(dataset))
+        check_held_transforms(inner_datasets(dataset, "torch"))
         self.check_worker_number_rationality()
         # The base class has the same name, so this arms its guard against changing the order.
         self.__initialized = True
@@ -271,36 +290,44 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
         return BaseLoader.__iter__(self)
 
     def _loader_config(self, running: bool) -> LoaderConfig:
-        options, batched = LoaderOptions.of(self), self.batch_sampler is not None
+        options = LoaderOptions.of(self)
+        batched = self.batch_sampler is not None
         defaults = (default_collate, base.default_collate) if batched else (default_convert,)
         is_default = any(self.collate_fn is default for default in defaults)
         collate_fn = None if is_default and batched else self.collate_fn
-        iterable, generator = self._dataset_kind == base._DatasetKind.Iterable, self.generator
-        device, pinning = find_device(options.device, running), None
+        device = find_device(options.device, running)
         is_staged = options.batch_transform is not None or device is not None
+        pinning = None
         if running:
             copies = collate_fn is not None and bool(is_staged or options.num_workers)
             pinning = find_pinner(self.pin_memory, self.pin_memory_device, device, copies)
-        sends_levels = device is not None and device.type in LOOKS_UP_LEVELS
+        spec = make_spec(
+            self,
+            options,
+            _ADAPTER,
+            iterable=self._dataset_kind == base._DatasetKind.Iterable,
+            collate_fn=collate_fn,
+            pinning=pinning,
+            sends_levels=device is not None and device.type in LOOKS_UP_LEVELS,
+        )
+        generator = self.generator
         order = SampleOrder(
-            make_spec(self, options, _ADAPTER, iterable, collate_fn, pinning, sends_levels),
-            TorchSamplerRules(),
-            self.sampler,
-            self.batch_sampler,
-            options.seed,
+            spec=spec,
+            rules=TorchSamplerRules(),
+            sampler=self.sampler,
+            batch_sampler=self.batch_sampler,
+            seed=options.seed,
             draw_seed=lambda has_workers: draw_seed(generator),
             iterates_twice=True,
             generator=generator,
         )
         postprocessor = TorchPostprocessor(options, device, pinning, running) if is_staged else None
-        datasets = WRAPPERS.inner_datasets(self.dataset)
         return LoaderConfig(
-            options,
-            order,
-            datasets,
-            is_default,
-            postprocessor,
-            lightning.catch_up,
+            requested=options,
+            order=order,
+            default_collate=is_default,
+            postprocessor=postprocessor,
+            before_first_batch=lightning.catch_up,
             profiler=_profiler(options.num_workers),
             may_be_read_ahead=lightning.is_imported(),
         )

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from dataloader.core.errors import DataLoaderError, require_same
+from dataloader.core.stored import stored_value
 from dataloader.torch.collate import as_tensor, merge
 from dataloader.workers.collate import collate, map_leaves
 
@@ -18,12 +19,16 @@ class Padded(NamedTuple):
     batch: Any
     lengths: Any  # It has a tensor for each sequence, and None for each other field.
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return stored_value("padded batch", self.batch, self.lengths)
+
 
 class _Field:
     """A finished field. It is no container, so `map_leaves` stops here."""
 
     def __init__(self, value: Any, lengths: torch.Tensor | None) -> None:
-        self.value, self.lengths = value, lengths
+        self.value = value
+        self.lengths = lengths
 
 
 def pad_collate(batch: Sequence[Any], *, padding_value: Any = 0) -> Padded:

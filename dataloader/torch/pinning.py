@@ -10,14 +10,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from dataloader.core.dataset import Levels
+from dataloader.core.batch_loader import Levels
 from dataloader.core.errors import warn
-from dataloader.sampling.context import current
-from dataloader.torch.tensors import is_plain
-from dataloader.transport.buffers import require_room
+from dataloader.core.worker_info import this_worker
+from dataloader.torch.tensors import is_ordinary
 from dataloader.workers.collate import map_leaves
 from dataloader.workers.cuda import ignore_graph_captures
-from dataloader.workers.thread import this_thread
+from dataloader.workers.transport.buffers import require_room
+from dataloader.workers.worker_thread import this_thread
 
 # Before 2.6, torch has these calls only for each kind of device.
 _CUDA = SimpleNamespace(
@@ -54,7 +54,7 @@ class Pinner:
         _thread.is_set_up = True
         ignore_graph_captures()
         # A copy would take every core. Unasked, this must not change how a dataset's sums round.
-        if self.is_asked_for or current.worker is None:
+        if self.is_asked_for or this_worker.info is None:
             torch.get_num_threads()  # This makes the thread's number its own.
             torch.set_num_threads(1)
             # That has also set the number for all later threads, which only another one can undo.
@@ -90,7 +90,7 @@ class Pinner:
         return NotImplemented if is_usual or not this_thread.is_ours else value
 
     def _pin_tensor(self, tensor: torch.Tensor) -> torch.Tensor:
-        if not self.is_asked_for and not (is_plain(tensor) and _is_dense(tensor)):
+        if not self.is_asked_for and not (is_ordinary(tensor) and _is_dense(tensor)):
             return tensor.clone() if self.copies else tensor
         pinned = tensor.pin_memory()
         # A tensor that was pinned before comes back as it is.

@@ -1,22 +1,20 @@
 """Samplers that take the same draws from a generator as torch's, and so give the same order."""
 
-import copy
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from itertools import repeat
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
-import numpy as np
 import torch
 import torch.utils.data as base
 
 from dataloader.core.options import check_positive
+from dataloader.core.stored import Keys, Stored
 from dataloader.generic.datasets import FrameworkSubclassMixin
-from dataloader.integrations.samplers import TrainerSamplerRules, is_called_by_accelerate_shard
-from dataloader.sampling import blocks, buckets, sharded
-from dataloader.sampling.epoch import as_ints, count_batches, flatten, in_batches
-from dataloader.sampling.generators import get_states, global_generators, owned_by, set_states
+from dataloader.sampling import blocks, buckets, sharding
+from dataloader.sampling.keys import as_ints, count_batches, from_runs, in_batches
 from dataloader.sampling.ranked import follows_loader
 from dataloader.sampling.samplers import EpochListener
+from dataloader.sampling.trainers import is_called_by_accelerate_shard
 
 if TYPE_CHECKING:  # With a default, a `DistributedSampler` needs no annotation.
     import typing_extensions
@@ -40,18 +38,18 @@ class Sampler(FrameworkSubclassMixin, base.Sampler[_T_co]):
     """The base of samplers. A subclass defines `__iter__`, and `__len__` if it can."""
 
 
-class _Stock(EpochListener):
+class StockSampler(EpochListener):
     """Lightning tells the epoch to a sampler and never to the loader, which reads it from here."""
 
     def __iter__(self) -> Iterator[Any]:
-        return flatten(self._runs_from(0))
+        return from_runs(self._runs_from(0))
 
     def _runs_from(self, start: int) -> Iterable[Iterable[Any]]:
         """Give the keys from `start` on in runs, one for each draw from the generator."""
         raise NotImplementedError
 
 
-class SequentialSampler(_Stock, base.SequentialSampler, Sampler[int]):
+class SequentialSampler(StockSampler, base.SequentialSampler, Sampler[int]):
     """Yield every index of a dataset, in order.
 
     Args:
@@ -64,7 +62,7 @@ class SequentialSampler(_Stock, base.SequentialSampler, Sampler[int]):
         return [range(start, len(self.data_source))]
 
 
-class RandomSampler(_Stock, base.RandomSampler, Sampler[int]):
+class RandomSampler(StockSampler, base.RandomSampler, Sampler[int]):
     """Yield the indices of a dataset in a random order.
 
     Args:
@@ -98,7 +96,8 @@ class RandomSampler(_Stock, base.RandomSampler, Sampler[int]):
         generator = self.generator
         if generator is None:
             generator = torch.Generator().manual_seed(draw_seed(None))
-        size, device = len(self.data_source), generator.device
+        size = len(self.data_source)
+        device = generator.device
         if size == 0:
             raise ValueError("cannot shuffle an empty dataset")
         step = 32 if self.replacement else size
@@ -112,7 +111,7 @@ class RandomSampler(_Stock, base.RandomSampler, Sampler[int]):
             start = max(start - len(drawn), 0)
 
 
-class SubsetRandomSampler(_Stock, base.SubsetRandomSampler, Sampler[int]):
+class SubsetRandomSampler(StockSampler, base.SubsetRandomSampler, Sampler[int]):
     """Yield the given indices in a random order.
 
     Args:
@@ -125,7 +124,7 @@ class SubsetRandomSampler(_Stock, base.SubsetRandomSampler, Sampler[int]):
         yield map(self.indices.__getitem__, as_ints(order[start:]))
 
 
-class WeightedRandomSampler(_Stock, base.WeightedRandomSampler, Sampler[int]):
+class WeightedRandomSampler(StockSampler, base.WeightedRandomSampler, Sampler[int]):
     """Draw indices at random, each as likely as its weight says.
 
     Args:
@@ -154,7 +153,8 @@ class WeightedRandomSampler(_Stock, base.WeightedRandomSampler, Sampler[int]):
         self.generator = generator
 
     def _runs_from(self, start: int) -> Iterator[Iterable[int]]:
-        count, generator = self.num_samples, self.generator
+        count = self.num_samples
+        generator = self.generator
         draw = torch.multinomial if len(self.weights) <= _MOST_WEIGHTS else _draw_from_many
         yield as_ints(draw(self.weights, count, self.replacement, generator=generator)[start:])
 
@@ -177,7 +177,7 @@ def _draw_from_many(
     return (weights / waits).topk(count).indices
 
 
-class DistributedSampler(_Stock, base.DistributedSampler[_T_co], Sampler[_T_co]):
+class DistributedSampler(StockSampler, base.DistributedSampler[_T_co], Sampler[_T_co]):
     """Yield one rank's share of a dataset.
 
     This library's loaders reshuffle it for each epoch, unless you call `set_epoch` yourself.
@@ -226,7 +226,8 @@ class DistributedSampler(_Stock, base.DistributedSampler[_T_co], Sampler[_T_co])
         if not pad:
             if drop_last:
                 raise ValueError("pad=False gives every sample once, so leave out drop_last")
-            self.pad, self.total_size = False, len(dataset)
+            self.pad = False
+            self.total_size = len(dataset)
             self.num_samples = len(range(self.rank, len(dataset), self.num_replicas))
 
     def _runs_from(self, start: int) -> Iterable[Iterable[Any]]:
@@ -260,8 +261,8 @@ class BlockShuffleSampler(blocks.BlockShuffleSampler, base.DistributedSampler[in
         yield from super().__iter__()
 
 
-class ShardedSampler(sharded.ShardedSampler, base.DistributedSampler[Any], Sampler[Any]):
-    __doc__ = sharded.ShardedSampler.__doc__
+class ShardedSampler(sharding.ShardedSampler, base.DistributedSampler[Any], Sampler[Any]):
+    __doc__ = sharding.ShardedSampler.__doc__
 
     def __iter__(self) -> Iterator[Any]:
         _check_shared_once(self.num_replicas)
@@ -281,11 +282,13 @@ class BucketBatchSampler(buckets.BucketBatchSampler, Sampler[list[int]]):
 
 
 class SharedOutKeys(SequentialSampler, base.DistributedSampler[int]):
-    """The `sampler` of a loader whose `batch_sampler` is shared out. Pickles name this.
+    """The `sampler` of a loader whose `batch_sampler` is shared out.
 
     Its type makes Lightning leave the loader as it is, and the loader passes its epoch on.
     To predict, Lightning builds a batch sampler anew around this, so it gives that one's keys.
     """
+
+    _stored_as: ClassVar[Keys] = {"_keys": "keys"}
 
     _keys: Any = None
 
@@ -303,7 +306,8 @@ class SharedOutKeys(SequentialSampler, base.DistributedSampler[int]):
 def default_sampler(dataset: Any, batch_sampler: Any) -> SequentialSampler:
     if follows_loader(batch_sampler):
         return SharedOutKeys(dataset)
-    if follows_loader(keys := getattr(batch_sampler, "sampler", None)):
+    keys = getattr(batch_sampler, "sampler", None)
+    if follows_loader(keys):
         return SharedOutKeys(dataset, keys)
     return SequentialSampler(dataset)
 
@@ -316,14 +320,14 @@ def _check_shared_once(num_replicas: int) -> None:
         )
 
 
-class NoKeys(_Stock, Sampler[None]):
+class NoKeys(StockSampler, Sampler[None]):
     """The `sampler` attribute of a loader over an iterable dataset."""
 
     def __iter__(self) -> Iterator[None]:
         return repeat(None)
 
 
-class BatchSampler(base.BatchSampler, Sampler[list[int]]):
+class BatchSampler(base.BatchSampler, Sampler[list[int]], Stored):
     """Group the indices of another sampler into batches.
 
     Args:
@@ -341,51 +345,3 @@ class BatchSampler(base.BatchSampler, Sampler[list[int]]):
 
     def __iter__(self) -> Iterator[list[int]]:
         return in_batches(self.sampler, self.batch_size, self.drop_last)
-
-
-# torch's samplers have the same attributes and give the same keys, so ours can seek for them.
-_OURS = [kind for kind in _Stock.__subclasses__() if kind is not NoKeys]
-_STOCK = {kind: ours for ours in _OURS for kind in (ours, getattr(base, ours.__name__))}
-
-
-class TorchSamplerRules(TrainerSamplerRules):
-    global_generator = "torch"
-
-    def unbatch(self, batch_sampler: Any) -> Any:
-        return (
-            batch_sampler.sampler
-            if type(batch_sampler) in (BatchSampler, base.BatchSampler)
-            else None
-        )
-
-    def is_stock(self, sampler: Any) -> bool:
-        return type(sampler) in _STOCK
-
-    def shuffles(self, sampler: Any) -> bool | None:
-        if not self.is_stock(sampler):
-            return None
-        return bool(getattr(sampler, "shuffle", not isinstance(sampler, base.SequentialSampler)))
-
-    def seek(self, sampler: Any, start: int) -> Iterator[Any]:
-        yield from flatten(_STOCK[type(sampler)]._runs_from(sampler, start))
-
-    def remainder(self, sampler: Any, world_size: int, taken: int) -> Any:
-        if isinstance(sampler, base.DistributedSampler):
-            whole = copy.copy(sampler)
-            whole.num_replicas, whole.rank = 1, 0
-            whole.num_samples = whole.total_size = len(sampler.dataset)  # type: ignore[arg-type]
-            if self.is_stock(sampler) or _takes_turns(sampler, whole):
-                return np.fromiter(whole, np.int64)[world_size * taken :]
-        return super().remainder(sampler, world_size, taken)
-
-
-def _takes_turns(sampler: Any, whole: Any) -> bool:
-    """Whether a subclass still deals one order out to the ranks, key by key."""
-    keys = []
-    for each in (sampler, whole):
-        generators = {**global_generators(), **dict(owned_by(each))}
-        states = get_states(generators)
-        keys.append(np.fromiter(copy.copy(each), np.int64))
-        set_states(generators, states)
-    share = keys[1][sampler.rank :: sampler.num_replicas][: len(keys[0])]
-    return len(keys[0]) - len(share) <= 1 and np.array_equal(share, keys[0][: len(share)])

@@ -16,11 +16,11 @@ import torch.utils.data as base
 from dataloader._startup import QUIET
 from dataloader.core.errors import escaped
 from dataloader.core.ranks import process_rank, process_world_size
-from dataloader.engine import runs
+from dataloader.core.worker_info import get_worker_info
+from dataloader.engine import loops
 from dataloader.engine.config import LoaderConfig
-from dataloader.engine.iterator import StatsCollector
-from dataloader.engine.stats import summarize
-from dataloader.sampling.context import get_worker_info
+from dataloader.stats.collector import StatsCollector
+from dataloader.stats.report import summarize
 from dataloader.torch.loader import DataLoader
 
 _MOST_REPORTED = 50  # Some programs make a loader for each step.
@@ -30,7 +30,7 @@ def take_over() -> None:
     for module in (base, base.dataloader):
         vars(module)["DataLoader"] = DataLoader
     if not os.environ.get(QUIET):
-        runs.observers.append(_Report().note)
+        loops.observers.append(_Report().note)
 
 
 class _Loop(NamedTuple):
@@ -45,7 +45,7 @@ class _Report:
     def __init__(self) -> None:
         self._pid = 0
 
-    def note(self, loader: runs.LoaderRuns, config: LoaderConfig) -> None:
+    def note(self, loader: loops.LoaderLoops, config: LoaderConfig) -> None:
         if get_worker_info() is not None or loader.collector is None:
             return
         if self._pid != os.getpid():
@@ -65,8 +65,12 @@ class _Report:
 
     def _begin(self) -> None:
         """A forked rank starts a report of its own."""
-        self._lock, self._count, self._left_out = threading.Lock(), itertools.count(1), 0
-        self._numbers: weakref.WeakKeyDictionary[runs.LoaderRuns, int] = weakref.WeakKeyDictionary()
+        self._lock = threading.Lock()
+        self._count = itertools.count(1)
+        self._left_out = 0
+        self._numbers: weakref.WeakKeyDictionary[loops.LoaderLoops, int] = (
+            weakref.WeakKeyDictionary()
+        )
         self._loops: dict[int, _Loop] = {}
         self._pid = os.getpid()
         Finalize(None, self._print, exitpriority=0)  # Unlike `atexit`, this runs in forked ranks.

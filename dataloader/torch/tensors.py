@@ -10,7 +10,7 @@ import torch
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
-def is_plain(tensor: torch.Tensor) -> bool:
+def is_ordinary(tensor: torch.Tensor) -> bool:
     """Whether the tensor is nothing but an array in this process's memory."""
     special = tensor.is_quantized or tensor.is_nested
     return (
@@ -25,7 +25,7 @@ def reduce_tensor(tensor: torch.Tensor) -> Any:
     """Pickle only the tensor's own elements, as a buffer that can go to shared memory."""
     if tensor.layout is not torch.strided and not tensor.is_nested:
         return _reduce_sparse(tensor)
-    if not is_plain(tensor):
+    if not is_ordinary(tensor):
         return NotImplemented
     dtype = None
     try:
@@ -36,7 +36,8 @@ def reduce_tensor(tensor: torch.Tensor) -> Any:
     axes = None
     if not array.flags.c_contiguous:  # A layout such as channels_last is kept.
         order = np.argsort([-stride for stride in array.strides], kind="stable")
-        array, axes = np.ascontiguousarray(array.transpose(order)), np.argsort(order).tolist()
+        array = np.ascontiguousarray(array.transpose(order))
+        axes = np.argsort(order).tolist()
     data = PickleBuffer(array.data) if array.size else bytearray()
     return _rebuild, (data, array.dtype.str, array.shape, axes, dtype, tensor.requires_grad)
 
@@ -69,7 +70,8 @@ def sparse_parts(tensor: torch.Tensor) -> list[torch.Tensor]:
 
 def _reduce_sparse(tensor: torch.Tensor) -> Any:
     # Outside torch.load, torch's own unpickling keeps every sparse tensor in a global list.
-    if not (parts := sparse_parts(tensor)):
+    parts = sparse_parts(tensor)
+    if not parts:
         return NotImplemented
     if tensor.layout is torch.sparse_coo:
         return _rebuild_coo, (parts, tensor.shape, tensor.is_coalesced())

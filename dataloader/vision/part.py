@@ -1,75 +1,33 @@
 """One dataset's share of a batch on the tuned path: its files opened, and its images planned."""
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from itertools import takewhile
-from operator import itemgetter
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from PIL import Image
 
-from dataloader.sampling.context import SampleContext
-from dataloader.vision.cache.session import UNCACHEABLE, Cache, CacheSession, Entry
-from dataloader.vision.decode import Decoded, Pixels
-from dataloader.vision.kernel import Kernel, Layout, Picture, Pipeline, Readers, layout_of
-from dataloader.vision.ops import Size
-from dataloader.vision.plan import Plan
-from dataloader.vision.sources import File, Source
+from dataloader.core.cancellation import check_cancelled
+from dataloader.core.context import SampleContext
+from dataloader.core.sizes import Size
+from dataloader.core.tally import current_tally, timing
+from dataloader.pixels.cache import UNCACHEABLE, CacheSession, Entry, session_of
+from dataloader.pixels.decoder import decoder_for
+from dataloader.pixels.images import Decoded, Pixels
+from dataloader.pixels.kernel import Kernel, Picture
+from dataloader.pixels.pipeline import Pipeline
+from dataloader.pixels.plan import Plan
+from dataloader.pixels.readers import ReadOptions
+from dataloader.storage.source import File
+from dataloader.vision.image_files import ImageFiles
+from dataloader.vision.layouts import Layouts
 
 _FILES_PER_CALL = 1024
-_MOST_LAYOUTS = 4096
+_MOST_SHRINK = 8
 _MOST_REFUSALS = 4  # After this many in a batch, the C code is not asked for crops again.
-
-
-class ImageFiles(NamedTuple):
-    """A dataset of image files as it is at one moment. The functions take its keys."""
-
-    source: Source
-    paths: Callable[[Sequence[Any]], list[str]]
-    label: Callable[[Any], Any] | None
-    # This goes through Pillow, with the size of any draft, and gives mode L or RGB.
-    decode: Callable[[Any, Size | None], Image.Image]
-    # This names the file in an error from the transform, or raises another in its place.
-    blame: Callable[[Any, Exception], None]
-    how_to_cache: str
-    # These say whether `label` and `decode` run the user's code.
-    own_labels: bool
-    own_loading: bool = False
-    exif: bool = False
-    on_white: bool = False  # If not, an image's alpha is dropped.
-    cache: Cache | None = None
-    # This is `label` for keys that `paths` has accepted, unless it runs the user's code or fails.
-    labels: Callable[[Sequence[Any]], list[Any] | None] | None = None
-    # If the labels are masks or boxes, this has those of an image of this size follow its plan.
-    mask: Callable[[Any, Size, Plan], Any] | None = None
-    # Each of these gives a further column of the samples, by its name.
-    extras: Mapping[str, Callable[[Sequence[Any]], list[Any]]] = {}
-
-
-class Layouts(dict[Any, Layout | None]):
-    """The pass that a pipeline makes before any random step, or None if it needs more than a view.
-
-    A key is an image's size and mode, and a third item if it has been through the fixed steps.
-    """
-
-    def __init__(self, pipeline: Pipeline, kernel: Kernel) -> None:
-        self._pipeline, self._kernel = pipeline, kernel
-
-    def __missing__(self, kind: tuple[Any, ...]) -> Layout | None:
-        size, mode, *prepared = kind
-        try:
-            plan = Plan(size, mode)
-            if not prepared:
-                self._pipeline.apply_fixed(plan)
-            if not self._pipeline.is_random:
-                self._pipeline.apply_random(plan)
-            self._kernel.check(Pixels(None, size, mode), plan)
-        except Exception:
-            return None  # The image's own plan will meet the same error, and report it.
-        if len(self) >= _MOST_LAYOUTS:
-            self.clear()
-        found = self[kind] = None if plan.earlier or plan.effects else layout_of(size, plan)
-        return found
 
 
 class ImagePart(NamedTuple):
@@ -83,42 +41,39 @@ class ImagePart(NamedTuple):
 class PartReader:
     """Opens and plans one dataset's images in a batch. Give it its keys, and then `open` it."""
 
-    def __init__(
-        self, part: ImagePart, kernel: Kernel, readers: Readers, context: SampleContext
-    ) -> None:
-        self.files, self.pipeline, self._layouts = part.files(), part.pipeline, part.layouts
+    def __init__(self, part: ImagePart, kernel: Kernel, context: SampleContext) -> None:
+        self.files = part.files()
+        self.pipeline = part.pipeline
         self.keys: list[Any] = []
-        self._kernel, self._readers = kernel, readers
-        self._context, self._watch = context, context.watch
+        self.labels: list[Any] | None = None  # Without them, each comes in its sample's turn.
+        self._layouts = part.layouts
+        self._kernel = kernel
+        self._decoder = decoder_for(kernel)
+        self._context = context
+        self._tally = current_tally()
         self._cache: CacheSession | None = None
-        self._draft = None if self.files.mask else self.pipeline.draft
+        # A mask has to follow all the steps, so with masks images are decoded and cached whole.
+        self._keeps_whole = self.files.has_spatial_labels
+        self._draft = None if self._keeps_whole else self.pipeline.draft
         # This is what the cache or a reader has for the first keys. None leaves one to Pillow.
         self._opened: list[Pixels | None] = []
         self._kinds: list[Any] = []  # Each has its key to the layouts, if it needs no more.
         self._fetched: Sequence[File] = ()  # The source has given the next ones.
-        self.labels: list[Any] | None = None  # Without them, each comes in its sample's turn.
         self._refusals = 0
 
     def open(self, sessions: ExitStack) -> None:
-        files, watch = self.files, self._watch
+        files = self.files
         self.entries = [UNCACHEABLE] * len(self.keys)
         if files.own_loading:
             self._opened = [None] * len(self.keys)
             return
-        paths: list[Any] = files.paths(self.keys)
-        self.labels = files.labels and files.labels(self.keys)
+        paths = files.paths(self.keys)
+        self._paths: Sequence[str | None] = paths  # The cache has those that are None.
+        self.labels = files.labels(self.keys)
         if files.cache is not None:
-            self._cache = sessions.enter_context(files.cache.session(files.source))
+            self._cache = sessions.enter_context(session_of(files.cache, files.source))
         if self._cache is not None:
-            watch.lap("transform")
-            steps = "" if files.mask else self.pipeline.cache_key
-            self.entries = self._cache.look_up(
-                paths, files.exif, self._draft, steps, files.on_white
-            )
-            paths = [None if entry.pixels else paths[at] for at, entry in enumerate(self.entries)]
-            watch.lap("cache")
-            watch.cached_samples += paths.count(None)
-        self._paths = paths
+            self._look_up(self._cache, paths)
 
     def has_opened(self, number: int) -> bool:
         return number < len(self._opened)
@@ -127,38 +82,37 @@ class PartReader:
         """If this file is not open, open it and those after it. Return how many bytes they take."""
         if self.has_opened(number):
             return 0
-        watch = self._watch
-        self._context.check_cancelled()
-        watch.lap("transform")
-        paths = self._paths[number : number + _FILES_PER_CALL]
-        files = self._fetched or self._readers.fetch(self.files.source, paths)
-        watch.lap("read")
-        options = Image.MAX_IMAGE_PIXELS, self.files.exif, self._draft, self.files.on_white
-        images, size, reading = self._readers.open_many(files, budget, *options)
-        watch.lap("decode")
-        watch.move(reading, "decode", "read")
+        check_cancelled()
+        with timing("read"):
+            paths = self._paths[number : number + _FILES_PER_CALL]
+            files = self._fetched or self._decoder.fetch(self.files.source, paths)
+        with timing("decode"):
+            opened = self._decoder.open_many(files, self._read_options(budget))
+            self._tally.watch.set_aside("read", opened.reading)
+        images = opened.images
         self._fetched = files[len(images) :]
         if self._cache is None:
-            self._kinds += [image and image[1:] for image in images]
+            self._kinds += [image and (image.size, image.mode) for image in images]
         else:
             entries = self.entries[number : number + len(images)]
             images = [entry.pixels or image for entry, image in zip(entries, images, strict=True)]
             self._kinds += map(_kind_in_cache, entries)
         self._opened += images
         count = len(images) - images.count(None)
-        watch.images.opened += count
-        watch.images.read += count
-        return size
+        self._tally.images.opened += count
+        self._tally.images.read += count
+        return opened.size
 
     def take(self, number: int) -> Pixels | None:
         """The image's memory can be reused once the caller has dropped it."""
-        opened, self._opened[number] = self._opened[number], None
+        opened = self._opened[number]
+        self._opened[number] = None
         return opened
 
     def plan_many(self, number: int, most: int) -> list[Picture]:
         """Take and plan the next images, up to the first that `plan` has to do."""
-        has_labels = self.labels is not None or self.files.label is None
-        if not has_labels or self._refusals == _MOST_REFUSALS or self._context.before_sample:
+        has_all_labels = self.labels is not None or not self.files.has_labels
+        if not has_all_labels or self._refusals == _MOST_REFUSALS or self._context.before_sample:
             return []
         draw = self.pipeline.draws_in_c(self._context) if self.pipeline.is_random else list
         if draw is None:
@@ -172,10 +126,11 @@ class PartReader:
         taken = slice(number, number + len(drawn))
         images: list[Any] = self._opened[taken]
         self._opened[taken] = [None] * len(drawn)
-        return list(zip(map(itemgetter(0), images), drawn, strict=True))
+        return list(zip(map(attrgetter("data"), images), drawn, strict=True))
 
     def plan(self, number: int, opened: Pixels | None) -> tuple[Decoded, Plan]:
-        image, entry = opened or self._decode(number), self.entries[number]
+        image = opened or self._decode(number)
+        entry = self.entries[number]
         if entry.key and not entry.pixels:
             image, prepared = self._add_to_cache(number, image)
             self.entries[number] = entry._replace(prepared=prepared)
@@ -188,32 +143,29 @@ class PartReader:
             raise
         return image, plan
 
-    def _is_prepared(self, number: int) -> bool:
-        # A mask has to follow all the steps, so with masks the cache holds whole images.
-        return self.entries[number].prepared and not self.files.mask
-
     def label(self, number: int, size: Size, plan: Plan) -> Any:
-        files, key = self.files, self.keys[number]
-        assert files.label is not None
         if self.labels is not None:
             return self.labels[number]
-        if not files.own_labels and files.mask is None:
-            return files.label(key)
-        self._watch.lap("transform")
-        label = files.label(key) if files.mask is None else files.mask(key, size, plan)
-        self._watch.lap("target_transform" if files.mask is None else "mask")
-        return label
+        key = self.keys[number]
+        if self.files.has_spatial_labels:
+            with timing("mask"):
+                return self.files.followed_label(key, size, plan)
+        if self.files.target_transform is None:
+            return self.files.label(key)
+        with timing("target_transform"):
+            return self.files.label(key)
 
     def load_again(self, number: int, size: Size) -> Decoded:
         """Ask Pillow, after a flaw has shown in an image's file or its cached pixels."""
-        entry, prepared = self.entries[number], self._is_prepared(number)
+        entry = self.entries[number]
+        prepared = self._is_prepared(number)
         image: Decoded = self._decode_after_all(number)
         if prepared or entry.pixels:
-            pixels = self._kernel.run(image, self._new_plan(image, fixed_steps=prepared))
-            assert pixels is not None and self._cache is not None
-            self._cache.store(entry, pixels, prepared)
-            self._watch.cached_samples -= 1
-            self._watch.lap("cache")
+            with timing("cache"):
+                pixels = self._kernel.run(image, self._new_plan(image, fixed_steps=prepared))
+                assert pixels is not None and self._cache is not None
+                self._cache.store(entry, pixels, prepared)
+            self._tally.cached_samples -= 1
             image = pixels
         if image.size != size:
             error = OSError("the file changed while it was being read")
@@ -221,31 +173,54 @@ class PartReader:
             raise error
         return image
 
+    def _look_up(self, cache: CacheSession, paths: list[str]) -> None:
+        files = self.files
+        with timing("cache"):
+            steps = "" if self._keeps_whole else self.pipeline.cache_key
+            self.entries = cache.look_up(paths, files.exif, self._draft, steps, files.on_white)
+            pairs = zip(paths, self.entries, strict=True)
+            self._paths = [None if entry.pixels else path for path, entry in pairs]
+        self._tally.cached_samples += self._paths.count(None)
+
+    def _read_options(self, budget: int) -> ReadOptions:
+        options = ReadOptions(
+            max_pixels=Image.MAX_IMAGE_PIXELS,
+            upright=self.files.exif,
+            on_white=self.files.on_white,
+            budget=budget,
+        )
+        if self._draft is None:
+            return options
+        return options._replace(most_shrink=_MOST_SHRINK, draft=self._draft)
+
+    def _is_prepared(self, number: int) -> bool:
+        return self.entries[number].prepared and not self._keeps_whole
+
     def _add_to_cache(self, number: int, image: Decoded) -> tuple[Decoded, bool]:
         """Cache the image before or after the fixed steps, whichever is smaller."""
         assert self._cache is not None
         try:
-            plan = self._new_plan(image, fixed_steps=not self.files.mask)
+            plan = self._new_plan(image, fixed_steps=not self._keeps_whole)
             self._kernel.check(image, plan)
         except Exception:
             return image, False  # `plan` will meet the same error, and report it.
-        prepared = plan.size[0] * plan.size[1] <= image.size[0] * image.size[1]
-        plan = plan if prepared else self._new_plan(image, fixed_steps=False)
+        prepared = math.prod(plan.size) <= math.prod(image.size)
+        if not prepared:
+            plan = self._new_plan(image, fixed_steps=False)
         if not self._cache.has_room(plan.size, image.mode):
             return image, False
-        self._watch.lap("transform")
-        pixels = self._kernel.run(image, plan)
-        self._watch.lap("decode")
+        with timing("decode"):
+            pixels = self._kernel.run(image, plan)
         if pixels is None:
             return self._add_to_cache(number, self._decode_after_all(number))
-        self._cache.store(self.entries[number], pixels, prepared)
-        self._watch.lap("cache")
+        with timing("cache"):
+            self._cache.store(self.entries[number], pixels, prepared)
         return pixels, prepared
 
     def _decode_after_all(self, number: int) -> Image.Image:
         """Give Pillow a file that has been counted as read."""
-        self._watch.images.opened -= 1
-        self._watch.images.read -= 1
+        self._tally.images.opened -= 1
+        self._tally.images.read -= 1
         return self._decode(number)
 
     def _new_plan(self, image: Decoded, fixed_steps: bool) -> Plan:
@@ -255,17 +230,18 @@ class PartReader:
         return plan
 
     def _decode(self, number: int) -> Image.Image:
-        counts, key = self._watch.images, self.keys[number]
-        opened = counts.opened
-        self._watch.lap("transform")
-        image = self.files.decode(key, self._draft)
-        self._watch.lap("decode")
-        if counts.opened == opened:  # Otherwise this is a worker process, which has counted it.
+        counts = self._tally.images
+        key = self.keys[number]
+        opened_before = counts.opened
+        with timing("decode"):
+            image = self.files.read(key, partial(self.files.load_for_kernel, draft=self._draft))
+        if counts.opened == opened_before:  # Otherwise a worker process's plugin has counted it.
             counts.opened += 1
-            counts.note(f"Pillow reads {self.files.paths([key])[0]}")
+            if not counts.obstacle:
+                counts.note(f"Pillow reads {self.files.paths([key])[0]}")
         return image
 
 
 def _kind_in_cache(entry: Entry) -> tuple[Any, ...] | None:
     """An image that is not in the cache has none, since it may have to be added."""
-    return entry.pixels and entry.pixels[1:] + (True,) * entry.prepared
+    return entry.pixels and (entry.pixels.size, entry.pixels.mode, entry.prepared)

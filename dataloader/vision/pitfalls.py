@@ -5,8 +5,8 @@ from itertools import chain
 from typing import Any
 
 from dataloader.core.references import attributes
-from dataloader.vision.fusion import as_written
-from dataloader.vision.preprocess import Preprocess
+from dataloader.fusion.fuser import as_written
+from dataloader.vision.preprocessing.transform import Preprocess
 
 _TAKE_CHANNELS_LAST = ("ToImage", "ToTensor", "ToPILImage")
 _LEAVE_ARRAYS = ("Identity", "ToPureTensor")

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from dataloader.vision.columns import select
-from dataloader.vision.index import Index
+from dataloader.index.columns import select
+from dataloader.index.result import Index
+from dataloader.index.splitting import RowNumbers, chosen_rows, image_groups, split_rows
 from dataloader.vision.own_rows import own_use_of_rows
-from dataloader.vision.splitting import RowNumbers, chosen_rows, image_groups, split_rows
 
 _D = TypeVar("_D", bound="SelectableRows")
 
@@ -81,7 +81,8 @@ class SelectableRows:
             raise TypeError(f"{name} picks its own rows, so use a Subset or random_split")
         if self._selects_itself() or not self._makes_own_samples() or not len(self):
             return
-        if use := own_use_of_rows(self._with_rows(np.arange(len(self)))):
+        use = own_use_of_rows(self._with_rows(np.arange(len(self))))
+        if use:
             raise TypeError(
                 f"{name} may look up values of its own by row, and a part would pair its images "
                 f"with other rows' values: {use}. Use a Subset or random_split, or override "

@@ -1,6 +1,6 @@
 """How an image list makes samples whose labels move with their images: masks and boxes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -9,26 +9,28 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from dataloader.core.errors import add_note
-from dataloader.vision import albumentations, boxes, masks
-from dataloader.vision.columns import Paths
-from dataloader.vision.decode import unclipped
-from dataloader.vision.fusion import as_written
-from dataloader.vision.index import Index
-from dataloader.vision.kernel import Pipeline
-from dataloader.vision.mask_files import Exif, read_mask
-from dataloader.vision.ops import Size
-from dataloader.vision.patterns import shape_of
-from dataloader.vision.plan import Plan
-from dataloader.vision.preprocess import Preprocess, transform_image
-from dataloader.vision.sources import Source
-from dataloader.vision.transformed import TransformedImages
-from dataloader.vision.watching import apply_after, apply_apart
+from dataloader.core.sizes import Size
+from dataloader.fusion.fuser import as_written
+from dataloader.fusion.sample import transform_image
+from dataloader.index.box_column import Boxes, Target
+from dataloader.index.columns import Paths
+from dataloader.index.result import Index
+from dataloader.pixels.modes import unclipped
+from dataloader.pixels.pipeline import Pipeline
+from dataloader.pixels.plan import Plan
+from dataloader.storage.source import Source
+from dataloader.vision.image_dataset import ImageDataset
+from dataloader.vision.labels import albumentations, boxes, masks
+from dataloader.vision.labels.mask_files import Exif, read_mask
+from dataloader.vision.labels.patterns import shape_of
+from dataloader.vision.labels.watching import apply_after, apply_apart
+from dataloader.vision.preprocessing.transform import Preprocess
 
-SPATIAL_COLUMNS = (Paths, boxes.Boxes)
+SPATIAL_COLUMNS = (Paths, Boxes)
 
 
-class SpatialLabels(TransformedImages):
-    """The image list defines these attributes and the first three methods."""
+class SpatialLabels(ImageDataset):
+    """The image list defines these attributes and `paths`."""
 
     targets: Any
     exif: Exif
@@ -38,12 +40,6 @@ class SpatialLabels(TransformedImages):
 
     @property
     def paths(self) -> Sequence[str]:
-        raise NotImplementedError
-
-    def _read(self, row: int, path: str, load: Callable[[str], Any]) -> Any:
-        raise NotImplementedError
-
-    def _blaming(self, row: int, transform: Callable[..., Any], *images: Any) -> Any:
         raise NotImplementedError
 
     @property
@@ -65,15 +61,15 @@ class SpatialLabels(TransformedImages):
         """`size` is that of its image."""
 
         def load_mask(path: str) -> Image.Image:
-            source, image_path = self._byte_source, self.paths[row]
+            source = self._byte_source
+            image_path = self.paths[row]
             return read_mask(source, path, image_path, size, self.exif, self._mask_values)
 
-        mask: Image.Image = self._read(row, self.targets[row], load_mask)
-        return mask
+        return self._image_files().read(row, load_mask, self.targets[row])
 
     def _followed_label(self, row: int, size: Size, plan: Plan) -> Any:
         label = self._mask(row, size) if self._has_masks else self.targets.in_pixels(row, size)
-        label = self._blaming(row, self._follow, plan, label, size)
+        label = self._image_files().blaming(row, self._follow, plan, label, size)
         return self._transform_target(row, label, size, plan.size)
 
     def _transform_target(self, row: int, label: Any, source: Size, size: Size) -> Any:
@@ -101,7 +97,7 @@ class SpatialLabels(TransformedImages):
         """A framework's subclass gives tensors beside those of its own transforms."""
         return ids
 
-    def _box_tensors(self, target: boxes.Target, size: Size) -> boxes.Target:
+    def _box_tensors(self, target: Target, size: Size) -> Target:
         """A framework's subclass gives what its detection models take."""
         return target
 
@@ -131,17 +127,22 @@ class SpatialLabels(TransformedImages):
         return image, self._for_framework(label, image)
 
     def _transform_sample(self, row: int, image: Any, label: Any) -> tuple[Any, Any]:
-        if pair := self._blaming(row, self._transform_pair, image, label):
-            source, shape = _size_of(image), shape_of(pair[0])
+        pair = self._image_files().blaming(row, self._transform_pair, image, label)
+        if pair:
+            source = _size_of(image)
+            shape = shape_of(pair[0])
             size = source if shape is None else shape[::-1]
             return pair[0], self._transform_target(row, pair[1], source, size)
-        transform, of_target = as_written(self.transform), self.target_transform
+        transform = as_written(self.transform)
+        of_target = self.target_transform
         label = self._for_framework(label, image)
         if masks.takes_pair(transform, of_target is not None):
-            image, label = self._blaming(row, self._call_with_pair, transform, image, label)
+            image, label = self._image_files().blaming(
+                row, self._call_with_pair, transform, image, label
+            )
             return image, label if of_target is None else of_target(label)
         apply = partial(apply_apart, self._index, transform, image, of_target)
-        image, label = self._blaming(row, apply, label)
+        image, label = self._image_files().blaming(row, apply, label)
         if self._has_masks and of_target is None:
             label = self._mask_tensor(np.array(label, np.int64))
         return image, label

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from dataloader.core.dataset import READ_AHEAD_BYTES, Reads, is_remote
+from dataloader.core.abilities import READ_AHEAD_BYTES, Reads, abilities_of
 from dataloader.core.tasks import Task
-from dataloader.sampling.ahead import as_rows
-from dataloader.sampling.wrappers import find_sample
+from dataloader.core.wrappers import find_sample
+from dataloader.workers.next_keys import as_rows
 
 
 class ReadAhead:
@@ -19,7 +19,8 @@ class ReadAhead:
 
     def advance(self, task: Task) -> int:
         """Let go of the batches before this task. Return how many of its samples are cached."""
-        batches = rows, *_ = [as_rows(task.keys), *task.next_keys]
+        rows = as_rows(task.keys)
+        batches = [rows, *task.next_keys]
         self._held = {each: self._held[each] for each in batches if each in self._held}
         for each in batches:
             if each not in self._held and (each is rows or self._size() < READ_AHEAD_BYTES):
@@ -37,7 +38,8 @@ class ReadAhead:
             parts.setdefault(id(part), (part, []))[1].append(key)
         started: list[Reads] = []
         for part, keys in parts.values():
-            if is_remote(part):
+            abilities = abilities_of(part)
+            if abilities.is_remote():
                 with suppress(Exception):  # Loading the samples will say what is wrong.
-                    started += part._start_reads(keys)
+                    started += abilities.start_reads(keys)
         return started

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from dataloader.core.spec import FrameworkAdapter
-from dataloader.transport.buffers import require_room
 from dataloader.workers.collate import ALLOWED_IN_BATCH
+from dataloader.workers.transport.buffers import require_room
 
 
 def _fields(sample: Any) -> Any:

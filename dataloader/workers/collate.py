@@ -1,16 +1,15 @@
 """Merging samples of one structure into a batch of that structure."""
 
 import copy
-from collections.abc import Callable, Iterable, Mapping, MutableMapping, MutableSequence, Sequence
+from collections.abc import Callable, Mapping, MutableMapping, MutableSequence, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from dataloader.core.dataset import Allocate
+from dataloader.core.batch_loader import Allocate
 from dataloader.core.errors import DataLoaderError, require_same
-from dataloader.sampling.context import current
+from dataloader.fusion.slots import already_stacked
 
 # This merges the values of the named field, or returns NotImplemented for a container.
 Merge = Callable[[Sequence[Any], str], Any]
@@ -83,14 +82,6 @@ def map_leaves(change: Callable[[Any], Any], value: Any, keep_tuples: bool = Fal
             tuple(parts) if keep_tuples and type(value) is tuple else container_like(value, parts)
         )
     return value
-
-
-def already_stacked(addresses: Iterable[int], size: int) -> NDArray[np.uint8] | None:
-    """Return the batch's bytes, if a fused transform has written these arrays into their slots."""
-    context = current.context
-    return (
-        None if context is None or context.slots is None else context.slots.stacked(addresses, size)
-    )
 
 
 def merge_numpy(allocate: Allocate, values: Sequence[Any], field: str) -> Any:

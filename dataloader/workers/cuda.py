@@ -19,7 +19,8 @@ _SYMPTOM = re.compile(r"(?is)cuda in forked|cuda.{0,80}(initialization ?error|no
 
 
 def has_started() -> bool:
-    if (torch := sys.modules.get("torch")) is not None and torch.cuda.is_initialized():
+    torch = sys.modules.get("torch")
+    if torch is not None and torch.cuda.is_initialized():
         return True
     return _ask_driver("cuDeviceGetCount", 0)  # This is for any other framework.
 

@@ -13,11 +13,13 @@ from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
 
+from dataloader.core import generators
+from dataloader.core.context import SampleContext
+from dataloader.core.held import Census, DrawWatch, Held, find_generators
+from dataloader.core.seeds import mix_seed
 from dataloader.core.spec import WorkerSpec
-from dataloader.sampling import generators
-from dataloader.sampling.context import SampleContext, WorkerInfo, mix_seed
-from dataloader.sampling.held import Census, Held, Trial, find_generators
-from dataloader.sampling.wrappers import find_sample, sources_of
+from dataloader.core.worker_info import WorkerInfo
+from dataloader.core.wrappers import find_sample, sources_of
 from dataloader.workers.seeding import load_until_seeded
 
 
@@ -76,7 +78,7 @@ class WorkerDraws:
                 for held in self._find_if(self._spec.worker_init_fn is not None)
                 if id(held.generator) not in known
             }
-        trial = Trial([*self._users.values(), *self._seeded.values()])
+        trial = DrawWatch([*self._users.values(), *self._seeded.values()])
         yield
         for held in trial.moved():
             self._users.pop(id(held.generator), None)
@@ -136,7 +138,8 @@ class WorkerDraws:
 
     def _must_load_again(self, on_probation: list[_Probation]) -> bool:
         """Seed those that the load has drawn from. The others then give their numbers again."""
-        before, self._before = self._before, []
+        before = self._before
+        self._before = []
         for held, state, seeded in on_probation:
             if held.fingerprint() == seeded:  # It has made a split, and may yet make another.
                 generators.set_state(held.generator, state)

@@ -1,18 +1,24 @@
 """When a worker process has lazy images and fused transforms, and when it does without."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from numpy.typing import NDArray
 
-from dataloader.core.dataset import Allocate
+from dataloader.core.batch_loader import Allocate
+from dataloader.core.context import SampleContext
+from dataloader.core.image_counts import ImageCounts
 from dataloader.core.spec import WorkerSpec
+from dataloader.core.tally import image_counts
 from dataloader.core.tasks import Task
-from dataloader.sampling.context import ImageCounts, SampleContext
-from dataloader.workers.slots import BatchSlots
+from dataloader.fusion import adopted
+from dataloader.fusion.lazy import plugin
+from dataloader.fusion.patience import Patience
+from dataloader.fusion.slots import BatchSlots
+from dataloader.translators.search import find_transforms
+from dataloader.workers import stand_ins
 
-# After this many images in a row without any gain, fusing is off for `_REST` times as long.
+# After this many images in a row without any gain, fusing is off for `_REST` times as many.
 _FRUITLESS_IMAGES = 64
 _REST = 32
 
@@ -25,62 +31,73 @@ class WorkerFusing:
         # A user's `collate_fn` could keep the samples, or return them one by one.
         has_slots = spec.fuse and spec.collate_fn is None and not spec.iterable
         self._slots = BatchSlots(abandon) if has_slots else None
-        spec.adapter.fuse_in_worker(spec)
-        self._has_transformed, self._batches_without = False, 0
-        self._fruitless: list[ImageCounts] = []
-        self._rest = 0  # This counts down the batches until the next try.
+        self._has_transformed = False
+        self._batches_without = 0
+        self._last_fruitless = ImageCounts()
+        self.search_again()
+
+    def search_again(self) -> None:
+        """The training process may have sent changes, among which are new transforms."""
+        self._patience = Patience(_FRUITLESS_IMAGES, _REST)
+        if self._spec.fuse:
+            self._switch_on()
+        else:  # It may have been forked from another worker.
+            _switch_off()
 
     def begin_batch(self, task: Task, context: SampleContext, allocate: Allocate) -> None:
         if self._slots is not None:
-            self._slots.begin(len(task.keys), allocate)
-            context.slots = self._slots
+            self._slots.begin(context, len(task.keys), allocate)
 
     def end_batch(self, context: SampleContext) -> None:
         if self._slots is not None:
-            self._slots.end()
-        counts = context.watch.images
-        if self._rest:
+            self._slots.end(context)
+        counts = image_counts()
+        if self._patience.is_resting:
             self._go_on_resting(counts)
-        elif self._spec.fuse and (counts or self._has_transformed):
+        elif self._spec.fuse and (self._has_transformed or counts):
             self._look_for_new_transforms(counts)
             self._rest_if_fruitless(counts)
-
-    def search_again(self) -> None:
-        """The training process has sent changes, among which may be new transforms."""
-        self._rest, self._fruitless = 0, []
-        self._switch(on=True)
 
     def _look_for_new_transforms(self, counts: ImageCounts) -> None:
         """The dataset may have made a new one. The search is repeated ever more rarely."""
         if counts.transformed:
-            self._has_transformed, self._batches_without = True, 0
+            self._has_transformed = True
+            self._batches_without = 0
             return
         self._batches_without += 1
         if self._batches_without.bit_count() == 1:
-            self._switch(on=True)
+            self._switch_on()
 
     def _rest_if_fruitless(self, counts: ImageCounts) -> None:
         """A lazy image costs some 40 us, which only a fused transform or a large job repays."""
-        if counts.fused or counts.gains or not (counts.opened or counts.transformed):
-            self._fruitless = []
+        images = counts.opened or counts.transformed
+        if counts.fused or counts.gains or not images:
+            self._patience.gain()
             return
-        self._fruitless.append(counts)
-        images = sum(each.opened or each.transformed for each in self._fruitless)
-        if len(self._fruitless) > 1 and images >= _FRUITLESS_IMAGES:
-            self._rest = _REST * len(self._fruitless)
-            self._switch(on=False)
+        self._last_fruitless = counts
+        self._patience.lose(images)
+        if self._patience.is_resting:
+            _switch_off()
 
     def _go_on_resting(self, counts: ImageCounts) -> None:
-        # Nothing counts the images meanwhile, so `stats()` takes them to be like the last ones.
-        last = self._fruitless[-1]
+        # Nothing counts the images meanwhile, so they are taken to be like the last ones.
+        last = self._last_fruitless
         counts.opened = counts.opened or last.opened
         counts.transformed = counts.transformed or last.transformed
         counts.note(last.obstacle or "too little is done to these images for any gain")
-        self._rest -= 1
-        if not self._rest:
-            self._fruitless = []
-            self._switch(on=True)
+        self._patience.rest(last.opened or last.transformed)
+        if not self._patience.is_resting:
+            self._switch_on()
 
-    def _switch(self, on: bool) -> None:
-        spec = self._spec if on else replace(self._spec, fuse=False)
-        spec.adapter.fuse_in_worker(spec)
+    def _switch_on(self) -> None:
+        for transform, translator in find_transforms(self._spec.dataset, self._spec.collate_fn):
+            adopted.adopt(transform, translator)
+            stand_ins.call_of(type(transform)).install()
+        for row in stand_ins.FOR_SPEED:
+            row.install()
+        plugin.plug_in()
+
+
+def _switch_off() -> None:
+    plugin.unplug()
+    adopted.disown_all()

@@ -5,15 +5,16 @@ from math import inf
 
 from dataloader.core.spec import WorkerSpec
 from dataloader.core.tasks import Result, Task
-from dataloader.transport.buffers import BufferPool
 from dataloader.workers.fetch import Fetcher
+from dataloader.workers.mailbox import MailboxSession, SessionHandle
 from dataloader.workers.protocol import SharingPool, Stopped
-from dataloader.workers.thread import MailboxSession, SessionHandle
+from dataloader.workers.transport.buffers import BufferPool
 
 
 class InlinePool(SharingPool):
     def __init__(self, buffers: BufferPool) -> None:
-        self.buffers, self.stopped = buffers, False
+        self.buffers = buffers
+        self.stopped = False
 
     def open(self, spec: WorkerSpec, seed: int) -> "InlineSession":
         return InlineSession(self, spec)
@@ -29,7 +30,8 @@ class InlinePool(SharingPool):
 class InlineSession(MailboxSession):
     def __init__(self, pool: InlinePool, spec: WorkerSpec) -> None:
         super().__init__(spec)
-        self.stop, self._allocate = SessionHandle(pool, self), pool.buffers.allocate
+        self.stop = SessionHandle(pool, self)
+        self._allocate = pool.buffers.allocate
         self._fetcher = Fetcher(spec, None)
         if spec.iterable and not (spec.seeded or spec.resuming):
             self._fetcher.reader.begin_early()
@@ -41,7 +43,8 @@ class InlineSession(MailboxSession):
     def receive(self, timeout: float | None) -> Result:
         if not self.stop.is_over():
             number, task = self._queue.popleft()
-            if result := self._fetcher.run(number, task, self.stop.is_over, self._allocate):
+            result = self._fetcher.run(number, task, self.stop.is_over, self._allocate)
+            if result:
                 try:
                     return result
                 finally:

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from dataloader.core.context import SampleContext
 from dataloader.core.errors import BatchTooLargeError, DataLoaderError
 from dataloader.core.tasks import SampleFailure, Task
-from dataloader.sampling.context import SampleContext
 
 _FAILED = object()
 
@@ -14,7 +14,8 @@ def load_with_recovery(
     task: Task, load: Callable[[Any], Any], context: SampleContext, replace: bool
 ) -> tuple[list[Any], list[SampleFailure]]:
     """Load the samples one by one, and leave out or replace those that fail."""
-    keys, failures = list(task.keys), []
+    keys = list(task.keys)
+    failures = []
     samples = []
     for key in context.walk(keys):
         try:

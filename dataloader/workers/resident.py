@@ -6,9 +6,9 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from dataloader.core import generators
 from dataloader.core.spec import WorkerSpec
-from dataloader.sampling import generators
-from dataloader.sampling.context import WorkerInfo
+from dataloader.core.worker_info import WorkerInfo
 from dataloader.workers.changes.merge import Merger
 from dataloader.workers.changes.patches import Update
 from dataloader.workers.draws import WorkerDraws

@@ -4,11 +4,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from dataloader.core.context import SampleContext
+from dataloader.core.generators import IsolatedRNG, get_states, global_generators, seed_all
+from dataloader.core.held import Census, DrawWatch, Held, Loan, find_generators
 from dataloader.core.spec import WorkerSpec
-from dataloader.sampling.context import SampleContext, WorkerInfo
-from dataloader.sampling.generators import IsolatedRNG, get_states, global_generators, seed_all
-from dataloader.sampling.held import Census, Held, Loan, Trial, find_generators
-from dataloader.sampling.wrappers import find_sample
+from dataloader.core.worker_info import WorkerInfo
+from dataloader.core.wrappers import find_sample
 
 
 def load_until_seeded(
@@ -47,7 +48,7 @@ class SampleSeeding:
         self._census = Census()
         self.loan = Loan()
         self._drawn_from: set[int] = set()
-        self._trials: dict[int, Trial] = {}  # Each generator that is left as it is has one.
+        self._trials: dict[int, DrawWatch] = {}  # Each generator that is left as it is has one.
 
     def __enter__(self) -> None:
         if self._isolation is not None:
@@ -79,7 +80,7 @@ class SampleSeeding:
                 ready.append(held)
             elif id(held.generator) not in self._trials:
                 self.loan.take(held.generator)
-                self._trials[id(held.generator)] = Trial([held])
+                self._trials[id(held.generator)] = DrawWatch([held])
         self.loan.seed(ready, context.seed)
 
     def _has_drawn_unseeded(self) -> bool:

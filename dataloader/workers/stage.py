@@ -1,66 +1,32 @@
-"""A thread between the workers and the loop, for `batch_transform` and copies to a device."""
+"""A thread between the workers and the loop, for `batch_transform` and copies to a device.
+
+That work may use a GPU, which a forked worker cannot, and should still overlap with the training
+step. The thread shares the global generators with that step. So with `seed`, a call that is seen to
+draw from them runs only while the loop waits for it.
+"""
 
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable
 from math import inf
 from queue import SimpleQueue
 from time import perf_counter
-from typing import Any
 
-import numpy as np
-
+from dataloader.core.cancellation import Cancellable
+from dataloader.core.context import SampleContext
 from dataloader.core.errors import DataLoaderError, add_note
 from dataloader.core.options import STAGED_BATCHES, LoaderOptions
 from dataloader.core.spec import WorkerSpec
 from dataloader.core.tasks import Result, Task
-from dataloader.sampling.context import SampleContext
-from dataloader.sampling.generators import fingerprint, global_generators, seed_all
-from dataloader.sampling.held import Loan, find_generators
-from dataloader.workers.collate import map_leaves
+from dataloader.workers.mailbox import MailboxSession, SessionHandle
+from dataloader.workers.postprocessing import BatchPostprocessor, SeededDraws
 from dataloader.workers.protocol import Session, Stopped
-from dataloader.workers.thread import (
-    MailboxSession,
-    SessionHandle,
-    WorkerThread,
-    format_stack,
-)
+from dataloader.workers.worker_thread import WorkerThread, format_stack
 
 _DRAWS_RARELY = (
     "batch_transform draws random numbers for only some batches, so seed= cannot make them repeat. "
     "Draw from dataloader.rng() instead"
 )
-
-
-class BatchPostprocessor:
-    """Applies `batch_transform`. A front's subclass adds its devices and tensor types."""
-
-    needs_thread = True  # This says whether there is any work for `prepare`.
-
-    def __init__(self, transform: Callable[[Any], Any] | None) -> None:
-        self.transform = transform
-
-    def set_up_thread(self) -> None:
-        """This is called on the thread, before its first batch."""
-
-    def note_loop(self) -> None:
-        """This is called on the loop's thread, before it may load a batch."""
-
-    def snapshot(self, batch: Any) -> Any:
-        """Copy what the user's code may refill while `prepare` still reads it."""
-        return map_leaves(self._copy_leaf, batch, keep_tuples=True)
-
-    def prepare(self, batch: Any) -> Any:
-        """Do the work that can run on another thread, ahead of the loop."""
-        return batch if self.transform is None else self.transform(batch)
-
-    def hand_over(self, batch: Any) -> Any:
-        """Do the work that must run on the loop's own thread."""
-        return batch
-
-    def _copy_leaf(self, value: Any) -> Any:
-        return value.copy(order="K") if isinstance(value, np.ndarray) else NotImplemented
 
 
 class _StageHandle(SessionHandle):
@@ -89,53 +55,6 @@ class _StageHandle(SessionHandle):
         return session is not None and not self.cancelled and session.pass_on(number)
 
 
-class _SeededDraws:
-    """With `seed`, decides which calls of `batch_transform` get seeded generators.
-
-    The training step may draw from those too, so such a call runs only while the loop waits for it.
-    A function that is not seen to draw runs ahead, and is tried again at growing intervals.
-    """
-
-    def __init__(self, transform: Callable[[Any], Any]) -> None:
-        self._held = find_generators(transform)
-        self.loan = Loan()
-        self.calls_ahead = 0  # This many may run ahead before the next seeded one.
-        self.missed_some = False
-        self._interval = 0
-        self._has_drawn = self._has_run_ahead = False
-
-    def run_ahead(self) -> None:
-        self.calls_ahead, self._has_run_ahead = self.calls_ahead - 1, True
-
-    def run_seeded(self, prepare: Callable[[Any], Any], batch: Any, seed: int) -> Any:
-        shared = global_generators()
-        watched = [*shared.values(), *(held.generator for held in self._held)]
-        try:
-            for name, generator in shared.items():
-                self.loan.take(generator)
-                seed_all({name: generator}, seed)
-            self.loan.seed(self._held, lambda: seed)
-            before = None if self._has_drawn else list(map(fingerprint, watched))
-            batch = prepare(batch)
-            if before is not None and before == list(map(fingerprint, watched)):
-                self.calls_ahead, self._interval = self._interval, 4 * self._interval or 4
-            elif before is not None:
-                self._has_drawn, self.missed_some = True, self._has_run_ahead
-        finally:
-            self.loan.give_back()
-        return batch
-
-
-def finish_in_step(postprocessor: BatchPostprocessor, batch: Any, seed: int) -> Any:
-    """Do all the work on a batch in the calling thread, with random numbers from this seed."""
-    postprocessor.note_loop()
-    if postprocessor.transform is None:
-        return postprocessor.hand_over(postprocessor.prepare(batch))
-    with SampleContext(Task(None, seed, 0, 0), lambda: False):
-        draws = _SeededDraws(postprocessor.transform)
-        return postprocessor.hand_over(draws.run_seeded(postprocessor.prepare, batch, seed))
-
-
 class StagedSession(MailboxSession):
     """Another session's results, finished in the order of their delivery.
 
@@ -152,7 +71,9 @@ class StagedSession(MailboxSession):
     ) -> None:
         super().__init__(spec)
         self.stop: _StageHandle = _StageHandle(self)
-        self._inner, self._postprocessor, self._options = inner, postprocessor, options
+        self._inner = inner
+        self._postprocessor = postprocessor
+        self._options = options
         # Without workers, `collate_fn` may refill its arrays while the thread reads them.
         self._borrowed = spec.collate_fn is not None and not options.num_workers
         self._tasks: dict[int, Task] = {}
@@ -161,7 +82,7 @@ class StagedSession(MailboxSession):
         self._room = STAGED_BATCHES  # Finished batches may take a device's memory.
         self._busy = self._is_set_up = False
         transform = None if options.seed is None else postprocessor.transform
-        self._draws = None if transform is None else _SeededDraws(transform)
+        self._draws = None if transform is None else SeededDraws(transform)
         self._in_step = False  # If so, the one batch under way is finished while the loop waits.
 
     def submit(self, worker: int, number: int, task: Task) -> None:
@@ -181,7 +102,8 @@ class StagedSession(MailboxSession):
                 self._draws.loan.give_back()
         try:
             if result is not None:
-                self._room, self._in_step = self._room + 1, False
+                self._room = self._room + 1
+                self._in_step = False
                 if self._draws is not None and self._draws.missed_some:
                     self._draws.missed_some = False
                     result = Result(result.number, error=DataLoaderError(_DRAWS_RARELY))
@@ -220,7 +142,8 @@ class StagedSession(MailboxSession):
 
     def _admit(self, loop_waits: bool = False) -> None:
         while self._room and self._queued and not self._in_step:
-            if (draws := self._draws) is not None:
+            draws = self._draws
+            if draws is not None:
                 is_idle = self._room == STAGED_BATCHES
                 # Without workers, the loop seeds the global generators for the samples it loads.
                 if draws.calls_ahead and (is_idle or self._options.num_workers):
@@ -256,10 +179,12 @@ class StagedSession(MailboxSession):
 
     def _prepare(self, result: Result) -> Result:
         assert result.report is not None
-        task, start, self._busy = self._tasks[result.number], perf_counter(), True
+        task = self._tasks[result.number]
+        start = perf_counter()
+        self._busy = True
         try:
-            with SampleContext(task, self.stop.is_over) as context:
-                context.position = result.report.position
+            context = SampleContext(task.seed, task.seed_age, result.report.position)
+            with Cancellable(self.stop.is_over), context:
                 context.begin_batch_step("batch_transform")
                 prepare = self._postprocessor.prepare
                 if self._draws is not None and self._in_step:

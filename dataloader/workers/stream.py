@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
+from dataloader.core import stateful
+from dataloader.core.context import SampleContext
 from dataloader.core.spec import WorkerSpec
 from dataloader.core.tasks import Saved, StreamNews, WorkerState
-from dataloader.sampling import stateful
-from dataloader.sampling.context import SampleContext
+from dataloader.resume.hugging_face import forget_loaded_state
 
 
 class StreamEnd(BaseException):
@@ -31,7 +32,9 @@ class Stream:
 
     def begin(self, lap: int, resume: WorkerState | None = None) -> None:
         dataset = self._spec.dataset
-        self._samples, self.lap, self.taken = None, lap, 0
+        self._samples = None
+        self.lap = lap
+        self.taken = 0
         self._ahead = None
         states = (resume and stateful.unpack(resume.saved)) or [None, None]
         is_restored = self._restore_early(states[0])
@@ -60,9 +63,11 @@ class Stream:
         return True
 
     def take(self, context: SampleContext, advance: Callable[[Any], Any] = next) -> list[Any]:
-        samples, size = [], self._spec.batch_size
+        samples = []
+        size = self._spec.batch_size
         if self._ahead is not None:
-            samples, self._ahead = self._ahead[0], None
+            samples = self._ahead[0]
+            self._ahead = None
             self.taken += len(samples)
         elif self._samples is not None:
             with suppress(StopIteration):
@@ -71,13 +76,14 @@ class Stream:
                     self.taken += 1
         if self._restored:
             self._restored = False
-            self._spec.adapter.after_resume(self._spec.dataset)
+            forget_loaded_state(self._spec.dataset)
             if not self.taken and self._samples is not None:
                 # The state was saved at the end of the last epoch, so this one starts afresh.
                 self.begin(self.lap)
                 return self.take(context, advance)
         if len(samples) < size:
-            self._samples, context.loading = None, False
+            self._samples = None
+            context.loading = False
             if not samples or self._spec.drop_last:
                 raise StreamEnd(self.save())
         return samples

@@ -18,9 +18,10 @@ from contextlib import contextmanager, nullcontext
 from types import FrameType
 from typing import Any
 
-from dataloader.core.references import attributes, is_plain
-from dataloader.sampling import generators
-from dataloader.sampling.held import Held, Trial
+from dataloader.core import generators
+from dataloader.core.held import DrawWatch, Held
+from dataloader.core.references import attributes
+from dataloader.core.walk import is_plain
 
 Advance = Callable[[Any], Any]
 
@@ -55,11 +56,11 @@ class TransformTest:
     def __init__(self, candidates: list[Held]) -> None:
         self.samples = 0
         self._candidates = candidates
-        self._in_iter = Trial(candidates)
+        self._in_iter = DrawWatch(candidates)
         self._drawn: set[str] = set()
         self._codes = {held.call for held in candidates}
         self._calls = Counter[str]()
-        self._open_calls: dict[FrameType, Trial] = {}
+        self._open_calls: dict[FrameType, DrawWatch] = {}
 
     def after_iter(self) -> None:
         self._drawn.update(held.path for held in self._in_iter.moved())
@@ -67,7 +68,7 @@ class TransformTest:
     def watching(self, advance: Advance) -> Advance:
         def advance_and_watch(samples: Any) -> Any:
             self.samples += 1
-            trial = Trial(self._candidates)  # With `seed`, each sample has seeded them anew.
+            trial = DrawWatch(self._candidates)  # With `seed`, each sample has seeded them anew.
             try:
                 with self._counting_calls() if self.samples == 2 else nullcontext():
                     return advance(samples)
@@ -104,7 +105,7 @@ class TransformTest:
         if event == "call" and code in self._codes:
             # One class's code may run inside itself, as that of any torch module does.
             if not any(each.f_code is code for each in self._open_calls):
-                self._open_calls[frame] = Trial(h for h in self._candidates if h.call is code)
+                self._open_calls[frame] = DrawWatch(h for h in self._candidates if h.call is code)
         elif event == "return" and frame in self._open_calls:
             self._calls.update(held.path for held in self._open_calls.pop(frame).moved())
 
@@ -114,11 +115,11 @@ class OwnDraws:
 
     def __init__(self, own: list[Held]) -> None:
         self.moved: tuple[str, ...] = ()  # These are their paths.
-        self._unmoved: dict[str, Trial] = {}
+        self._unmoved: dict[str, DrawWatch] = {}
         self.add(own)
 
     def add(self, own: list[Held]) -> None:
-        self._unmoved |= {held.path: Trial([held]) for held in own}
+        self._unmoved |= {held.path: DrawWatch([held]) for held in own}
 
     def look(self) -> None:
         if self._unmoved:

@@ -1,17 +1,24 @@
-"""One worker's batches of samples from an iterable dataset, and what it reports of them."""
+"""One worker's batches of samples from an iterable dataset, and what it reports of them.
+
+A stream has no keys, so only its samples show what a worker has done. Their hashes tell the loader
+whether two workers give the same ones, and whether a stream that is read again on resuming is still
+the same. `stream_draws.py` has the rules for its generators.
+"""
 
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from dataloader.core import digests, generators
+from dataloader.core.context import SampleContext
 from dataloader.core.errors import DataLoaderError
+from dataloader.core.generators import States
+from dataloader.core.held import Held, find_generators
 from dataloader.core.ranks import process_world_size
+from dataloader.core.seeds import mix_seed
 from dataloader.core.spec import WorkerSpec
 from dataloader.core.tasks import StreamNews, Task, WorkerState
-from dataloader.sampling import digests, generators
-from dataloader.sampling.context import SampleContext, WorkerInfo, is_thread, mix_seed
-from dataloader.sampling.generators import States
-from dataloader.sampling.held import Held, find_generators
+from dataloader.core.worker_info import WorkerInfo, is_thread
 from dataloader.workers.draws import WorkerDraws
 from dataloader.workers.seeding import SampleSeeding
 from dataloader.workers.stream import Stream, StreamEnd
@@ -66,7 +73,8 @@ class StreamReader:
 
     def news(self, ended: bool = False) -> StreamNews:
         self._own_draws.look()
-        origin, self._origin = self._origin, None
+        origin = self._origin
+        self._origin = None
         is_replayed = not self.stream.state_holders
         ending = generators.get_states(self._held()) if ended and is_replayed else None
         sketched = min(self.stream.taken, _FIRST_SAMPLES)
@@ -121,7 +129,8 @@ class StreamReader:
             seeding.seed_globals(context.seed())
         if self._opening is None:
             return stream.take(context, advance)
-        (start, test), self._opening = self._opening, None
+        (start, test) = self._opening
+        self._opening = None
         samples = []  # It stays empty only at the stream's end.
         with suppress(StreamEnd):
             samples = stream.take(context, test.watching(advance))
@@ -155,7 +164,8 @@ class StreamReader:
     def _begin_in_turn(
         self, task: Task, context: SampleContext, seeding: SampleSeeding | None
     ) -> None:
-        context.position, context.offset = self._first_position, 0
+        context.position = self._first_position
+        context.offset = 0
         if seeding is not None:
             seeding.seed_globals(context.seed())
             for held in self._of_transforms:

@@ -1,109 +1,20 @@
-"""Workers that are threads, and how any of the library's threads hands results to the loop.
+"""Workers that are threads. An idle one holds none of the user's objects."""
 
-An idle thread holds none of the user's objects.
-"""
-
-import ctypes
-import itertools
-import sys
 import threading
-import time
-import traceback
 import weakref
-from collections import deque
 from contextlib import suppress
 from math import inf
 from queue import Empty, SimpleQueue
-from typing import TypeVar
 
 from dataloader.core.spec import WorkerSpec
-from dataloader.core.tasks import Cancelled, Result, Task
+from dataloader.core.tasks import Result, Task
 from dataloader.core.waiting import wake_waiters
-from dataloader.sampling.context import WorkerInfo
-from dataloader.transport.buffers import BufferPool
+from dataloader.core.worker_info import WorkerInfo
 from dataloader.workers.fetch import Fetcher, call_worker_init_fn
-from dataloader.workers.protocol import Pool, SharingPool, Stoppable, Stopped
-
-_T = TypeVar("_T")
-
-
-class _ThisThread(threading.local):
-    is_ours = False  # A finalizer must not wait on one of the library's own threads.
-
-    def __init__(self) -> None:
-        # This thread has stopped this work without waiting. Any older work has long ended.
-        self.unawaited: deque[Stoppable] = deque(maxlen=64)
-
-
-this_thread = _ThisThread()
-
-
-def until(deadline: float) -> float:
-    return max(0.0, deadline - time.monotonic())
-
-
-def take(queue: SimpleQueue[_T], timeout: float | None) -> _T:
-    """Do as `queue.get`, which in Python 3.10 and 3.11 can wait for ever if `timeout` is tiny.
-
-    It does so when its lock is free at first, and the time is over once it has taken that.
-    A failed `get_nowait` leaves the lock taken.
-    """
-    with suppress(Empty):
-        return queue.get_nowait()
-    return queue.get(timeout=timeout)
-
-
-class MailboxSession:
-    """A session whose results other threads leave in a queue. None there means that it stopped."""
-
-    stop: "SessionHandle"
-
-    def __init__(self, spec: WorkerSpec) -> None:
-        self.spec = spec  # Only the session keeps the dataset alive.
-        self.mailbox: SimpleQueue[Result | None] = SimpleQueue()
-
-    def receive(self, timeout: float | None) -> Result | None:
-        try:
-            if not self.stop.is_over() and (result := take(self.mailbox, timeout)):
-                return result
-        except Empty:
-            return None
-        raise Stopped
-
-
-class SessionHandle:
-    """The side of a session that other threads and finalizers hold.
-
-    It refers to the dataset and the results weakly. Otherwise a dataset or `collate_fn` that
-    refers to the loader would keep both alive for ever.
-    """
-
-    _ids = itertools.count()
-
-    def __init__(self, pool: Pool | None, session: MailboxSession) -> None:
-        self.id = next(self._ids)
-        self.cancelled = False
-        self.deadline = self.grace = 0.0
-        self.spec = weakref.ref(session.spec)
-        self._pool = pool
-        self._mailbox = weakref.ref(session.mailbox)
-
-    def is_over(self) -> bool:
-        return self.cancelled or (self._pool is not None and self._pool.stopped)
-
-    def post(self, result: Result | None) -> None:
-        if (mailbox := self._mailbox()) is not None:
-            mailbox.put(result)
-
-    def signal(self, deadline: float) -> None:
-        self.deadline = deadline
-        self.grace = deadline - time.monotonic()
-        self.cancelled = True
-        self.post(None)
-        wake_waiters()
-
-    def wait(self, latest: float = inf) -> None:
-        pass
+from dataloader.workers.mailbox import MailboxSession, SessionHandle, take, until
+from dataloader.workers.protocol import SharingPool
+from dataloader.workers.transport.buffers import BufferPool
+from dataloader.workers.worker_thread import WorkerThread, format_stack
 
 
 class ThreadPool(SharingPool):
@@ -128,7 +39,8 @@ class ThreadPool(SharingPool):
 
     def wait(self, latest: float = inf) -> None:
         for worker in self.workers:
-            thread, session = worker.thread, worker.serving
+            thread = worker.thread
+            session = worker.serving
             # A stuck sample is waited for once, not again by each owner that closes.
             deadline = session.deadline if session and session.cancelled else self._deadline
             if thread is not None and thread.ident != threading.get_ident():
@@ -138,7 +50,8 @@ class ThreadPool(SharingPool):
 class ThreadSession(MailboxSession):
     def __init__(self, pool: ThreadPool, spec: WorkerSpec, seed: int) -> None:
         super().__init__(spec)
-        self._pool, size = pool, len(pool.workers)
+        self._pool = pool
+        size = len(pool.workers)
         self.fetchers = [
             Fetcher(spec, WorkerInfo(id, size, seed + id, spec.dataset)) for id in range(size)
         ]
@@ -154,7 +67,8 @@ class ThreadSession(MailboxSession):
 
     def receive(self, timeout: float | None) -> Result | None:
         for worker in self._pool.workers:
-            if (other := worker.serving) and other.cancelled and not self.stop.is_over():
+            other = worker.serving
+            if other and other.cancelled and not self.stop.is_over():
                 worker.make_ready()  # Another iterator has left it behind in a sample.
         return super().receive(timeout)
 
@@ -205,7 +119,9 @@ class _Worker:
                     target=self._serve, name=f"dataloader-worker-{self._id}", daemon=True
                 )
                 thread.start()
-                self.thread, self.serving, self._initialized = thread, None, False
+                self.thread = thread
+                self.serving = None
+                self._initialized = False
 
     def _serve(self) -> None:
         while self._is_current() and (item := self.inbox.get()) is not None:
@@ -235,41 +151,3 @@ class _Worker:
             return fetcher.run(number, task, session.is_over, self._buffers.allocate)
         except BaseException as error:
             return Result(number, error=error)
-
-
-class WorkerThread(threading.Thread):
-    """A thread that runs the user's code, and that `interrupt_stragglers` can end quietly."""
-
-    _unawaited: deque[Stoppable] | None = None
-
-    def run(self) -> None:
-        this_thread.is_ours, self._unawaited = True, this_thread.unawaited
-        with suppress(Cancelled):
-            super().run()
-
-    def join_with_inner_loops(self, deadline: float) -> None:
-        """Also wait for the loops that ran inside its samples, since it could only stop them."""
-        self.join(until(deadline))
-        with suppress(IndexError):  # Another waiter has taken the last one.
-            while self._unawaited and not self.is_alive():
-                self._unawaited.pop().wait(deadline)
-
-
-def interrupt_stragglers(deadline: float) -> None:
-    """At exit, raise in threads that are still in a sample.
-
-    Python ends a daemon thread by unwinding it, and inside torch's C++ that aborts the process.
-    """
-    stragglers = [thread for thread in threading.enumerate() if isinstance(thread, WorkerThread)]
-    for thread in stragglers:
-        ident = ctypes.c_ulong(thread.ident or 0)
-        ctypes.pythonapi.PyThreadState_SetAsyncExc(ident, ctypes.py_object(Cancelled))
-    for thread in stragglers:
-        thread.join(until(deadline))
-
-
-def format_stack(thread: threading.Thread | None) -> str:
-    frame = sys._current_frames().get(thread.ident or 0) if thread else None
-    if frame is None:
-        return "It has ended."
-    return "It is here:\n" + "".join(traceback.format_stack(frame)).rstrip()

@@ -5,18 +5,23 @@ from collections.abc import Callable, Iterable
 from time import perf_counter
 from typing import Any, cast
 
-from dataloader.core.dataset import Allocate
+from dataloader.core.batch_loader import Allocate
+from dataloader.core.cancellation import Cancelled
 from dataloader.core.errors import DataLoaderError
-from dataloader.core.tasks import Cancelled, Report, Result, SampleFailure, StreamNews, Task
-from dataloader.transport.codec import Encoder, load, load_error
+from dataloader.core.image_counts import ImageCounts
+from dataloader.core.tasks import Report, Result, SampleFailure, StreamNews, Task
 from dataloader.workers.fetch import Fetcher, batch_result, end_result
+from dataloader.workers.mailbox import SessionHandle
 from dataloader.workers.stream import StreamEnd
-from dataloader.workers.thread import SessionHandle
+from dataloader.workers.transport.codec import Encoder, load, load_error
 
 # Both are plain tuples, which pickle several times as fast as classes.
-Request = tuple[Any, ...]  # It holds a task's fields, with the keys already pickled.
-Response = tuple[str, Any]  # It holds one of the kinds below, and what belongs to that.
-BATCH, ERROR, END, CANCELLED = "batch", "error", "end", "cancelled"
+WireTask = tuple[Any, ...]  # It holds a task's fields, with the keys already pickled.
+WireResult = tuple[str, Any]  # It holds one of the kinds below, and what belongs to that.
+BATCH = "batch"
+ERROR = "error"
+END = "end"
+CANCELLED = "cancelled"
 
 # A worker process gets messages that begin with one of these.
 SPEC = "spec"  # The pickled `WorkerSpec` comes first, unless the worker was forked.
@@ -33,7 +38,7 @@ BLOCK = "block"  # It carries the number, size and descriptor of new shared memo
 
 def make_request(
     session: SessionHandle, number: int, task: Task, dump_keys: Callable[[Any], bytes]
-) -> Request | None:
+) -> WireTask | None:
     """If the keys cannot be pickled, end the task with that error and return None."""
     try:
         fallback_keys = dump_keys(task.fallback_keys) if task.fallback_keys else ()
@@ -46,20 +51,21 @@ def make_request(
 
 def respond(
     fetcher: Fetcher,
-    request: Request,
+    request: WireTask,
     cancelled: Callable[[], bool],
     allocate: Allocate,
     lend: Callable[[pickle.PickleBuffer], bool],
     encoder: Encoder,
     explain: Callable[[BaseException], BaseException] = lambda error: error,
-) -> Response:
+) -> WireResult:
     try:
         task = Task(pickle.loads(request[0]), *request[1:])
         if isinstance(task.fallback_keys, bytes):
             task = task._replace(fallback_keys=pickle.loads(task.fallback_keys))
         batch, report = fetcher.fetch(task, cancelled, allocate)
         try:
-            fetched, data = perf_counter(), encoder.batch(batch, lend)
+            fetched = perf_counter()
+            data = encoder.batch(batch, lend)
         except Exception as error:
             raise DataLoaderError(
                 f"cannot pickle {task} to send from a worker process: {type(error).__name__}: "
@@ -69,9 +75,7 @@ def respond(
         if report.failures:
             sent = [SampleFailure(at, encoder.error(explain(e))) for at, e in report.failures]
             report = report._replace(failures=sent)
-        if report.stream is not None:
-            report = report._replace(stream=cast(StreamNews, tuple(report.stream)))
-        return BATCH, (data, *report)
+        return BATCH, (data, _as_plain(report))
     except Cancelled:
         return CANCELLED, None
     except StreamEnd as end:
@@ -85,7 +89,7 @@ def to_result(
     number: int,
     task: Task,
     worker: int,
-    response: Response,
+    response: WireResult,
     buffers: Iterable[Any],
 ) -> Result:
     kind, payload = response
@@ -95,21 +99,40 @@ def to_result(
         return end_result(number, None, None)
     if kind == END:
         return end_result(number, *payload)
-    report = Report(*payload[1:])
-    if report.stream is not None:
-        report = report._replace(stream=StreamNews._make(report.stream))
+    data, fields = payload
+    report = _from_plain(fields)
     try:
         try:
-            batch = load(payload[0], list(buffers))
+            batch = load(data, list(buffers))
         except Exception as error:
             problem = f"cannot receive {task} from worker {worker}: {type(error).__name__}: {error}"
             raise DataLoaderError(problem) from error
         if report.failures:
             errors = [SampleFailure(at, load_error(sent, worker)) for at, sent in report.failures]
             report = report._replace(failures=errors)
-        if (spec := session.spec()) and spec.pinning:
-            start, batch = perf_counter(), spec.pinning.pin(batch)
+        spec = session.spec()
+        if spec and spec.pinning:
+            start = perf_counter()
+            batch = spec.pinning.pin(batch)
             report.stage_seconds["pin"] = perf_counter() - start
         return batch_result(number, batch, report)
     except BaseException as error:
         return Result(number, error=error)
+
+
+def _as_plain(report: Report) -> tuple[Any, ...]:
+    plain: Any = report
+    if report.stream is not None:
+        plain = plain._replace(stream=tuple(report.stream))
+    if report.images is not None:
+        plain = plain._replace(images=vars(report.images))
+    return tuple(plain)
+
+
+def _from_plain(fields: tuple[Any, ...]) -> Report:
+    plain: Any = Report._make(fields)
+    if plain.stream is not None:
+        plain = plain._replace(stream=StreamNews._make(plain.stream))
+    if plain.images is not None:
+        plain = plain._replace(images=ImageCounts(**plain.images))
+    return cast(Report, plain)

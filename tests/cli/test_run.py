@@ -185,7 +185,7 @@ def test_quiet_and_a_script_that_imports_the_library_first(project):
     project.write(
         "train.py",
         """
-        from dataloader.integrations.torchvision import runs
+        from dataloader.translators.torchvision import translator
         from dataloader import DataLoader
         import torch
         assert torch.utils.data.DataLoader is DataLoader and len(list(DataLoader(range(3)))) == 3

@@ -6,7 +6,7 @@ import pytest
 
 from dataloader import DataLoaderError, Loader, WorkerTimeoutError
 from dataloader.engine import lifecycle
-from dataloader.engine.prefetch import Window
+from dataloader.engine.window import Window
 from tests.helpers import Numbers, raises, values, workers
 
 both = pytest.mark.parametrize("num_workers", [0, 2])

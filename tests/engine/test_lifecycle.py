@@ -12,7 +12,8 @@ import pytest
 from dataloader import DataLoader, DataLoaderError, Loader
 from dataloader.engine import lifecycle
 from dataloader.workers import thread as thread_backend
-from dataloader.workers.thread import take
+from dataloader.workers import worker_thread
+from dataloader.workers.mailbox import take
 from tests.helpers import (
     FREE_THREADED,
     PATIENCE,
@@ -29,6 +30,11 @@ pytestmark = pytest.mark.usefixtures("no_gc")
 persistence = pytest.mark.parametrize("persistent", [False, True])
 
 
+def replace_until(monkeypatch, until):
+    for module in (thread_backend, worker_thread):
+        monkeypatch.setattr(module, "until", until)
+
+
 @pytest.fixture(params=[Loader, DataLoader])
 def make(request):
     def make(dataset=None, persistent=False, **options):
@@ -43,7 +49,7 @@ def make(request):
 def waits(monkeypatch):
     """The deadlines that were waited for. The waits themselves take no time."""
     deadlines = []
-    monkeypatch.setattr(thread_backend, "until", lambda deadline: deadlines.append(deadline) or 0)
+    replace_until(monkeypatch, lambda deadline: deadlines.append(deadline) or 0)
     return deadlines
 
 
@@ -131,7 +137,7 @@ def test_leaving_waits_for_the_sample_in_progress(make, persistent, gate, monkey
     with make(dataset, persistent) as loader:
         batches = iter(loader)
         gate.wait()
-        monkeypatch.setattr(thread_backend, "until", lambda _: gate.opened.set() or PATIENCE)
+        replace_until(monkeypatch, lambda _: gate.opened.set() or PATIENCE)
         batches.close()
         assert dataset.loaded == [0]
 

@@ -6,8 +6,8 @@ import torch
 from PIL import Image
 
 from dataloader import DataLoader, DataLoaderError, ImageError, Loader, Preprocess
-from dataloader.transport import buffers
 from dataloader.vision import ImageList
+from dataloader.workers.transport import buffers
 from tests.helpers import Made, values
 
 

@@ -15,7 +15,7 @@ from unittest import mock
 import torch
 
 import dataloader
-from dataloader.sampling.checkpoint import Checkpoint
+from dataloader.resume.checkpoint import Checkpoint
 
 SIZE, BATCH, EPOCHS = 22, 3, 3
 

@@ -9,9 +9,9 @@ from PIL import Image
 
 from dataloader import Loader, Preprocess, get_worker_info, open_image
 from dataloader import paddle as ours
+from dataloader.core.extension import native
 from dataloader.paddle import DataLoader, ImageListDataset, IterableDataset, random_split
 from dataloader.vision import ImageList
-from dataloader.vision.kernel import native
 from tests.helpers import Numbers, children, needs_lazy_images, raises, run_python, values, workers
 
 

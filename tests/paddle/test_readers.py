@@ -198,6 +198,7 @@ def test_it_spawns_closures_once_cuda_has_started(tmp_path, needs):
 
 
 @pytest.mark.parametrize("outer", ["buffered", "xmap", "threads"])
+@pytest.mark.usefixtures("short_grace")
 def test_break_reaches_a_stuck_reader_inside_another(outer):
     def stuck():
         yield 0
@@ -224,6 +225,7 @@ def test_no_sample_waits_for_a_later_one(use_pipe):
     assert list(samples) == [1000]
 
 
+@pytest.mark.usefixtures("short_grace")
 def test_a_stuck_process_does_not_hold_up_the_queue():
     samples = reader.multiprocess_reader([threading.Event().wait, upto(3000)], use_pipe=False)()
     assert list(itertools.islice(samples, 3000)) == list(range(3000))
@@ -265,6 +267,7 @@ def test_a_process_reads_only_so_far_ahead(use_pipe, most):
 
 
 @pytest.mark.parametrize("use_pipe", [True, False])
+@pytest.mark.usefixtures("short_grace")
 def test_a_death_among_endless_readers(use_pipe):
     def dying():
         yield from range(5)
@@ -288,6 +291,7 @@ def test_a_reader_that_cannot_be_unpickled(use_pipe, tmp_path):
         list(read())
 
 
+@pytest.mark.usefixtures("short_grace")
 def test_a_death_is_noticed_out_of_turn():
     with pytest.raises(WorkerDiedError, match="worker 1 exited with code 3"):
         list(reader.multiprocess_reader([threading.Event().wait, partial(os._exit, 3)])())

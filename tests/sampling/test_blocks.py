@@ -9,16 +9,21 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dataloader import BlockShuffleSampler, ConcatDataset, DataLoader, Loader, Subset
-from dataloader.sampling.blocks import RowGroups
+from dataloader.core.abilities import Abilities, HasAbilities, RowGroups
 
 
-class Grouped(list):
+class InGroups(Abilities):
+    def row_groups(self):
+        return self.dataset.groups
+
+
+class Grouped(list, HasAbilities):
     def __init__(self, *sizes, kept=100):
         super().__init__(range(sum(sizes)))
         self.groups = RowGroups(np.cumsum(sizes), kept)
 
-    def _row_groups(self):
-        return self.groups
+    def _abilities(self):
+        return InGroups(self)
 
 
 @given(st.integers(0, 90), st.integers(1, 20), st.integers(1, 9), st.integers(1, 7), st.booleans())

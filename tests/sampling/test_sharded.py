@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 import dataloader
 from dataloader import BatchSampler, BucketBatchSampler, DataLoader, ShardedSampler
-from dataloader.sampling.checkpoint import CheckpointError
+from dataloader.resume.checkpoint import CheckpointError
 from tests.helpers import values
 
 SIZE = 41

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import fsspec
 import pytest
 
-from dataloader.vision.storage import client
-from dataloader.vision.storage.versions import version_in
+from dataloader.storage.remote import client
+from dataloader.storage.remote.versions import version_in
 from tests.storage import files, servers
 
 

@@ -10,8 +10,8 @@ import zipfile
 import pytest
 
 from dataloader import DataLoader, ImageError, ImageListDataset, IndexFileError, Preprocess
+from dataloader.storage import tars, zips
 from dataloader.vision import ImageList, ShardDataset
-from dataloader.vision.storage import tars, zips
 from tests.storage.files import STEPS, assert_same, epoch, loose, picture, write_tar
 
 ARCHIVES = ["stored.zip", "deflated.zip", "all.tar"]

@@ -11,11 +11,11 @@ import pyarrow.parquet
 import pytest
 
 from dataloader import ImageError, ShardDataset
-from dataloader.vision.shards import groups as fetching
-from dataloader.vision.shards import parquet
-from dataloader.vision.storage import sidecar
-from dataloader.vision.storage.local import LocalStorage
-from dataloader.vision.storage.parquet import groups, unpacking
+from dataloader.index.shards import groups as fetching
+from dataloader.index.shards import parquet
+from dataloader.storage import sidecar
+from dataloader.storage.local import LocalStorage
+from dataloader.storage.parquet import groups, unpacking
 from tests.storage.files import picture, write_parquet
 
 

@@ -20,9 +20,11 @@ from dataloader import (
     Subset,
     read_index,
 )
-from dataloader.vision.storage import StoredFile, client, downloads
-from dataloader.vision.storage.remote import RemoteStorage
-from dataloader.vision.storage.urls import origin
+from dataloader.storage.remote import client, downloads
+from dataloader.storage.remote.storage import RemoteStorage
+from dataloader.storage.spans import StoredFile
+from dataloader.storage.urls import origin
+from dataloader.vision.listed_files import ListAbilities
 from dataloader.workers import ahead
 from tests.helpers import FREE_THREADED, PATIENCE, Made, run_python, slow
 from tests.storage import servers
@@ -62,7 +64,7 @@ def test_threads_agree_on_the_loop_that_replaces_a_dead_one():
         import contextlib, threading
         from concurrent.futures import ThreadPoolExecutor
         import fsspec.asyn
-        from dataloader.vision.storage.filesystems import event_loop
+        from dataloader.storage.remote.filesystems import event_loop
 
         both, replaced = threading.Barrier(2), threading.Event()
 
@@ -199,12 +201,10 @@ def test_the_reads_of_later_batches_are_in_flight_together(remote, workers, own_
 
 @only_http
 def test_reading_ahead_stops_at_its_budget(remote, monkeypatch):
-    images, started, start = open_remote(remote, "loose"), [], ImageListDataset._start_reads
+    images, started, start = open_remote(remote, "loose"), [], ListAbilities.start_reads
     monkeypatch.setattr(ahead, "READ_AHEAD_BYTES", 5 * downloads._USUAL_BYTES)
-    images.__class__ = type(
-        "Counted",
-        (ImageListDataset,),
-        {"_start_reads": lambda self, keys: started.extend(keys) or start(self, keys)},
+    monkeypatch.setattr(
+        ListAbilities, "start_reads", lambda self, keys: started.extend(keys) or start(self, keys)
     )
     with iter(DataLoader(images, 2)) as batches:
         assert [next(batches) and len(started) for _ in range(3)] == [6, 8, 10]

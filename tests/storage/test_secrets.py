@@ -14,9 +14,9 @@ import torch
 import yaml
 
 from dataloader import DataLoader, ImageError, ImageListDataset, ShardDataset, Subset
-from dataloader.core import unsaved
-from dataloader.vision.storage.secrets import without_secrets
-from dataloader.vision.storage.urls import as_address, shown, without_logins
+from dataloader.core import credentials
+from dataloader.storage.secrets import without_secrets
+from dataloader.storage.urls import as_address, shown, without_logins
 from dataloader.workers.changes import pickling
 from tests.storage import servers
 from tests.storage.files import STEPS, assert_same, epoch, loose
@@ -53,7 +53,7 @@ def guarded(remote, place):
 
 def in_another_process(data, load=pickle.loads):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(unsaved, "_pickled", {})
+        patch.setattr(credentials, "_pickled", {})
         return load(data)
 
 

@@ -16,11 +16,12 @@ import pytest
 
 from benchmarks import hub_mock
 from dataloader import BlockShuffleSampler, ImageError, ImageListDataset, ShardDataset
-from dataloader.core import unsaved
-from dataloader.vision.shards import groups
-from dataloader.vision.storage import StoredFile, connections, downloads, faults, retries
-from dataloader.vision.storage.filesystems import event_loop
-from dataloader.vision.storage.versions import stamp_in
+from dataloader.core import credentials
+from dataloader.index.shards import groups
+from dataloader.storage.remote import connections, downloads, faults, retries
+from dataloader.storage.remote.filesystems import event_loop
+from dataloader.storage.remote.versions import stamp_in
+from dataloader.storage.spans import StoredFile
 from tests.helpers import PATIENCE
 from tests.storage import servers
 from tests.storage.files import COUNT, PARQUET, STEPS, TARS, assert_same, epoch, loose, picture
@@ -95,7 +96,7 @@ def test_a_stored_dataset_reads_parquet_that_was_uploaded_again(remote, monkeypa
     write_labels(path := remote.folder / "a.parquet", [0, 1, 0, 1], 1e9)
     data = pickle.dumps(ShardDataset(f"{remote.url}/a.parquet"))
     os.utime(path, (2e9, 2e9))
-    monkeypatch.setattr(unsaved, "_pickled", {})
+    monkeypatch.setattr(credentials, "_pickled", {})
     assert [label for _, label in pickle.loads(data)] == [0, 1, 0, 1]
 
 

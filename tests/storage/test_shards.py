@@ -26,9 +26,9 @@ from dataloader import (
     ShardDataset,
     Subset,
 )
-from dataloader.vision.shards import parquet
-from dataloader.vision.shards.patterns import expand_braces
-from dataloader.vision.storage import scanning
+from dataloader.index.shards import parquet
+from dataloader.index.shards.patterns import expand_braces
+from dataloader.storage import scanning
 from tests.helpers import PATIENCE, needs_paddle, run_python
 from tests.storage.files import (
     COUNT,

@@ -12,9 +12,9 @@ import zlib
 import pytest
 
 from dataloader import ImageError, ImageListDataset, IndexFileError, Loader, ShardDataset
-from dataloader.vision.shards import table
-from dataloader.vision.storage import scanning, sidecar
-from dataloader.vision.storage.local import LocalStorage
+from dataloader.index.shards import table
+from dataloader.storage import scanning, sidecar
+from dataloader.storage.local import LocalStorage
 from tests.storage.files import picture, write_tar
 
 

@@ -149,12 +149,12 @@ def dumps(value, folder):
     return file.getvalue()
 
 
-def load(name, folder):
+def load(name, folder, version=1):
     class Unpickler(pickle.Unpickler):
         def persistent_load(self, item):
             return str(folder) + item[0]
 
-    return Unpickler(io.BytesIO((DATA / f"{name}-1.pickle").read_bytes())).load()
+    return Unpickler(io.BytesIO((DATA / f"{name}-{version}.pickle").read_bytes())).load()
 
 
 def write(folder):

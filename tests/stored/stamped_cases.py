@@ -9,10 +9,11 @@ import tempfile
 from pathlib import Path
 
 from dataloader import ImageListDataset, Preprocess, ShardDataset
-from dataloader.vision.cache.files import FileCache, Stamped
-from dataloader.vision.cache.session import make_cache
-from dataloader.vision.storage import WHOLE, StoredFile, sidecar
-from dataloader.vision.storage.local import LocalStorage
+from dataloader.pixels.cache import make_cache
+from dataloader.storage import sidecar
+from dataloader.storage.cache.downloads import FileCache, Stamped
+from dataloader.storage.local import LocalStorage
+from dataloader.storage.spans import WHOLE, StoredFile
 from tests.stored import cases, storage_cases
 
 DATA = cases.DATA / "storage-1-stamped"

@@ -14,10 +14,12 @@ from pathlib import Path
 import fsspec
 
 from dataloader import BlockShuffleSampler, DataLoader, ImageListDataset, Preprocess, ShardDataset
-from dataloader.vision.cache.files import FileCache
-from dataloader.vision.cache.session import make_cache
-from dataloader.vision.storage import StoredFile, sidecar
-from dataloader.vision.storage.local import LocalStorage
+from dataloader.core.abilities import abilities_of
+from dataloader.pixels.cache import make_cache
+from dataloader.storage import sidecar
+from dataloader.storage.cache.downloads import FileCache
+from dataloader.storage.local import LocalStorage
+from dataloader.storage.spans import StoredFile
 from tests.helpers import values
 from tests.storage import files
 from tests.stored import cases
@@ -87,7 +89,7 @@ def write(folder):
     )
     state = stopped().state_dict()
     results = {"state": state, "batches": [resumed(state, ranks) for ranks in (2, 3)]}
-    results["digest"] = stored["images"]["tar"]._digest()
+    (results["digest"],) = abilities_of(stored["images"]["tar"]).digests()
     (DATA / "results.json").write_text(json.dumps(results) + "\n")
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from dataloader import IndexFileError, read_index
-from dataloader.vision.index.notes import with_notes
+from dataloader.index.notes import with_notes
 
 VERSION_1 = Path(__file__).parent / "data" / "list-1.csv"
 CLASSES = ["=sum", "ant", "sea lion, young"]

@@ -5,10 +5,11 @@ import shutil
 
 import pytest
 
-from dataloader.vision.cache.files import FileCache
-from dataloader.vision.cache.session import make_cache
-from dataloader.vision.storage import scanning, sidecar
-from dataloader.vision.storage.local import LocalStorage
+from dataloader.core.abilities import abilities_of
+from dataloader.pixels.cache import make_cache
+from dataloader.storage import scanning, sidecar
+from dataloader.storage.cache.downloads import FileCache
+from dataloader.storage.local import LocalStorage
 from tests.helpers import needs_numpy_2, values
 from tests.stored import cases, stamped_cases, storage_cases
 
@@ -41,7 +42,7 @@ def test_pickles(folder):
     expected = samples(storage_cases.remote_sets(folder))
     assert samples(stored["remote"]) == expected
     assert values(stored["loader"]) == values(storage_cases.with_blocks(2))
-    assert stored["images"]["tar"]._digest() == RESULTS["digest"]
+    assert abilities_of(stored["images"]["tar"]).digests() == [RESULTS["digest"]]
 
 
 def test_a_state_with_blocks_resumes_as_before():

@@ -12,8 +12,8 @@ from torchvision import transforms as t
 
 from dataloader import DataLoader, ImageError, ImageListDataset, Preprocess, ShardDataset
 from dataloader.cli import main
-from dataloader.vision import decode
-from dataloader.vision.cache import session, store
+from dataloader.pixels import cache, pillow
+from dataloader.storage.cache import store
 from tests.helpers import noise
 
 LEVELS, ALPHAS = np.meshgrid(np.arange(256), np.arange(256))
@@ -121,7 +121,7 @@ def test_a_cache_without_alpha_in_its_keys_serves_what_has_not_changed(
     noise(4, 4).save(tmp_path / "b.png")
     Image.new("RGBA", (4, 4)).save(tmp_path / "c.png")
     Image.new("F", (4, 4)).save(tmp_path / "d.tif")
-    names, make_keys = ["a.jpg", "b.png", "c.png", "d.tif"], session.make_keys
+    names, make_keys = ["a.jpg", "b.png", "c.png", "d.tif"], cache.make_keys
 
     def images(**options):
         return ImageListDataset(names, tmp_path, transform, cache=tmp_path / "cache", **options)
@@ -130,8 +130,8 @@ def test_a_cache_without_alpha_in_its_keys_serves_what_has_not_changed(
         return make_keys(files, exif, re.sub(r"alpha=\w+;", "", steps))
 
     with monkeypatch.context() as patch:
-        patch.setattr(session, "make_keys", keys_without_alpha)
-        patch.setattr(decode, "unclipped", lambda image: image)
+        patch.setattr(cache, "make_keys", keys_without_alpha)
+        patch.setattr(pillow, "unclipped", lambda image: image)
         before = list(DataLoader(images(alpha="drop")))
     loader = DataLoader(images(), sampler=range(3))
     found = list(loader)

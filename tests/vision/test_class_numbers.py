@@ -17,7 +17,7 @@ from dataloader import (
     read_index,
 )
 from dataloader.cli import main
-from dataloader.vision.index import tags
+from dataloader.index import tags
 from tests.helpers import noise
 
 

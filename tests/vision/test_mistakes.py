@@ -9,7 +9,8 @@ import pytest
 from PIL import Image, PngImagePlugin
 
 from dataloader import ImageError, IndexFileError, Loader, read_index
-from dataloader.vision import ImageList, Preprocess, png
+from dataloader.pixels import png_metadata
+from dataloader.vision import ImageList, Preprocess
 from tests.helpers import noise
 
 
@@ -187,7 +188,7 @@ def test_a_png_with_much_metadata(listing, tmp_path, monkeypatch, chunk):
     assert images[1][0].info.get("icc_profile") == profile
     images.transform = Preprocess(4)
     assert np.array_equal(next(iter(Loader(images, 2)))[0][1], images[1][0])
-    monkeypatch.setattr(png, "MAX_METADATA", 1 << 20)
+    monkeypatch.setattr(png_metadata, "MAX_METADATA", 1 << 20)
     with pytest.raises(ImageError, match=r"line 2.*more than 1 MiB"):
         images[1]
 

@@ -11,8 +11,8 @@ import torch
 from torchvision import transforms as t
 
 from dataloader import ConcatDataset, DataLoader, ImageError, ImageListDataset, Preprocess, Subset
+from dataloader.index.splitting import split_rows
 from dataloader.vision import ImageList
-from dataloader.vision.splitting import split_rows
 
 
 def listed(labels):

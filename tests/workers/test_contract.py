@@ -9,7 +9,7 @@ import pytest
 from dataloader import Loader
 from dataloader.core.options import LoaderOptions
 from dataloader.core.tasks import Task
-from dataloader.workers import new_pool
+from dataloader.workers.pools import new_pool
 from dataloader.workers.protocol import Stopped
 from tests.helpers import PATIENCE, Numbers, raises
 

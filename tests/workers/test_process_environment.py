@@ -13,10 +13,11 @@ import zipfile
 import numpy as np
 import pytest
 
-from dataloader import Loader, _machine
-from dataloader.engine import advice
+from dataloader import Loader
+from dataloader.core import machine
+from dataloader.stats import advice
 from dataloader.vision import ImageList, Preprocess
-from dataloader.workers.process import files
+from dataloader.workers.inherited import files
 from tests.helpers import Made, SharedGate, run_python, values
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
@@ -111,7 +112,7 @@ def test_a_process_that_was_not_forked_keeps_its_posix_locks(records):
     done = run_python(
         f"""
         import fcntl
-        from dataloader.workers.process import files
+        from dataloader.workers.inherited import files
         locked, other = open({str(records)!r}, "r+b"), open({str(records)!r}, "rb")
         fcntl.lockf(locked, fcntl.LOCK_EX)
         files.reopen(None)
@@ -189,9 +190,9 @@ def test_stats_name_a_containers_quota(tmp_path, monkeypatch, limits, confined):
     (tmp_path / "groups").write_text("0::/job/step\n")
     for name, text in limits.items():
         (tmp_path / "job" / name).write_text(text)
-    monkeypatch.setattr(_machine, "_GROUPS", tmp_path / "groups")
-    monkeypatch.setattr(_machine, "_GROUP_ROOT", tmp_path)
-    monkeypatch.setattr(_machine, "_group_folders", _machine._group_folders.__wrapped__)
+    monkeypatch.setattr(machine, "_GROUPS", tmp_path / "groups")
+    monkeypatch.setattr(machine, "_GROUP_ROOT", tmp_path)
+    monkeypatch.setattr(machine, "_group_folders", machine._group_folders.__wrapped__)
     monkeypatch.setattr(advice, "allowed_cores", lambda: frozenset(range(8)))
     said = Loader(range(8), num_workers=2).stats().advice
     assert said.startswith("The container's CPU quota confines 2 workers to 1.5") == confined

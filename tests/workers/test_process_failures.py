@@ -149,6 +149,7 @@ def test_an_error_in_worker_init_fn():
         (lambda: ctypes.string_at(0), -11, "(?s)SIGSEGV.*in __getitem__"),
     ],
 )
+@pytest.mark.usefixtures("short_grace")
 def test_a_death_is_reported_at_once_and_loses_one_batch(platform, persistent, die, exitcode, says):
     gate = SharedGate()  # the batch that is due first is still loading
     dataset = Numbers(8, {0: gate, 3: lambda: (gate.wait(), die())})
@@ -182,6 +183,7 @@ def test_a_death_between_epochs_is_reported_once():
         assert values(loader) == [[0], [1], [2], [3]]
 
 
+@pytest.mark.usefixtures("short_grace")
 def test_a_timeout_shows_the_stuck_workers_stack(platform):
     gate = SharedGate()
     batches = iter(load(Numbers(3, {0: gate}), timeout=0.5))

@@ -18,8 +18,8 @@ import pytest
 
 from dataloader import DataLoader, Loader
 from dataloader.engine import lifecycle
+from dataloader.workers.mailbox import until
 from dataloader.workers.process import handle, pool
-from dataloader.workers.thread import until
 from tests.helpers import (
     PATIENCE,
     REPO,
@@ -347,9 +347,11 @@ def test_a_loop_that_runs_while_its_module_is_imported(tmp_path, method, says):
 STUCK = """
     import os, re, signal, threading
     from dataloader import Loader
+    from dataloader.engine import lifecycle
     from dataloader.workers.process import handle, pool
 
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    lifecycle.GRACE = 0.5  # The samples never end.
     pool.LINUX = {linux}
 
     class Stuck:

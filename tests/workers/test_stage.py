@@ -147,6 +147,7 @@ def test_a_transform_that_holds_the_iterator_is_collected(where):
     assert not stage.is_alive()
 
 
+@pytest.mark.usefixtures("short_grace")
 def test_a_timeout_shows_a_stuck_transform(gate):
     batches = iter(Loader([1], num_workers=1, timeout=0.05, batch_transform=lambda b: gate() or b))
     gate.wait()
@@ -154,6 +155,7 @@ def test_a_timeout_shows_a_stuck_transform(gate):
         next(batches)
 
 
+@pytest.mark.usefixtures("short_grace")
 def test_close_wakes_a_loop_that_waits_for_the_transform(gate):
     batches = iter(Loader([1], batch_transform=lambda batch: gate() or batch))
     closer = threading.Thread(target=lambda: (gate.wait(), batches.close()))

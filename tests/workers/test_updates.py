@@ -298,7 +298,7 @@ def test_a_worker_that_has_died_meanwhile_is_replaced():
 @pytest.mark.parametrize("in_c", [False, True])
 def test_both_ways_of_comparing_go_by_identity(in_c, monkeypatch):
     if not in_c:
-        monkeypatch.setattr(identity, "find_function", lambda _: None)
+        monkeypatch.setattr(identity, "native", None)
     row, twin = [1], [1]
     assert identity.same_entries([row], [row]) and identity.same_items({1: row}, {1: row})
     assert not any(identity.same_entries([row], other) for other in ([twin], [], [row, row]))

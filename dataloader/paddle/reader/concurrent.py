@@ -7,20 +7,21 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from dataloader.core.cancellation import Cancelled
+from dataloader.core.generators import DerivedSeeds
 from dataloader.core.options import BACKENDS, check_choice, check_context, check_count
-from dataloader.core.tasks import Cancelled
+from dataloader.core.worker_info import this_worker
 from dataloader.engine.config import LoaderConfig
 from dataloader.engine.iterator import ClosingIterator, LoaderIterator
 from dataloader.generic.loader import Loader
 from dataloader.paddle.reader.lines import Lines
 from dataloader.paddle.reader.serial import Decorated, Reader, Samples, check_readers
-from dataloader.sampling.context import current
-from dataloader.sampling.generators import DerivedSeeds
 from dataloader.workers import cuda
 
 _UNLIMITED = 1000  # This stands in for a size of 0, which Paddle does not bound.
 # In place of a pipe's buffer, each reader may be this many samples ahead, or this many small ones.
-_PIPE, _PIPE_OF_SMALL = 16, 256
+_PIPE = 16
+_PIPE_OF_SMALL = 256
 _MOST_LARGE = 64  # A process gets a task for each large sample that it may be ahead, used or not.
 
 
@@ -43,10 +44,12 @@ class _Reading(ClosingIterator):
     """A run's samples. Closing it also wakes its threads where they wait for an inner run."""
 
     def __init__(self, samples: ClosingIterator, nest: _Nest) -> None:
-        self._samples, self._nest = samples, nest
+        self._samples = samples
+        self._nest = nest
 
     def __next__(self) -> Any:
-        if (outer := _here.nest) is None:
+        outer = _here.nest
+        if outer is None:
             return next(self._samples)
         outer.awaited.append(self)
         try:
@@ -73,12 +76,13 @@ class Readers:
 
     def __init__(self, readers: Sequence[Reader], nest: _Nest | None) -> None:
         """Only threads have a nest."""
-        self._readers, self._nest = readers, nest
-        self._caller = current.worker if nest else None
+        self._readers = readers
+        self._nest = nest
+        self._caller = this_worker.info if nest else None
 
     def __iter__(self) -> Iterator[Any]:
-        assert current.worker is not None
-        return self._read(self._readers[current.worker.id])
+        assert this_worker.info is not None
+        return self._read(self._readers[this_worker.info.id])
 
     def _read(self, reader: Reader) -> Iterator[Any]:
         _here.nest = self._nest
@@ -90,7 +94,7 @@ class Readers:
 
     def _pose_as_caller(self) -> None:
         if self._nest:
-            current.worker = self._caller
+            this_worker.info = self._caller
 
 
 class _Ahead(Loader):
@@ -122,7 +126,8 @@ def _start(
     backend: str = "thread",
     **options: Any,
 ) -> _Reading:
-    nest, count = _Nest(), len(readers)
+    nest = _Nest()
+    count = len(readers)
     dataset = Readers(readers, nest if backend == "thread" else None)
     samples = _run(dataset, count, _share(size, count), seeds, backend=backend, **options)
     return _Reading(samples, nest)
@@ -191,7 +196,8 @@ def xmap_readers(
         order: Whether the results keep the order of the samples.
     """
     check_readers(reader)
-    threads, size = check_count("process_num", process_num, 1), int(buffer_size)
+    threads = check_count("process_num", process_num, 1)
+    size = int(buffer_size)
     seeds = DerivedSeeds()
 
     def read() -> Samples:
@@ -229,16 +235,19 @@ def multiprocess_reader(
         raise AssertionError(f"readers must be a list or tuple with at least one, not {readers!r}")
     check_readers(*readers)
     check_choice("backend", backend, BACKENDS)
-    context, seeds = check_context(multiprocessing_context, len(readers)), DerivedSeeds()
+    context = check_context(multiprocessing_context, len(readers))
+    seeds = DerivedSeeds()
 
-    count, size = len(readers), _PIPE * len(readers) if use_pipe else int(queue_size)
+    count = len(readers)
+    size = _PIPE * len(readers) if use_pipe else int(queue_size)
 
     def read_on_workers() -> Samples:
         with _start(readers, size, seeds, backend, in_order=use_pipe) as samples:
             yield from samples
 
     def read_over_lines() -> Samples:
-        method, ahead = context or ("spawn" if cuda.has_started() else None), _share(size, count)
+        method = context or ("spawn" if cuda.has_started() else None)
+        ahead = _share(size, count)
         options = {"backend": "process", "multiprocessing_context": method}
         start = partial(_run, workers=count, ahead=min(ahead, _MOST_LARGE), seeds=seeds, **options)
         lines = Lines(readers, _PIPE_OF_SMALL if use_pipe else ahead, use_pipe, start)

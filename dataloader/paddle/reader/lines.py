@@ -14,16 +14,18 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
+from dataloader.core.cancellation import Cancelled
 from dataloader.core.errors import DataLoaderError
-from dataloader.core.tasks import Cancelled
 from dataloader.core.waiting import Selector
+from dataloader.core.worker_info import this_worker
 from dataloader.engine.iterator import ClosingIterator, LoaderIterator
 from dataloader.paddle.reader.serial import Reader
-from dataloader.sampling.context import current
-from dataloader.transport import channel, codec
-from dataloader.transport.buffers import SMALL
+from dataloader.workers.transport import channel, codec
+from dataloader.workers.transport.buffers import SMALL
 
-_ASK_ENGINE, _END = b"?", b"."  # Any other message is a pickled sample.
+# Any other message is a pickled sample.
+_ASK_ENGINE = b"?"
+_END = b"."
 _UNTRIED = 64  # After a large sample, this many are taken to be large too.
 _LOOK_SECONDS = 0.1  # While the sockets are silent, the engine is asked this often for failures.
 
@@ -33,17 +35,20 @@ class _Writers:
 
     def __init__(self, readers: Sequence[Reader], ends: list[socket.socket], ahead: int) -> None:
         # The readers come first: a way of pickling must fail before it has passed on any socket.
-        self._readers, self._ends, self._ahead = readers, ends, ahead
+        self._readers = readers
+        self._ends = ends
+        self._ahead = ahead
 
     def __iter__(self) -> Iterator[Any]:
-        assert current.worker is not None
-        own = self._ends[current.worker.id]
+        assert this_worker.info is not None
+        own = self._ends[this_worker.info.id]
         for end in self._ends:  # The caller learns of a death when the last copy closes.
             channel.adopt(end) if end is own else channel.close(end)
-        return self._write(self._readers[current.worker.id], channel.Channel(own))
+        return self._write(self._readers[this_worker.info.id], channel.Channel(own))
 
     def _write(self, reader: Reader, line: channel.Channel) -> Iterator[Any]:
-        room, untried = self._ahead, 0
+        room = self._ahead
+        untried = 0
         try:
             for sample in reader():
                 data = None if untried else _pickled(sample)
@@ -84,7 +89,8 @@ class Lines(ClosingIterator):
         in_turn: bool,
         start: Callable[[Any], LoaderIterator],
     ) -> None:
-        self._closed, self._in_turn = False, in_turn
+        self._closed = False
+        self._in_turn = in_turn
         self._lines: deque[_Line] = deque()
         self._ends: list[socket.socket] = []
         self._release = weakref.finalize(self, _close_all, self._ends)
@@ -120,10 +126,12 @@ class Lines(ClosingIterator):
 
     def _take(self) -> Any:
         while self._lines and not self._closed:
-            if not (line := self._lines[0]).arrived:
+            line = self._lines[0]
+            if not line.arrived:
                 self._read([line]) if self._in_turn else self._read_any()
                 continue
-            if (message := line.take()) == _END:
+            message = line.take()
+            if message == _END:
                 self._lines.popleft()
                 continue
             self._lines.rotate(-1)
@@ -159,10 +167,12 @@ class _Line:
     """The caller's end of one reader's socket."""
 
     def __init__(self, id: int, end: socket.socket, ahead: int) -> None:
-        self.id, self.socket = id, end
+        self.id = id
+        self.socket = end
         self.arrived: deque[bytes] = deque()
         self._channel = channel.Channel(end)
-        self._taken, self._at_once = 0, max(ahead // 4, 1)
+        self._taken = 0
+        self._at_once = max(ahead // 4, 1)
 
     def read(self) -> None:
         try:

@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from itertools import islice, zip_longest
 from typing import Any
 
-from dataloader.sampling.epoch import in_batches
+from dataloader.sampling.keys import in_batches
 
 Reader = Callable[[], Iterable[Any]]
 Samples = Generator[Any, None, None]
@@ -57,7 +57,8 @@ def batch(reader: Reader, batch_size: int, drop_last: bool = False) -> Decorated
         [[0, 1], [2]]
     """
     check_readers(reader)
-    if (size := int(batch_size)) < 1:
+    size = int(batch_size)
+    if size < 1:
         raise ValueError(f"batch_size must be at least 1, not {batch_size!r}")
 
     def read() -> Samples:

@@ -51,6 +51,17 @@ bool read_layout(PyObject *item, Layout *layout);
 /* This copies a layout that has been read, and has no effects. */
 PyObject *with_view(PyObject *item, const View *view);
 
+/* This makes a named tuple of some fields, which may be NULL, and takes their reference. */
+static inline PyObject *as_named(PyTypeObject *type, PyObject *fields) {
+    PyObject *arguments = fields ? PyTuple_Pack(1, fields) : NULL;
+    /* A named tuple's own constructor is Python code, so this calls that of `tuple`. */
+    const newfunc new_tuple = (newfunc)PyType_GetSlot(&PyTuple_Type, Py_tp_new);
+    PyObject *named = arguments ? new_tuple(type, arguments, NULL) : NULL;
+    Py_XDECREF(arguments);
+    Py_XDECREF(fields);
+    return named;
+}
+
 static inline bool fail(const char *message) {
     PyErr_SetString(PyExc_ValueError, message);
     return false;
@@ -112,12 +123,7 @@ static inline PyObject *size_of(int width, int height) {
 static inline PyObject *as_pixels(PyTypeObject *type, PyObject *data, int width, int height, int bands) {
     PyObject *size = size_of(width, height), *mode = bands == 1 ? grey_mode : colour_mode;
     PyObject *fields = data && size ? PyTuple_Pack(3, data, size, mode) : NULL;
-    PyObject *arguments = fields ? PyTuple_Pack(1, fields) : NULL;
-    /* A named tuple's own constructor is Python code, so this calls that of `tuple`. */
-    const newfunc new_tuple = (newfunc)PyType_GetSlot(&PyTuple_Type, Py_tp_new);
-    PyObject *pixels = arguments ? new_tuple(type, arguments, NULL) : NULL;
-    Py_XDECREF(arguments);
-    Py_XDECREF(fields);
+    PyObject *pixels = as_named(type, fields);
     Py_XDECREF(data);
     Py_XDECREF(size);
     return pixels;

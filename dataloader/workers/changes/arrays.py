@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dataloader.workers.changes.identity import changeable_in
-from dataloader.workers.changes.patches import Content, Elements, NeedsNewWorkers
+from dataloader.workers.changes.patches import Elements, NeedsNewWorkers, WholeCopy
 from dataloader.workers.changes.places import is_instance
 
 MOST_BYTES = 128 << 20  # A larger array is not copied, and only a sample of it is compared.
@@ -125,12 +125,12 @@ class FrameSnapshot:
         self._axes = [(axis.view(), list(axis.names)) for axis in frame.axes]
         self._columns = [column.copy() for column in _columns_of(frame)]
 
-    def edit(self, whole: bool) -> Content | None:
+    def edit(self, whole: bool) -> WholeCopy | None:
         axes = zip(self._frame.axes, self._axes, strict=True)
         holds = all(now.equals(axis) and list(now.names) == names for now, (axis, names) in axes)
         if holds and all(map(_same_column, _columns_of(self._frame), self._columns)):
             return None
-        return Content(self._frame.copy(deep=False))
+        return WholeCopy(self._frame.copy(deep=False))
 
 
 def _columns_of(frame: Any) -> list[Any]:
@@ -142,7 +142,8 @@ def _same_column(now: Any, saved: Any) -> bool:
     if type(now) is not type(saved) or now.dtype != saved.dtype:
         return False
     if getattr(now.dtype, "storage", None) == "python":  # Strings compare slowly by value.
-        now, saved = np.asarray(now), np.asarray(saved)
+        now = np.asarray(now)
+        saved = np.asarray(saved)
     if isinstance(now, np.ndarray):
         return not differences(elements_of(now), elements_of(saved)).any()
     return bool(now.equals(saved))

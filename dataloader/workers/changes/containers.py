@@ -9,14 +9,14 @@ from typing import Any
 from dataloader.workers.changes.identity import same_entries, same_items
 from dataloader.workers.changes.patches import (
     Change,
-    Content,
     Entries,
     Fields,
     Members,
     NeedsNewWorkers,
+    WholeCopy,
     summary,
 )
-from dataloader.workers.changes.places import INDEX, ITEM, Missing
+from dataloader.workers.changes.places import INDEX, ITEM, Absent
 from dataloader.workers.changes.rows import RowsSnapshot
 
 
@@ -42,7 +42,8 @@ class FieldsSnapshot:
         return list(self._saved.values())
 
     def edit(self, whole: bool) -> Fields | None:
-        now, saved = self._read(), self._saved
+        now = self._read()
+        saved = self._saved
         places = list(self.rows.changed_places()) if self.rows else []
         if not places and same_items(now, saved):
             return None
@@ -53,9 +54,9 @@ class FieldsSnapshot:
         keys = self.keys()
         inside = {keys[place] for place in places}
         changes = [
-            Change(key, summary(saved.get(key, Missing)), now.get(key, Missing))
+            Change(key, summary(saved.get(key, Absent)), now.get(key, Absent))
             for key in saved | now
-            if key in inside or saved.get(key, Missing) is not now.get(key, Missing)
+            if key in inside or saved.get(key, Absent) is not now.get(key, Absent)
         ]
         return Fields(self.way, changes, is_emptied=self.way == ITEM and not now)
 
@@ -86,7 +87,8 @@ class ListSnapshot:
             return None
         if not inside and same_entries(self._entries, self._saved):
             return None
-        now, former_length = list.copy(self._entries), len(self._saved)
+        now = list.copy(self._entries)
+        former_length = len(self._saved)
         if whole:
             return Entries(former_length, len(now), None, now)
         places = set(compress(count(), map(is_not, now, self._saved)))
@@ -113,9 +115,9 @@ class ContentSnapshot:
         self._value = value
         self._saved = copy.copy(value)
 
-    def edit(self, whole: bool) -> Content | None:
+    def edit(self, whole: bool) -> WholeCopy | None:
         if hasattr(self._value, "maxlen"):
             holds = same_entries(list(self._value), list(self._saved))
         else:
             holds = bytes(self._value) == bytes(self._saved)
-        return None if holds else Content(copy.copy(self._value))
+        return None if holds else WholeCopy(copy.copy(self._value))

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from operator import is_
 from typing import Any, TypeVar, cast
 
-from dataloader._extension import find_function
+from dataloader.core.extension import native
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -17,7 +17,7 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 def _in_c(reference: _F) -> _F:
     @functools.wraps(reference)
     def call(*arguments: Any) -> Any:
-        return (find_function(reference.__name__) or reference)(*arguments)
+        return getattr(native, reference.__name__, reference)(*arguments)
 
     return cast(_F, call)
 

@@ -12,14 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from dataloader.core.references import attributes, is_plain
+from dataloader.core.references import attributes
 from dataloader.core.spec import WorkerSpec
+from dataloader.core.walk import is_plain
+from dataloader.core.wrappers import epoch_listeners, some_datasets_in
 from dataloader.sampling.samplers import tell_epoch
-from dataloader.sampling.wrappers import datasets_in, epoch_listeners
 from dataloader.workers.changes import arrays, pickling, places
 from dataloader.workers.changes.patches import (
     Change,
-    Content,
     Elements,
     Entries,
     Fields,
@@ -28,10 +28,11 @@ from dataloader.workers.changes.patches import (
     NeedsNewWorkers,
     Unsent,
     Update,
+    WholeCopy,
     length_of,
     summary,
 )
-from dataloader.workers.changes.places import Missing, Path, Step
+from dataloader.workers.changes.places import Absent, Link, Path
 
 Write = Callable[[], None]
 
@@ -41,7 +42,7 @@ class Merger:
 
     def __init__(self, spec: WorkerSpec) -> None:
         self._spec = spec
-        self._tailored: set[tuple[int, Step]] = set()  # `worker_init_fn` has set these.
+        self._tailored: set[tuple[int, Link]] = set()  # `worker_init_fn` has set these.
         self._has_own_share = False
 
     @contextmanager
@@ -49,14 +50,14 @@ class Merger:
         """What `worker_init_fn` has made of a value, only a new worker can make of another."""
         spec = self._spec
         is_needed = spec.is_persistent and spec.worker_init_fn is not None
-        datasets = datasets_in(spec.dataset) if is_needed else ()
+        datasets = some_datasets_in(spec.dataset) if is_needed else ()
         before = [(dataset, dict(attributes(dataset))) for dataset in datasets]
         yield
         for dataset, former in before:
             for name, value in list(attributes(dataset).items()):
-                if value is not former.get(name, Missing) and not _is_unset(former.get(name)):
-                    self._tailored.add((id(dataset), Step(places.ATTRIBUTE, name)))
-                if value is not former.get(name, Missing):
+                if value is not former.get(name, Absent) and not _is_unset(former.get(name)):
+                    self._tailored.add((id(dataset), Link(places.ATTRIBUTE, name)))
+                if value is not former.get(name, Absent):
                     self._has_own_share |= spec.iterable and _is_data(value)
 
     def apply(self, update: Update) -> None:
@@ -75,11 +76,12 @@ class Merger:
         value: Any = self._spec
         for step in path:
             self._require_untailored(value, step)
-            if (value := places.get(value, step)) is Missing:
+            value = places.get(value, step)
+            if value is Absent:
                 raise NeedsNewWorkers
         return value
 
-    def _require_untailored(self, holder: Any, step: Step) -> None:
+    def _require_untailored(self, holder: Any, step: Link) -> None:
         if step.way == places.ATTRIBUTE and (id(holder), step) in self._tailored:
             raise NeedsNewWorkers
 
@@ -93,8 +95,8 @@ class Merger:
 
     def _takes(self, target: Any, way: str, change: Change) -> bool:
         key, was, now = change
-        self._require_untailored(target, Step(way, key))
-        own = places.get(target, Step(way, key))
+        self._require_untailored(target, Link(way, key))
+        own = places.get(target, Link(way, key))
         if _is_unset(was) and not _is_unset(own):
             return self._replaces_what_was_made(now)
         if now is Unsent:
@@ -123,7 +125,7 @@ def _may_be_share(was: Any, now: Any, own: Any) -> bool:
 
 
 def _is_unset(value: Any) -> bool:
-    return value is None or value is Missing
+    return value is None or value is Absent
 
 
 def _is_data(value: Any) -> bool:
@@ -134,7 +136,7 @@ def _write_fields(target: Any, edit: Fields) -> None:
     if edit.is_emptied:
         target.clear()
     for key, _, now in edit.changes:
-        places.put(target, Step(edit.way, key), now)
+        places.put(target, Link(edit.way, key), now)
 
 
 def _plan_entries(target: list[Any], edit: Entries) -> Write:
@@ -184,7 +186,7 @@ def _equals_its_copy(member: Any) -> bool:
     return kind.__eq__ is not object.__eq__
 
 
-def _write_content(target: Any, edit: Content) -> None:
+def _write_content(target: Any, edit: WholeCopy) -> None:
     if hasattr(type(target), "iloc"):
         target.__setstate__(edit.copy.__getstate__())
     elif hasattr(target, "maxlen"):
@@ -197,5 +199,5 @@ def _write_content(target: Any, edit: Content) -> None:
 _WRITERS: dict[type, Callable[[Any, Any], None]] = {
     Elements: _write_elements,
     Members: _write_members,
-    Content: _write_content,
+    WholeCopy: _write_content,
 }

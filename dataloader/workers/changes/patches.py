@@ -2,8 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from dataloader.core.references import is_plain
-from dataloader.workers.changes.places import Missing, Path
+from dataloader.core.walk import is_plain
+from dataloader.workers.changes.places import Absent, Path
 
 
 class NeedsNewWorkers(Exception):
@@ -22,7 +22,7 @@ class Former(NamedTuple):
 
 class Change(NamedTuple):
     key: Any
-    was: Any  # This is a plain value, `Missing` or a `Former`.
+    was: Any  # This is a plain value, `Absent` or a `Former`.
     now: Any
 
 
@@ -56,13 +56,13 @@ class Members(NamedTuple):
     removed: set[Any]
 
 
-class Content(NamedTuple):
+class WholeCopy(NamedTuple):
     """A frame, a deque or an array of the standard library has this content now."""
 
     copy: Any
 
 
-Edit = Fields | Entries | Elements | Members | Content
+Edit = Fields | Entries | Elements | Members | WholeCopy
 
 
 class Patch(NamedTuple):
@@ -78,7 +78,7 @@ class Update(NamedTuple):
 
 
 def summary(value: Any) -> Any:
-    if value is Missing or (is_plain(value) and not isinstance(value, str | bytes)):
+    if value is Absent or (is_plain(value) and not isinstance(value, str | bytes)):
         return value
     return value if type(value) is str and len(value) < 4096 else Former(length_of(value))
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import cloudpickle
 
-from dataloader.core.unsaved import Unsaved
+from dataloader.core.credentials import Secret
 from dataloader.workers.changes import arrays
 from dataloader.workers.changes.patches import Change, Fields, NeedsNewWorkers, Patch, Unsent
-from dataloader.workers.changes.places import SCRIPT, Path, Step
+from dataloader.workers.changes.places import SCRIPT, Link, Path
 
 Script = Mapping[int, tuple[str, Any]]  # This has the name of each object, by its id.
 
@@ -19,7 +19,7 @@ _MOST_BYTES = 512 << 20  # New workers get more than this sooner.
 
 def dump(patches: list[Patch], paths: Mapping[int, Path], script: Script) -> bytes:
     """One pickle holds them all, so that an object with two names stays one."""
-    paths = {**{k: (Step(SCRIPT, name),) for k, (name, _) in script.items()}, **paths}
+    paths = {**{k: (Link(SCRIPT, name),) for k, (name, _) in script.items()}, **paths}
     try:
         return _dump(patches, paths)
     except NeedsNewWorkers:
@@ -74,7 +74,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return None if path is None or type(value) is tuple else pickle.dumps(path)
 
     def reducer_override(self, value: Any) -> Any:
-        if type(value) is Unsaved:
+        if type(value) is Secret:
             return value.reduce_for_worker()
         if isinstance(value, io.IOBase) or (arrays.is_array(value) and arrays.is_shared(value)):
             raise pickle.PicklingError("a copy of it would not do")

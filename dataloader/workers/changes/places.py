@@ -32,37 +32,37 @@ _PARTS: dict[type, tuple[str, ...]] = {
 }
 
 
-class Missing:
+class Absent:
     """This class stands for a value that is not there."""
 
 
-class Step(NamedTuple):
+class Link(NamedTuple):
     way: str
     key: Any
 
 
-Path = tuple[Step, ...]
+Path = tuple[Link, ...]
 
 
-def get(holder: Any, step: Step) -> Any:
+def get(holder: Any, step: Link) -> Any:
     way, key = step
     if way == PART:
         return getattr(holder, key)
     if way == SCRIPT:
-        return getattr(sys.modules["__main__"], key, Missing)
+        return getattr(sys.modules["__main__"], key, Absent)
     if way == BASE:
         return type(holder).__mro__[key]
     if way == INDEX:
         base: Any = list if isinstance(holder, list) else tuple
-        return base.__getitem__(holder, key) if key < base.__len__(holder) else Missing
+        return base.__getitem__(holder, key) if key < base.__len__(holder) else Absent
     if way == ITEM:
-        return dict.get(holder, key, Missing)
+        return dict.get(holder, key, Absent)
     if way == GLOBAL:
-        return holder.__globals__.get(key, Missing)
-    return (cells_of(holder) if way == CELL else attributes_of(holder)).get(key, Missing)
+        return holder.__globals__.get(key, Absent)
+    return (cells_of(holder) if way == CELL else attributes_of(holder)).get(key, Absent)
 
 
-def put(holder: Any, step: Step, value: Any) -> None:
+def put(holder: Any, step: Link, value: Any) -> None:
     """Set or delete a value without running the user's code, which has run where it was changed."""
     way, key = step
     if way == CELL:
@@ -79,7 +79,7 @@ def put(holder: Any, step: Step, value: Any) -> None:
 
 
 def _put_attribute(base: Any, holder: Any, name: str, value: Any) -> None:
-    if value is Missing:
+    if value is Absent:
         with suppress(AttributeError):
             base.__delattr__(holder, name)
     else:
@@ -88,7 +88,7 @@ def _put_attribute(base: Any, holder: Any, name: str, value: Any) -> None:
 
 def _put_item(holder: dict[Any, Any], key: Any, value: Any) -> None:
     base: Any = OrderedDict if isinstance(holder, OrderedDict) else dict
-    if value is Missing:
+    if value is Absent:
         base.pop(holder, key, None)
     else:
         base.__setitem__(holder, key, value)
@@ -126,14 +126,14 @@ def members_used(function: FunctionType) -> Iterator[tuple[str, ModuleType, tupl
             yield name, value, names_in(function.__code__).every
 
 
-def fixed_parts(value: Any) -> Iterator[tuple[Step, Any]]:
+def fixed_parts(value: Any) -> Iterator[tuple[Link, Any]]:
     kind = type(value)
     for name in next((names for each, names in _PARTS.items() if kind is each), ()):
-        yield Step(PART, name), getattr(value, name)
+        yield Link(PART, name), getattr(value, name)
     if not issubclass(kind, type):
         for at, base in enumerate(kind.__mro__[:-1]):
             if references.is_users_class(base):
-                yield Step(BASE, at), base
+                yield Link(BASE, at), base
 
 
 def is_instance(value: Any, module: str, *names: str) -> bool:

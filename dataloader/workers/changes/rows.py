@@ -44,7 +44,8 @@ class RowsSnapshot:
         everywhere = range(len(rows))
         runs = (self._take(rows, everywhere[at : at + step]) for at in everywhere[::step])
         self._runs = [run for run in runs if run.containers or run.arrays]
-        self._known, self._seen = (), set()
+        self._known = ()
+        self._seen = set()
 
     def changed_places(self) -> Iterator[int]:
         for run in self._runs:
@@ -55,7 +56,7 @@ class RowsSnapshot:
                 yield from run.places
 
     def _take(self, rows: list[Any], places: range) -> _Run:
-        run = _Run(places, [], [], [], [])
+        run = _Run(places=places, containers=[], referents=[], arrays=[], checksums=[])
         level = changeable_in(rows, places.start, places.stop)
         for depth in range(_DEEPEST):
             if not level or self._references_left < 0:

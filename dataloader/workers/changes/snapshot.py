@@ -1,4 +1,9 @@
-"""A snapshot of all that the dataset and `collate_fn` refer to, and the patches since."""
+"""A snapshot of all that the dataset and `collate_fn` refer to, and the patches since.
+
+Persistent workers keep their copies of the dataset, so a change that the program makes between two
+loops has to be sent to them. The snapshot compares by identity, and so runs none of the user's
+code. Whatever a patch cannot express raises `NeedsNewWorkers`, which costs speed and no result.
+"""
 
 import array
 import sys
@@ -10,12 +15,13 @@ from functools import partial
 from types import FunctionType, ModuleType
 from typing import Any, Protocol
 
-from dataloader._imports import is_library_module
 from dataloader.core import references
-from dataloader.core.references import is_plain
+from dataloader.core.abilities import HasAbilities
+from dataloader.core.generators import own_generator_test
+from dataloader.core.imports import is_library_module
 from dataloader.core.spec import WorkerSpec
-from dataloader.sampling.generators import own_generator_test
-from dataloader.sampling.wrappers import parts_of
+from dataloader.core.walk import Parts, Reference, is_plain, walk
+from dataloader.core.wrappers import parts_of
 from dataloader.workers.changes import arrays, places
 from dataloader.workers.changes.containers import (
     ContentSnapshot,
@@ -24,7 +30,7 @@ from dataloader.workers.changes.containers import (
     SetSnapshot,
 )
 from dataloader.workers.changes.patches import Edit, NeedsNewWorkers, Patch
-from dataloader.workers.changes.places import Path, Step, is_instance
+from dataloader.workers.changes.places import Link, Path, is_instance
 from dataloader.workers.changes.rows import RowsSnapshot
 
 _FEW = 32  # A container with more entries than this holds rows, unless they are datasets or steps.
@@ -73,7 +79,8 @@ class Snapshot:
             if type(node.value) is not node.kind:
                 raise NeedsNewWorkers
             for part in node.parts:
-                if (edit := part.edit(whole)) is not None:
+                edit = part.edit(whole)
+                if edit is not None:
                     self._changed.add(address)
                     found.append(Patch(self.paths[address], edit))
         return found
@@ -81,18 +88,26 @@ class Snapshot:
     def renew(self) -> None:
         """Take in the changes that `patches` has found. What has not changed is not read again."""
         unchanged = {k: node for k, node in self._nodes.items() if k not in self._changed}
-        self._nodes, self.paths, self._changed = {}, {}, set()
-        waiting: deque[tuple[Path, Any]] = deque()
-        waiting += (((Step(places.PART, name),), root) for name, root in self.roots.items())
-        while waiting and len(self._nodes) < _MOST_OBJECTS:
-            path, value = waiting.popleft()
-            if id(value) not in self._nodes and len(path) <= _DEEPEST:
-                node = unchanged.get(id(value)) or self._read(value)
-                self._nodes[id(value)] = node
-                self.paths[id(value)] = path
-                waiting += ((path + steps, child) for steps, child in node.children)
+        self._nodes = {}
+        self.paths = {}
+        self._changed = set()
+        for _ in walk(self.roots, partial(self._enter, unchanged)):
+            pass
         self._add_rows()
         self._add_arrays()
+
+    def _enter(self, unchanged: dict[int, _Node], reference: Reference) -> Parts:
+        """Give an object its node and its path. The names of its parts are paths from it."""
+        if reference.holder is None:
+            return [((Link(places.PART, name),), root) for name, root in self.roots.items()]
+        path = self.paths.get(id(reference.holder.value), ()) + reference.name
+        if len(self._nodes) == _MOST_OBJECTS or len(path) > _DEEPEST:
+            return ()
+        value = reference.value
+        node = unchanged.get(id(value)) or self._read(value)
+        self._nodes[id(value)] = node
+        self.paths[id(value)] = path
+        return node.children
 
     def _read(self, value: Any) -> _Node:
         node = _Node(value, type(value))
@@ -114,12 +129,12 @@ class Snapshot:
                 if part.way in (places.ITEM, places.INDEX) and _holds_rows(part):
                     node.has_rows.append(part)
                 else:
-                    steps = ((Step(part.way, key),) for key in part.keys())  # noqa: SIM118
+                    steps = ((Link(part.way, key),) for key in part.keys())  # noqa: SIM118
                     children += zip(steps, part.values(), strict=True)
         if type(node.value) is FunctionType and references.is_users_function(node.value):
             for name, module, used in places.members_used(node.value):
                 # Each function uses other members, so the module has a node for each.
-                children.append(((Step(places.GLOBAL, name),), _Members(module, used)))
+                children.append(((Link(places.GLOBAL, name),), _Members(module, used)))
         node.children = [child for child in children if not is_plain(child[1])]
 
     def _add_rows(self) -> None:
@@ -208,7 +223,7 @@ def _has_own_attributes(value: Any) -> bool:
     if issubclass(kind, UserDict | UserList | ChainMap):
         return True
     if is_library_module(kind.__module__):
-        return callable(value) or hasattr(kind, "_is_library_code") or bool(parts_of(value))
+        return callable(value) or issubclass(kind, HasAbilities) or bool(parts_of(value))
     return not references.is_closed(kind) and not issubclass(kind, ModuleType)
 
 

@@ -10,19 +10,21 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from dataloader.core.cancellation import Cancelled
 from dataloader.core.errors import add_note
 from dataloader.core.spec import WorkerSpec
-from dataloader.core.tasks import Cancelled
 from dataloader.core.waiting import Selector, this_waiter
-from dataloader.transport.channel import Channel, adopt
-from dataloader.transport.codec import Encoder, PickledError
-from dataloader.transport.outbound import load_spec
-from dataloader.transport.shared import Lender
 from dataloader.workers import cuda, wire
 from dataloader.workers.changes.patches import Update
 from dataloader.workers.fetch import Fetcher
-from dataloader.workers.process import connections, environment, files
+from dataloader.workers.inherited import connections, files
+from dataloader.workers.process import environment
 from dataloader.workers.resident import Resident
+from dataloader.workers.stand_ins import SEEK
+from dataloader.workers.transport.channel import Channel, adopt
+from dataloader.workers.transport.codec import Encoder, PickledError
+from dataloader.workers.transport.outbound import load_spec
+from dataloader.workers.transport.shared import Lender
 
 _SECONDS_BETWEEN_LOOKS = 0.001  # A look for cancellations costs more than the cheapest samples.
 
@@ -90,7 +92,7 @@ class _Worker:
         self._pickled_spec: bytes | None = None
         self._failure: PickledError | None = None
         self._sessions: dict[int, _Session] = {}
-        self._tasks: deque[tuple[_Session, wire.Request]] = deque()
+        self._tasks: deque[tuple[_Session, wire.WireTask]] = deque()
         self._dismissed = self.leaving = False
         self._questions: deque[Update | None] = deque()  # They wait for the tasks before them.
         self._still_shared: list[files.OpenFile] = []
@@ -112,25 +114,31 @@ class _Worker:
         self._forked = spec is not None
         while spec is None and self._pickled_spec is None:
             self._read()
-        (id, num_workers, seed, *_), origins = self._config, None
+        config = self._config
+        origins = None
         try:
             if self._config.linux:
                 self._still_shared = files.reopen(inherited)
+                if files.has_possible_logs():
+                    SEEK.install()
                 if not self._config.is_heir:
                     self._cut = connections.cut_inherited(self._forked)
             if spec is None:
                 unpickling = True
                 spec, origins = load_spec(self._pickled_spec or b"")
-                unpickling, self._pickled_spec = False, None
+                unpickling = False
+                self._pickled_spec = None
                 gc.freeze()
                 # The script, imported anew, may have made generators that the parent has not seen.
                 spec = replace(spec, may_hold_generators=True)
             self._spec: WorkerSpec = spec
             self._encoder = Encoder(spec.adapter.reducers, origins)
-            info = environment.become_worker(spec, id, num_workers, seed, self._forked)
+            info = environment.become_worker(
+                spec, config.id, config.num_workers, config.seed, self._forked
+            )
             self._resident = Resident(spec, info, self._lender.abandon)
         except BaseException as error:
-            add_note(error, f"Raised while starting worker {id}.")
+            add_note(error, f"Raised while starting worker {config.id}.")
             self._failure = self._encoder.error(self._explain(error))
         self._channel.send((wire.READY,))
 
@@ -153,7 +161,7 @@ class _Worker:
             self._resident.generator_states() if update is None else self._resident.update(update)
         )
 
-    def _do(self, session: _Session, request: wire.Request) -> wire.Response:
+    def _do(self, session: _Session, request: wire.WireTask) -> wire.WireResult:
         def cancelled() -> bool:
             has_looked = self._look()
             if self._dismissed or not session.cancelled:
@@ -190,7 +198,8 @@ class _Worker:
         return cuda.explain_fork(error) if self._forked else error
 
     def _look(self) -> bool:
-        if (now := time.monotonic()) < self._next_look:
+        now = time.monotonic()
+        if now < self._next_look:
             return False
         self._next_look = now + _SECONDS_BETWEEN_LOOKS
         self._take_in()

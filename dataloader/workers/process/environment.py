@@ -15,10 +15,11 @@ from typing import Any
 import numpy as np
 
 from dataloader.core.spec import WorkerSpec
-from dataloader.sampling.context import WorkerInfo, current, process_worker
+from dataloader.core.worker_info import WorkerInfo, process_worker, this_worker
 from dataloader.workers.process.heap import keep_freed_memory
 from dataloader.workers.process.thread_pools import limit_thread_pools
-from dataloader.workers.thread import this_thread
+from dataloader.workers.stand_ins import STACK_TENSORS
+from dataloader.workers.worker_thread import this_thread
 
 if sys.platform == "linux":
     import fcntl
@@ -36,7 +37,8 @@ def prepare_process(lifeline: socket.socket, stacks: socket.socket, linux: bool)
     gc.freeze()
     # So would replacing a signal handler that is the only owner of some object.
     _parents_handlers.extend(map(signal.getsignal, signal.valid_signals()))
-    this_thread.is_ours, current.worker = False, None
+    this_thread.is_ours = False
+    this_worker.info = None
     # Ctrl-C reaches the whole process group, and is the parent's to report. It gets a handler,
     # because programs that the dataset runs would inherit SIG_IGN.
     signal.signal(signal.SIGINT, lambda *_: None)
@@ -79,9 +81,11 @@ def become_worker(
     keep_freed_memory()
     random.seed(info.seed)
     np.random.seed(np.random.SeedSequence([id, base & 0xFFFFFFFF, base >> 32, 0]).generate_state(4))
-    if (torch := sys.modules.get("torch")) is not None:
+    torch = sys.modules.get("torch")
+    if torch is not None:
         _adapt_torch(torch, info)
-    if (paddle := sys.modules.get("paddle")) is not None:
+    paddle = sys.modules.get("paddle")
+    if paddle is not None:
         _adapt_paddle(paddle, info)
     return info
 
@@ -116,11 +120,7 @@ def _adapt_torch(torch: Any, info: WorkerInfo) -> None:
     torch.manual_seed(info.seed)
     utils = torch.utils.data._utils
     utils.worker._worker_info = _watched(utils.worker.WorkerInfo, info, info.seed)
-    # Once it sees a worker, torch's collation stacks into new files in /dev/shm.
     table = utils.collate.default_collate_fn_map
     if table.get(torch.Tensor) is utils.collate.collate_tensor_fn:
-        table[torch.Tensor] = utils.collate.collate_tensor_fn = collate_tensor_fn
-
-
-def collate_tensor_fn(batch: Any, *, collate_fn_map: Any = None) -> Any:
-    return sys.modules["torch"].stack(list(batch))
+        STACK_TENSORS.install()
+        table[torch.Tensor] = utils.collate.collate_tensor_fn

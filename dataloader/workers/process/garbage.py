@@ -38,7 +38,8 @@ def _resume_in_child() -> None:
     if _is_paused:
         gc.freeze()
         gc.enable()
-    _forking, _is_paused = threading.RLock(), False
+    _forking = threading.RLock()
+    _is_paused = False
 
 
 if hasattr(os, "register_at_fork"):

@@ -1,4 +1,8 @@
-"""One worker process, as its parent sees it."""
+"""One worker process, as its parent sees it.
+
+The parent never blocks on a send, which rules out the deadlock of two full pipes. A worker answers
+its tasks in order, so the oldest pending one names the samples when it dies or is stuck.
+"""
 
 import os
 import pickle
@@ -13,16 +17,17 @@ from typing import Any, NamedTuple
 from dataloader.core.errors import WorkerDiedError
 from dataloader.core.spec import WorkerSpec
 from dataloader.core.tasks import Result, Task
-from dataloader.transport import channel, outbound
-from dataloader.transport.codec import Encoder
-from dataloader.transport.shared import Borrower, Loan
 from dataloader.workers import cuda, wire
 from dataloader.workers.changes.patches import Update
-from dataloader.workers.process import connections, deadlock
+from dataloader.workers.inherited import connections
+from dataloader.workers.mailbox import SessionHandle, until
+from dataloader.workers.process import deadlock
 from dataloader.workers.process.child import Sockets, WorkerConfig
 from dataloader.workers.process.environment import DISMISS_SIGNAL, STACK_SIGNAL
 from dataloader.workers.process.launch import Launch
-from dataloader.workers.thread import SessionHandle, until
+from dataloader.workers.transport import channel, outbound
+from dataloader.workers.transport.codec import Encoder
+from dataloader.workers.transport.shared import BlockLoan, Borrower
 
 UNWINDING = 0.08  # A stuck worker is killed this many seconds after it was dismissed.
 _CATCHING_UP = 0.3  # A worker that has just started has this many seconds to drop cancelled tasks.
@@ -62,19 +67,22 @@ class WorkerHandle:
             for end in ends:
                 channel.close(end)
             raise
-        self._ends, self._far_ends = Sockets(*ends[::2]), Sockets(*ends[1::2])
+        self._ends = Sockets(*ends[::2])
+        self._far_ends = Sockets(*ends[1::2])
         self._ends.line.setblocking(False)
         self.channel = channel.Channel(self._ends.line, takes_descriptors=config.linux)
 
     def start(self, context: Any, spec: WorkerSpec) -> None:
         """Even if this raises, the worker must be reaped."""
-        launch, self.written_off = Launch(), True
+        launch = Launch()
+        self.written_off = True
         is_heir = self._config.num_workers == 1 and connections.claim(self)
         try:
             launch.run(context, self._config._replace(is_heir=is_heir), self._far_ends, spec)
         finally:
             self._process = launch.popen
-        self._way, self._reducers = launch.way, spec.adapter.reducers
+        self._way = launch.way
+        self._reducers = spec.adapter.reducers
         if launch.pickled_spec is not None:
             self.send((wire.SPEC, launch.pickled_spec))
         self.written_off = False
@@ -96,7 +104,7 @@ class WorkerHandle:
                 self.channel.send(message)
 
     def submit(
-        self, session: SessionHandle, number: int, task: Task, request: wire.Request
+        self, session: SessionHandle, number: int, task: Task, request: wire.WireTask
     ) -> None:
         with self._changed:
             self._pending.append(_Pending(session, number, task))
@@ -128,7 +136,8 @@ class WorkerHandle:
             return False
 
     def ask(self, update: Update | None) -> None:
-        self._owes_answer, self._answer = True, None
+        self._owes_answer = True
+        self._answer = None
         self.send((wire.ASK, update))
 
     def answer(self) -> Any:
@@ -197,7 +206,8 @@ class WorkerHandle:
                     self._changed.notify_all()
             elif kind == wire.ANSWER:
                 with self._changed:
-                    self._owes_answer, self._answer = False, body[0]
+                    self._owes_answer = False
+                    self._answer = body[0]
                     self._changed.notify_all()
             elif kind != wire.ALIVE:
                 self._deliver(kind, *body)
@@ -224,7 +234,9 @@ class WorkerHandle:
                 channel.close(end)
             self._fail_pending()
 
-    def _deliver(self, kind: str, payload: Any, loans: list[Loan], forgotten: list[int]) -> None:
+    def _deliver(
+        self, kind: str, payload: Any, loans: list[BlockLoan], forgotten: list[int]
+    ) -> None:
         with self._changed:
             session, number, task = self._pending.popleft()
             self._changed.notify_all()
@@ -237,7 +249,8 @@ class WorkerHandle:
 
     def _fail_pending(self) -> None:
         """Report the death once to each session, naming its oldest task."""
-        owed, told = [p for p in self._pending if not p.session.is_over()], set()
+        owed = [p for p in self._pending if not p.session.is_over()]
+        told = set()
         self._pending.clear()
         self._changed.notify_all()
         for session, number, task in owed:

@@ -8,7 +8,8 @@ import ctypes
 import os
 from contextlib import suppress
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
 _KEPT_BYTES = 512 << 20
 _MAPPED_FROM = 32 << 20  # Left alone, glibc raises this threshold up to the same value.
 

@@ -10,11 +10,12 @@ from typing import Any
 
 from dataloader.core.errors import DataLoaderError
 from dataloader.core.spec import WorkerSpec
-from dataloader.transport.channel import handing_over
-from dataloader.transport.outbound import dump_spec
-from dataloader.workers.process import child, files
+from dataloader.workers.inherited import files
+from dataloader.workers.process import child
 from dataloader.workers.process.garbage import without_collecting
 from dataloader.workers.process.thread_pools import find_thread_pools
+from dataloader.workers.transport.channel import handing_over
+from dataloader.workers.transport.outbound import dump_spec
 
 
 class Launch:
@@ -47,7 +48,8 @@ class Launch:
                 multiprocessing.get_start_method(allow_none=True)
                 or multiprocessing.get_all_start_methods()[0]
             )
-            method, self._spec = context.get_start_method(), dataclasses.replace(spec, pinning=None)
+            method = context.get_start_method()
+            self._spec = dataclasses.replace(spec, pinning=None)
             inherited = None
             if method == "fork":
                 find_thread_pools()

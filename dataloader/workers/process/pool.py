@@ -18,15 +18,16 @@ from typing import Any
 from dataloader.core.spec import WorkerSpec
 from dataloader.core.tasks import Task
 from dataloader.core.waiting import Selector
-from dataloader.transport import channel
 from dataloader.workers import wire
 from dataloader.workers.changes.patches import Update
+from dataloader.workers.mailbox import MailboxSession, SessionHandle, until
 from dataloader.workers.process import deadlock
 from dataloader.workers.process.child import WorkerConfig
 from dataloader.workers.process.handle import UNWINDING, WorkerHandle
 from dataloader.workers.process.view import ProcessView
 from dataloader.workers.protocol import WorkerView
-from dataloader.workers.thread import MailboxSession, SessionHandle, this_thread, until
+from dataloader.workers.transport import channel
+from dataloader.workers.worker_thread import this_thread
 
 LINUX = sys.platform == "linux"  # Setting this to False forces the portable route.
 
@@ -39,7 +40,9 @@ class ProcessPool:
         self.stopped = False
         self.workers: dict[int, WorkerHandle] = {}
         self.cancellations: deque[int] = deque()
-        self._size, self._tasks_per_worker, self._context = size, tasks_per_worker, context
+        self._size = size
+        self._tasks_per_worker = tasks_per_worker
+        self._context = context
         self._deadline = 0.0
         self._new_workers: deque[WorkerHandle] = deque()
         self._sessions: list[weakref.ref[SessionHandle]] = []
@@ -111,7 +114,14 @@ class ProcessPool:
         if worker is not None and may_kill and worker.is_stuck():
             worker.abandon()
         if worker is None or worker.written_off:
-            worker = WorkerHandle(WorkerConfig(id, self._size, seed, self._tasks_per_worker, LINUX))
+            config = WorkerConfig(
+                id=id,
+                num_workers=self._size,
+                seed=seed,
+                prefetch=self._tasks_per_worker,
+                linux=LINUX,
+            )
+            worker = WorkerHandle(config)
             try:
                 worker.start(self._context, spec)
                 self.workers[id] = worker
@@ -208,7 +218,8 @@ class ProcessPool:
 
     def _end(self, living: list[WorkerHandle]) -> None:
         for ref in self._sessions:
-            if (session := ref()) is not None:
+            session = ref()
+            if session is not None:
                 session.post(None)
         self._reap(living + self._take_new_workers())
         channel.close(self._wake_reader)
@@ -236,14 +247,16 @@ class _Handle(SessionHandle):
 class ProcessSession(MailboxSession):
     def __init__(self, pool: ProcessPool, spec: WorkerSpec) -> None:
         super().__init__(spec)
-        self._pool, self._workers = pool, dict(pool.workers)
+        self._pool = pool
+        self._workers = dict(pool.workers)
         self.stop = _Handle(pool, self)
 
     def submit(self, worker: int, number: int, task: Task) -> None:
         if self._pool.stopped:  # Some workers may never have started.
             return
         handle = self._workers[worker]
-        if (request := wire.make_request(self.stop, number, task, handle.dump_keys)) is None:
+        request = wire.make_request(self.stop, number, task, handle.dump_keys)
+        if request is None:
             return
         try:
             handle.submit(self.stop, number, task, request)

@@ -33,7 +33,8 @@ def find_thread_pools() -> None:
     """Call this before a fork, where it is done once and not in each worker. It changes nothing."""
     if _Loaded.modules == len(sys.modules):
         return
-    paths, limits = set(), []
+    paths = set()
+    limits = []
     with suppress(OSError), open("/proc/self/maps", "rb") as maps:
         paths = {line[line.find(b"/") : -1] for line in maps if b" r-xp " in line}
     for path in paths:
@@ -45,7 +46,8 @@ def find_thread_pools() -> None:
                 limits.append(("openmp", partial(_open(path).omp_set_num_threads, 1)))
             elif name.startswith(b"libmkl_rt"):
                 limits.append(("mkl", partial(_open(path).MKL_Set_Num_Threads, 1)))
-    _Loaded.modules, _Loaded.limits = len(sys.modules), limits
+    _Loaded.modules = len(sys.modules)
+    _Loaded.limits = limits
 
 
 def limit_thread_pools(forked: bool) -> None:

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from dataloader.core.errors import DataLoaderError, add_note
-from dataloader.transport.buffers import BufferPool
-from dataloader.transport.codec import Encoder, PickledError
-from dataloader.transport.outbound import load_spec
 from dataloader.workers import wire
 from dataloader.workers.changes.patches import Update
 from dataloader.workers.fetch import Fetcher
 from dataloader.workers.process.environment import become_worker
 from dataloader.workers.resident import Resident
+from dataloader.workers.transport.buffers import BufferPool
+from dataloader.workers.transport.codec import Encoder, PickledError
+from dataloader.workers.transport.outbound import load_spec
 
 
 class DataLoaderWorker:
@@ -41,7 +41,7 @@ class DataLoaderWorker:
     def update(self, update: Update) -> bool:
         return self._failure is None and self._resident.update(update)
 
-    def do(self, session: int, request: wire.Request, over: list[int]) -> tuple[Any, list[Any]]:
+    def do(self, session: int, request: wire.WireTask, over: list[int]) -> tuple[Any, list[Any]]:
         """Return the response and, apart from it, its arrays, which Ray then copies only once."""
         if self._failure is not None:
             return (wire.ERROR, self._failure), []
@@ -55,5 +55,6 @@ class DataLoaderWorker:
             arrays.append(np.frombuffer(buffer.raw(), np.uint8))
             return False
 
-        fetcher, allocate = self._fetchers[session], self._buffers.allocate
+        fetcher = self._fetchers[session]
+        allocate = self._buffers.allocate
         return wire.respond(fetcher, request, lambda: False, allocate, lend, self._encoder), arrays

@@ -1,4 +1,8 @@
-"""A pool of Ray actors. Each has a thread here, so that a finalizer only has to wake it."""
+"""Workers that are Ray actors, perhaps on other machines.
+
+Each actor has a thread in the training process, which keeps two tasks with it and holds the rest
+back, where they can be cancelled. Tasks are plain values, so those of a lost actor are sent again.
+"""
 
 import dataclasses
 import os
@@ -15,17 +19,18 @@ from typing import Any
 
 import numpy as np
 
-from dataloader._imports import require
 from dataloader.core.errors import DataLoaderError, WorkerDiedError
+from dataloader.core.imports import require
 from dataloader.core.spec import WorkerSpec
 from dataloader.core.tasks import Result, Task
-from dataloader.transport import outbound
-from dataloader.transport.buffers import BufferPool
 from dataloader.workers import wire
 from dataloader.workers.changes.patches import Update
+from dataloader.workers.mailbox import MailboxSession, SessionHandle, take, until
 from dataloader.workers.protocol import WorkerView
 from dataloader.workers.ray.actor import DataLoaderWorker
-from dataloader.workers.thread import MailboxSession, SessionHandle, take, this_thread, until
+from dataloader.workers.transport import outbound
+from dataloader.workers.transport.buffers import BufferPool
+from dataloader.workers.worker_thread import this_thread
 
 _SENT = 2  # An actor has this many tasks. The rest wait here, where they can be cancelled.
 _ATTEMPTS = 3
@@ -40,7 +45,7 @@ class _Pending:
     session: SessionHandle
     number: int
     task: Task
-    request: wire.Request
+    request: wire.WireTask
     losses: int = 0
     reply: Any = None  # Without this reference, Ray would drop the result.
     future: Any = None
@@ -53,7 +58,8 @@ def _connect() -> Any:
         return ray
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     # Ray installs these, and it was not the user who asked for that.
-    handler, hook = signal.getsignal(signal.SIGTERM), sys.excepthook
+    handler = signal.getsignal(signal.SIGTERM)
+    hook = sys.excepthook
     try:
         ray.init(include_dashboard=False)
     finally:
@@ -80,7 +86,8 @@ class RayPool:
             if self.ray is None:
                 data = outbound.dump_spec_for_ray(dataclasses.replace(spec, pinning=None))
                 ray = _connect()
-                self._spec, self._seed = ray.put(data), seed
+                self._spec = ray.put(data)
+                self._seed = seed
                 self._kind = ray.remote(DataLoaderWorker)
                 self.ray = ray
                 for worker in self.workers:
@@ -118,7 +125,8 @@ class RayPool:
         return []
 
     def signal(self, deadline: float) -> None:
-        self.deadline, self.stopped = deadline, True
+        self.deadline = deadline
+        self.stopped = True
         self.buffers.close()
         for worker in self.workers:
             worker.inbox.put(None)
@@ -134,10 +142,12 @@ class RayPool:
 class RaySession(MailboxSession):
     def __init__(self, pool: RayPool, spec: WorkerSpec) -> None:
         super().__init__(spec)
-        self._pool, self.stop = pool, SessionHandle(pool, self)
+        self._pool = pool
+        self.stop = SessionHandle(pool, self)
 
     def submit(self, worker: int, number: int, task: Task) -> None:
-        if request := wire.make_request(self.stop, number, task, self._dump):
+        request = wire.make_request(self.stop, number, task, self._dump)
+        if request:
             self._pool.workers[worker].inbox.put(_Pending(self.stop, number, task, request))
 
     def describe(self, worker: int) -> str:
@@ -153,7 +163,8 @@ class _ActorHandle:
     def __init__(self, pool: RayPool, id: int) -> None:
         self.inbox: SimpleQueue[_Pending | None] = SimpleQueue()  # None only wakes the thread.
         self.thread = threading.Thread(target=self._serve, name=f"dataloader-ray-{id}", daemon=True)
-        self._pool, self._id = pool, id
+        self._pool = pool
+        self._id = id
         self.actor: Any = None
         self._waiting: deque[_Pending] = deque()
         self._sent: deque[_Pending] = deque()
@@ -183,7 +194,8 @@ class _ActorHandle:
         held_up = any(not pending.session.cancelled for pending in (*self._sent, *self._waiting))
         try:
             patience = until(first.deadline) if first and first.cancelled and held_up else None
-            if (pending := take(self.inbox, patience)) is not None:
+            pending = take(self.inbox, patience)
+            if pending is not None:
                 self._waiting.append(pending)
         except Empty:
             self._dismiss()
@@ -192,7 +204,8 @@ class _ActorHandle:
         while self._waiting and len(self._sent) < _SENT and not self._pool.stopped:
             if self._sent and self._sent[0].losses:
                 return  # It is tried alone, as the next task may kill the actor before it replies.
-            if (pending := self._waiting[0]).session.is_over():
+            pending = self._waiting[0]
+            if pending.session.is_over():
                 self._waiting.popleft()
                 continue
             if not self._pool.ray.is_initialized():  # Any call would start a new cluster.
@@ -206,26 +219,31 @@ class _ActorHandle:
             pending.reply = self.actor.do.remote(
                 pending.session.id, pending.request, [session.id for session in over]
             )
-            pending.future, inbox = pending.reply.future(), self.inbox
+            pending.future = pending.reply.future()
+            inbox = self.inbox
             pending.future.add_done_callback(lambda _, inbox=inbox: inbox.put(None))
             self._sent.append(self._waiting.popleft())
 
     def _collect(self) -> None:
-        pending, errors = self._sent[0], self._pool.ray.exceptions
+        pending = self._sent[0]
+        errors = self._pool.ray.exceptions
         try:
             response, arrays = pending.future.result()
         except (errors.RayActorError, errors.ObjectLostError, errors.OutOfMemoryError) as error:
             pending.losses += 1
             self._dismiss()
             if pending.task.keys is None or pending.losses >= _ATTEMPTS:
-                how = "was lost" + f" {_ATTEMPTS} times" * (pending.task.keys is not None)
+                how = "was lost" if pending.task.keys is None else f"was lost {_ATTEMPTS} times"
                 problem = f"worker {self._id}, a Ray actor, {how} with {pending.task} in flight"
                 self._fail(WorkerDiedError(f"{problem}: {error}"))
             return
         self._sent.popleft()
         self._supply()  # This comes first, so that the actor works during the copy.
-        if not (session := pending.session).is_over():
-            number, task, buffers = pending.number, pending.task, map(self._copy, arrays)
+        session = pending.session
+        if not session.is_over():
+            number = pending.number
+            task = pending.task
+            buffers = map(self._copy, arrays)
             session.post(wire.to_result(session, number, task, self._id, response, buffers))
 
     def _copy(self, array: Any) -> Any:
@@ -236,7 +254,8 @@ class _ActorHandle:
 
     def _dismiss(self) -> None:
         """End the actor. What it had is to be done again."""
-        actor, self.actor = self.actor, None
+        actor = self.actor
+        self.actor = None
         self._waiting.extendleft(reversed(self._sent))
         self._sent.clear()
         if actor is not None and self._pool.ray.is_initialized():

@@ -30,7 +30,7 @@ static PyMethodDef methods[] = {
 };
 
 static PyType_Slot slots[] = {{Py_tp_init, init}, {Py_tp_methods, methods}, {0, NULL}};
-static PyType_Spec spec = {.name = "dataloader.vision._native.Twister",
+static PyType_Spec spec = {.name = "dataloader._native.Twister",
                            .basicsize = sizeof(PyTwister),
                            .flags = Py_TPFLAGS_DEFAULT,
                            .slots = slots};

@@ -116,6 +116,23 @@ static PyObject *py_find(PyObject *module, PyObject *args) {
     return list;
 }
 
+static PyObject *py_read(PyObject *module, PyObject *capsule) {
+    const LazyImage *source = PyCapsule_GetPointer(capsule, LAZY_CAPSULE);
+    if (!source) return NULL;
+    if (source->read != read_rows) return PyErr_Format(PyExc_TypeError, "expected a record");
+    const size_t stride = (size_t)source->width * source->bands;
+    PyObject *cells = PyBytes_FromStringAndSize(NULL, stride * source->height);
+    if (!cells) return NULL;
+    uint8_t *out = (uint8_t *)PyBytes_AsString(cells);
+    bool is_sound;
+    Py_BEGIN_ALLOW_THREADS
+    is_sound = read_rows(source, (Box){0, 0, source->width, source->height}, out, stride);
+    Py_END_ALLOW_THREADS
+    if (is_sound) return cells;
+    Py_DECREF(cells);
+    Py_RETURN_NONE;
+}
+
 static PyObject *py_rows(PyObject *module, PyObject *args) {
     const uint8_t *key, *in;
     Py_ssize_t key_size, size;
@@ -153,6 +170,7 @@ static PyObject *py_checksum(PyObject *module, PyObject *args) {
 static PyMethodDef methods[] = {
     {"find_records", py_find, METH_VARARGS,
      "For each key, its record or None, and whether it is prepared. Keep the file open."},
+    {"read_record", py_read, METH_O, "All the cells of a record, or None if it is damaged."},
     {"record_rows", py_rows, METH_VARARGS, "The rows of a record, from grey or RGBX pixels."},
     {"checksum", py_checksum, METH_VARARGS, "The CRC-32C of some bytes."},
     {NULL, NULL, 0, NULL},

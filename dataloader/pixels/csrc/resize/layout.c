@@ -62,5 +62,5 @@ PyObject *with_view(PyObject *item, const View *v) {
                               PyTuple_GetItem(item, BANDS), view, PyTuple_GetItem(item, EFFECTS), size);
     Py_XDECREF(view);
     Py_XDECREF(size);
-    return layout;
+    return as_named(Py_TYPE(item), layout);
 }

@@ -1,0 +1,72 @@
+"""Putting a function of ours in the place of another library's.
+
+`workers/stand_ins.py` has the table of them. Objects keep their classes, so no test of a type can
+tell, and the stand-in keeps the original's name, so it pickles and shows its signature as that did.
+This is never done in the user's own process.
+"""
+
+import functools
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from dataloader.core.unsupported import Unsupported
+
+_ORIGINAL = "_stands_in_for"
+
+
+def _no_trial() -> None:
+    return None
+
+
+@dataclass(frozen=True)
+class StandIn:
+    """`serves` and `ours` take the original's arguments. Any other call goes to the original."""
+
+    owner: Any  # This is a class, or the name of a module. No module is imported for a stand-in.
+    name: str
+    serves: Callable[..., bool]
+    ours: Callable[..., Any]
+    trial: Callable[[], Unsupported | None] = _no_trial
+
+    def install(self) -> None:
+        owner = sys.modules.get(self.owner) if isinstance(self.owner, str) else self.owner
+        if not hasattr(owner, self.name) or is_stand_in(vars(owner).get(self.name)):
+            return
+        if self.trial() is None:
+            original = original_of(getattr(owner, self.name))
+            setattr(owner, self.name, _choosing(original, self.serves, self.ours))
+
+
+def _choosing(
+    original: Callable[..., Any], serves: Callable[..., bool], ours: Callable[..., Any]
+) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def stand_in(*args: Any, **kwargs: Any) -> Any:
+        if serves(*args, **kwargs):
+            return ours(*args, **kwargs)
+        return original(*args, **kwargs)
+
+    setattr(stand_in, _ORIGINAL, original)
+    return stand_in
+
+
+def is_stand_in(function: Any) -> bool:
+    return hasattr(function, _ORIGINAL)
+
+
+def original_of(method: Any) -> Any:
+    original = getattr(method, _ORIGINAL, None)
+    # Another library's wrapper of a stand-in has copied its attributes.
+    return original if original is not None and method.__wrapped__ is original else method
+
+
+def find_patched(kind: type, methods: Iterable[str], package: str | tuple[str, ...]) -> str | None:
+    """Name a method that code from outside the package has replaced. A stand-in would bypass it."""
+    for name in methods:
+        method = original_of(getattr(kind, name, None))
+        home = getattr(method, "__globals__", {}).get("__name__", "")
+        if hasattr(kind, name) and not home.startswith(package):
+            return name
+    return None

@@ -1,0 +1,1 @@
+"""Internal: running the user's own image code on our kernel, with the same bits."""

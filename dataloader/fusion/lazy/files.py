@@ -1,0 +1,149 @@
+"""Image files as lazy images. Pillow's own plugins parse their headers."""
+
+import functools
+from typing import IO, Any, ClassVar
+
+import PIL
+from PIL import Image, ImageFile
+
+from dataloader.core.stand_ins import find_patched
+from dataloader.core.steps import DECODE, timed_as
+from dataloader.core.tally import image_counts
+from dataloader.core.trials import Trial
+from dataloader.core.unsupported import Unsupported
+from dataloader.fusion.lazy.disguise import Disguised, disguise
+from dataloader.fusion.lazy.image import RECORDED, LazyImage, become_lazy, settle
+from dataloader.fusion.lazy.pending import Encoded, Pending, note_gain
+from dataloader.pixels.choosing import find_kernel
+from dataloader.pixels.decoder import decoder_for
+from dataloader.pixels.formats import FORMATS
+from dataloader.pixels.formats.format import DAMAGED, Format
+from dataloader.pixels.images import lazy_class
+
+_REPLACED = (*RECORDED, "tobytes", "load", "load_read")
+
+
+def open_image(path_or_file: Any) -> ImageFile.ImageFile:
+    """Open an image as `PIL.Image.open` does, and decode only the pixels that are used.
+
+    The image of a JPEG or PNG file records calls such as `convert`, `crop`, `resize` and `rotate`,
+    and does them all at once when its pixels are needed. The pixels and the errors are Pillow's.
+
+    Args:
+        path_or_file: A path, or a file that was opened in binary mode.
+    """
+    image = Image.open(path_or_file)
+    if not is_plugged_in:
+        note_opened(any(image.format == format.name for format in FORMATS))
+    return as_lazy(image)
+
+
+is_plugged_in = False  # If so, `Image.open` itself counts the files in this process.
+
+
+def note_opened(is_known: bool) -> None:
+    counts = image_counts()
+    counts.opened += 1
+    if not is_known:
+        names = sorted(format.name for format in FORMATS)
+        counts.note(f"Pillow reads a file that is neither {' nor '.join(names)}")
+
+
+def as_lazy(image: ImageFile.ImageFile) -> ImageFile.ImageFile:
+    """Make an image lazy that has just been opened, if it has one of our formats."""
+    for format in FORMATS:
+        if type(image) is format.plugin:
+            refusal = pillow_differs()
+            if refusal is None:
+                become_lazy(image, _lazy_class_of(format))
+            else:
+                image_counts().note(refusal.reason)
+            break
+    return image
+
+
+@Trial
+def pillow_differs() -> Unsupported | None:
+    if "_im" not in vars(Image.Image()):
+        return Unsupported(f"images decode late from Pillow 11 on, and this is {PIL.__version__}")
+    for format in FORMATS:
+        name = find_patched(format.plugin, _REPLACED, "PIL.")
+        if name is not None:
+            return Unsupported(f"other code has replaced Pillow's {name}")
+    return None
+
+
+class _LazyFile(LazyImage):
+    """At the call where Pillow would decode the file, this reads it and checks its structure.
+
+    If our reader accepts the file, Pillow would have raised nothing. If not, Pillow decodes it.
+    """
+
+    _format: ClassVar[Format]
+
+    def load(self) -> Any:
+        _LazyFile._check_file(self)
+        settle(self)
+        return self.load()
+
+    @timed_as(DECODE)
+    def _check_file(self: Any) -> None:
+        if "_lazy" in vars(self):
+            return
+        try:
+            found = _read(self, lazy_class(self)._format)
+        except Exception as error:  # Pillow will meet the same trouble, and report it.
+            found = Unsupported(f"reading it raised {type(error).__name__}")
+        if isinstance(found, Unsupported):
+            name = self.filename or f"a {self.format} file"
+            image_counts().note(f"Pillow reads {name}: {found.reason}")
+            settle(self)
+            self.load()
+            return
+        image_counts().read += 1
+        note_gain(self.size)
+        # This is how Pillow leaves an image that it has loaded.
+        vars(self).update(_lazy=(found, self.mode), tile=[], map=None)
+        self.readonly = 0
+        if self._exclusive_fp:
+            self.fp.close()
+        self.fp = None
+
+
+@functools.cache
+def _lazy_class_of(format: Format) -> type:
+    kind = Disguised("LazyFile", (_LazyFile, format.plugin), {"_format": format})
+    disguise(kind, format.plugin)
+    return kind
+
+
+def _read(image: Any, format: Format) -> Pending | Unsupported:
+    refusal = format.refuse_header(image)
+    if refusal is not None:
+        return refusal
+    kernel = find_kernel()
+    if isinstance(kernel, Unsupported):
+        return kernel
+    decoder = decoder_for(kernel)
+    if format in decoder.refusals:
+        return decoder.refusals[format]
+    content = _content(image.fp, format.max_bytes)
+    shrink = format.shrink_of(image)
+    pixels = decoder.open(content, shrink) if format.is_usual(image, content) else None
+    if pixels is None or pixels.size != image.size or pixels.mode != image.mode:
+        return DAMAGED
+    format.leave_as_loaded(image)
+    start = Encoded(pixels, format, content, shrink) if format.decodes_late else pixels
+    return Pending(start, image.size, image.mode, kernel)
+
+
+def _content(file: IO[bytes] | None, most: int) -> bytes:
+    """Read in blocks as Pillow does, since a file may be any object. Too long a one is empty."""
+    assert file is not None
+    file.seek(0)
+    blocks = []
+    size = 0
+    while size <= most and (block := file.read(ImageFile.MAXBLOCK)):
+        blocks.append(block)
+        size += len(block)
+    return b"".join(blocks) if size <= most else b""

@@ -1,0 +1,56 @@
+"""Lazy images of Pillow's very own classes, for worker processes.
+
+Code may test `type(image) is Image.Image`, which no subclass passes. So in a worker, Pillow's
+classes get methods that hand a lazy image to those of its lazy class, and any other to Pillow's.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from PIL import Image
+
+from dataloader.core.compiling import uncompiled
+from dataloader.core.stand_ins import is_stand_in, original_of
+from dataloader.fusion.lazy import image as lazy
+from dataloader.pixels.images import LAZY_CLASS
+
+
+def is_lazy(image: Any, /, *args: Any, **kwargs: Any) -> bool:
+    return LAZY_CLASS in image.__dict__
+
+
+def lazy_method(name: str) -> Callable[..., Any]:
+    """Return a function that calls this method of an image's lazy class."""
+
+    @uncompiled
+    def call(image: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return getattr(image.__dict__[LAZY_CLASS], name)(image, *args, **kwargs)
+
+    return call
+
+
+def graft() -> None:
+    """Let lazy images keep Pillow's classes from now on, if those have their stand-ins."""
+    methods = {name: getattr(Image.Image, name) for name in (*lazy.RECORDED, "__copy__", "tobytes")}
+    if not all(map(is_stand_in, methods.values())):
+        return
+    for name, method in methods.items():
+        setattr(lazy.pillows_methods, name, original_of(method))
+    Image.Image._im = property(_get_pixels, _set_pixels)  # type: ignore[assignment]
+
+
+def _get_pixels(image: Image.Image) -> Any:
+    state = image.__dict__
+    if "_lazy" in state:
+        lazy.settle(image)
+    try:
+        return state["_im"]
+    except KeyError:
+        raise AttributeError("_im") from None
+
+
+def _set_pixels(image: Image.Image, core: Any) -> None:
+    state = image.__dict__
+    state["_im"] = core
+    if LAZY_CLASS in state:
+        lazy.become_plain(image)

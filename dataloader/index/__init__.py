@@ -1,0 +1,1 @@
+"""Internal: lists of images and their labels, in text files, tables, folders and shards."""

@@ -1,0 +1,233 @@
+"""Reading a table that has one box on each row."""
+
+import math
+import os
+import re
+from array import array
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from dataloader.core.sizes import Size
+from dataloader.index.box_column import Boxes
+from dataloader.index.columns import Paths
+from dataloader.index.dialect import SplitLines, column, mostly
+from dataloader.index.doubts import bookkeeping_columns, box_columns
+from dataloader.index.labels import Classes, Numbers, is_number, split_numbers
+from dataloader.index.text import Origin
+from dataloader.storage.source import Source
+
+BACKGROUND = "__background__"
+FORMS = ("xyxy", "xywh", "cxcywh")  # These are torchvision's names.
+
+_LEFT = "xmin|minx|left|xtl"
+_TOP = "ymin|miny|top|ytl"
+_WIDTH = "w|width"
+_HEIGHT = "h|height"
+# Each form has patterns for the names of its four columns. The first that fits is taken.
+_NAMED_SIDES = [
+    ("xyxy", (_LEFT, _TOP, "xmax|maxx|right|xbr", "ymax|maxy|bottom|ybr")),
+    ("xyxy", ("x1", "y1", "x2", "y2")),
+    ("xyxy", ("x0", "y0", "x1", "y1")),
+    (
+        "cxcywh",
+        ("cx|xc|xcent(er|re)|cent(er|re)x", "cy|yc|ycent(er|re)|cent(er|re)y", _WIDTH, _HEIGHT),
+    ),
+    ("xywh", ("x", "y", "w", "h")),  # Beside these, width and height are the image's.
+    ("xywh", (f"{_LEFT}|x[01]?", f"{_TOP}|y[01]?", _WIDTH, _HEIGHT)),
+]
+_PREFIX = re.compile(r"^(b?box|roi|rect)|[ ._-]")
+_CLASS_NAMES = (r"(label|class|category)(name)?", r"(label|class|category)(id|index)|name|target")
+_NOT_A_CLASS = re.compile(
+    r"(image|img)?(width|height|w|h|id|index)|unnamed:0|area|score|confidence|source|"
+    r"|(is)?(crowd|occluded|truncated|difficult)"
+)
+_NAME_THEM = "xmin, ymin, xmax, ymax; or left, top, width, height; or cx, cy, width, height"
+_OTHER_FORMS = (
+    "label='xywh' for a corner, a width and a height, as in COCO, or label='cxcywh' for a centre, "
+    "a width and a height"
+)
+_SLACK = 1.1  # Annotations often reach a little beyond their image.
+_MOST_LOOKS = 32
+
+
+class BoxColumns(NamedTuple):
+    form: str
+    sides: list[int]  # These are four columns, or one that holds four numbers.
+    label: int | None
+    # YOLO means the centre by x, and others the left side. A column `bbox` may hold any form.
+    is_certain: bool
+
+    def in_form(self, form: str, names: list[str]) -> "BoxColumns":
+        """Take the form that the user has named, unless the header says otherwise."""
+        has_named_sides = bool(names) and len(self.sides) == 4
+        if has_named_sides and form != self.form and (self.is_certain or form == "xyxy"):
+            raise ValueError(
+                f"the columns {[names[at] for at in self.sides]} do not have the form {form!r}. "
+                "To read them as they are named, pass label='boxes'. Otherwise correct the header"
+            )
+        return self._replace(form=form, is_certain=True)
+
+
+def find_box_columns(
+    names: list[str], others: list[int], label: int | None, rows: SplitLines
+) -> BoxColumns:
+    """`others` are the columns beside the path, and `label` is the one that the user has named."""
+    if not names:
+        free = [at for at in others if at != label]
+        sides = [at for at in free if mostly(map(is_number, filter(None, column(rows, at))))]
+        rest = [at for at in free if at not in sides]
+        if len(sides) != 4 or len(rest) > (label is None):
+            raise ValueError(
+                f"add a header, or use dicts, to name the box's class and {_NAME_THEM}"
+            )
+        return BoxColumns("xyxy", sides, rest[0] if rest else label, is_certain=False)
+    plain = {at: _PREFIX.sub("", names[at].casefold()) for at in others}
+    prefixed = {at: plain[at] for at in others if _PREFIX.match(names[at].casefold())}
+    form, sides = _find_sides(prefixed, names) or _find_sides(plain, names) or ("xyxy", [])
+    sides = sides or [at for at in others if box_columns([names[at]])][:1]
+    if not sides:
+        raise ValueError(f"for boxes, four of the columns {names} must be named {_NAME_THEM}")
+    if label is None:
+        rest = [at for at in others if at not in sides and not _NOT_A_CLASS.fullmatch(plain[at])]
+        rest = [at for at in rest if not bookkeeping_columns([names[at]])]
+        named = ([at for at in rest if re.fullmatch(each, plain[at])] for each in _CLASS_NAMES)
+        choices = next(filter(None, named), rest)
+        if len(choices) > 1:
+            raise ValueError(
+                f"any of the columns {[names[at] for at in choices]} may be a box's class. Name "
+                f"it, as in label='{names[choices[0]]}:boxes'"
+            )
+        label = choices[0] if choices else None
+    is_certain = len(sides) == 4 and plain[sides[0]] != "x"
+    return BoxColumns(form, sides, None if label in sides else label, is_certain)
+
+
+def _find_sides(plain: dict[int, str], names: list[str]) -> tuple[str, list[int]] | None:
+    if {"x3", "y3"} <= set(plain.values()):
+        raise ValueError(f"these are polygons. For boxes, name four columns {_NAME_THEM}")
+    for form, patterns in _NAMED_SIDES:
+        found = [[at for at in plain if re.fullmatch(each, plain[at])] for each in patterns]
+        if all(found):
+            twice = next((columns for columns in found if len(columns) > 1), None)
+            if twice:
+                raise ValueError(
+                    f"either of {[names[at] for at in twice]} may belong to the box. Begin the "
+                    "names of its four columns with bbox_"
+                )
+            return form, [at for (at,) in found]
+    return None
+
+
+class BoxRows:
+    """Collects a box and its class for each row. A row without a box has four NaNs."""
+
+    def __init__(
+        self, columns: BoxColumns, of_class: Classes | Numbers | None, classes: list[str] | None
+    ) -> None:
+        self._columns = columns
+        self.of_class = of_class
+        self.classes = classes
+        self._corners = array("d")
+        self._lines = array("q")
+
+    def add(self, fields: list[str], line: int) -> None:
+        count = len(self._columns.sides)
+        corners = self._parse(fields[:count]) if any(fields[:count]) else None
+        if corners is not None and self.of_class is not None:
+            if not fields[count]:
+                raise ValueError("the box has no class")
+            self.of_class.add(fields[count:], line)
+        self._corners.extend(corners or [math.nan] * 4)
+        self._lines.append(line)
+
+    def _parse(self, fields: list[str]) -> list[float]:
+        words = split_numbers(fields, decimal_comma=len(fields) > 1)
+        if len(words) != 4 or not all(is_number(w) and abs(float(w)) < 1e9 for w in words):
+            raise ValueError(f"a box is four numbers, and not {words}")
+        x, y, across, down = map(float, words)
+        if self._columns.form == "cxcywh":
+            x = x - across / 2
+            y = y - down / 2
+        right, bottom = (across, down) if self._columns.form == "xyxy" else (x + across, y + down)
+        if right <= x or bottom <= y:
+            cure = f". If these are not two corners, pass {_OTHER_FORMS}"
+            is_corners = self._columns.form == "xyxy"
+            raise ValueError(f"the box {', '.join(words)} has no area{cure * is_corners}")
+        return [x, y, right, bottom]
+
+    def column(self, rows: int) -> NDArray[np.int64]:
+        """Number the classes as detection models do, for which 0 is the background."""
+        has_box = ~np.isnan(np.frombuffer(self._corners)[::4])
+        numbers = has_box.astype(np.int64)
+        if self.of_class is None or not has_box.any():
+            return numbers
+        given = self.classes
+        labels = self.of_class.column(int(has_box.sum()))
+        self.classes = names = self.of_class.classes
+        if names and not (given and given[0].strip("_").casefold() == BACKGROUND.strip("_")):
+            self.classes = [BACKGROUND, *names]
+            labels = labels + 1
+        numbers[has_box] = labels
+        return numbers
+
+    def by_image(
+        self, paths: Paths, labels: NDArray[np.int64], origin: Origin, source: Source
+    ) -> tuple[NDArray[Any], Boxes]:
+        """Return the first row of each image, and the boxes of each."""
+        numbers: dict[str, int] = {}
+        images = np.array([numbers.setdefault(os.path.normpath(p), len(numbers)) for p in paths])
+        order = np.argsort(images, kind="stable")
+        bounds = np.cumsum([0, *np.bincount(images)])
+        corners = np.frombuffer(self._corners).reshape(-1, 4)
+        # No table has all its boxes within two pixels of the corner.
+        are_shares = bool((corners < 2).any() and not (corners >= 2).any())
+        if not self._columns.is_certain:
+            self._require_one_form(corners, are_shares, paths, origin, source)
+        lines = np.frombuffer(self._lines, np.int64)
+        boxes = Boxes(corners[order], labels[order], lines[order], bounds, are_shares)
+        return order[bounds[:-1]], boxes
+
+    def _require_one_form(
+        self, corners: NDArray[Any], are_shares: bool, paths: Paths, origin: Origin, source: Source
+    ) -> None:
+        def size_at(row: int) -> Size | None:
+            return (1, 1) if are_shares else _size_of(source, paths[row])
+
+        if self._columns.form == "xywh" and are_shares:
+            problem = "x and y may be a box's centre or its corner. Pass label='cxcywh' or "
+            raise origin.error(self._lines[0], f"{problem}label='xywh'")
+        if self._columns.form == "xyxy" and _may_hold_sizes(corners, size_at):
+            problem = f"a box may be two corners or not. Pass label='xyxy' if so, {_OTHER_FORMS}"
+            raise origin.error(self._lines[0], problem)
+
+
+def _may_hold_sizes(numbers: NDArray[Any], size_at: Callable[[int], Size | None]) -> bool:
+    """If the last two numbers were a size, would every box still lie in its image?"""
+    rows = np.flatnonzero(~np.isnan(numbers[:, 0]))
+    if not len(rows):
+        return False
+    places = numbers[rows, :2]
+    sizes = numbers[rows, 2:]
+
+    def stay_inside(ends: NDArray[Any]) -> bool:
+        for at in np.argsort(-ends.sum(axis=1))[:_MOST_LOOKS].tolist():
+            # The boxes may be those of the turned photo.
+            size = size_at(rows[at])
+            if size and (np.sort(ends[at]) > np.sort(size) * _SLACK).any():
+                return False
+        return True
+
+    may_be_centres = bool((places * _SLACK**2 >= sizes / 2).all())
+    return stay_inside(places + sizes) or (may_be_centres and stay_inside(places + sizes / 2))
+
+
+def _size_of(source: Source, path: str) -> Size | None:
+    try:
+        with source.open(path) as file:
+            return Image.open(file).size
+    except Exception:  # Loading the sample will say what is wrong.
+        return None

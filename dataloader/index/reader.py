@@ -1,0 +1,245 @@
+"""Reading one folder, file or list into an `Index`, with the class numbers of its other splits."""
+
+import os
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+from dataloader.core.errors import IndexFileError, escaped
+from dataloader.index import folder, records
+from dataloader.index.boxes import BACKGROUND, BoxRows
+from dataloader.index.columns import Labels, Lines, Paths
+from dataloader.index.files import ImageFinder, sample, without_root_url
+from dataloader.index.layout import Reading, find_layout, parse_label
+from dataloader.index.result import Index
+from dataloader.index.siblings import earlier_splits
+from dataloader.index.table import OnBad, RowCollector, TextRowCollector
+from dataloader.index.text import ZERO_BYTE, Origin, Text
+from dataloader.storage.folder import LOCAL_FILES
+from dataloader.storage.roots import Options, find_roots, open_index, require_fitting_options
+from dataloader.storage.urls import is_url, shown
+
+ParseLine = Callable[[str], tuple[str | os.PathLike[str], Any] | None]
+NewTable = Callable[[OnBad, Collection[int | None]], RowCollector]
+
+_PATH_COLUMN = "file_name"  # Hugging Face asks for this name in a folder's metadata.
+_NOT_THE_METADATA = "To take the subfolders as classes instead, list them with `dataloader index`"
+
+
+class Draft(NamedTuple):
+    """A reading that may still be refused, unless another split settles the doubt."""
+
+    rows: Index
+    doubt: IndexFileError | None = None
+    noted_classes: Sequence[str] = ()
+    columns: Sequence[str] = ()
+
+    def accepted(self) -> Index:
+        if self.doubt is not None:
+            raise self.doubt
+        return self.rows
+
+
+def raise_error(error: IndexFileError) -> None:
+    raise error from None
+
+
+def _ignore(error: IndexFileError) -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class Reader:
+    how: Reading
+    root: str | None = None
+    encoding: str | None = None
+    parse: ParseLine | None = None
+    on_bad: OnBad = raise_error
+    own_loading: bool = False
+    options: Options = field(default=None, repr=False)
+
+    def read(self, address: str) -> Index:
+        """Read a folder or a file."""
+        if os.path.isdir(address) and (metadata := folder.metadata_of(address)):
+            return self._read_metadata(metadata)
+        return self._numbered(address, self._draft(address))
+
+    def _numbered(self, address: str, draft: Draft) -> Index:
+        if draft.rows.classes is None or self.how.classes is not None:
+            return draft.accepted()
+        known = self._noted_classes(draft) or self.earlier_classes(address, draft.rows.classes)
+        if known and (draft.doubt or list(known) != draft.rows.classes):
+            how = self.how._replace(known=[name for name in known if name != BACKGROUND])
+            draft = replace(self, how=how, on_bad=_ignore)._draft(address)
+        return draft.accepted()
+
+    def read_rows(self, rows: Any) -> Index:
+        """Read rows in memory."""
+        source, roots = find_roots("", self.root or os.getcwd(), self.options, self.own_loading)
+        images = ImageFinder(source, *roots)
+        new_table = partial(records.table, records.in_memory(rows), images, self.how)
+        return self._read_table(new_table).accepted()
+
+    def earlier_classes(self, address: str, own: Collection[str]) -> list[str]:
+        """Return the classes of the split that comes before this one, if that lies beside it."""
+        if is_url(address):
+            return []
+        split = os.path.dirname(address) if folder.is_metadata(address) else address
+        for sibling in earlier_splits(split):
+            try:
+                theirs = self._classes_at(sibling.path)
+            except (ValueError, OSError) as error:
+                if not sibling.is_named_alike:
+                    continue
+                raise Origin(address).refusal(
+                    f"its classes need the numbers that they have in {sibling.path}, which cannot "
+                    "be read with the same options. Open that first, and pass its classes as "
+                    f"classes=. The cause is: {error}"
+                ) from None
+            if theirs and (sibling.is_named_alike or set(own) <= set(theirs)):
+                return theirs
+        return []
+
+    def _classes_at(self, path: str) -> list[str] | None:
+        if not os.path.isdir(path) or folder.metadata_of(path):
+            # A bad row may be one that other options make a class of.
+            on_bad = raise_error if self.on_bad is raise_error else _ignore
+            return replace(self, on_bad=on_bad).read(path).classes
+        names = folder.classes_in(path)
+        return names and folder.after(self.earlier_classes(path, names), names)
+
+    def _noted_classes(self, draft: Draft) -> Sequence[str]:
+        """The user may have asked for another column than the one that the notes are about."""
+        asked, _ = parse_label(self.how.label)
+        if asked and set(draft.noted_classes).isdisjoint(draft.rows.classes or ()):
+            return ()
+        return draft.noted_classes
+
+    def _read_metadata(self, file: str) -> Index:
+        home = os.path.dirname(file)
+        reader = replace(self, root=self.root or home)
+        subfolders = folder.classes_in(home)
+        other_way = f". {_NOT_THE_METADATA}" * bool(subfolders)
+        try:
+            draft = reader._draft(file)
+            index = reader._numbered(file, draft)
+        except IndexFileError as error:
+            error.args = (f"{error}. This file is its folder's index{other_way}",)
+            raise
+        is_local = index._source is LOCAL_FILES and not self.own_loading
+        if is_local and not any(map(os.path.exists, sample(index.paths))):
+            raise Origin(file).refusal(
+                f"this is its folder's index, but images such as {index.paths[0]} do not exist. "
+                f"Pass root= if they lie elsewhere{other_way}"
+            )
+        splits = folder.splits_among(subfolders)
+        if len(splits) > 1 and _lists_several(index, splits):
+            raise Origin(file).refusal(
+                f"it lists the splits {splits} together. Open this file itself, and not its "
+                "folder, and take one split's rows with select"
+            )
+        has_named_label = parse_label(self.how.label)[0] or index.targets is None
+        if len(subfolders) > 1 and not has_named_label and _PATH_COLUMN not in draft.columns:
+            raise Origin(file).refusal(
+                f"without a column {_PATH_COLUMN!r}, this may be its folder's index or not. If it "
+                f"is, open this file itself{other_way}"
+            )
+        return index
+
+    def _draft(self, address: str) -> Draft:
+        if os.path.isdir(address):
+            return self._read_folder(address)
+        require_fitting_options([address, self.root or address], self.options)
+        with open_index(address, self.options) as raw:
+            source, roots = find_roots(address, self.root, self.options, self.own_loading)
+            images = ImageFinder(source, *dict.fromkeys(roots))
+            text = Text(shown(address), raw, self.encoding)
+            if self.parse is not None:
+                return Draft(_parse_each(text, images, self.parse))
+            rows = records.in_json(text)
+            if rows is not None:
+                draft = self._read_table(partial(records.table, rows, images, self.how))
+            else:
+                draft = self._read_table(partial(_text_table, text, images, self.how))
+        draft.rows.encoding = text.encoding
+        return draft._replace(noted_classes=text.notes.classes)
+
+    def _read_folder(self, path: str) -> Draft:
+        if self.parse is not None or self.how.header is not None or self.encoding is not None:
+            raise ValueError("parse_line, header and encoding are only for a text file")
+        if self.root is not None or self.how.missing is not None:
+            raise ValueError(escaped(f"{path} is a folder, so leave out root and missing"))
+        origin = Origin(path, "image")
+        paths, targets, names, problem = folder.read_folder(origin, self.how)
+        index = Index(path, path, paths, targets, range(len(paths)), names)
+        index = replace(index, _unit=origin.unit, _source=LOCAL_FILES)
+        return Draft(index, None if problem is None else origin.refusal(problem))
+
+    def _read_table(self, new_table: NewTable) -> Draft:
+        table = new_table(self.on_bad, ())
+        errors = table.read(self.own_loading)
+        if errors:
+            for error in errors:
+                self.on_bad(error)
+            # A row cannot be taken out of the columns, so the file is read again without these.
+            table = new_table(_ignore, {error.line for error in errors})
+            table.read(self.own_loading)
+        origin = table.origin
+        layout = table.layout
+        targets = table.targets
+        paths = without_root_url(table.paths)
+        index = Index(
+            file=origin.file,
+            root=paths.root,
+            paths=paths,
+            targets=without_root_url(targets) if type(targets) is Paths else targets,
+            lines=table.lines,
+            classes=layout.labels.classes or self.how.classes,
+            _unit=origin.unit,
+            _source=table.images.source,
+            _has_tags=layout.kind == "tags",
+        )
+        if isinstance(layout.labels, BoxRows):
+            first_rows, boxes = layout.labels.by_image(paths, targets, origin, table.images.source)
+            index = replace(index._select(first_rows), targets=boxes)
+        problem = layout.doubt(targets, origin.unit)
+        doubt = None if problem is None else origin.refusal(problem)
+        return Draft(index, doubt, columns=layout.names)
+
+
+def _lists_several(index: Index, subfolders: list[str]) -> bool:
+    starts = [os.path.join(index.root, name, "") for name in subfolders]
+    paths = list(map(os.path.normpath, index.paths))
+    return sum(any(path.startswith(start) for path in paths) for start in starts) > 1
+
+
+def _text_table(
+    text: Text, images: ImageFinder, how: Reading, on_bad: OnBad, skip: Collection[int | None]
+) -> RowCollector:
+    return TextRowCollector(text, images, find_layout(text, images, how), on_bad, skip)
+
+
+def _parse_each(text: Text, images: ImageFinder, parse: ParseLine) -> Index:
+    paths = Paths()
+    labels = Labels()
+    lines = Lines()
+    for number, line in text.lines():
+        if "\0" in line:
+            raise text.error(number, ZERO_BYTE)
+        try:
+            if number <= text.notes.lines or not line.strip() or (row := parse(line)) is None:
+                continue
+            if not isinstance(row, tuple | list) or len(row) != 2:
+                raise TypeError(f"parse_line must return (path, label) or None, not {row!r}")
+            paths.append(os.fspath(row[0]))
+            labels.append(row[1])
+        except Exception as error:
+            cause = error if isinstance(error, ValueError) else repr(error)
+            raise text.error(number, cause, line) from error
+        lines.append(number)
+    text.require_rows(paths)
+    paths.root = images.best_root(paths, text)
+    targets = labels.column(len(paths))
+    index = Index(text.file, paths.root, paths, targets, lines, None, text.encoding)
+    return replace(index, _source=images.source)

@@ -1,0 +1,1 @@
+"""Internal: the samples of tar shards and Parquet files, as tables."""

@@ -1,0 +1,1 @@
+"""Internal: decoders, operations on images, and the C kernel that runs them."""

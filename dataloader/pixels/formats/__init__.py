@@ -1,0 +1,7 @@
+"""Internal: the one table of the formats that we read ourselves. Pillow reads all others."""
+
+from dataloader.pixels.formats.format import Format
+from dataloader.pixels.formats.jpeg import Jpeg
+from dataloader.pixels.formats.png import Png
+
+FORMATS: list[Format] = [Png(), Jpeg()]

@@ -1,0 +1,41 @@
+"""An image as the kernel takes it: Pillow's, or bare pixels."""
+
+from typing import Any, NamedTuple
+
+from PIL import Image
+
+# In a worker, a lazy image keeps Pillow's class and holds its lazy one under this name.
+LAZY_CLASS = "_lazy_class"
+
+
+class Pixels(NamedTuple):
+    """An image that has not cost a Pillow object."""
+
+    # This is bytes: one for each pixel in mode L, and RGBX in mode RGB. Or it is a capsule, which
+    # decodes just the pixels that the kernel asks for, and may find a flaw only then.
+    data: Any
+    size: tuple[int, int]
+    mode: str
+
+
+Decoded = Image.Image | Pixels
+
+
+def as_image(image: Decoded) -> Image.Image:
+    if isinstance(image, Image.Image):
+        return image
+    stored = "L" if image.mode == "L" else "RGBX"
+    return Image.frombytes(image.mode, image.size, image.data, "raw", stored)
+
+
+def lazy_class(image: Image.Image) -> Any:
+    return vars(image).get(LAZY_CLASS) or type(image)
+
+
+def require_sound(image: Image.Image) -> None:
+    """Raise whatever loading the image does. A lazy image checks its file, and stays lazy."""
+    check_file = getattr(lazy_class(image), "_check_file", None)
+    if check_file is None:
+        image.load()
+    else:
+        check_file(image)

@@ -1,0 +1,1 @@
+"""Internal: a loader's epochs, and saving and loading its place in them."""

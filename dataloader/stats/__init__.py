@@ -1,0 +1,1 @@
+"""Internal: what a loader measures about itself, its report and its advice."""

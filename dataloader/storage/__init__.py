@@ -1,0 +1,1 @@
+"""Internal: where bytes come from, and the cache that keeps them."""

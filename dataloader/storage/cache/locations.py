@@ -1,0 +1,135 @@
+"""Where a cache file lies: in a folder, or in memory that ends with its last user."""
+
+import glob
+import hashlib
+import os
+import shutil
+import sys
+import tempfile
+import weakref
+from contextlib import ExitStack, suppress
+from typing import Any, ClassVar
+
+from dataloader.core.machine import memfd_create, total_memory
+from dataloader.core.stored import Keys, Stored, stored_value
+from dataloader.storage.locks import locked
+from dataloader.storage.urls import is_url
+
+LINUX = sys.platform == "linux"
+
+
+def _name(index_file: str) -> str:
+    real = os.fsencode(index_file if is_url(index_file) else os.path.realpath(index_file))
+    return f"dataloader-{hashlib.blake2b(real, digest_size=8).hexdigest()}.cache"
+
+
+def _size(path: str) -> int:
+    return os.path.getsize(path) if os.path.exists(path) else 0
+
+
+def _is_of_no_use_to_us(path: str) -> bool:
+    """Another user's file may be read, but what we add to it would be theirs to read too."""
+    if not os.path.exists(path) or os.stat(path).st_uid == os.geteuid():
+        return False
+    return os.access(path, os.W_OK) or not os.access(path, os.R_OK)
+
+
+# Default budgets follow what is free at the moment, so that several caches cannot use it all up.
+
+
+class Folder(Stored):
+    _stored_as: ClassVar[Keys] = {"path": "path", "title": "title", "_folder": "folder"}
+
+    def __init__(self, folder: str, index_file: str) -> None:
+        self._folder = os.path.abspath(folder)
+        path = os.path.join(self._folder, _name(index_file))
+        if _is_of_no_use_to_us(path):
+            path = f"{path.removesuffix('.cache')}-{os.geteuid()}.cache"
+        self.path = self.title = path
+
+    def default_budget(self) -> int:
+        """Allow half of the space that the disk would have without this cache."""
+        with suppress(OSError):
+            return (shutil.disk_usage(self._folder).free + _size(self.path)) // 2
+        return 0
+
+
+class _InMemory:
+    title = "in memory"
+    path: str
+
+    def default_budget(self) -> int:
+        """Allow a quarter of the memory that would be free without it, or of the container's."""
+        free = total_memory()
+        with suppress(OSError, IndexError), open("/proc/meminfo") as file:
+            available = int(file.read().split("MemAvailable:")[1].split()[0]) * 1024
+            free = min(free, available + _size(self.path))
+        return int(free) // 4
+
+
+class Memory(_InMemory):
+    """In a memfd, the size of /dev/shm does not matter, and a killed job leaves nothing behind."""
+
+    def __init__(self, index_file: str, name: str | None = None) -> None:
+        self._index_file = index_file
+        self._name = name or _name(index_file)
+        with ExitStack() as stack:
+            # Ranks start together, and only one may create it. Failing that, each has its own.
+            # The index file would not do as the lock: NFS locks only what is open for writing.
+            with suppress(OSError):
+                lock = os.open("/proc", os.O_RDONLY)
+                stack.callback(os.close, lock)
+                stack.enter_context(locked(lock, patience=5))
+            fd = _join(self._name)
+            fd = memfd_create(self._name) if fd is None else fd
+        self.path = f"/proc/self/fd/{fd}"
+        weakref.finalize(self, os.close, fd).atexit = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return stored_value("cache in memory", self._index_file, self._name)
+
+
+def _join(name: str) -> int | None:
+    """Open the memfd of this name, if a process of the same user has it."""
+    wanted = f"/memfd:{name} (deleted)"
+    for process in ["/proc/self", *glob.glob("/proc/[0-9]*")]:
+        with suppress(OSError):
+            if os.stat(process).st_uid != os.geteuid():
+                continue
+            for link in glob.glob(f"{process}/fd/*"):
+                with suppress(OSError):
+                    if os.readlink(link) == wanted:
+                        fd = os.open(link, os.O_RDONLY | os.O_NONBLOCK)
+                        # Its holder may have given the number to another file meanwhile.
+                        if os.readlink(f"/proc/self/fd/{fd}") == wanted:
+                            return fd
+                        os.close(fd)
+    return None
+
+
+class Temporary(_InMemory, Stored):
+    """This stands in for a memfd. Workers share it, and ranks do not."""
+
+    _stored_as: ClassVar[Keys] = {"path": "path"}
+
+    def __init__(self) -> None:
+        folder = tempfile.mkdtemp(prefix="dataloader-")
+        self.path = os.path.join(folder, "cache")
+        weakref.finalize(self, _remove, folder, os.getpid())
+
+
+def _remove(folder: str, owner: int) -> None:
+    if os.getpid() == owner:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+CacheLocation = Folder | Memory | Temporary
+
+
+def find_location(cache: str | os.PathLike[str], index_file: str) -> CacheLocation:
+    if cache != "memory":
+        return Folder(os.path.expanduser(cache), index_file)
+    if LINUX:
+        with suppress(OSError):  # A sandbox may forbid memfds.
+            return Memory(index_file)
+    return Temporary()

@@ -1,0 +1,161 @@
+"""A cache file: a table of chains, and records of bytes that are only ever appended.
+
+Workers and jobs share the file, and any of them may be killed while it writes. So a record is whole
+before a chain points to it, and readers take no lock and check all that they read. A record is a
+grid, and each of its rows has a checksum, so that a reader can take only the rows that it needs.
+"""
+
+import errno
+import os
+import struct
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from dataloader.core.errors import DataLoaderError
+from dataloader.core.extension import native
+from dataloader.core.sizes import Size
+from dataloader.storage.locks import locked
+
+VERSION = 1
+_MAGIC = b"dataloader cache"
+# This is the magic, the version and the number of chains. A checksum follows.
+_FILE_HEADER = struct.Struct("<16sII4x")
+_TABLE_START = 32
+_OUTGROWN = 8  # With more rows than this for each chain, it is better to start again.
+# This is the key, the previous record, width, height, depth, and the flag.
+_RECORD_HEADER = struct.Struct("<16sQIIB?xx")
+_LINK = struct.Struct("<Q")
+_CHECKSUM = struct.Struct("<I")
+
+_PRIVATE = 0o600  # The records may hold files that other users cannot read.
+
+LOCK_PATIENCE = 2.0  # A writer waits this many seconds for its turn.
+
+
+class Grid(NamedTuple):
+    """The content of a record."""
+
+    data: bytes
+    size: Size  # It has this many columns and rows.
+    depth: int = 1  # Each cell has 1 or 3 bytes. In `data`, a fourth follows three, and is dropped.
+
+
+class Record(NamedTuple):
+    """A record that has been found. It can be read until its store is closed."""
+
+    rows: Any  # The C code reads and checks the rows through this capsule.
+    size: Size
+    mode: str  # This is "L" for cells of one byte, and "RGB" for those of three.
+
+    def read(self) -> bytes | None:
+        """Return the cells, or None if a row is damaged."""
+        data: bytes | None = native.read_record(self.rows)
+        return data
+
+
+def record_size(size: Size, depth: int) -> int:
+    columns, rows = size
+    return _RECORD_HEADER.size + _CHECKSUM.size + (columns * depth + _CHECKSUM.size) * rows
+
+
+def _sealed(header: bytes) -> bytes:
+    return header + _CHECKSUM.pack(native.checksum(header))
+
+
+class Store:
+    """An open cache file, for one thread. A new file gets about one chain for each of `rows`."""
+
+    def __init__(self, path: str, rows: int, budget: Callable[[], int]) -> None:
+        self._path = path
+        self._budget = budget
+        self._new_chains = min(max(rows, 64), 1 << 26)
+        self.writable = True
+        try:
+            self._fd = os.open(path, os.O_RDWR | os.O_CREAT, _PRIVATE)
+        except OSError as error:
+            if error.errno not in (errno.EACCES, errno.EROFS) or not os.path.exists(path):
+                raise
+            self._fd = os.open(path, os.O_RDONLY)
+            self.writable = False
+        try:
+            self._make_private()
+            self._chains = self._read_header()
+        except BaseException:
+            self.close()
+            raise
+        self._end = self._limit = 0  # Other writers may have moved these since they were read.
+
+    def close(self) -> None:
+        os.close(self._fd)
+
+    def find(self, keys: list[bytes]) -> list[tuple[Record | None, bool]]:
+        """Find each key's record, and the flag that it was added with."""
+        if not self._chains:
+            return [(None, False)] * len(keys)
+        found: list[Any] = native.find_records(Record, self._fd, self._chains, b"".join(keys))
+        return found
+
+    def has_room(self, size: int) -> bool:
+        self._end = self._end or self._find_end()
+        self._limit = self._limit or self._budget()
+        return self.writable and self._end + size <= self._limit
+
+    def add(self, key: bytes, grid: Grid, flag: bool = False, replace: bool = False) -> None:
+        """Append a record, unless there is no room or another worker was first."""
+        rows = native.record_rows(key, grid.data, grid.size, 1 if grid.depth == 1 else 4)
+        with locked(self._fd, LOCK_PATIENCE):
+            self._chains = self._read_header()
+            if 0 < self._chains * _OUTGROWN < self._new_chains:
+                os.ftruncate(self._fd, 0)
+                self._chains = 0
+            self._end = end = self._find_end()
+            if not self.has_room(record_size(grid.size, grid.depth)):
+                return
+            if not self._chains:
+                self._write(_sealed(_FILE_HEADER.pack(_MAGIC, VERSION, self._new_chains)), 0)
+                self._chains = self._new_chains
+            elif not replace and self.find([key])[0][0]:
+                return
+            link = _TABLE_START + _LINK.unpack_from(key)[0] % self._chains * _LINK.size
+            previous = int.from_bytes(os.pread(self._fd, _LINK.size, link), "little")
+            head = _RECORD_HEADER.pack(key, previous, *grid.size, grid.depth, flag)
+            head = _sealed(head)
+            try:
+                self._write(head + rows, end)
+                self._write(_LINK.pack(end), link)
+            except OSError:
+                # The disk is probably full, so the torn record is removed.
+                os.ftruncate(self._fd, end)
+                raise
+            self._end += len(head) + len(rows)
+
+    def _make_private(self) -> None:
+        mode = os.fstat(self._fd).st_mode
+        if mode & 0o077:
+            with suppress(OSError):  # It may be another user's, or its file system has no modes.
+                os.fchmod(self._fd, mode & _PRIVATE)
+
+    def _find_end(self) -> int:
+        table_end = _TABLE_START + (self._chains or self._new_chains) * _LINK.size
+        return max(os.fstat(self._fd).st_size, table_end)
+
+    def _read_header(self) -> int:
+        """Return the number of chains, or 0 if the header is missing or damaged."""
+        data = os.pread(self._fd, _TABLE_START, 0)
+        if not data.startswith(_MAGIC) or data != _sealed(data[: _FILE_HEADER.size]):
+            return 0
+        _, version, chains = _FILE_HEADER.unpack_from(data)
+        if version > VERSION:
+            raise DataLoaderError(
+                f"the cache {self._path} has format version {version}, and this release reads "
+                f"up to {VERSION}: upgrade dataloader, or delete the file"
+            )
+        return int(chains)
+
+    def _write(self, data: bytes, at: int) -> None:
+        view = memoryview(data)
+        while view:
+            written = os.pwrite(self._fd, view, at)
+            view = view[written:]
+            at = at + written

@@ -1,1 +1,0 @@
-"""Internal: the memory that batches travel in."""

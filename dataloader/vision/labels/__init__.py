@@ -1,0 +1,1 @@
+"""Internal: masks and boxes, which have to move with their images."""

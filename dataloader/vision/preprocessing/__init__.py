@@ -1,0 +1,1 @@
+"""Internal: `Preprocess`, this library's own transform."""

@@ -1,0 +1,1 @@
+"""Internal: the files and connections that a worker process has from its parent."""

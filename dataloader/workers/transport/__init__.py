@@ -1,0 +1,1 @@
+"""Internal: the memory, sockets and pickles that batches travel in."""

@@ -1,0 +1,241 @@
+"""Reused shared memory for a worker's large arrays. Linux only: elsewhere they travel inline.
+
+A block is a memfd, so the size of /dev/shm does not matter and nothing is left after a crash.
+Its descriptor crosses once, both sides map it, and both close the descriptor.
+"""
+
+import ctypes
+import functools
+import math
+import mmap
+import os
+from collections import deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from itertools import count
+from pickle import PickleBuffer
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dataloader.core.errors import DataLoaderError
+from dataloader.core.machine import memfd_create
+from dataloader.core.unsupported import Unsupported
+from dataloader.workers.transport.buffers import SMALL, require_room
+
+BlockLoan = tuple[int, int]  # This is a block's number, and how many of its bytes are in use.
+
+# Linux allows a process about 65,000 mappings. Past this many, kept batches are copies.
+MAX_MAPPINGS = 20_000
+
+_mapped: set[int] = set()
+_forks = [0]
+
+
+@functools.cache
+def _libc() -> ctypes.CDLL:
+    libc = ctypes.CDLL(None, use_errno=True)
+    libc.mmap.restype = ctypes.c_void_p
+    libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
+    libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+    os.register_at_fork(before=_count_fork)
+    return libc
+
+
+def _count_fork() -> None:
+    _forks[0] += 1
+
+
+class _Mapping:
+    """Like `mmap.mmap`, but without a descriptor of its own."""
+
+    address = 0
+
+    def __init__(self, descriptor: int, size: int) -> None:
+        self.size = size
+        self._unmap = _libc().munmap
+        self._mapped = _mapped
+        access = mmap.PROT_READ | mmap.PROT_WRITE
+        flags = mmap.MAP_SHARED | mmap.MAP_POPULATE
+        address = _libc().mmap(None, size, access, flags, descriptor, 0)
+        if address == ctypes.c_void_p(-1).value:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        self.address = address
+        _mapped.add(address)
+
+    def __del__(self) -> None:
+        if self.address:
+            self._mapped.discard(self.address)
+            self._unmap(self.address, self.size)
+
+
+class _View:
+    """The base of an array over a mapping. It lives as long as any view of that array."""
+
+    def __init__(self, mapping: _Mapping, size: int) -> None:
+        self._mapping = mapping
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (mapping.address, False),
+            "shape": (size,),
+            "typestr": "|u1",
+        }
+
+
+class _Lease(_View):
+    def __init__(self, mapping: _Mapping, loan: BlockLoan, returned: deque[int]) -> None:
+        super().__init__(mapping, loan[1])
+        self._number = loan[0]
+        self._returned = returned
+        self._forks = _forks
+        self._forks_before = _forks[0]
+
+    def __del__(self) -> None:
+        # A child that was forked meanwhile may still be looking at this memory.
+        if self._forks[0] == self._forks_before:
+            self._returned.append(self._number)
+
+
+@dataclass(eq=False)
+class _Block:
+    number: int
+    mapping: _Mapping
+    last_used: int = 0
+    free: bool = False
+
+
+class Lender:
+    """The worker's side of shared memory. It forgets blocks unused for `patience` batches."""
+
+    def __init__(self, announce: Callable[[int, int, int], None] | None, patience: int) -> None:
+        self._announce = announce  # It sends a new block's number, size and descriptor.
+        self._patience = patience
+        self._blocks: dict[int, _Block] = {}
+        self._numbers = count()
+        self._batch = 0
+        self._taken: dict[int, _Block] = {}  # These are the present batch's, by address.
+        self._loans: list[BlockLoan] = []
+        self._abandoned: list[int] = []
+
+    def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+        size = math.prod(shape) * dtype.itemsize
+        require_room(size)
+        block = self._take(size)
+        if block is None:
+            return np.empty(shape, dtype)
+        return np.asarray(_View(block.mapping, size)).view(dtype).reshape(shape)
+
+    def lend(self, buffer: PickleBuffer) -> bool:
+        """A pickler's `buffer_callback`: True keeps the buffer inside the pickle."""
+        raw = buffer.raw()
+        if raw.nbytes < SMALL:
+            return True
+        data = np.frombuffer(raw, np.uint8)
+        block = self._taken.get(data.ctypes.data)
+        if block is None or any(number == block.number for number, _ in self._loans):
+            block = self._take(data.size)
+            if block is None:
+                return True
+            np.asarray(_View(block.mapping, data.size))[:] = data
+        self._loans.append((block.number, data.size))
+        return False
+
+    def abandon(self, array: NDArray[Any]) -> None:
+        """Leave an array to the user's code, which has kept a view. It is sent as a copy."""
+        block = self._taken.pop(array.ctypes.data, None)
+        if block is not None:
+            self._abandoned.append(self._blocks.pop(block.number).number)
+
+    def end_batch(self, sent: bool) -> tuple[list[BlockLoan], list[int]]:
+        """Return the batch's loans, and the blocks that the other side should forget."""
+        loans = self._loans if sent else []
+        self._loans = []
+        self._batch += 1
+        abandoned = self._abandoned
+        self._abandoned = []
+        if not self._blocks:
+            return loans, abandoned
+        self.take_back({block.number for block in self._taken.values()} - dict(loans).keys())
+        self._taken.clear()
+        old = [n for n, b in self._blocks.items() if self._batch - b.last_used > self._patience]
+        for number in old:
+            del self._blocks[number]
+        return loans, old + abandoned
+
+    def take_back(self, numbers: Iterable[int]) -> None:
+        for number in numbers:
+            if number in self._blocks:
+                self._blocks[number].free = True
+
+    def _take(self, size: int) -> _Block | None:
+        if size < SMALL:
+            return None
+        fitting = [
+            b for b in self._blocks.values() if b.free and size <= b.mapping.size <= 4 * size
+        ]
+        block = min(fitting, key=lambda b: (b.mapping.size, -b.last_used), default=None)
+        block = block or self._new_block(size)
+        if block is not None:
+            block.free = False
+            block.last_used = self._batch
+            self._taken[block.mapping.address] = block
+        return block
+
+    def _new_block(self, size: int) -> _Block | None:
+        if self._announce is None or len(self._blocks) >= MAX_MAPPINGS:
+            return None
+        step = 1 << (size.bit_length() - 4)  # Batches of similar sizes then share blocks.
+        size = -(-size // step) * step
+        try:
+            descriptor = memfd_create("dataloader")
+            try:
+                # A lack of memory is an error here, where later it would be a bus error.
+                os.posix_fallocate(descriptor, 0, size)
+                block = _Block(next(self._numbers), _Mapping(descriptor, size))
+                self._announce(block.number, size, descriptor)
+            finally:
+                os.close(descriptor)
+        except OSError:
+            return None
+        self._blocks[block.number] = block
+        return block
+
+
+class Borrower:
+    """The training process's side of shared memory."""
+
+    def __init__(self) -> None:
+        self._blocks: dict[int, _Mapping | Unsupported] = {}
+        self._returned: deque[int] = deque()
+
+    def add(self, number: int, size: int, descriptor: int | None) -> None:
+        self._blocks[number] = Unsupported("this process has too many open files")
+        if descriptor is not None:
+            try:
+                self._blocks[number] = _Mapping(descriptor, size)
+            except OSError as error:
+                self._blocks[number] = Unsupported(str(error))
+            finally:
+                os.close(descriptor)
+
+    def borrow(self, loan: BlockLoan) -> NDArray[np.uint8]:
+        mapping = self._blocks[loan[0]]
+        if isinstance(mapping, Unsupported):
+            raise DataLoaderError(f"cannot map shared memory: {mapping.reason}")
+        array = np.asarray(_Lease(mapping, loan, self._returned))
+        return array if len(_mapped) <= MAX_MAPPINGS else array.copy()
+
+    def decline(self, loans: Iterable[BlockLoan]) -> None:
+        self._returned.extend(n for n, _ in loans if isinstance(self._blocks[n], _Mapping))
+
+    def returned(self) -> list[int]:
+        """Take the blocks that have been let go since the last call."""
+        return [self._returned.popleft() for _ in range(len(self._returned))]
+
+    def forget(self, numbers: Iterable[int]) -> None:
+        for number in numbers:
+            del self._blocks[number]
+
+    def close(self) -> None:
+        self._blocks.clear()

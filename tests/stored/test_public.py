@@ -1,0 +1,160 @@
+"""Each public class has a versioned form of plain values, and its earlier pickles open."""
+
+import copy
+import io
+import pickle
+
+import pytest
+import yaml
+
+import dataloader
+from dataloader import DataLoaderError, ImageListDataset, Preprocess
+from dataloader.core import stored
+from dataloader.core.stored_classes import HOMES
+from tests.helpers import needs_numpy_2, needs_paddle, run_python
+from tests.stored import cases, public_cases
+
+each_front = pytest.mark.parametrize(
+    "kind", ["public", pytest.param("public-paddle", marks=needs_paddle)]
+)
+# torch's loader has these too, and frameworks read them.
+OF_TORCH = {
+    "_DataLoader__initialized", "_DataLoader__multiprocessing_context", "_dataset_kind",
+    "_IterableDataset_len_called", "_length", "_num_samples",
+}  # fmt: skip
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return public_cases.prepare(tmp_path)
+
+
+def behaviours(objects):
+    return {name: public_cases.behaviour(each) for name, each in objects.items()}
+
+
+def names_in(data):
+    found = set()
+
+    class Unpickler(pickle.Unpickler):
+        def find_class(self, module, name):
+            found.add(f"{module}.{name}")
+            return super().find_class(module, name)
+
+    Unpickler(io.BytesIO(data)).load()
+    return {name for name in found if name.startswith("dataloader.")}
+
+
+@needs_numpy_2
+@each_front
+@pytest.mark.parametrize("version", [1, 2])
+def test_each_version_opens_and_can_be_stored_again(kind, version, folder):
+    expected = behaviours(public_cases.KINDS[kind](folder))
+    assert behaviours(cases.load(kind, folder, version)) == expected
+    again = pickle.loads(pickle.dumps(cases.load(kind, folder, version)))
+    assert behaviours(again) == expected
+
+
+@each_front
+def test_a_pickle_names_no_class_of_ours(kind, folder):
+    objects = public_cases.KINDS[kind](folder)
+    objects.pop("functions", None)
+    collations = {
+        "dataloader.torch.collate.default_collate",
+        "dataloader.workers.collate.numpy_collate",
+    }
+    assert names_in(pickle.dumps(objects)) - collations == {
+        "dataloader.core.stored.new_object",
+        "dataloader.core.stored.new_value",
+    }
+
+
+@each_front
+def test_a_pickle_names_no_private_attribute_of_ours(kind, folder, monkeypatch):
+    objects, named = public_cases.KINDS[kind](folder), set()
+    to_stored = stored._to_stored
+
+    def watch(attributes, keys):
+        state = to_stored(attributes, keys)
+        named.update(name for name in state["attributes"] if name.startswith("_"))
+        return state
+
+    monkeypatch.setattr(stored, "_to_stored", watch)
+    pickle.dumps(objects)
+    assert named - OF_TORCH <= {"_caption"}
+
+
+@pytest.mark.parametrize("name", HOMES)
+def test_each_name_has_a_home(name):
+    if name.startswith("paddle."):
+        pytest.importorskip("paddle")
+    assert callable(stored._find(name))
+
+
+def test_each_public_class_has_a_name():
+    abstract = {"Dataset", "IterableDataset", "Sampler"}
+    classes = [getattr(dataloader, name) for name in set(dataloader.__all__) - abstract]
+    for kind in classes:
+        if isinstance(kind, type) and not issubclass(kind, Exception):
+            assert stored._find(kind.__name__) is kind
+
+
+@pytest.mark.parametrize(
+    "duplicate",
+    [
+        copy.deepcopy,
+        lambda value: pickle.loads(pickle.dumps(value, 0)),
+        lambda value: yaml.unsafe_load(yaml.dump(value)),
+    ],
+)
+def test_shared_parts_stay_shared(duplicate, index):
+    images = ImageListDataset(index, transform=Preprocess(4))
+    first, second, paths = duplicate([images, copy.copy(images), images.paths])
+    assert first.paths is second.paths is paths is not images.paths
+    assert first.transform is second.transform and (first[1][0] == images[1][0]).all()
+
+
+def test_a_dataset_may_refer_to_itself(index):
+    images = ImageListDataset(index)
+    images.target_transform = images.parse_line
+    loaded = pickle.loads(pickle.dumps(images))
+    assert loaded.target_transform.__self__ is loaded
+
+
+class Slotted(dataloader.Subset):
+    __slots__ = ("weight",)
+
+
+def test_a_subclass_keeps_its_slots():
+    part = Slotted(range(5), [3])
+    part.weight = 2
+    loaded = pickle.loads(pickle.dumps(part))
+    assert (loaded.weight, loaded[0]) == (2, 3)
+
+
+@pytest.mark.parametrize("value", [Preprocess(4), dataloader.Subset(range(3), [1])])
+def test_a_later_version_is_refused(value, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(stored, "VERSION", 3)
+        data = pickle.dumps(value)
+    with pytest.raises(DataLoaderError, match="version 3, and this release reads up to 2"):
+        pickle.loads(data)
+
+
+def test_nothing_else_needs_the_migrations():
+    done = run_python("""
+        import pickle, sys, types
+        sys.modules["dataloader._migrations"] = types.ModuleType("left out")
+        from dataloader import Loader, Preprocess
+        loader, steps = pickle.loads(pickle.dumps((Loader(range(4), 2), Preprocess(4))))
+        assert len(list(loader)) == 2 and repr(steps) == repr(Preprocess(4))
+    """)
+    assert done.returncode == 0, done.stderr
+
+
+def test_a_module_that_has_gone_may_be_the_first_import():
+    done = run_python("""
+        import pickle
+        print(pickle.loads(b"cdataloader.vision.cache.places\\nFolder\\n.").__name__)
+    """)
+    assert done.stdout == "Folder\n", done.stderr
