@@ -1,5 +1,6 @@
 """What `seed=` and `backend="ray"` cost on the photos. The loaders take turns, epoch by epoch."""
 
+import os
 from dataclasses import dataclass
 from functools import partial
 
@@ -41,6 +42,9 @@ def make_loader(work, is_tuned, **options):
 
 
 def measure(work, option, turns):
+    # The loader starts a Ray of its own, which these keep quiet and on loopback.
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
     with (
         make_loader(work, option.is_tuned, **option.usual) as before,
         make_loader(work, option.is_tuned, **option.usual | option.added) as after,

@@ -49,9 +49,8 @@ _DECODERS = {
     "matplotlib.image": ("imread",),
 }
 READING = ("read", "readall", "readinto")  # These are methods of a file object.
-_FILE_BASE = (
-    io.IOBase.__base__
-)  # Unlike `IOBase`, the classes that are written in C derive from it.
+# The classes that are written in C derive from this, and not from `IOBase` itself.
+_FILE_BASE = io.IOBase.__base__
 _IN_MEMORY = (io.BytesIO, io.StringIO)
 _HOLDERS = ("transform", "transforms", "target_transform", "lambd", "_modules")
 _MOST_PARTS = 64

@@ -1,7 +1,7 @@
 """The generators that an iterable dataset holds, in one worker and one pass.
 
 A stream's own generator may decide its shards, so every worker has to keep the same one. The
-training process moves it on between epochs (`sampling/moves.py`). To treat any generator so is
+training process moves it on between epochs (`resume/moves.py`). To treat any generator so is
 harmless: at worst, two workers draw the same numbers for different samples.
 
 A transform's generator differs by worker too. One that only a callable holds is taken for that, and
