@@ -152,10 +152,7 @@ def restore_datasets(
 ) -> dict[int, WorkerState]:
     """Restore the loader's own dataset, or return the states for the workers' copies of it."""
     saved = state.worker_states()
-    latest = {}
-    if saved:
-        last_worker = (state.next_worker - 1) % max(state.num_workers, 1)
-        latest = {0: saved.get(last_worker) or saved[max(saved)]}
+    latest = _of_last_worker(state, saved)
     if spec.iterable:
         if not state.batches and max(state.num_workers, 1) != max(options.num_workers, 1):
             saved = latest = {}  # No worker had begun, so any number of them can.
@@ -171,6 +168,14 @@ def restore_datasets(
     next_worker = next_worker % max(options.num_workers, 1) if state.running else 0
     progress.resume(state.out_of_order, saved or latest, next_worker)
     return saved
+
+
+def _of_last_worker(state: Checkpoint, saved: dict[int, WorkerState]) -> dict[int, WorkerState]:
+    """Give worker 0 the state of the worker that delivered the last batch."""
+    if not saved:
+        return {}
+    last_worker = (state.next_worker - 1) % max(state.num_workers, 1)
+    return {0: saved.get(last_worker) or saved[max(saved)]}
 
 
 def _warn_of_replay(dataset: Any, saved: dict[int, WorkerState]) -> None:

@@ -154,7 +154,8 @@ def catch_up() -> None:
     Lightning keeps the states back between epochs, and after `estimated_stepping_batches`. And it
     tells each loader its own epoch, which a shorter one that it has cycled is ahead of.
     """
-    if not is_imported() or (found := _fetching_trainer()) is None:
+    found = _fetching_trainer() if is_imported() else None
+    if found is None:
         return
     trainer, between = found
     loop = trainer.fit_loop
@@ -166,14 +167,18 @@ def catch_up() -> None:
         if _KEPT not in vars(loader) and len(withheld) == len(loaders):
             _hand_back(loader, withheld[at])
         state = vars(loader).pop(_KEPT, None)
-        if state is not None:
-            ahead = not between and state.epoch != trainer.current_epoch
-            if ahead or (state.running and between != state.complete):
-                _resume(loader, state, between)
+        if state is not None and _is_elsewhere(state, trainer.current_epoch, between):
+            _resume(loader, state, between)
         # Loading the state has set the samplers' epoch, so Lightning's has to be set once more.
         # That is left out while Lightning reads ahead, because its count is then not yet right.
         if between and (state is not None or withheld) and loop._data_fetcher.length is not None:
             _tell_samplers(loader, trainer.current_epoch)
+
+
+def _is_elsewhere(state: Checkpoint, epoch: int, between: bool) -> bool:
+    """Whether `load` has put the loader in another place than the trainer turns out to be."""
+    is_ahead = not between and state.epoch != epoch
+    return is_ahead or (state.running and between != state.complete)
 
 
 def _take_withheld_states(trainer: Any) -> Any:

@@ -49,21 +49,26 @@ def pad_collate(batch: Sequence[Any], *, padding_value: Any = 0) -> Padded:
         >>> tokens.tolist(), lengths.tolist()
         ([[5, 8, 2], [7, 0, 0]], [3, 1])
     """
-    fills = dict(_name_fields(padding_value, "sample"))
+    padder = _Padder(padding_value)
+    fields = collate(batch, padder.merge)
+    if padder.unmatched:
+        field = min(padder.unmatched)
+        raise ValueError(f"padding_value is given for {field}, but there is no such field")
+    return Padded(map_leaves(_pick("value"), fields), map_leaves(_pick("lengths"), fields))
 
-    unmatched = set(fills)
 
-    def pad(values: Sequence[Any], field: str) -> Any:
-        unmatched.discard(field)
-        kinds: set[type] = set()
-        if isinstance(values[0], list):
-            kinds = {type(item) for value in values for item in value} or {int}
-        if kinds and all(issubclass(kind, str) for kind in kinds):
+class _Padder:
+    def __init__(self, padding_value: Any) -> None:
+        self._fills = dict(_name_fields(padding_value, "sample"))
+        self.unmatched = set(self._fills)  # No field has had these names so far.
+
+    def merge(self, values: Sequence[Any], field: str) -> Any:
+        self.unmatched.discard(field)
+        kinds = _item_types(values)
+        if _are_all(kinds, str):
             return _Field(list(values), _lengths(values))
-        numbers = kinds and all(issubclass(kind, Number | np.bool_) for kind in kinds)
-        if numbers or getattr(values[0], "ndim", 0) > 0:
-            owner = max((name for name in fills if field.startswith(name)), key=len, default="")
-            return _Field(_pad(values, fills.get(owner, 0), field), _lengths(values))
+        if _are_all(kinds, Number | np.bool_) or getattr(values[0], "ndim", 0) > 0:
+            return _Field(_pad(values, self._fill_for(field), field), _lengths(values))
         if isinstance(values[0], list | tuple) and len(set(map(len, values))) > 1:
             raise DataLoaderError(
                 f"cannot pad {field}: a tuple or a nested list holds fields, and their number "
@@ -72,10 +77,21 @@ def pad_collate(batch: Sequence[Any], *, padding_value: Any = 0) -> Padded:
         merged = merge(None, values, field)
         return merged if merged is NotImplemented else _Field(merged, None)
 
-    fields = collate(batch, pad)
-    if unmatched:
-        raise ValueError(f"padding_value is given for {min(unmatched)}, but there is no such field")
-    return Padded(*(map_leaves(_pick(part), fields) for part in ("value", "lengths")))
+    def _fill_for(self, field: str) -> Any:
+        """A field takes the value of the innermost one around it that has any."""
+        around = [name for name in self._fills if field.startswith(name)]
+        return self._fills[max(around, key=len)] if around else 0
+
+
+def _item_types(values: Sequence[Any]) -> set[type]:
+    """The result is empty unless the values are lists. Empty ones count as lists of integers."""
+    if not isinstance(values[0], list):
+        return set()
+    return {type(item) for value in values for item in value} or {int}
+
+
+def _are_all(kinds: set[type], base: Any) -> bool:
+    return bool(kinds) and all(issubclass(kind, base) for kind in kinds)
 
 
 def _name_fields(value: Any, field: str) -> list[tuple[str, Any]]:

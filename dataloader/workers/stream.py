@@ -37,7 +37,8 @@ class Stream:
         self.taken = 0
         self._ahead = None
         states = (resume and stateful.unpack(resume.saved)) or [None, None]
-        is_restored = self._restore_early(states[0])
+        dataset_state = states[0]
+        is_restored = self._restore_early(dataset_state)
         if resume is not None and resume.saved is not None:
             self._restored = True
             self.taken = resume.batches * self._spec.batch_size
@@ -47,8 +48,8 @@ class Stream:
             stateful.restore(samples, states[1])
             # A dataset that is its own iterator may have made its state anew in `__iter__`.
             may_be_reset = samples is dataset and self.taken > 0
-            if not is_restored or (may_be_reset and not stateful.has_state(dataset, states[0])):
-                stateful.restore(dataset, states[0])
+            if not is_restored or (may_be_reset and not stateful.has_state(dataset, dataset_state)):
+                stateful.restore(dataset, dataset_state)
         self._samples = samples
         self.state_holders = holders if any(map(stateful.is_stateful, holders)) else []
 
