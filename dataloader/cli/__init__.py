@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Sequence
 
 from dataloader.cli import bench, check, index, preview, run
-from dataloader.cli.common import as_flags
+from dataloader.cli.flags import with_flags
 from dataloader.core.errors import DataLoaderError, escaped
 from dataloader.core.version import __version__
 
@@ -40,9 +40,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.showwarning = lambda message, *_: _tell(f"warning: {message}")
             result = arguments.module.run(arguments)
     except (DataLoaderError, OSError, ValueError, LookupError) as error:
-        _tell(str(error))
+        _tell(with_flags(error))
         if arguments.json:
-            print(json.dumps({"ok": False, "error": as_flags(str(error))}))
+            print(json.dumps({"ok": False, "error": with_flags(error)}))
         return 2
     except KeyboardInterrupt:
         return 130
@@ -54,7 +54,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _tell(message: str) -> None:
-    print(f"dataloader: {escaped(as_flags(message))}", file=sys.stderr)
+    print(f"dataloader: {escaped(message)}", file=sys.stderr)
 
 
 def _print(text: str) -> None:

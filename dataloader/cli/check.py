@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from dataloader.cli import common, inputs
+from dataloader.cli import inputs
 from dataloader.cli.clean import write_some_rows
 from dataloader.cli.common import Findings
+from dataloader.cli.flags import with_flags
 from dataloader.cli.output import refuse_to_overwrite, replacing
 from dataloader.core.errors import ImageError, IndexFileError
 from dataloader.core.machine import count_cores
@@ -82,12 +83,12 @@ class _Findings:
 
 
 def _problem(error: ImageError | IndexFileError) -> dict[str, Any]:
-    text = str(error).removeprefix(f"{error.index_file}, line {error.line}: ")
+    text = with_flags(error).removeprefix(f"{error.index_file}, line {error.line}: ")
     text = text.removeprefix(f"{error.index_file}, record {error.line}: ")
     return {
         "line": error.line,
         "path": getattr(error, "path", None),
-        "error": common.as_flags(text),
+        "error": text,
     }
 
 
@@ -111,7 +112,7 @@ def _inspect(given: list[str], arguments: argparse.Namespace) -> _Findings:
     with iter(Loader(images, 16, num_workers=arguments.workers, collate_fn=list)) as batches:
         for row, outcome in enumerate(progress(batches, len(images), "checking")):
             if isinstance(outcome, ImageError):
-                in_shard = {"line": row, "error": str(outcome)} if are_shards else {}
+                in_shard = {"line": row, "error": with_flags(outcome)} if are_shards else {}
                 bad.append(_problem(outcome) | in_shard)
             else:
                 found.good.append(row)

@@ -13,6 +13,7 @@ from dataloader.cli import inputs
 from dataloader.cli.clean import write_some_rows
 from dataloader.cli.common import Findings
 from dataloader.cli.output import as_table, listed, refuse_to_overwrite, replacing, sync, write_list
+from dataloader.core.messages import Option, option_error
 from dataloader.core.progress import progress
 from dataloader.index.columns import Paths
 from dataloader.index.files import has_suffix
@@ -161,14 +162,16 @@ def _number_classes(
     if given is not None:
         unlisted = set(names).difference(given)
         if unlisted:
-            raise ValueError(f"the class {min(unlisted)!r} is not among those given as classes=")
+            raise option_error(
+                f"the class {min(unlisted)!r} is not among those given as ", Option("classes")
+            )
         return given
     how = Reading("class" if arguments.label else "auto")
     known = Reader(how).earlier_classes(folder, names)
     own_output = os.path.relpath(output, folder).partition(os.sep)[0]
     doubt = doubt_about_classes(folder, names, how._replace(known=known), but=own_output)
     if doubt:
-        raise ValueError(f"{folder}: {doubt}")
+        raise option_error(f"{folder}: ", doubt)
     return after(known, names)
 
 

@@ -11,6 +11,7 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from dataloader.cli import common, inputs
 from dataloader.cli.common import Findings
+from dataloader.cli.flags import with_flags
 from dataloader.cli.output import refuse_to_overwrite, replacing
 from dataloader.core.errors import ImageError
 from dataloader.core.progress import progress
@@ -67,9 +68,7 @@ def run(arguments: argparse.Namespace) -> Findings:
             sheet.paste(_tile(sample, is_masked, has_boxes, side), (x, y))
             label = sample[1] if isinstance(sample, tuple) and not is_list else label
         except ImageError as error:
-            bad.append(
-                {"line": error.line, "path": error.path, "error": common.as_flags(str(error))}
-            )
+            bad.append({"line": error.line, "path": error.path, "error": with_flags(error)})
             draw.rectangle((x, y, x + side - 1, y + side - 1), "#fdd", "red")
             draw.text((x + 4, y + 4), _fit("cannot be loaded", font, side - 8), "red", font)
         source = f"{index._unit} {lines[row]}: " * is_list + os.path.basename(index.paths[row])

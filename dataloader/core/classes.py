@@ -8,6 +8,7 @@ import numpy as np
 
 from dataloader.core.abilities import ClassNumbers, abilities_of
 from dataloader.core.generators import IsolatedRNG, get_states, global_generators
+from dataloader.core.messages import Message, Option, option_error
 
 _Numbered = tuple[Any, ClassNumbers]  # This is a dataset with its numbers.
 
@@ -29,7 +30,7 @@ def require_same_numbers(datasets: Iterable[Any]) -> None:
     for group in groups.values():
         clash = _first_clash(group)
         if clash:
-            raise ValueError(_describe(*clash))
+            raise option_error(_describe(*clash))
 
 
 def _numbers_of(dataset: Any) -> ClassNumbers | None:
@@ -71,14 +72,15 @@ def _keeps_numbers(numbers: ClassNumbers) -> bool:
     return True
 
 
-def _describe(earlier: _Numbered, later: _Numbered) -> str:
+def _describe(earlier: _Numbered, later: _Numbered) -> Message:
     first, first_numbers = earlier
     second, second_numbers = later
     pairs = enumerate(zip_longest(first_numbers.names, second_numbers.names))
     number, (one, other) = next(each for each in pairs if each[1][0] != each[1][1])
-    return (
+    return Message(
         f"the concatenated datasets number their classes differently: {number} is {one!r} in "
-        f"{first!r} and {other!r} in {second!r}. Open each with the same classes=, such as "
-        "sorted({*first.classes, *second.classes}). If you renumber the labels yourself, or do not "
-        "use them, set each dataset's classes to None"
+        f"{first!r} and {other!r} in {second!r}. Open each with the same ",
+        Option("classes"),
+        ", such as sorted({*first.classes, *second.classes}). If you renumber the labels "
+        "yourself, or do not use them, set each dataset's classes to None",
     )

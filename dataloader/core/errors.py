@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from dataloader.core.imports import is_library_module
+from dataloader.core.messages import Message, Option, set_message
 
 # A terminal obeys these, or shows the text around them in another order.
 _CONTROLS = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufeff]")
@@ -18,7 +19,14 @@ _TORCHS_RULES = {
 
 
 class DataLoaderError(RuntimeError):
-    """The base of the errors that loading raises. A dataset's own errors keep their type."""
+    """The base of the errors that loading raises. A dataset's own errors keep their type.
+
+    Attributes:
+        option: The name of the first option that the message advises, such as "label". It is None
+            if the message advises none. `IndexFileError` and `ImageError` set it.
+    """
+
+    option: str | None = None
 
 
 class WorkerTimeoutError(TimeoutError, DataLoaderError):
@@ -45,10 +53,16 @@ class IndexFileError(ValueError, DataLoaderError):
         message: The text, which says what is wrong and which option would settle it.
         index_file: The file's path.
         line: The line, counted from 1, or None if the whole file is at fault.
+
+    Attributes:
+        option: The name of the first option that would settle it, such as "label", or None.
     """
 
-    def __init__(self, message: str, *, index_file: str = "", line: int | None = None) -> None:
-        super().__init__(escaped(message))
+    def __init__(
+        self, message: str | Message, *, index_file: str = "", line: int | None = None
+    ) -> None:
+        super().__init__()
+        set_message(self, _escaped_message(Message(message)))
         self.index_file = index_file
         self.line = line
 
@@ -61,12 +75,16 @@ class ImageError(OSError, DataLoaderError):
         index_file: The index file that lists the image, or the shard that holds it.
         line: The line of the index file, or the sample's number in the shard.
         path: The image's path, or its member's name in the shard.
+
+    Attributes:
+        option: The name of the first option that would settle it, such as "root", or None.
     """
 
     def __init__(
-        self, message: str, *, index_file: str = "", line: int = 0, path: str = ""
+        self, message: str | Message, *, index_file: str = "", line: int = 0, path: str = ""
     ) -> None:
-        super().__init__(escaped(message))
+        super().__init__()
+        set_message(self, _escaped_message(Message(message)))
         self.index_file = index_file
         self.line = line
         self.path = path
@@ -102,6 +120,19 @@ def require_same(what: str, found: Sequence[Any], field: str) -> None:
 def escaped(text: str) -> str:
     """Write the control characters in a user's path or label as Python would in a string."""
     return _CONTROLS.sub(lambda match: repr(match[0])[1:-1], text)
+
+
+def _escaped_message(message: Message) -> Message:
+    parts: list[str | Option] = []
+    for part in message.parts:
+        text = escaped(str(part))
+        if text == str(part):
+            parts.append(part)
+        elif isinstance(part, Option):
+            parts.append(part._replace(wording=text))
+        else:
+            parts.append(text)
+    return Message(*parts)
 
 
 def add_note(error: BaseException, note: str) -> None:

@@ -11,12 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from dataloader.core.messages import Message, Option, option_error
 from dataloader.core.sizes import Size
 from dataloader.index.box_column import Boxes
 from dataloader.index.columns import Paths
 from dataloader.index.dialect import SplitLines, column, mostly
 from dataloader.index.doubts import bookkeeping_columns, box_columns
-from dataloader.index.labels import Classes, Numbers, is_number, split_numbers
+from dataloader.index.labels import Classes, Numbers, column_as, is_number, split_numbers
 from dataloader.index.text import Origin
 from dataloader.storage.source import Source
 
@@ -46,9 +47,11 @@ _NOT_A_CLASS = re.compile(
     r"|(is)?(crowd|occluded|truncated|difficult)"
 )
 _NAME_THEM = "xmin, ymin, xmax, ymax; or left, top, width, height; or cx, cy, width, height"
-_OTHER_FORMS = (
-    "label='xywh' for a corner, a width and a height, as in COCO, or label='cxcywh' for a centre, "
-    "a width and a height"
+_OTHER_FORMS = Message(
+    Option("label", "xywh"),
+    " for a corner, a width and a height, as in COCO, or ",
+    Option("label", "cxcywh"),
+    " for a centre, a width and a height",
 )
 _SLACK = 1.1  # Annotations often reach a little beyond their image.
 _MOST_LOOKS = 32
@@ -65,9 +68,11 @@ class BoxColumns(NamedTuple):
         """Take the form that the user has named, unless the header says otherwise."""
         has_named_sides = bool(names) and len(self.sides) == 4
         if has_named_sides and form != self.form and (self.is_certain or form == "xyxy"):
-            raise ValueError(
+            raise option_error(
                 f"the columns {[names[at] for at in self.sides]} do not have the form {form!r}. "
-                "To read them as they are named, pass label='boxes'. Otherwise correct the header"
+                "To read them as they are named, pass ",
+                Option("label", "boxes"),
+                ". Otherwise correct the header",
             )
         return self._replace(form=form, is_certain=True)
 
@@ -97,9 +102,10 @@ def find_box_columns(
         named = ([at for at in rest if re.fullmatch(each, plain[at])] for each in _CLASS_NAMES)
         choices = next(filter(None, named), rest)
         if len(choices) > 1:
-            raise ValueError(
+            raise option_error(
                 f"any of the columns {[names[at] for at in choices]} may be a box's class. Name "
-                f"it, as in label='{names[choices[0]]}:boxes'"
+                "it, as in ",
+                column_as(names[choices[0]], "boxes"),
             )
         label = choices[0] if choices else None
     is_certain = len(sides) == 4 and plain[sides[0]] != "x"
@@ -154,9 +160,10 @@ class BoxRows:
             y = y - down / 2
         right, bottom = (across, down) if self._columns.form == "xyxy" else (x + across, y + down)
         if right <= x or bottom <= y:
-            cure = f". If these are not two corners, pass {_OTHER_FORMS}"
-            is_corners = self._columns.form == "xyxy"
-            raise ValueError(f"the box {', '.join(words)} has no area{cure * is_corners}")
+            problem = f"the box {', '.join(words)} has no area"
+            if self._columns.form == "xyxy":
+                raise option_error(problem, ". If these are not two corners, pass ", _OTHER_FORMS)
+            raise ValueError(problem)
         return [x, y, right, bottom]
 
     def column(self, rows: int) -> NDArray[np.int64]:
@@ -198,10 +205,20 @@ class BoxRows:
             return (1, 1) if are_shares else _size_of(source, paths[row])
 
         if self._columns.form == "xywh" and are_shares:
-            problem = "x and y may be a box's centre or its corner. Pass label='cxcywh' or "
-            raise origin.error(self._lines[0], f"{problem}label='xywh'")
+            problem = Message(
+                "x and y may be a box's centre or its corner. Pass ",
+                Option("label", "cxcywh"),
+                " or ",
+                Option("label", "xywh"),
+            )
+            raise origin.error(self._lines[0], problem)
         if self._columns.form == "xyxy" and _may_hold_sizes(corners, size_at):
-            problem = f"a box may be two corners or not. Pass label='xyxy' if so, {_OTHER_FORMS}"
+            problem = Message(
+                "a box may be two corners or not. Pass ",
+                Option("label", "xyxy"),
+                " if so, ",
+                _OTHER_FORMS,
+            )
             raise origin.error(self._lines[0], problem)
 
 

@@ -8,6 +8,7 @@ from itertools import takewhile
 from statistics import multimode
 from typing import NamedTuple
 
+from dataloader.core.messages import Message, Option
 from dataloader.index import fields
 from dataloader.index.fields import Delimited, Spaced, Splitter, try_split
 from dataloader.index.files import ImageFinder, has_suffix, sample, suffix_pattern
@@ -226,7 +227,10 @@ def _count_titles(
         else:
             is_title = _is_title(rows[n], later, splitter.path, images)
         if is_title is None:
-            problem = "this may be a header or a missing image: pass header=True or False"
+            problem = Message(
+                "this may be a header or a missing image: pass ",
+                Option("header", wording="header=True or False"),
+            )
             raise text.error(number, problem, line)
         if not is_title:
             return n

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dataloader.core.messages import Message, Option
 from dataloader.index.labels import composed
 from dataloader.index.tags import listed_tags
 
@@ -95,7 +96,7 @@ def combination(names: Collection[str], header: str) -> str | None:
 
 def second_spellings(
     first_lines: Mapping[str, int | None], known: Sequence[str], unit: str
-) -> str | None:
+) -> Message | None:
     """Describe the class names that differ from an earlier one only in how they are written."""
 
     def placed(name: str) -> str:
@@ -113,10 +114,13 @@ def second_spellings(
     ]
     if not found:
         return None
-    more = f", and {len(found) - _SHOWN} more pairs" * (len(found) > _SHOWN)
-    return (
-        f"these look like two spellings of one class: {'; '.join(found[:_SHOWN])}{more}. Correct "
-        "them. If they really are different classes, list all classes in classes="
+    pairs = "; ".join(found[:_SHOWN])
+    if len(found) > _SHOWN:
+        pairs += f", and {len(found) - _SHOWN} more pairs"
+    return Message(
+        f"these look like two spellings of one class: {pairs}. Correct them. If they really are "
+        "different classes, list all classes in ",
+        Option("classes"),
     )
 
 

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from PIL import Image
 
+from dataloader.core.messages import Message, Option
 from dataloader.core.wrappers import evenly
 from dataloader.index.columns import Paths, for_system
 from dataloader.index.text import Origin
@@ -93,8 +94,12 @@ class ImageFinder:
         if len(found[fullest]) > len(found[first]):
             lacking = min(found[fullest] - found[first])
             raise origin.refusal(
-                f"the paths may start from {first}, which lacks {lacking}, or from {fullest}. "
-                "Pass root= with one of them"
+                Message(
+                    f"the paths may start from {first}, which lacks {lacking}, or from {fullest}. "
+                    "Pass ",
+                    Option("root"),
+                    " with one of them",
+                )
             )
         return first
 
@@ -154,7 +159,7 @@ def complete_paths(paths: Paths, images: ImageFinder) -> tuple[Paths, dict[int, 
 
 def stray_rows(
     paths: Paths, images: ImageFinder, may_be_garbled: bool
-) -> Iterator[tuple[int, str]]:
+) -> Iterator[tuple[int, str | Message]]:
     """Find rows that name no image for a reason that loading them would not give."""
     last = len(paths) - 1
     (path,) = paths.as_listed([last])
@@ -165,8 +170,15 @@ def stray_rows(
     rows = paths.rows_beyond_ascii() if may_be_garbled and images.source is LOCAL_FILES else []
     listed = paths.as_listed(sample(rows))
     if listed and not any(map(images.has, listed)) and _has_other_name(images.roots[0], listed[0]):
-        cure = "Pass the file's encoding, such as encoding='gbk', or encoding='utf-8' if it is that"
-        yield rows[0], f"{listed[0]} does not exist, and nor do other paths beyond ASCII. {cure}"
+        problem = Message(
+            f"{listed[0]} does not exist, and nor do other paths beyond ASCII. "
+            "Pass the file's encoding, such as ",
+            Option("encoding", "gbk"),
+            ", or ",
+            Option("encoding", "utf-8"),
+            " if it is that",
+        )
+        yield rows[0], problem
 
 
 def _has_other_name(root: str, path: str) -> bool:

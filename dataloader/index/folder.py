@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from dataloader.core.messages import Message, Option
 from dataloader.core.rows import Strings
 from dataloader.index.columns import Paths
 from dataloader.index.doubts import second_spellings
@@ -23,7 +24,7 @@ class FolderRows(NamedTuple):
     paths: Paths
     targets: Any
     classes: list[str] | None
-    doubt: str | None
+    doubt: Message | None
 
 
 def is_metadata(path: str) -> bool:
@@ -80,7 +81,7 @@ def read_folder(origin: Origin, how: Reading) -> FolderRows:
         try:
             labels.add([_class_of(path)], row)
         except ValueError as error:
-            raise origin.error(row, f"{path}: {error}") from None
+            raise origin.error(row, Message(f"{path}: ", error)) from None
         paths.append(path)
     targets = labels.column(len(paths))
     doubt = None
@@ -91,7 +92,7 @@ def read_folder(origin: Origin, how: Reading) -> FolderRows:
 
 def doubt_about_classes(
     folder: str, names: Collection[str], how: Reading, but: str = ""
-) -> str | None:
+) -> Message | None:
     """Say what speaks against taking the subfolders with these names as the classes.
 
     The subfolder `but` is known to be no class.
@@ -99,13 +100,14 @@ def doubt_about_classes(
     if how.classes is not None:
         return None
     if how.label == "auto" and (problem := _no_classes(folder, sorted(names))):
-        return f"{problem}. If they really are classes, pass label='class'"
+        return Message(problem, ". If they really are classes, pass ", Option("label", "class"))
     numbered = {*names, *how.known, but}
     for entry in visible(folder):
         if entry.is_dir() and entry.name not in numbered:
-            return (
+            return Message(
                 f"the subfolder {entry.name} is empty of images, so it may be a class or not, and "
-                "that decides the numbers of the others. Remove it, or list the classes in classes="
+                "that decides the numbers of the others. Remove it, or list the classes in ",
+                Option("classes"),
             )
     # Folders that differ only in spelling were made on purpose, but not so across two splits.
     new = dict.fromkeys(sorted(set(names).difference(how.known)))
@@ -128,7 +130,7 @@ def subfolders(folder: str) -> list[str]:
     return [entry.name for entry in visible(folder) if entry.is_dir()]
 
 
-def _no_classes(folder: str, names: list[str]) -> str | None:
+def _no_classes(folder: str, names: list[str]) -> str | Message | None:
     splits = splits_among(names)
     if splits:
         return f"its subfolders {splits} look like splits. Open each of them by itself"
@@ -141,9 +143,11 @@ def _no_classes(folder: str, names: list[str]) -> str | None:
             )
     others = [name for name in names if not _HOLDS_IMAGES.fullmatch(name)]
     if len(others) < len(names) and all(map(_HOLDS_LABELS.fullmatch, others)):
-        return (
+        return Message(
             f"its subfolders {names} do not look like classes. Open the file that lists the "
-            "labels, or pass label=None to take the images alone"
+            "labels, or pass ",
+            Option("label", None),
+            " to take the images alone",
         )
     return None
 
@@ -171,10 +175,12 @@ def _in_subfolders(origin: Origin, found: list[str], how: Reading) -> list[str]:
     loose = len(found) - len(labelled)
     wants_subfolders = how.label != "auto" or how.classes is not None
     if loose and not (wants_subfolders and labelled):
-        raise origin.refusal(
+        problem = Message(
             f"{loose:,} of {len(found):,} images, such as {found[0]}, are in no subfolder, and so "
-            "have no class. To take all images without labels, pass label=None"
-            + ". To leave those out, pass label='class'"
-            * bool(labelled)
+            "have no class. To take all images without labels, pass ",
+            Option("label", None),
         )
+        if labelled:
+            problem = Message(problem, ". To leave those out, pass ", Option("label", "class"))
+        raise origin.refusal(problem)
     return labelled

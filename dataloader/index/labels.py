@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dataloader.core.messages import Message, Option, option_error
 from dataloader.core.rows import Strings
 from dataloader.index.columns import Labels
 from dataloader.index.files import suffix_pattern
@@ -22,8 +23,20 @@ DECIMAL_COMMA = re.compile(r"[+-]?[0-9]+,[0-9]+")
 _NUMBER = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _SEPARATOR = re.compile(r"\s*[,;]\s*|\s+")
 _BLANK = -1  # As an index, this picks the number that follows those of the classes.
-_OR_NAMES = "If the labels are names or text, pass label='class' or label='text'"
-_OR_TAGS = "If each number is a tag, pass label='tags'"
+_OR_NAMES = Message(
+    "If the labels are names or text, pass ",
+    Option("label", "class"),
+    " or ",
+    Option("label", "text"),
+)
+_OR_COMMA = Message("For a decimal comma, pass ", Option("label", "float"))
+_OR_TAGS = Message("If each number is a tag, pass ", Option("label", "tags"))
+
+
+def column_as(name: str, kind: str) -> Option:
+    """Advise reading a column as this kind. A column without a name is left to be found."""
+    label = f"{name}:".lstrip(":") + kind
+    return Option("label", label, wording=f"label='{label}'")
 
 
 def is_number(text: str) -> bool:
@@ -103,15 +116,16 @@ class Numbers:
         if len(words) != (self.length or 1):
             _refuse_joined_rows(fields[0])
             if self.length is not None:
-                raise ValueError(
-                    f"the label has {len(words)} values, where other rows have {self.length}. "
-                    f"{_OR_TAGS}. To keep each label as it is written, pass label='text'"
+                raise option_error(
+                    f"the label has {len(words)} values, where other rows have {self.length}. ",
+                    _OR_TAGS,
+                    ". To keep each label as it is written, pass ",
+                    Option("label", "text"),
                 )
             if is_numeric(fields[0]):
-                comma = DECIMAL_COMMA.fullmatch(fields[0])
-                cure = "For a decimal comma, pass label='float'" if comma else _OR_TAGS
-                raise ValueError(
-                    f"expected one label after the path, but there are several. {cure}"
+                cure = _OR_COMMA if DECIMAL_COMMA.fullmatch(fields[0]) else _OR_TAGS
+                raise option_error(
+                    "expected one label after the path, but there are several. ", cure
                 )
             words = fields
         values = [self._number(word) for word in words]
@@ -151,15 +165,15 @@ class Numbers:
             return self._missing
         if self.kind != "float" and INTEGER.fullmatch(word):
             if len(word) > 40 or int(word).bit_length() > 63:
-                raise ValueError(f"the label {word[:40]} is too large for 64 bits. {_OR_NAMES}")
+                raise option_error(f"the label {word[:40]} is too large for 64 bits. ", _OR_NAMES)
             return int(word)
         special = word.lower().lstrip("+-") in ("nan", "inf")
         if special and self.kind in ("float", "vector"):
             return float(word)
         if not is_number(word) or not math.isfinite(value := float(word)):
             cure = _OR_TAGS if "|" in word else _OR_NAMES
-            cure = "To allow it, pass label='float'" if special else cure
-            raise ValueError(f"the label {word!r} is not an integer or a decimal number. {cure}")
+            cure = Message("To allow it, pass ", Option("label", "float")) if special else cure
+            raise option_error(f"the label {word!r} is not an integer or a decimal number. ", cure)
         if (self._mxnet or self.kind == "int") and value.is_integer() and abs(value) < 2**53:
             return int(value)
         if self.kind == "int":
@@ -203,7 +217,9 @@ class Classes:
             name = self._spellings.get(composed(name), name)
         if name not in self._numbers:
             if self.classes is not None:
-                raise ValueError(f"the class {name!r} is not among those given as classes=")
+                raise option_error(
+                    f"the class {name!r} is not among those given as ", Option("classes")
+                )
             _refuse_joined_rows(name)
             self.first_lines[name] = line
             self._spellings[composed(name)] = name

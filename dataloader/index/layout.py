@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from dataloader.core.messages import Message, Option, Part, option_error
 from dataloader.core.rows import Strings
 from dataloader.index import dialect, doubts, labels
 from dataloader.index.boxes import FORMS, BoxRows, find_box_columns
@@ -161,7 +162,7 @@ class LabelLayout:
         self.min_fields = max(self.columns) + 1
         self.max_fields = self._width
 
-    def doubt(self, targets: Any, unit: str) -> str | None:
+    def doubt(self, targets: Any, unit: str) -> Message | None:
         """Once all rows are read, say what speaks against this reading."""
         found = self.labels.of_class if isinstance(self.labels, BoxRows) else self.labels
         if isinstance(found, Numbers):
@@ -170,23 +171,29 @@ class LabelLayout:
             return None
         if isinstance(found, Classes) and self._kind_is_guessed:
             names = found.first_lines
-            own = f"{self._label_name()}:".lstrip(":")
+            own = self._label_name()
             if doubts.are_captions(names, len(found)):
-                return (
+                return Message(
                     f"{len(found):,} rows have {len(names):,} different labels. For captions or "
-                    f"other text, pass label='{own}text'. If they are classes, pass "
-                    f"label='{own}class'. For several tags in a cell, pass label='{own}tags'"
+                    "other text, pass ",
+                    labels.column_as(own, "text"),
+                    ". If they are classes, pass ",
+                    labels.column_as(own, "class"),
+                    ". For several tags in a cell, pass ",
+                    labels.column_as(own, "tags"),
                 )
-            name = doubts.combination(names, self._label_name())
+            name = doubts.combination(names, own)
             if name:
-                return (
+                return Message(
                     f"{name!r} ({unit} {names[name]}) seems to be several tags. For a vector of "
-                    f"tags, pass label='{own}tags'. To have a class for each combination, pass "
-                    f"label='{own}class'"
+                    "tags, pass ",
+                    labels.column_as(own, "tags"),
+                    ". To have a class for each combination, pass ",
+                    labels.column_as(own, "class"),
                 )
         return doubts.second_spellings(found.first_lines, found.known, unit)
 
-    def _counted_rows(self, targets: Any) -> str | None:
+    def _counted_rows(self, targets: Any) -> Message | None:
         columns = targets.reshape(len(targets), -1).T
         if len(columns) != len(self.columns):
             return None
@@ -200,10 +207,12 @@ class LabelLayout:
             if doubts.counts_the_rows(values, least):
                 others = [other for other in self.columns if other != at]
                 rest = others[0] if len(others) == 1 else others or None
-                return (
+                return Message(
                     f"column {name or at!r} counts up from {values[0]:g}, as row numbers do. To "
-                    f"leave it out, pass label={rest}. To keep it, pass "
-                    f"label={at if is_alone else self.columns}"
+                    "leave it out, pass ",
+                    Option("label", rest),
+                    ". To keep it, pass ",
+                    Option("label", at if is_alone else self.columns),
                 )
         return None
 
@@ -222,12 +231,15 @@ class LabelLayout:
         extra = doubts.bookkeeping_columns(names)
         if extra:
             rest = self._as_option([name for name in names if name not in extra])
-            example = f"label={rest!r}" if rest else f"label={extra[0]!r}, or pass label=None"
+            example: list[Part] = [Option("label", rest)]
+            if not rest:
+                example = [Option("label", extra[0]), ", or pass ", Option("label", None)]
             if not self.splitter.delimiter and not self.names[self.splitter.path]:
-                example += f". If {self.header!r} is a title, begin it with #"
-            raise ValueError(
+                example.append(f". If {self.header!r} is a title, begin it with #")
+            raise option_error(
                 f"the column {extra[0]!r} does not look like a label. Name the columns that are, "
-                f"as in {example}"
+                "as in ",
+                *example,
             )
 
     def _refuse_sizes_and_boxes(self) -> None:
@@ -235,17 +247,21 @@ class LabelLayout:
         sizes = doubts.size_columns(taken)
         if sizes:
             rest = self._as_option([name for name in taken if name not in sizes])
-            raise ValueError(
-                f"the columns {sizes} may be the image's size. To leave them out, pass "
-                f"label={rest!r}. To keep them, pass label={taken!r}"
+            raise option_error(
+                f"the columns {sizes} may be the image's size. To leave them out, pass ",
+                Option("label", rest),
+                ". To keep them, pass ",
+                Option("label", taken),
             )
         boxes = doubts.box_columns(self.names)
         # A label that is one box and nothing else is a vector to regress on.
         if boxes and boxes != taken:
             rest = self._as_option([name for name in taken if name not in boxes])
-            raise ValueError(
-                f"the columns {boxes} describe a box. For detection, pass label='boxes'. To have "
-                f"a sample for each row, name the columns of its label, as in label={rest!r}"
+            raise option_error(
+                f"the columns {boxes} describe a box. For detection, pass ",
+                Option("label", "boxes"),
+                ". To have a sample for each row, name the columns of its label, as in ",
+                Option("label", rest),
             )
 
     def _as_option(self, names: list[str]) -> Label:
@@ -267,14 +283,14 @@ class LabelLayout:
         if asked or kind == "none":
             columns = [self._find_column(name) for name in asked]
             if self.splitter.path in columns and kind not in ("text", "image"):
-                raise ValueError(f"label={asked[0]!r} names the column of the paths")
+                raise option_error(Option("label", asked[0]), " names the column of the paths")
             return columns
         columns = self._guess_columns(kind)
         if columns or kind == "auto":
             return columns
         if kind in ("tags", "text"):
             return [self._width]  # Every cell so far is empty.
-        raise ValueError(f"label={kind!r} needs a label on each line, and there is none")
+        raise option_error(Option("label", kind), " needs a label on each line, and there is none")
 
     def _find_column(self, name: str | int) -> int:
         if name in self.names:
@@ -284,9 +300,10 @@ class LabelLayout:
             return folded.index(name.casefold())
         if str(name).isdecimal() and int(name) < self._width:
             return int(name)
-        raise ValueError(
-            f"label={name!r} is neither a kind of label ({', '.join(_KINDS)}) nor one of the "
-            f"columns {self.names or list(range(self._width))}"
+        raise option_error(
+            Option("label", name),
+            f" is neither a kind of label ({', '.join(_KINDS)}) nor one of the columns "
+            f"{self.names or list(range(self._width))}",
         )
 
     def _guess_columns(self, kind: str) -> list[int]:
@@ -326,9 +343,9 @@ class LabelLayout:
         example = choices[next((c for c in others if c > path), others[-1])]
         if kind != "auto" or example in _KINDS:
             example = f"{example}:{kind}"
-        raise ValueError(
-            f"any of the columns {list(choices.values())} may be the label. "
-            f"Name it, as in label={example!r}"
+        raise option_error(
+            f"any of the columns {list(choices.values())} may be the label. Name it, as in ",
+            Option("label", example),
         )
 
     def _holds_row_numbers(self, at: int, alone: bool) -> bool:
@@ -339,8 +356,11 @@ class LabelLayout:
             return dialect.ROW_NUMBER_NAME.fullmatch(self.names[at]) is not None and not repeats
         counts_up = dialect.counts_up(values)
         if alone and counts_up and len(values) >= 10:
-            raise ValueError(
-                f"column {at} may be the labels or row numbers. Pass label={at} or label=None"
+            raise option_error(
+                f"column {at} may be the labels or row numbers. Pass ",
+                Option("label", at),
+                " or ",
+                Option("label", None),
             )
         if self._mxnet or alone:
             return self._mxnet
@@ -350,24 +370,34 @@ class LabelLayout:
         if mostly(map(has_suffix, values)):
             if asked:
                 return "image"
-            raise ValueError("the label names an image. For masks, pass label='image'")
+            raise option_error(
+                "the label names an image. For masks, pass ", Option("label", "image")
+            )
         if classes is not None and (all(map(is_number, classes)) or set(values) & set(classes)):
             return "class"
         if not mostly(map(is_numeric, values)):
             if mostly(map(_NUMBER_WITH_UNIT.fullmatch, values)):
-                raise ValueError("write the labels as plain numbers, or pass label='class'")
+                raise option_error(
+                    "write the labels as plain numbers, or pass ", Option("label", "class")
+                )
             return "class"
         grouped = list(filter(_DIGIT_GROUPS.fullmatch, values))
         if mostly(value in grouped for value in values if not is_number(value)):
-            raise ValueError(
+            raise option_error(
                 f"{grouped[0]!r} may be one number or several. Write it without digit groups, or "
-                "pass label='float' for a decimal comma, or label='vector'"
+                "pass ",
+                Option("label", "float"),
+                " for a decimal comma, or ",
+                Option("label", "vector"),
             )
         commas = list(filter(labels.DECIMAL_COMMA.fullmatch, values))
         one_hot = self.splitter.delimiter != ";" and set("".join(commas)) <= set("01,")
         if len(commas) > len(values) / 2 and not one_hot:
-            raise ValueError(
-                f"{commas[0]!r} may be one number or two. Pass label='float' or label='vector'"
+            raise option_error(
+                f"{commas[0]!r} may be one number or two. Pass ",
+                Option("label", "float"),
+                " or ",
+                Option("label", "vector"),
             )
         return "auto"
 
@@ -378,7 +408,7 @@ class LabelLayout:
         if kind == "text" and isinstance(missing, str | None):
             return Texts(Strings(), missing or "")
         if missing is not None and (not self.columns or kind in ("tags", "text", "image")):
-            raise ValueError(f"missing={missing!r} cannot stand for this kind of label")
+            raise option_error(Option("missing", missing), " cannot stand for this kind of label")
         if not self.columns:
             return Texts(None)
         if kind == "image":
@@ -389,7 +419,9 @@ class LabelLayout:
             return Classes(classes, missing, self._known)
         if isinstance(missing, str) or (kind == "int" and isinstance(missing, float)):
             what = "integers" if kind == "int" else "numbers"
-            raise ValueError(f"the labels are {what}, and missing={missing!r} is not")
+            raise option_error(
+                f"the labels are {what}, and ", Option("missing", missing), " is not"
+            )
         vectors = [labels.split_numbers(value, kind == "float") for value in values]
         length = 1 if mostly(len(vector) == 1 for vector in vectors) else usual_width(vectors)
         if length > 1 or kind == "vector":

@@ -12,6 +12,7 @@ from dataclasses import replace
 from typing import Any
 
 from dataloader.core.errors import IndexFileError
+from dataloader.core.messages import Message, Option
 from dataloader.core.options import check_choice
 from dataloader.index.columns import Paths
 from dataloader.index.files import first_url
@@ -125,8 +126,11 @@ def refuse_other_urls(index: Index) -> None:
         url = shown(index.paths.as_listed([row])[0])
         line = index.lines[row]
         raise IndexFileError(
-            f"{index._place(row)}: {url} is a URL. Pass the start that all rows share, as in "
-            f"root={'://'.join(server_of(url))!r}. A query can stand only in the root",
+            Message(
+                f"{index._place(row)}: {url} is a URL. Pass the start that all rows share, as in ",
+                Option("root", "://".join(server_of(url))),
+                ". A query can stand only in the root",
+            ),
             index_file=index.file,
             line=line,
         )

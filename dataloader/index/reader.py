@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from dataloader.core.errors import IndexFileError, escaped
+from dataloader.core.messages import Message, Option, set_message
 from dataloader.index import folder, records
 from dataloader.index.boxes import BACKGROUND, BoxRows
 from dataloader.index.columns import Labels, Lines, Paths
@@ -93,9 +94,14 @@ class Reader:
                 if not sibling.is_named_alike:
                     continue
                 raise Origin(address).refusal(
-                    f"its classes need the numbers that they have in {sibling.path}, which cannot "
-                    "be read with the same options. Open that first, and pass its classes as "
-                    f"classes=. The cause is: {error}"
+                    Message(
+                        f"its classes need the numbers that they have in {sibling.path}, which "
+                        "cannot be read with the same options. Open that first, and pass its "
+                        "classes as ",
+                        Option("classes"),
+                        ". The cause is: ",
+                        error,
+                    )
                 ) from None
             if theirs and (sibling.is_named_alike or set(own) <= set(theirs)):
                 return theirs
@@ -125,13 +131,17 @@ class Reader:
             draft = reader._draft(file)
             index = reader._numbered(file, draft)
         except IndexFileError as error:
-            error.args = (f"{error}. This file is its folder's index{other_way}",)
+            set_message(error, Message(error, f". This file is its folder's index{other_way}"))
             raise
         is_local = index._source is LOCAL_FILES and not self.own_loading
         if is_local and not any(map(os.path.exists, sample(index.paths))):
             raise Origin(file).refusal(
-                f"this is its folder's index, but images such as {index.paths[0]} do not exist. "
-                f"Pass root= if they lie elsewhere{other_way}"
+                Message(
+                    f"this is its folder's index, but images such as {index.paths[0]} do not "
+                    "exist. Pass ",
+                    Option("root"),
+                    f" if they lie elsewhere{other_way}",
+                )
             )
         splits = folder.splits_among(subfolders)
         if len(splits) > 1 and _lists_several(index, splits):

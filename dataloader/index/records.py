@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dataloader.core.messages import Option, option_error
 from dataloader.index.dialect import HEAD, Dialect, path_column
 from dataloader.index.fields import Delimited
 from dataloader.index.files import ImageFinder, has_suffix
@@ -215,8 +216,10 @@ class _RecordTable(RowCollector):
             has_it = at < count
         # An image without boxes may be listed with nothing but its path.
         if not has_it and (layout.kind != "boxes" or count > 1):
-            cure = "pass missing='' for an empty text" if layout.kind == "text" else "give it []"
-            raise ValueError(f"the row has no {name}. If that is right, {cure}")
+            problem = f"the row has no {name}. If that is right, "
+            if layout.kind == "text":
+                raise option_error(problem, "pass ", Option("missing", ""), " for an empty text")
+            raise ValueError(f"{problem}give it []")
 
     def _checked(self, row: Any) -> Any:
         values = _values(row, self.keys)
@@ -225,9 +228,11 @@ class _RecordTable(RowCollector):
             raise ValueError(f"there are {len(values)} values, where other rows have fewer")
         may_be_label = self.keys and not layout.columns and self.how.label == "auto"
         if may_be_label and (late := row.keys() - self.keys):
-            raise ValueError(
+            raise option_error(
                 f"the first {HEAD} rows have no {min(map(str, late))!r}, and no label. Give them "
-                "one, or pass label=None to read the paths alone"
+                "one, or pass ",
+                Option("label", None),
+                " to read the paths alone",
             )
         return values
 
@@ -265,13 +270,12 @@ def _as_text(value: Any, strict: bool = True) -> str:
         numbers = [each.item() if isinstance(each, np.generic) else each for each in value]
         if all(isinstance(each, int | float) for each in numbers):
             return f"[{', '.join(map(_number, numbers))}]" if numbers else ""
-    if strict:
-        are_tags = isinstance(value, list | tuple) and all(type(each) is str for each in value)
-        raise ValueError(
-            f"{reprlib.repr(value)} is not a number, a list of numbers or a string"
-            + ". For tags, pass label='tags'" * are_tags
-        )
-    return reprlib.repr(value)
+    if not strict:
+        return reprlib.repr(value)
+    problem = f"{reprlib.repr(value)} is not a number, a list of numbers or a string"
+    if isinstance(value, list | tuple) and all(type(each) is str for each in value):
+        raise option_error(problem, ". For tags, pass ", Option("label", "tags"))
+    raise ValueError(problem)
 
 
 def _number(value: float) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dataloader.core.errors import IndexFileError
+from dataloader.core.messages import Message, Option, option_error
 from dataloader.index import bulk
 from dataloader.index.columns import Lines, Paths
 from dataloader.index.fields import Delimited, OpenQuote, is_skipped, split_plain, unquote
@@ -42,7 +43,9 @@ class RowCollector:
         labels = self.layout.labels
         errors = []
         if isinstance(labels, Numbers) and (number := labels.lone_decimal()) is not None:
-            problem = "only this label is not an integer. If it is right, pass label='float'"
+            problem = Message(
+                "only this label is not an integer. If it is right, pass ", Option("label", "float")
+            )
             errors.append(self.origin.error(number, problem))
         root = self.images.best_root(self.paths, self.origin)
         images = self.images.below(root)
@@ -76,9 +79,12 @@ class RowCollector:
         layout = self.layout
         may_be_blank = layout.kind in ("tags", "text", "boxes") or layout.missing is not None
         if not may_be_blank and not all(label):
-            raise ValueError(
-                "the label is missing. Fill it in, say what a blank stands for with missing=, or "
-                "pass label=None to read the paths alone"
+            raise option_error(
+                "the label is missing. Fill it in, say what a blank stands for with ",
+                Option("missing"),
+                ", or pass ",
+                Option("label", None),
+                " to read the paths alone",
             )
 
 
@@ -116,7 +122,7 @@ class TextRowCollector(RowCollector):
             return
         try:
             if "\0" in line:
-                raise ValueError(ZERO_BYTE)
+                raise option_error(ZERO_BYTE)
             path, label = self._parse(line)
             if number in self.skip:
                 return
@@ -169,8 +175,8 @@ class TextRowCollector(RowCollector):
         label = [fields[column] for column in layout.columns]
         self._require_filled(path, label)
         if not label and not has_suffix(path) and suffix_pattern().search(path):
-            raise ValueError(
-                "other rows have a path and no more. To ignore labels, pass label=None"
+            raise option_error(
+                "other rows have a path and no more. To ignore labels, pass ", Option("label", None)
             )
         return path, label
 
@@ -181,12 +187,14 @@ class TextRowCollector(RowCollector):
             count = min(len(splitter.split_raw(line)), needed)  # Empty fields count too.
         if count < needed:
             more = "a label" if needed == 2 else f"{needed - 1} more fields"
-            raise ValueError(
-                f"expected a path and {more}, separated as on the other lines. If this is no "
-                "row, put # before it; to read the paths alone, pass label=None"
+            raise option_error(
+                f"expected a path and {more}, separated as on the other lines. If this is no row, "
+                "put # before it; to read the paths alone, pass ",
+                Option("label", None),
             )
         if count > self.layout.max_fields:
-            raise ValueError(
-                f"there are {count} fields, where other rows have {needed}. Quote a field "
-                "that holds the delimiter; to read the paths alone, pass label=None"
+            raise option_error(
+                f"there are {count} fields, where other rows have {needed}. Quote a field that "
+                "holds the delimiter; to read the paths alone, pass ",
+                Option("label", None),
             )

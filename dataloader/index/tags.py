@@ -9,6 +9,8 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import NDArray
 
+from dataloader.core.messages import Option, option_error
+
 MOST_VALUES = 1 << 30  # The vectors of all rows may have this many values together.
 SEPARATORS = "|;,"
 
@@ -76,12 +78,15 @@ class Tags:
         self._refuse_unsplit_cells()
         self.classes = [*self.known, *_in_order(self.first_lines)]
         if not self.classes:
-            raise ValueError("no row has a tag. To read the paths alone, pass label=None")
+            raise option_error(
+                "no row has a tag. To read the paths alone, pass ", Option("label", None)
+            )
         if rows * len(self.classes) > MOST_VALUES:
-            raise ValueError(
+            raise option_error(
                 f"{rows:,} rows of {len(self.classes):,} tags are over the limit of "
-                f"{MOST_VALUES:,} values. Pass label='text', and a target_transform that makes "
-                "each vector"
+                f"{MOST_VALUES:,} values. Pass ",
+                Option("label", "text"),
+                ", and a target_transform that makes each vector",
             )
         numbers = {tag: number for number, tag in enumerate(self.classes)}
         vectors = np.zeros((len(cells), len(numbers)), np.bool_)
@@ -104,15 +109,18 @@ class Tags:
         for tag, line in self.first_lines.items():
             words = tag.split()
             if len(words) > 1 and tag not in listed and tags.issuperset(words):
-                raise ValueError(
-                    f"{tag!r} (line {line}) may be one tag or {len(words)}, since other cells have "
-                    "a separator. Separate all cells in one way, or list the tags in classes="
+                raise option_error(
+                    f"{tag!r} (line {line}) may be one tag or {len(words)}, since other cells "
+                    "have a separator. Separate all cells in one way, or list the tags in ",
+                    Option("classes"),
                 )
 
     def _require_known(self, tags: list[str]) -> None:
         for tag in tags:
             if tag not in self._whole:
-                raise ValueError(f"the tag {tag!r} is not among those given as classes=")
+                raise option_error(
+                    f"the tag {tag!r} is not among those given as ", Option("classes")
+                )
 
 
 def _in_order(tags: Collection[str]) -> list[str]:

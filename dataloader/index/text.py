@@ -8,13 +8,16 @@ from contextlib import contextmanager
 from typing import BinaryIO
 
 from dataloader.core.errors import IndexFileError
+from dataloader.core.messages import Message, Option, Part
 from dataloader.index.notes import Notes, read_notes, unguarded
 from dataloader.storage.urls import without_logins
 
 Line = tuple[int, str]  # A line comes with its number.
 
 MAX_LINE = 1 << 20  # A line with this many characters means that this is no index file.
-ZERO_BYTE = "the line has a zero byte, so the file is damaged or needs encoding="
+ZERO_BYTE = Message(
+    "the line has a zero byte, so the file is damaged or needs ", Option("encoding")
+)
 _CHUNK = 1 << 18
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _BINARY = re.compile("[\0-\x08\x0e-\x19\x1c-\x1f]+")
@@ -36,14 +39,14 @@ class Origin:
         self.file = file
         self.unit = unit
 
-    def error(self, number: int, problem: object, line: str | None = None) -> IndexFileError:
+    def error(self, number: int, problem: Part, line: str | None = None) -> IndexFileError:
         shown = "" if line is None else f". The {self.unit} is {without_logins(line)[:300]!r}"
-        message = f"{self.file}, {self.unit} {number}: {problem}{shown}"
+        message = Message(f"{self.file}, {self.unit} {number}: ", problem, shown)
         return IndexFileError(message, index_file=self.file, line=number)
 
-    def refusal(self, problem: object) -> IndexFileError:
+    def refusal(self, problem: Part) -> IndexFileError:
         """Describe a fault that lies in no single row."""
-        return IndexFileError(f"{self.file}: {problem}", index_file=self.file)
+        return IndexFileError(Message(f"{self.file}: ", problem), index_file=self.file)
 
     def require_rows(self, rows: Sized) -> None:
         if not rows:
@@ -63,9 +66,12 @@ class Text(Origin):
         self.encoding = encoding or next(marked, "utf-8")
         # Short text in another encoding may happen to be valid UTF-8.
         self.is_assumed = encoding is None and not start.startswith(_ALL_MARKS)
-        self.wrong_encoding = (
-            f"this is not {self.encoding} text. Save the file as UTF-8, or pass its encoding, such "
-            "as encoding='cp1252' or encoding='gbk'"
+        self.wrong_encoding = Message(
+            f"this is not {self.encoding} text. Save the file as UTF-8, or pass its encoding, "
+            "such as ",
+            Option("encoding", "cp1252"),
+            " or ",
+            Option("encoding", "gbk"),
         )
         self._require_text(start)
         with self._decoded() as text:
@@ -132,8 +138,12 @@ class Text(Origin):
         text = start.decode(self.encoding, "replace")
         runs = len(_BINARY.findall(text))
         if "\0" in text.partition("\n")[0][:16] or runs > max(len(text) / 50, 7):
-            problem = "is not a text file, or needs encoding= to be read as one"
-            raise IndexFileError(f"{self.file} {problem}", index_file=self.file)
+            message = Message(
+                f"{self.file} is not a text file, or needs ",
+                Option("encoding"),
+                " to be read as one",
+            )
+            raise IndexFileError(message, index_file=self.file)
 
 
 def split_lines(first: int, chunk: str) -> Iterator[Line]:

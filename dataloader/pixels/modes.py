@@ -6,6 +6,7 @@ import numpy as np
 from PIL import ExifTags, Image
 from PIL.TiffImagePlugin import TiffImageFile
 
+from dataloader.core.messages import Option, option_error
 from dataloader.pixels.images import require_sound
 
 _WITH_ALPHA = ("RGBA", "RGBa", "LA", "La", "PA")
@@ -36,9 +37,11 @@ def would_clip(image: Image.Image) -> bool:
 def unclipped(image: _T) -> _T:
     """Refuse an image that `grey_or_rgb` would clip."""
     if isinstance(image, Image.Image) and would_clip(image):
-        raise ValueError(
+        raise option_error(
             f"it has {'floats' if image.mode == 'F' else 'signed or 32-bit integers'}, which 8 "
-            "bits would clip. To keep them, pass mode=None and a transform that scales them"
+            "bits would clip. To keep them, pass ",
+            Option("mode", None),
+            " and a transform that scales them",
         )
     return image
 

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
+from dataloader.core.messages import Option, option_error
 from dataloader.storage.archive import ArchiveSource
 from dataloader.storage.folder import LOCAL_FILES
 from dataloader.storage.local import LocalStorage
@@ -32,9 +33,12 @@ def require_fitting_options(addresses: Sequence[str], options: Options) -> None:
     """One store's credentials must not be handed to another."""
     protocols = sorted({server_of(address)[0] for address in addresses if is_url(address)})
     if len(protocols) > 1 and isinstance(options, Mapping) and not is_by_protocol(options):
-        raise ValueError(
-            f"there are {' and '.join(protocols)} URLs, so say whose the options are, as in "
-            f"storage_options={{{protocols[-1]!r}: {{...}}}}"
+        last = protocols[-1]
+        raise option_error(
+            f"there are {' and '.join(protocols)} URLs, so say whose the options are, as in ",
+            Option(
+                "storage_options", {last: ...}, wording=f"storage_options={{{last!r}: {{...}}}}"
+            ),
         )
 
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from PIL import Image, UnidentifiedImageError
 
 from dataloader.core.errors import ImageError, add_note
+from dataloader.core.messages import Message
 from dataloader.core.sizes import Size
 from dataloader.fusion.sample import transform_image
 from dataloader.pixels.cache import decode_with_cache
@@ -73,10 +74,10 @@ class ImageFiles:
     def forget(self, key: Any, path: str) -> None:
         """The file has failed, so a cache should not keep what was downloaded for it."""
 
-    def explain(self, error: Exception, path: str) -> str:
+    def explain(self, error: Exception, path: str) -> str | Message:
         if isinstance(error, UnidentifiedImageError):
             return "Pillow cannot identify it"
-        return f"{type(error).__name__}: {error}"
+        return Message(f"{type(error).__name__}: ", error)
 
     def path(self, key: Any) -> str:
         (path,) = self.paths([key])
@@ -162,9 +163,9 @@ class ImageFiles:
         return decode_with_cache(self.cache, self.source, path, self.exif, draft, self.on_white)
 
 
-def image_error(origin: ImageOrigin, cause: str) -> ImageError:
+def image_error(origin: ImageOrigin, cause: str | Message) -> ImageError:
     return ImageError(
-        f"{origin.place}: cannot load {origin.name}: {cause}",
+        Message(f"{origin.place}: cannot load {origin.name}: ", cause),
         index_file=origin.index_file,
         line=origin.line,
         path=origin.name,

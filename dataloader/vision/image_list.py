@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 from PIL import Image
 
 from dataloader.core.abilities import Abilities
+from dataloader.core.messages import Option, option_error
 from dataloader.core.options import check_choice
 from dataloader.core.rows import row_number
 from dataloader.core.stored import Keys
@@ -132,7 +133,9 @@ class ImageList(SpatialLabels, SelectableRows):
         if self.targets is None and target_transform is not None:
             raise ValueError(f"there is a target_transform, but {self._index.file} has no labels")
         if mask_values is not None and not self._has_masks:
-            raise ValueError("mask_values is for masks, so pass label='image' too")
+            raise option_error(
+                "mask_values is for masks, so pass ", Option("label", "image"), " too"
+            )
         storage = source.storage if isinstance(source, MemberSource) else None
         # Lists in memory have no names, and must not all share one cache file.
         title = f"{rows.root}/{digest_of(rows)}" if cache and rows._unit == "row" else rows.file

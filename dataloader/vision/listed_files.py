@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from dataloader.core.abilities import ClassNumbers, Reads
+from dataloader.core.messages import Message, Option
 from dataloader.core.rows import row_number, row_numbers
 from dataloader.core.sizes import Size
 from dataloader.core.unsupported import Unsupported
@@ -78,7 +79,7 @@ class ListedFiles(DatasetFiles):
         if isinstance(self.source, MemberSource):
             self.source.forget([path])
 
-    def explain(self, error: Exception, path: str) -> str:
+    def explain(self, error: Exception, path: str) -> str | Message:
         if isinstance(error, FileNotFoundError) and error.filename == path:
             return self._explain_missing(path)
         if not isinstance(error, UnidentifiedImageError):
@@ -88,13 +89,15 @@ class ListedFiles(DatasetFiles):
         with self.source.open(path) as file:
             return super().explain(error, path) if file.read(1) else "the file is empty"
 
-    def _explain_missing(self, path: str) -> str:
+    def _explain_missing(self, path: str) -> str | Message:
         root = self._images.root
         if not path.startswith(os.path.join(root, "")):
             return "no such file"
-        cause = f"no such file. Paths start from {root}; pass root= to change that"
+        cause = Message(
+            f"no such file. Paths start from {root}; pass ", Option("root"), " to change that"
+        )
         if self._index._unit == "line" and not path.removeprefix(root).isascii():
-            return f"{cause}. If the name is garbled, pass encoding="
+            return Message(cause, ". If the name is garbled, pass ", Option("encoding"))
         return cause
 
 

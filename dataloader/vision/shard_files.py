@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from dataloader.core.abilities import ClassNumbers, Reads, RowGroups
+from dataloader.core.messages import Message
 from dataloader.core.rows import row_number, row_numbers
 from dataloader.index.shards.table import ShardTable
 from dataloader.index.shards.tars import TarTable
@@ -51,7 +52,7 @@ class ShardFiles(DatasetFiles):
     def forget(self, key: Any, path: str) -> None:
         self._table.forget_row(row_number(key, len(self._table)))
 
-    def explain(self, error: Exception, path: str) -> str:
+    def explain(self, error: Exception, path: str) -> str | Message:
         is_from_storage = type(error) in (OSError, ConnectionError)
         return str(error) if is_from_storage else super().explain(error, path)
 

@@ -3,6 +3,8 @@
 import json
 from typing import Any
 
+from dataloader.core.messages import Option, option_error
+
 DEEPEST = 100
 
 
@@ -26,6 +28,7 @@ def require_shallow(label: Any) -> Any:
 
 
 def _too_deep() -> ValueError:
-    return ValueError(
-        f"the label is nested more than {DEEPEST} deep. Flatten it, or choose another with label="
+    return option_error(
+        f"the label is nested more than {DEEPEST} deep. Flatten it, or choose another with ",
+        Option("label"),
     )

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from dataloader.core.abilities import Reads, RowGroups
 from dataloader.core.credentials import Secret
+from dataloader.core.messages import Option
 from dataloader.core.steps import READ, timed_as
 from dataloader.core.stored import Keys
 from dataloader.index.shards.groups import Files, GroupReader, RowGroup, WantedColumns
@@ -130,7 +131,9 @@ class ParquetTable(ShardTable):
         elif len(found := structs or blobs) == 1:
             self.image_name = found[0]
         elif found:
-            raise misfit(file, f"has several images: {listing(found)}. Pass image= with one")
+            raise misfit(
+                file, f"has several images: {listing(found)}. Pass ", Option("image"), " with one"
+            )
         else:
             raise misfit(file, f"has no column with the bytes of images, only {listing(kinds)}")
         others = [name for name in kinds if name != self.image_name]

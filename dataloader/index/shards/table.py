@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal
 
 from dataloader.core.abilities import Reads, RowGroups
 from dataloader.core.errors import IndexFileError
+from dataloader.core.messages import Message, Option, Part
 from dataloader.core.stored import Keys, Stored
 from dataloader.core.wrappers import locate
 from dataloader.storage.source import Source
@@ -101,8 +102,8 @@ class ShardTable(Source, Stored):
         return None
 
 
-def misfit(file: StoredFile, problem: str) -> IndexFileError:
-    return IndexFileError(f"{file.name} {problem}", index_file=file.name)
+def misfit(file: StoredFile, *problem: Part) -> IndexFileError:
+    return IndexFileError(Message(f"{file.name} ", *problem), index_file=file.name)
 
 
 def listing(names: Collection[str]) -> str:
@@ -114,8 +115,11 @@ def choose_labels(file: StoredFile, label: LabelChoice, candidates: Collection[s
     if label is None and len(candidates) > 1:
         raise misfit(
             file,
-            f"has several labels: {listing(candidates)}. Pass label= with one of them or a list, "
-            "or label=False for none",
+            f"has several labels: {listing(candidates)}. Pass ",
+            Option("label"),
+            " with one of them or a list, or ",
+            Option("label", False),
+            " for none",
         )
     if label is None:
         return list(candidates)

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dataloader.core.abilities import Reads
+from dataloader.core.messages import Message, Option
 from dataloader.core.stored import Keys
 from dataloader.index.files import has_suffix
 from dataloader.index.shards.names import name_at
@@ -87,7 +88,11 @@ class TarTable(MemberSource, ShardTable):
                 self.label_names = members.labels(label, image, kept)
             if count and label is None and not self.label_names and members.candidates(image, kept):
                 raise misfit(
-                    file, "has labels, unlike the first shard: pass label=, or label=False"
+                    file,
+                    "has labels, unlike the first shard: pass ",
+                    Option("label"),
+                    ", or ",
+                    Option("label", False),
                 )
             strays = len(kept) - int(kept.sum())
             if strays:
@@ -169,8 +174,13 @@ class _Members:
             raise misfit(self._file, f"has no images. Its members end in {listing(known)}")
         column = self.column(names)
         if image is None and self._with(names).sum() > np.count_nonzero(column[0]):
-            problem = f"has several images in a sample: {listing(names)}. Pass image= with one"
-            problem += f". That is what follows {_FIRST_DOT}" * any("." in name for name in names)
+            problem = Message(
+                f"has several images in a sample: {listing(names)}. Pass ",
+                Option("image"),
+                " with one",
+            )
+            if any("." in name for name in names):
+                problem = Message(problem, f". That is what follows {_FIRST_DOT}")
             raise misfit(self._file, problem)
         return column
 
@@ -212,13 +222,18 @@ class _Members:
                 continue
             extension = self._extensions[self._arrays["extensions"][at]]
             if _is_image(extension):
-                cure = f"Add {extension!r} to image=, as in 'jpg;png'"
+                cure = Message(f"Add {extension!r} to ", Option("image"), ", as in 'jpg;png'")
             else:
-                cure = "Copy the shard again, or pass label=False for the images alone"
+                cure = Message(
+                    "Copy the shard again, or pass ",
+                    Option("label", False),
+                    " for the images alone",
+                )
             raise misfit(
                 self._file,
-                f"has {name} without its image. {cure}. If that member belongs to no sample, "
-                "take it out with tar --delete",
+                f"has {name} without its image. ",
+                cure,
+                ". If that member belongs to no sample, take it out with tar --delete",
             )
 
     @cached_property

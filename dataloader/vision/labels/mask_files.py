@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
+from dataloader.core.messages import Option, option_error
 from dataloader.core.sizes import Size
 from dataloader.pixels import png_metadata
 from dataloader.pixels.orientation import orientation_of
@@ -49,9 +50,12 @@ def read_mask(
         ids = _nearest(ids, values, str(stored.format))
     mask = Image.fromarray(ids)
     if image_size is not None and mask.size != image_size:
-        cure = ". If only one has an EXIF orientation, pass exif=False"
-        is_turned = mask.size == image_size[::-1]
-        raise ValueError(f"the mask is {mask.size}, its image {image_size}{cure * is_turned}")
+        problem = f"the mask is {mask.size}, its image {image_size}"
+        if mask.size == image_size[::-1]:
+            raise option_error(
+                problem, ". If only one has an EXIF orientation, pass ", Option("exif", False)
+            )
+        raise ValueError(problem)
     if exif != "each":
         own = _orientation_in(io.BytesIO(content), exif)
         _require_one_turn(own, _orientation_at(source, image_path, exif), image_size)
@@ -84,9 +88,10 @@ def _is_lossy(image: Image.Image, content: bytes) -> bool:
 
 def _nearest(ids: NDArray[Any], values: Sequence[int] | None, format: str) -> NDArray[Any]:
     if values is None:
-        raise ValueError(
+        raise option_error(
             f"the mask is a {format} file, whose lossy compression makes up classes along each "
-            "edge. Use masks in PNG, or list the values that are meant, as in mask_values=[0, 255]"
+            "edge. Use masks in PNG, or list the values that are meant, as in ",
+            Option("mask_values", [0, 255]),
         )
     meant = np.array(values)
     nearest = meant[np.searchsorted((meant[1:] + meant[:-1]) / 2, ids)]
@@ -98,11 +103,14 @@ def _require_one_turn(of_mask: int, of_image: int, size: Size | None) -> None:
     is_one_on_side = (of_mask > 4) != (of_image > 4)
     sizes_decide = is_one_on_side and size is not None and size[0] != size[1]
     if of_mask != of_image and not sizes_decide:
-        raise ValueError(
+        raise option_error(
             f"its image has the EXIF orientation {of_image} and the mask {of_mask}, so they may "
-            "not lie on each other. If the mask was drawn on the image as a viewer shows it, pass "
-            "exif='each'. If it was drawn on the pixels as they are stored, pass exif=False, or "
-            "for a TIFF file, which Pillow always turns, remove its tag"
+            "not lie on each other. If the mask was drawn on the image as a viewer shows it, "
+            "pass ",
+            Option("exif", "each"),
+            ". If it was drawn on the pixels as they are stored, pass ",
+            Option("exif", False),
+            ", or for a TIFF file, which Pillow always turns, remove its tag",
         )
 
 
