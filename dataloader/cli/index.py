@@ -19,9 +19,9 @@ from dataloader.index.columns import Paths
 from dataloader.index.files import has_suffix
 from dataloader.index.folder import after, doubt_about_classes, files_below, visible
 from dataloader.index.labels import check_classes
-from dataloader.index.layout import Reading
 from dataloader.index.read import read_rows
 from dataloader.index.reader import Reader
+from dataloader.index.reading import Reading
 from dataloader.index.splitting import image_groups, split_rows
 from dataloader.storage.folder import LOCAL_FILES
 from dataloader.storage.urls import is_url

@@ -15,14 +15,13 @@ from dataloader.core.messages import Message, Option, option_error
 from dataloader.core.sizes import Size
 from dataloader.index.box_column import Boxes
 from dataloader.index.columns import Paths
-from dataloader.index.dialect import SplitLines, column, mostly
 from dataloader.index.doubts import bookkeeping_columns, box_columns
+from dataloader.index.first_rows import SplitLines, column, mostly
 from dataloader.index.labels import Classes, Numbers, column_as, is_number, split_numbers
 from dataloader.index.text import Origin
 from dataloader.storage.source import Source
 
 BACKGROUND = "__background__"
-FORMS = ("xyxy", "xywh", "cxcywh")  # These are torchvision's names.
 
 _LEFT = "xmin|minx|left|xtl"
 _TOP = "ymin|miny|top|ytl"

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dataloader.core.messages import Message, Option
-from dataloader.index.labels import composed
+from dataloader.index.labels import Classes, column_as, composed
 from dataloader.index.tags import listed_tags
 
 # A column with such a name says something about the row, and is not what a model should predict.
@@ -65,14 +65,38 @@ def counts_the_rows(values: NDArray[Any], least: int | None = None) -> bool:
     return bool(values[-1] - values[0] == len(values) - 1 and (np.diff(values) == 1).all())
 
 
-def are_captions(names: Collection[str], rows: int) -> bool:
+def other_than_classes(found: Classes, header: str, unit: str) -> Message | None:
+    """Say if the labels that were taken for classes seem to be captions or tags."""
+    names = found.first_lines
+    if _are_captions(names, len(found)):
+        return Message(
+            f"{len(found):,} rows have {len(names):,} different labels. For captions or other "
+            "text, pass ",
+            column_as(header, "text"),
+            ". If they are classes, pass ",
+            column_as(header, "class"),
+            ". For several tags in a cell, pass ",
+            column_as(header, "tags"),
+        )
+    name = _combination(names, header)
+    if not name:
+        return None
+    return Message(
+        f"{name!r} ({unit} {names[name]}) seems to be several tags. For a vector of tags, pass ",
+        column_as(header, "tags"),
+        ". To have a class for each combination, pass ",
+        column_as(header, "class"),
+    )
+
+
+def _are_captions(names: Collection[str], rows: int) -> bool:
     if len(names) <= 0.8 * rows:
         return False
     words = median_low(len(name.split()) for name in names)
     return rows >= _LEAST_CAPTIONS or words >= _SENTENCE_WORDS
 
 
-def combination(names: Collection[str], header: str) -> str | None:
+def _combination(names: Collection[str], header: str) -> str | None:
     """Return a name that seems to be several tags."""
     parts = {name: listed_tags(name) or name.split() for name in names}
     combined = [name for name in names if len(parts[name]) > 1]

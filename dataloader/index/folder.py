@@ -11,7 +11,7 @@ from dataloader.index.columns import Paths
 from dataloader.index.doubts import second_spellings
 from dataloader.index.files import has_suffix
 from dataloader.index.labels import Classes, Numbers, Texts, in_order
-from dataloader.index.layout import Reading
+from dataloader.index.reading import Reading
 from dataloader.index.split_names import split_in, without_split
 from dataloader.index.text import Origin
 

@@ -1,9 +1,10 @@
 """Reading what lists images and their labels: a text file, rows in memory, or a folder.
 
-`text` decodes a file. From its first lines, `dialect` works out how rows are split and `layout`
-where the labels are. `table` then reads every row, and `files` finds the images in their source.
-Rows that are already split, as in a list, a DataFrame or JSON, go through `records`. `reader` runs
-these steps, and refuses a reading against which `doubts` finds a sign.
+`text` decodes a file. From its first lines, `dialect` works out how rows are split, with the help
+of `splitters`, `titles` and `path_column`. `layout` works out what the labels are, with the help of
+`label_columns` and `label_kinds`. `table` then reads every row, and `files` finds the images in
+their source. Rows that are already split, as in a list, a DataFrame or JSON, go through `records`.
+`reader` runs these steps, and refuses a reading against which `doubts` finds a sign.
 """
 
 import os
@@ -17,8 +18,8 @@ from dataloader.core.options import check_choice
 from dataloader.index.columns import Paths
 from dataloader.index.files import first_url
 from dataloader.index.labels import Missing, check_classes, check_missing
-from dataloader.index.layout import Label, Reading
 from dataloader.index.reader import ParseLine, Reader, raise_error
+from dataloader.index.reading import Label, Reading
 from dataloader.index.result import Index
 from dataloader.index.table import OnBad
 from dataloader.storage.roots import Options, find_roots

@@ -12,7 +12,8 @@ from dataloader.index import folder, records
 from dataloader.index.boxes import BACKGROUND, BoxRows
 from dataloader.index.columns import Labels, Lines, Paths
 from dataloader.index.files import ImageFinder, sample, without_root_url
-from dataloader.index.layout import Reading, find_layout, parse_label
+from dataloader.index.layout import find_layout
+from dataloader.index.reading import Reading, parse_label
 from dataloader.index.result import Index
 from dataloader.index.siblings import earlier_splits
 from dataloader.index.table import OnBad, RowCollector, TextRowCollector
@@ -117,8 +118,8 @@ class Reader:
 
     def _noted_classes(self, draft: Draft) -> Sequence[str]:
         """The user may have asked for another column than the one that the notes are about."""
-        asked, _ = parse_label(self.how.label)
-        if asked and set(draft.noted_classes).isdisjoint(draft.rows.classes or ()):
+        asked = parse_label(self.how.label)
+        if asked.columns and set(draft.noted_classes).isdisjoint(draft.rows.classes or ()):
             return ()
         return draft.noted_classes
 
@@ -149,7 +150,7 @@ class Reader:
                 f"it lists the splits {splits} together. Open this file itself, and not its "
                 "folder, and take one split's rows with select"
             )
-        has_named_label = parse_label(self.how.label)[0] or index.targets is None
+        has_named_label = parse_label(self.how.label).columns or index.targets is None
         if len(subfolders) > 1 and not has_named_label and _PATH_COLUMN not in draft.columns:
             raise Origin(file).refusal(
                 f"without a column {_PATH_COLUMN!r}, this may be its folder's index or not. If it "

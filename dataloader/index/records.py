@@ -18,11 +18,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dataloader.core.messages import Option, option_error
-from dataloader.index.dialect import HEAD, Dialect, path_column
+from dataloader.index.dialect import HEAD, Dialect
 from dataloader.index.fields import Delimited
 from dataloader.index.files import ImageFinder, has_suffix
 from dataloader.index.labels import Numbers
-from dataloader.index.layout import LabelLayout, Reading, parse_label
+from dataloader.index.layout import LabelLayout
+from dataloader.index.path_column import path_column
+from dataloader.index.reading import Reading, parse_label
 from dataloader.index.table import OnBad, RowCollector
 from dataloader.index.text import Origin, Text
 
@@ -140,9 +142,10 @@ def table(
     if not rows:
         raise errors[0]
     try:
-        asked = parse_label(how.label)[0]
+        asked = parse_label(how.label).columns
         at = path_column(origin.file, images, 0, names, rows, asked) if names else 0
-        layout = LabelLayout(origin.file, Dialect(Delimited("\t", at), 0, None, rows, names), how)
+        found = Dialect(splitter=Delimited("\t", at), start=0, header=None, rows=rows, names=names)
+        layout = LabelLayout(origin.file, found, how)
     except ValueError as error:
         raise origin.error(head[0][0], error) from None
     return _RecordTable(origin, images, layout, on_bad, skip, records, list(keys), how)

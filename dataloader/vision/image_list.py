@@ -14,8 +14,8 @@ from dataloader.core.stored import Keys
 from dataloader.index.box_column import Boxes
 from dataloader.index.fields import parse_line
 from dataloader.index.labels import Missing
-from dataloader.index.layout import Label
 from dataloader.index.read import Listing, PathLike, read_rows, refuse_other_urls
+from dataloader.index.reading import Label
 from dataloader.index.result import Index
 from dataloader.pixels.cache import cache_for
 from dataloader.storage.folder import LOCAL_FILES
