@@ -2,10 +2,9 @@
 
 import math
 import os
-import re
 from array import array
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,38 +13,14 @@ from PIL import Image
 from dataloader.core.messages import Message, Option, option_error
 from dataloader.core.sizes import Size
 from dataloader.index.box_column import Boxes
+from dataloader.index.box_header import BoxColumns
 from dataloader.index.columns import Paths
-from dataloader.index.doubts import bookkeeping_columns, box_columns
-from dataloader.index.first_rows import SplitLines, column, mostly
-from dataloader.index.labels import Classes, Numbers, column_as, is_number, split_numbers
+from dataloader.index.labels import Classes, Numbers, is_number, split_numbers
 from dataloader.index.text import Origin
 from dataloader.storage.source import Source
 
 BACKGROUND = "__background__"
 
-_LEFT = "xmin|minx|left|xtl"
-_TOP = "ymin|miny|top|ytl"
-_WIDTH = "w|width"
-_HEIGHT = "h|height"
-# Each form has patterns for the names of its four columns. The first that fits is taken.
-_NAMED_SIDES = [
-    ("xyxy", (_LEFT, _TOP, "xmax|maxx|right|xbr", "ymax|maxy|bottom|ybr")),
-    ("xyxy", ("x1", "y1", "x2", "y2")),
-    ("xyxy", ("x0", "y0", "x1", "y1")),
-    (
-        "cxcywh",
-        ("cx|xc|xcent(er|re)|cent(er|re)x", "cy|yc|ycent(er|re)|cent(er|re)y", _WIDTH, _HEIGHT),
-    ),
-    ("xywh", ("x", "y", "w", "h")),  # Beside these, width and height are the image's.
-    ("xywh", (f"{_LEFT}|x[01]?", f"{_TOP}|y[01]?", _WIDTH, _HEIGHT)),
-]
-_PREFIX = re.compile(r"^(b?box|roi|rect)|[ ._-]")
-_CLASS_NAMES = (r"(label|class|category)(name)?", r"(label|class|category)(id|index)|name|target")
-_NOT_A_CLASS = re.compile(
-    r"(image|img)?(width|height|w|h|id|index)|unnamed:0|area|score|confidence|source|"
-    r"|(is)?(crowd|occluded|truncated|difficult)"
-)
-_NAME_THEM = "xmin, ymin, xmax, ymax; or left, top, width, height; or cx, cy, width, height"
 _OTHER_FORMS = Message(
     Option("label", "xywh"),
     " for a corner, a width and a height, as in COCO, or ",
@@ -54,77 +29,6 @@ _OTHER_FORMS = Message(
 )
 _SLACK = 1.1  # Annotations often reach a little beyond their image.
 _MOST_LOOKS = 32
-
-
-class BoxColumns(NamedTuple):
-    form: str
-    sides: list[int]  # These are four columns, or one that holds four numbers.
-    label: int | None
-    # YOLO means the centre by x, and others the left side. A column `bbox` may hold any form.
-    is_certain: bool
-
-    def in_form(self, form: str, names: list[str]) -> "BoxColumns":
-        """Take the form that the user has named, unless the header says otherwise."""
-        has_named_sides = bool(names) and len(self.sides) == 4
-        if has_named_sides and form != self.form and (self.is_certain or form == "xyxy"):
-            raise option_error(
-                f"the columns {[names[at] for at in self.sides]} do not have the form {form!r}. "
-                "To read them as they are named, pass ",
-                Option("label", "boxes"),
-                ". Otherwise correct the header",
-            )
-        return self._replace(form=form, is_certain=True)
-
-
-def find_box_columns(
-    names: list[str], others: list[int], label: int | None, rows: SplitLines
-) -> BoxColumns:
-    """`others` are the columns beside the path, and `label` is the one that the user has named."""
-    if not names:
-        free = [at for at in others if at != label]
-        sides = [at for at in free if mostly(map(is_number, filter(None, column(rows, at))))]
-        rest = [at for at in free if at not in sides]
-        if len(sides) != 4 or len(rest) > (label is None):
-            raise ValueError(
-                f"add a header, or use dicts, to name the box's class and {_NAME_THEM}"
-            )
-        return BoxColumns("xyxy", sides, rest[0] if rest else label, is_certain=False)
-    plain = {at: _PREFIX.sub("", names[at].casefold()) for at in others}
-    prefixed = {at: plain[at] for at in others if _PREFIX.match(names[at].casefold())}
-    form, sides = _find_sides(prefixed, names) or _find_sides(plain, names) or ("xyxy", [])
-    sides = sides or [at for at in others if box_columns([names[at]])][:1]
-    if not sides:
-        raise ValueError(f"for boxes, four of the columns {names} must be named {_NAME_THEM}")
-    if label is None:
-        rest = [at for at in others if at not in sides and not _NOT_A_CLASS.fullmatch(plain[at])]
-        rest = [at for at in rest if not bookkeeping_columns([names[at]])]
-        named = ([at for at in rest if re.fullmatch(each, plain[at])] for each in _CLASS_NAMES)
-        choices = next(filter(None, named), rest)
-        if len(choices) > 1:
-            raise option_error(
-                f"any of the columns {[names[at] for at in choices]} may be a box's class. Name "
-                "it, as in ",
-                column_as(names[choices[0]], "boxes"),
-            )
-        label = choices[0] if choices else None
-    is_certain = len(sides) == 4 and plain[sides[0]] != "x"
-    return BoxColumns(form, sides, None if label in sides else label, is_certain)
-
-
-def _find_sides(plain: dict[int, str], names: list[str]) -> tuple[str, list[int]] | None:
-    if {"x3", "y3"} <= set(plain.values()):
-        raise ValueError(f"these are polygons. For boxes, name four columns {_NAME_THEM}")
-    for form, patterns in _NAMED_SIDES:
-        found = [[at for at in plain if re.fullmatch(each, plain[at])] for each in patterns]
-        if all(found):
-            twice = next((columns for columns in found if len(columns) > 1), None)
-            if twice:
-                raise ValueError(
-                    f"either of {[names[at] for at in twice]} may belong to the box. Begin the "
-                    "names of its four columns with bbox_"
-                )
-            return form, [at for (at,) in found]
-    return None
 
 
 class BoxRows:
@@ -194,7 +98,13 @@ class BoxRows:
         if not self._columns.is_certain:
             self._require_one_form(corners, are_shares, paths, origin, source)
         lines = np.frombuffer(self._lines, np.int64)
-        boxes = Boxes(corners[order], labels[order], lines[order], bounds, are_shares)
+        boxes = Boxes(
+            corners=corners[order],
+            labels=labels[order],
+            lines=lines[order],
+            bounds=bounds,
+            are_shares=are_shares,
+        )
         return order[bounds[:-1]], boxes
 
     def _require_one_form(

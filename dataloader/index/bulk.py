@@ -1,7 +1,16 @@
-"""Reading thousands of ordinary rows at once. Anything unusual is left to be read line by line."""
+"""Reading thousands of ordinary rows at once.
+
+Python needs microseconds to split one line, and a list may have many millions. So a whole chunk is
+taken as an array of bytes, and NumPy finds where every field starts and ends.
+
+The reader of single lines in `table` defines the result. Nothing here reports an error or settles
+a doubt. At the first sign of anything unusual, such as a comment, a blank or a stray quote, the
+chunk is handed back whole, to be read line by line. That is why the labels are added last, once
+nothing else can refuse the chunk.
+"""
 
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,8 +19,6 @@ from dataloader.index.labels import Classes, Numbers, Texts
 from dataloader.index.layout import LabelLayout
 
 Bytes = NDArray[np.uint8]
-# These say where the fields start and end. Each has a row for each line.
-FieldBounds = tuple[NDArray[Any], NDArray[Any]]
 
 _UNUSUAL = re.compile(r"[^\S \t\n]|[\ufeff\ud800-\udfff]")
 _NOT_IN_NUMBERS = re.compile(rb"[^-+.0-9eE\n]")
@@ -19,48 +26,88 @@ _TAB, _FEED, _SPACE, _QUOTE = b'\t\n "'
 _LONGEST_FIELD = 1 << 16  # The csv module has a limit, which its own error should report.
 
 
-def read(first_line: int, chunk: str, layout: LabelLayout) -> tuple[Bytes, NDArray[Any]] | None:
-    """Add the labels to the layout's, and return the bytes of the paths and their lengths."""
+class FieldBounds(NamedTuple):
+    """Where fields start and end in a chunk's bytes. Each array has a row for each line."""
+
+    start: NDArray[Any]
+    end: NDArray[Any]
+
+    def of_columns(self, columns: int | list[int]) -> "FieldBounds":
+        return FieldBounds(self.start.take(columns, axis=1), self.end.take(columns, axis=1))
+
+
+class PackedPaths(NamedTuple):
+    data: Bytes
+    lengths: NDArray[Any]
+
+
+def read(first_line: int, chunk: str, layout: LabelLayout) -> PackedPaths | None:
+    """Add the labels to the layout's, and return the paths."""
     if not chunk.isascii() and _UNUSUAL.search(chunk):
         return None
     if layout.header is not None and f"{layout.header}\n" in chunk:
         return None  # Joined files repeat their header.
     data = np.frombuffer(chunk.encode(), np.uint8)
+    ends = _line_ends(data)
+    if ends is None:
+        return None
+    before = np.append(-1, ends[:-1])
+    fields = _fields(data, before, ends, layout, has_quotes='"' in chunk)
+    if fields is None or not _fit_layout(data, fields, layout):
+        return None
+    paths = fields.of_columns(layout.splitter.path)
+    labels = fields.of_columns(layout.columns)
+    if not _are_ordinary(data, before, paths, labels):
+        return None
+    if not _add_labels(data, labels.start, labels.end, first_line, layout.labels):
+        return None
+    return PackedPaths(_gather(data, paths.start, paths.end), paths.end - paths.start)
+
+
+def _line_ends(data: Bytes) -> NDArray[Any] | None:
+    """Return None if there is any control character but a line feed or a tab."""
     controls = np.flatnonzero(data < _SPACE)
     ends = controls[data[controls] == _FEED]
-    if len(ends) + np.count_nonzero(data[controls] == _TAB) != len(controls):
+    tabs = np.count_nonzero(data[controls] == _TAB)
+    return ends if len(ends) + tabs == len(controls) else None
+
+
+def _fields(
+    data: Bytes, before: NDArray[Any], ends: NDArray[Any], layout: LabelLayout, has_quotes: bool
+) -> FieldBounds | None:
+    """Each line lies between its entries of `before` and `ends`."""
+    delimiter = layout.splitter.delimiter
+    if delimiter:
+        return _delimited(data, before, ends, ord(delimiter), has_quotes)
+    if has_quotes:
         return None
-    splitter = layout.splitter
-    before = np.append(-1, ends[:-1])
-    if splitter.delimiter:
-        fields = _delimited(data, before, ends, ord(splitter.delimiter), '"' in chunk)
-    elif '"' in chunk:
-        return None
-    else:
-        fields = (_path_and_last_word if layout.is_plain else _words)(data, before, ends)
-    if fields is None:
-        return None
-    start, end = fields
-    used = [splitter.path, *layout.columns]
-    count = start.shape[1]
+    if layout.is_plain:
+        return _path_and_last_word(data, before, ends)
+    return _words(data, before, ends)
+
+
+def _fit_layout(data: Bytes, fields: FieldBounds, layout: LabelLayout) -> bool:
+    used = [layout.splitter.path, *layout.columns]
+    count = fields.start.shape[1]
     if not layout.min_fields <= count <= layout.max_fields or max(used) >= count:
-        return None
-    if not (splitter.delimiter or layout.is_plain or len(set(used)) == count):
-        # Only numbers around it show that a path is one word.
-        others = [at for at in range(count) if at not in used]
-        if _integers(data, start[:, others], end[:, others]) is None:
-            return None
-    labels = start.take(layout.columns, axis=1), end.take(layout.columns, axis=1)
-    start = start[:, splitter.path]
-    end = end[:, splitter.path]
-    if (end <= start).any() or (labels[1] <= labels[0]).any() or (data[end - 1] <= _SPACE).any():
-        return None
-    firsts = np.concatenate([data[start], data[before + 1]])
-    if (firsts <= _SPACE).any() or np.isin(firsts, list(b"#,;")).any():
-        return None
-    if not _add_labels(data, *labels, first_line, layout.labels):
-        return None
-    return _gather(data, start, end), end - start
+        return False
+    if layout.splitter.delimiter or layout.is_plain or len(set(used)) == count:
+        return True
+    # Only numbers around it show that a path is one word.
+    others = fields.of_columns([at for at in range(count) if at not in used])
+    return _integers(data, others.start, others.end) is not None
+
+
+def _are_ordinary(
+    data: Bytes, before: NDArray[Any], paths: FieldBounds, labels: FieldBounds
+) -> bool:
+    """Whether no field is blank, no path has spaces around it, and no line may be a comment."""
+    if (paths.end <= paths.start).any() or (labels.end <= labels.start).any():
+        return False
+    if (data[paths.end - 1] <= _SPACE).any():
+        return False
+    firsts = np.concatenate([data[paths.start], data[before + 1]])
+    return not ((firsts <= _SPACE).any() or np.isin(firsts, list(b"#,;")).any())
 
 
 def _delimited(
@@ -79,7 +126,7 @@ def _delimited(
     quoted = (data[start] == _QUOTE) & (data[end - 1] == _QUOTE) & (end - start > 1)
     if 2 * np.count_nonzero(quoted) != len(quotes) or (end - start).max() > _LONGEST_FIELD:
         return None
-    return start + quoted, end - quoted
+    return FieldBounds(start + quoted, end - quoted)
 
 
 def _path_and_last_word(
@@ -97,7 +144,9 @@ def _path_and_last_word(
 
 def _between(before: NDArray[Any], cuts: NDArray[Any], ends: NDArray[Any]) -> FieldBounds | None:
     edges = np.column_stack([before, cuts, ends])
-    return (edges[:, :-1] + 1, edges[:, 1:]) if (edges[:, 1:] > edges[:, :-1]).all() else None
+    if not (edges[:, 1:] > edges[:, :-1]).all():
+        return None
+    return FieldBounds(start=edges[:, :-1] + 1, end=edges[:, 1:])
 
 
 def _words(data: Bytes, before: NDArray[Any], ends: NDArray[Any]) -> FieldBounds | None:
@@ -106,7 +155,8 @@ def _words(data: Bytes, before: NDArray[Any], ends: NDArray[Any]) -> FieldBounds
         return None
     start = edges[::2].reshape(len(ends), -1)
     end = edges[1::2].reshape(len(ends), -1)
-    return (start, end) if (start[:, 0] > before).all() and (end[:, -1] <= ends).all() else None
+    stay_in_lines = (start[:, 0] > before).all() and (end[:, -1] <= ends).all()
+    return FieldBounds(start, end) if stay_in_lines else None
 
 
 def _add_labels(

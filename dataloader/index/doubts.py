@@ -103,19 +103,27 @@ def _combination(names: Collection[str], header: str) -> str | None:
     for name in combined:
         if _TAG_MARKS.search(name) or sum(part in names for part in parts[name]) > 1:
             return name
-    # Few of ImageNet's names, such as "tench, Tinca tinca", share a part with another.
-    listed = [name for name in combined if "," in name]
-    uses = Counter(part for name in names for part in set(listed_tags(name) or [name]))
-    sharing = [
-        name
-        for name in listed
-        if any(part in names for part in parts[name]) or all(uses[part] > 1 for part in parts[name])
-    ]
-    if len(sharing) > len(listed) / 2:
-        return sharing[0]
+    sharing = _sharing_parts([name for name in combined if "," in name], parts)
+    if sharing is not None:
+        return sharing
     # Names such as "sea lion" bring new words, whereas combinations use the same few again.
     has_few_words = len({part for each in parts.values() for part in each}) < len(names)
     return combined[0] if combined and (has_few_words or _TAGS_NAME.fullmatch(header)) else None
+
+
+def _sharing_parts(listed: list[str], parts: Mapping[str, list[str]]) -> str | None:
+    """Return one of these names with commas, if most of them share their parts with others.
+
+    Few of ImageNet's names, such as "tench, Tinca tinca", do so.
+    """
+    uses = Counter(part for name in parts for part in set(listed_tags(name) or [name]))
+
+    def shares(name: str) -> bool:
+        has_a_class_as_part = any(part in parts for part in parts[name])
+        return has_a_class_as_part or all(uses[part] > 1 for part in parts[name])
+
+    sharing = list(filter(shares, listed))
+    return sharing[0] if len(sharing) > len(listed) / 2 else None
 
 
 def second_spellings(

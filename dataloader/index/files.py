@@ -136,11 +136,7 @@ def complete_paths(paths: Paths, images: ImageFinder) -> tuple[Paths, dict[int, 
     """Spell the paths as the disk does, and say what is wrong with rows that fit several files."""
     if not any("\\" in path and images.has_exactly(path) for path in _sample_paths(paths)):
         paths.turn_backslashes()
-    # Places365 and others write "/a/b.jpg" for a path that starts from the root.
-    absolute = [path for path in _sample_paths(paths) if path[:1] == "/"]
-    below_root = any(images.has(path.lstrip("/")) for path in absolute)
-    as_listed = below_root and any(images.has_exactly(p) or images.suffixes(p) for p in absolute)
-    strip = "/" if below_root and not as_listed else ""
+    strip = "/" if _slash_means_root(paths, images) else ""
     stripped = (path.lstrip(strip) for path in _sample_paths(paths))
     bare = (path for path in stripped if not has_suffix(path))
     add_suffix = any(not images.has_exactly(path) and images.has(path) for path in bare)
@@ -155,6 +151,14 @@ def complete_paths(paths: Paths, images: ImageFinder) -> tuple[Paths, dict[int, 
             problems[row] = f"{path} exists as {' and '.join(suffixes)}: list it with its extension"
         completed.append(path + "".join(suffixes[:1]))
     return completed, problems
+
+
+def _slash_means_root(paths: Paths, images: ImageFinder) -> bool:
+    """Places365 and others write "/a/b.jpg" for a path that starts from the root."""
+    absolute = [path for path in _sample_paths(paths) if path[:1] == "/"]
+    if not any(images.has(path.lstrip("/")) for path in absolute):
+        return False
+    return not any(images.has_exactly(path) or images.suffixes(path) for path in absolute)
 
 
 def stray_rows(

@@ -87,7 +87,9 @@ def read_folder(origin: Origin, how: Reading) -> FolderRows:
     doubt = None
     if isinstance(labels, Classes):
         doubt = doubt_about_classes(folder, set(map(_class_of, found)), how)
-    return FolderRows(paths, targets, labels.classes or how.classes, doubt)
+    return FolderRows(
+        paths=paths, targets=targets, classes=labels.classes or how.classes, doubt=doubt
+    )
 
 
 def doubt_about_classes(

@@ -11,7 +11,8 @@ from typing import Any
 
 from dataloader.core.messages import Message, Option
 from dataloader.index import doubts
-from dataloader.index.boxes import BoxRows, find_box_columns
+from dataloader.index.box_header import find_box_columns
+from dataloader.index.boxes import BoxRows
 from dataloader.index.dialect import Dialect, find_dialect, read_head
 from dataloader.index.fields import Delimited, Spaced
 from dataloader.index.files import ImageFinder

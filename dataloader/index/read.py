@@ -61,13 +61,23 @@ def read_index(
         A sequence of `(path, label)`. It also has the attributes `paths`, `targets`, `classes`,
         `lines`, `root`, `file` and `encoding`.
     """
-    options = label, classes, header, encoding
-    return read_rows(index, root, *options, missing=missing, storage_options=storage_options)[0]
+    rows, _ = read_rows(
+        index,
+        root,
+        label=label,
+        classes=classes,
+        header=header,
+        encoding=encoding,
+        missing=missing,
+        storage_options=storage_options,
+    )
+    return rows
 
 
 def read_rows(
     index: Listing,
     root: PathLike | None,
+    *,
     label: Label,
     classes: Sequence[str] | None,
     header: bool | None,
@@ -83,7 +93,9 @@ def read_rows(
     With `own_loading`, the user's code gets a plain list's paths as they are listed.
     """
     check_choice("header", header, (None, True, False))
-    how = Reading(label, check_classes(classes), header, check_missing(missing))
+    how = Reading(
+        label=label, classes=check_classes(classes), header=header, missing=check_missing(missing)
+    )
     if parse is not None and (label != "auto" or how.classes is not None or header is not None):
         raise ValueError("parse_line reads the rows itself, so leave out label, classes and header")
     if how.missing is not None and parse is not None:
@@ -93,7 +105,15 @@ def read_rows(
             f"root must be a path, not a {type(root).__name__}. For labels, pass zip(paths, labels)"
         )
     root = None if root is None else as_address(root)
-    reader = Reader(how, root, encoding, parse, on_bad, own_loading, storage_options)
+    reader = Reader(
+        how=how,
+        root=root,
+        encoding=encoding,
+        parse=parse,
+        on_bad=on_bad,
+        own_loading=own_loading,
+        options=storage_options,
+    )
     if isinstance(index, str | bytes | os.PathLike):
         rows = reader.read(as_address(index))
     elif parse is not None or header is not None or encoding is not None:

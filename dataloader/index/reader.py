@@ -127,7 +127,7 @@ class Reader:
         home = os.path.dirname(file)
         reader = replace(self, root=self.root or home)
         subfolders = folder.classes_in(home)
-        other_way = f". {_NOT_THE_METADATA}" * bool(subfolders)
+        other_way = f". {_NOT_THE_METADATA}" if subfolders else ""
         try:
             draft = reader._draft(file)
             index = reader._numbered(file, draft)
@@ -182,10 +182,18 @@ class Reader:
         if self.root is not None or self.how.missing is not None:
             raise ValueError(escaped(f"{path} is a folder, so leave out root and missing"))
         origin = Origin(path, "image")
-        paths, targets, names, problem = folder.read_folder(origin, self.how)
-        index = Index(path, path, paths, targets, range(len(paths)), names)
-        index = replace(index, _unit=origin.unit, _source=LOCAL_FILES)
-        return Draft(index, None if problem is None else origin.refusal(problem))
+        found = folder.read_folder(origin, self.how)
+        index = Index(
+            file=path,
+            root=path,
+            paths=found.paths,
+            targets=found.targets,
+            lines=range(len(found.paths)),
+            classes=found.classes,
+            _unit=origin.unit,
+            _source=LOCAL_FILES,
+        )
+        return Draft(index, None if found.doubt is None else origin.refusal(found.doubt))
 
     def _read_table(self, new_table: NewTable) -> Draft:
         table = new_table(self.on_bad, ())
@@ -228,7 +236,8 @@ def _lists_several(index: Index, subfolders: list[str]) -> bool:
 def _text_table(
     text: Text, images: ImageFinder, how: Reading, on_bad: OnBad, skip: Collection[int | None]
 ) -> RowCollector:
-    return TextRowCollector(text, images, find_layout(text, images, how), on_bad, skip)
+    layout = find_layout(text, images, how)
+    return TextRowCollector(origin=text, images=images, layout=layout, on_bad=on_bad, skip=skip)
 
 
 def _parse_each(text: Text, images: ImageFinder, parse: ParseLine) -> Index:
@@ -251,6 +260,12 @@ def _parse_each(text: Text, images: ImageFinder, parse: ParseLine) -> Index:
         lines.append(number)
     text.require_rows(paths)
     paths.root = images.best_root(paths, text)
-    targets = labels.column(len(paths))
-    index = Index(text.file, paths.root, paths, targets, lines, None, text.encoding)
-    return replace(index, _source=images.source)
+    return Index(
+        file=text.file,
+        root=paths.root,
+        paths=paths,
+        targets=labels.column(len(paths)),
+        lines=lines,
+        encoding=text.encoding,
+        _source=images.source,
+    )

@@ -148,7 +148,16 @@ def table(
         layout = LabelLayout(origin.file, found, how)
     except ValueError as error:
         raise origin.error(head[0][0], error) from None
-    return _RecordTable(origin, images, layout, on_bad, skip, records, list(keys), how)
+    return _RecordTable(
+        origin=origin,
+        images=images,
+        layout=layout,
+        on_bad=on_bad,
+        skip=skip,
+        records=records,
+        keys=list(keys),
+        how=how,
+    )
 
 
 @dataclass

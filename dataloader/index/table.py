@@ -103,8 +103,8 @@ class TextRowCollector(RowCollector):
                 continue
             ordinary = layout.suits_bulk and not self._unfinished and not self.skip
             if ordinary and (paths := bulk.read(first, chunk, layout)):
-                self.paths.extend(*paths)
-                self.lines.append(first, len(paths[1]))
+                self.paths.extend(paths.data, paths.lengths)
+                self.lines.append(first, len(paths.lengths))
                 continue
             for number, line in split_lines(first, chunk):
                 self._read_line(number, line)

@@ -6,7 +6,11 @@ import string
 MOST_NAMES = 1_000_000  # Braces may stand for this many files.
 
 _DEEPEST = 32
-_RANGE = re.compile(r"(?:(-?\d+)\.\.(-?\d+)|([A-Za-z])\.\.([A-Za-z]))(?:\.\.-?(\d+))?")
+_RANGE = re.compile(
+    r"(?:(?P<first>-?\d+)\.\.(?P<last>-?\d+)"
+    r"|(?P<first_letter>[A-Za-z])\.\.(?P<last_letter>[A-Za-z]))"
+    r"(?:\.\.-?(?P<step>\d+))?"
+)
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 
 
@@ -42,11 +46,11 @@ def _outer_pairs(text: str) -> list[tuple[int, int]]:
 def _choices(inside: str, depth: int) -> list[str]:
     found = _RANGE.fullmatch(inside)
     if found:
-        first, last, first_letter, last_letter, step = found.groups()
-        if first is not None:
-            return _numbers(first, last, step)
-        places = _steps(_LETTERS.index(first_letter), _LETTERS.index(last_letter), step)
-        return [_LETTERS[place] for place in places]
+        if found["first"] is not None:
+            return _numbers(found["first"], found["last"], found["step"])
+        first = _LETTERS.index(found["first_letter"])
+        last = _LETTERS.index(found["last_letter"])
+        return [_LETTERS[place] for place in _steps(first, last, found["step"])]
     parts = _between_commas(inside)
     if len(parts) == 1:
         return ["{" + each + "}" for each in expand(inside, depth)]

@@ -30,7 +30,8 @@ def open_table(
         raise misfit(files[0], "is a zip file: list its images, and pass it to ImageListDataset")
     table = _TABLES[first.kind](storage, files, _of_one_kind(files, first, scans), image, label)
     if not len(table):
-        raise misfit(files[0], "has no samples" + ", and nor have the others" * (len(files) > 1))
+        others = ", and nor have the others" if len(files) > 1 else ""
+        raise misfit(files[0], f"has no samples{others}")
     return table
 
 

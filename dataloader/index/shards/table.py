@@ -123,7 +123,9 @@ def choose_labels(file: StoredFile, label: LabelChoice, candidates: Collection[s
         )
     if label is None:
         return list(candidates)
-    names = [] if label is False else [label] if isinstance(label, str) else label
+    if label is False:
+        return []
+    names = [label] if isinstance(label, str) else label
     return [match_name(file, "label", name, candidates) for name in names]
 
 
