@@ -52,16 +52,9 @@ def headers(file: BinaryIO, size: int) -> Iterator[tuple[int, int, bytes, Extend
             if at == size:
                 return
             continue
+        kind = header[156:157]
         try:
-            if not is_header(header):
-                raise ValueError
-            kind = header[156:157]
-            length = _number(header[124:136])
-            length = 0 if kind in _WITHOUT_DATA else int(extended.get(b"size", length))
-            if not 0 <= length <= size - at - BLOCK:
-                raise ValueError
-            if kind in b"xgLK" and length > _MOST_EXTENDED_BYTES:
-                raise ValueError
+            length = _length(header, extended, room=size - at - BLOCK)
             if kind == b"x":
                 extended |= _pax_records(file.read(length))
             elif kind in _LONG_NAMES:
@@ -76,6 +69,20 @@ def headers(file: BinaryIO, size: int) -> Iterator[tuple[int, int, bytes, Extend
         "is cut short: it lacks the zeros that end a tar file. Copy it again. If no member is "
         f"missing, add the end with truncate -s {at + _END}"
     )
+
+
+def _length(header: bytes, extended: Extended, room: int) -> int:
+    """Return how many bytes of data follow the header, or raise ValueError if it is damaged."""
+    if not is_header(header):
+        raise ValueError
+    kind = header[156:157]
+    stated = _number(header[124:136])
+    length = 0 if kind in _WITHOUT_DATA else int(extended.get(b"size", stated))
+    if not 0 <= length <= room:
+        raise ValueError
+    if kind in b"xgLK" and length > _MOST_EXTENDED_BYTES:
+        raise ValueError
+    return length
 
 
 def _after_the_end(file: BinaryIO, start: int, end: int, size: int) -> int:

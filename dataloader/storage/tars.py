@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 from dataloader.storage.sidecar import Offsets, narrowed, packed
 from dataloader.storage.spans import MAX_MEMBER_BYTES, Content, Member, StoredFile, changed
-from dataloader.storage.tar_headers import BLOCK, headers
+from dataloader.storage.tar_headers import BLOCK, Extended, headers
 
 PLACE = ("blocks", "sizes", "marks")  # These arrays say where a member lies.
 
@@ -25,6 +25,14 @@ def _text(field: bytes) -> str:
     return field.partition(b"\0")[0].decode("utf-8", "surrogateescape")
 
 
+def _name(header: bytes, extended: Extended) -> str:
+    if b"path" in extended:
+        return _text(extended[b"path"])
+    name = _text(header[:100])
+    has_prefix = header[345] and header[257:263] == b"ustar\0"
+    return f"{_text(header[345:500])}/{name}" if has_prefix else name
+
+
 def _members(file: BinaryIO, size: int, reached: Reached) -> list[tuple[str, MemberPosition]]:
     """List each file's name and place. Links to files are followed."""
     members: list[tuple[str, MemberPosition]] = []
@@ -33,9 +41,7 @@ def _members(file: BinaryIO, size: int, reached: Reached) -> list[tuple[str, Mem
     for at, length, header, extended in headers(file, size):
         reached(at)
         kind = header[156:157]
-        name = _text(extended.get(b"path", header[:100]))
-        if header[345] and header[257:263] == b"ustar\0" and b"path" not in extended:
-            name = f"{_text(header[345:500])}/{name}"
+        name = _name(header, extended)
         if kind == b"S" or b"GNU.sparse.major" in extended or b"GNU.sparse.size" in extended:
             raise ValueError(f"has the sparse member {name}: pack it again without --sparse")
         if kind not in _FILES + _LINKS or name.endswith("/"):

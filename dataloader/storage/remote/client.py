@@ -184,4 +184,6 @@ class Client:
         pause = faults.asked_pause(error)
         if pause:
             text += f". The server asks for a pause of {pause:,.0f} seconds"
-        return ConnectionError(f"{tries} tries have failed, the last with " * (tries > 1) + text)
+        if tries > 1:
+            text = f"{tries} tries have failed, the last with {text}"
+        return ConnectionError(text)
