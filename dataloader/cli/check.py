@@ -7,7 +7,7 @@ import pickle
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from dataloader.core.progress import progress
 from dataloader.generic.loader import Loader
 from dataloader.index.columns import label_at
 from dataloader.index.files import has_suffix
+from dataloader.index.labels import Missing
 from dataloader.index.read import read_rows, refuse_other_urls
 from dataloader.index.result import Index
 from dataloader.storage.folder import LOCAL_FILES
@@ -39,17 +40,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--workers", type=int, default=count_cores())
 
 
-def _describe_sample(load: Callable[[int], Any], row: int, with_label: bool) -> Any:
-    """Return the image's size and digest and what stands for its label, or what is wrong."""
+class _GoodSample(NamedTuple):
+    size: tuple[int, int]
+    digest: bytes  # Images with equal pixels have the same.
+    label: int | bytes | None  # Any label but a small integer comes as a digest.
+
+
+def _describe_sample(
+    load: Callable[[int], Any], row: int, with_label: bool
+) -> _GoodSample | ImageError:
     try:
         sample = load(row)
     except ImageError as error:
         return error.with_traceback(None)
     image, label = sample if isinstance(sample, tuple) else (sample, None)
     digest = hashlib.sha256(repr(image.size).encode() + image.tobytes()).digest()[:16]
-    if with_label and not (type(label) is int and label.bit_length() < 64):
-        label = hashlib.sha256(pickle.dumps(label)).digest()[:8]
-    return image.size, digest, label if with_label else None
+    return _GoodSample(image.size, digest, label=_comparable(label) if with_label else None)
+
+
+def _comparable(label: Any) -> int | bytes:
+    if type(label) is int and label.bit_length() < 64:
+        return label
+    return hashlib.sha256(pickle.dumps(label)).digest()[:8]
 
 
 class _ListInspection(ImageList):
@@ -63,7 +75,7 @@ class _ShardInspection(ShardDataset):
 
 
 @dataclass
-class _Findings:
+class _Inspected:
     images: inputs.Images
     index: Index
     bad: list[dict[str, Any]]
@@ -92,7 +104,7 @@ def _problem(error: ImageError | IndexFileError) -> dict[str, Any]:
     }
 
 
-def _inspect(given: list[str], arguments: argparse.Namespace) -> _Findings:
+def _inspect(given: list[str], arguments: argparse.Namespace) -> _Inspected:
     bad: list[dict[str, Any]] = []
     images: inputs.Images
     mode = None if arguments.keep_mode else "RGB"
@@ -107,7 +119,7 @@ def _inspect(given: list[str], arguments: argparse.Namespace) -> _Findings:
         images = _ListInspection(rows, mode=mode, **inputs.image_options(arguments))
     if arguments.write_clean:
         refuse_to_overwrite(arguments.write_clean, inputs.files_of(images))
-    found = _Findings(images, inputs.index_of(images), bad)
+    found = _Inspected(images, inputs.index_of(images), bad)
     labels = []
     with iter(Loader(images, 16, num_workers=arguments.workers, collate_fn=list)) as batches:
         for row, outcome in enumerate(progress(batches, len(images), "checking")):
@@ -116,9 +128,9 @@ def _inspect(given: list[str], arguments: argparse.Namespace) -> _Findings:
                 bad.append(_problem(outcome) | in_shard)
             else:
                 found.good.append(row)
-                found.sizes[outcome[0]] += 1
-                found.copies.setdefault(outcome[1], []).append(row)
-            labels.append(0 if isinstance(outcome, ImageError) else outcome[2])
+                found.sizes[outcome.size] += 1
+                found.copies.setdefault(outcome.digest, []).append(row)
+            labels.append(0 if isinstance(outcome, ImageError) else outcome.label)
     if are_shards:
         are_numbers = all(type(label) is int for label in labels)
         found.index.targets = np.array(labels) if are_numbers else labels
@@ -129,12 +141,7 @@ def _inspect(given: list[str], arguments: argparse.Namespace) -> _Findings:
 def run(arguments: argparse.Namespace) -> Findings:
     clean = arguments.write_clean
     if clean:
-        if inputs.are_shards(arguments.inputs):
-            raise ValueError("--write-clean is for an index file. For shards, use on_error='skip'")
-        refuse_to_overwrite(clean, [*arguments.inputs, arguments.against])
-        # A row that cannot be read may name an image too.
-        if os.path.exists(clean) and (has_suffix(clean) or has_suffix(os.path.realpath(clean))):
-            raise ValueError(f"{clean} is an image: choose another name")
+        _check_output(clean, arguments)
     found = _inspect(arguments.inputs, arguments)
     index = found.index
     result = {
@@ -155,28 +162,61 @@ def run(arguments: argparse.Namespace) -> Findings:
         result["unit"] = found.unit
     if arguments.against:
         other = _inspect([arguments.against], arguments)
-        shared = [
-            {"path": found.path(d), "lines": found.lines(d), "other_lines": other.lines(d)}
-            for d in found.copies
-            if d in other.copies
-        ]
-        result |= {"against": other.index.file, "shared": shared, "other_bad": other.bad}
-        result |= {} if other.unit == "line" else {"other_unit": other.unit}
-        result["ok"] = not (found.bad or shared or other.bad)
-    if arguments.write_clean:
-        is_loose = getattr(found.images, "_byte_source", None) is LOCAL_FILES
-        bad_lines = {problem["line"] for problem in found.bad}
-        with replacing(clean) as file:
-            write_some_rows(index, found.good, bad_lines, file, clean, arguments.missing, is_loose)
-        result["clean"] = arguments.write_clean
+        result |= _comparison(found, other)
+    if clean:
+        _write_clean(found, clean, arguments.missing)
+        result["clean"] = clean
     return result
+
+
+def _check_output(clean: str, arguments: argparse.Namespace) -> None:
+    if inputs.are_shards(arguments.inputs):
+        raise ValueError("--write-clean is for an index file. For shards, use on_error='skip'")
+    refuse_to_overwrite(clean, [*arguments.inputs, arguments.against])
+    # A row that cannot be read may name an image too.
+    if os.path.exists(clean) and (has_suffix(clean) or has_suffix(os.path.realpath(clean))):
+        raise ValueError(f"{clean} is an image: choose another name")
+
+
+def _comparison(found: _Inspected, other: _Inspected) -> Findings:
+    shared = [
+        {
+            "path": found.path(digest),
+            "lines": found.lines(digest),
+            "other_lines": other.lines(digest),
+        }
+        for digest in found.copies
+        if digest in other.copies
+    ]
+    result = {
+        "ok": not (found.bad or shared or other.bad),
+        "against": other.index.file,
+        "shared": shared,
+        "other_bad": other.bad,
+    }
+    if other.unit != "line":
+        result["other_unit"] = other.unit
+    return result
+
+
+def _write_clean(found: _Inspected, output: str, missing: Missing) -> None:
+    with replacing(output) as file:
+        write_some_rows(
+            found.index,
+            good=found.good,
+            bad_lines={problem["line"] for problem in found.bad},
+            file=file,
+            output=output,
+            missing=missing,
+            is_loose=getattr(found.images, "_byte_source", None) is LOCAL_FILES,
+        )
 
 
 def _differ(index: Index, rows: list[int]) -> bool:
     return len({repr(label_at(index.targets, row)) for row in rows}) > 1
 
 
-def _count_classes(found: _Findings) -> dict[str, int] | None:
+def _count_classes(found: _Inspected) -> dict[str, int] | None:
     targets = found.index.targets
     names = found.index.classes
     if found.index._has_tags and names is not None:
@@ -193,13 +233,9 @@ def _count_classes(found: _Findings) -> dict[str, int] | None:
 def describe(result: Findings) -> Iterator[str]:
     unit = result.get("unit", "line")
     other_unit = result.get("other_unit", "line")
-    for file, kind, its_unit in (("index", "bad", unit), ("against", "other_bad", other_unit)):
-        for problem in result.get(kind, ()):
-            # An error in a shard names its own place.
-            yield (
-                f"{result[file]}, {its_unit} {problem['line']}: " * (its_unit != "sample")
-                + problem["error"]
-            )
+    yield from _bad_rows(result["bad"], result["index"], unit)
+    if "against" in result:
+        yield from _bad_rows(result["other_bad"], result["against"], other_unit)
     yield f"{result['rows']:,} rows: {result['good']:,} good, {len(result['bad']):,} bad"
     classes = result["classes"]
     if classes:
@@ -213,13 +249,7 @@ def describe(result: Findings) -> Iterator[str]:
         yield f"sizes: {len(sizes):,}, from {by_area[0]} to {by_area[-1]}"
         yield from _some([f"{size}: {count:,}" for size, count in sizes.items()], 5)
     yield f"images listed more than once: {len(result['duplicates']):,}"
-    yield from _some(
-        [
-            f"{d['path']}: {_lines(d['lines'], unit)}"
-            + ", with different labels" * d["labels_differ"]
-            for d in result["duplicates"]
-        ]
-    )
+    yield from _some([_duplicate(each, unit) for each in result["duplicates"]])
     if "shared" in result:
         yield f"images shared with {result['against']}: {len(result['shared']):,}"
         yield from _some(
@@ -233,9 +263,23 @@ def describe(result: Findings) -> Iterator[str]:
         yield f"wrote the good rows to {result['clean']}"
 
 
+def _bad_rows(problems: list[dict[str, Any]], file: str, unit: str) -> Iterator[str]:
+    for problem in problems:
+        if unit == "sample":  # An error in a shard names its own place.
+            yield problem["error"]
+        else:
+            yield f"{file}, {unit} {problem['line']}: {problem['error']}"
+
+
+def _duplicate(found: dict[str, Any], unit: str) -> str:
+    text = f"{found['path']}: {_lines(found['lines'], unit)}"
+    return f"{text}, with different labels" if found["labels_differ"] else text
+
+
 def _lines(numbers: list[int], unit: str) -> str:
-    more = " and more" * (len(numbers) > 8)
-    return f"{unit}{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers[:8]))}{more}"
+    units = f"{unit}s" if len(numbers) > 1 else unit
+    more = " and more" if len(numbers) > 8 else ""
+    return f"{units} {', '.join(map(str, numbers[:8]))}{more}"
 
 
 def _some(entries: list[str], limit: int = _SHOWN) -> Iterator[str]:

@@ -19,6 +19,7 @@ from dataloader.index.text import Text
 
 def write_some_rows(
     index: Index,
+    *,
     good: list[int],
     bad_lines: set[int],
     file: str,

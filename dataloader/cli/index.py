@@ -57,13 +57,20 @@ def run(arguments: argparse.Namespace) -> Findings:
     files = {name: os.path.join(output, f"{name}.txt") for name in ("train", *shares, "classes")}
     if is_list and os.path.realpath(given) in map(os.path.realpath, files.values()):
         raise ValueError(f"a new list would replace {given}: name another folder with -o")
-    if not arguments.force and (taken := next(filter(os.path.exists, files.values()), None)):
+    _refuse_earlier_lists(output, files, arguments.force)
+    if is_list:
+        return _split_list(arguments, shares, files)
+    return _list_folder(arguments, shares, files)
+
+
+def _refuse_earlier_lists(output: str, files: dict[str, str], force: bool) -> None:
+    taken = next(filter(os.path.exists, files.values()), None)
+    if taken and not force:
         raise ValueError(f"{taken} exists: pass --force to overwrite it")
-    for split in sorted({"val", "test"} - set(shares)):
+    for split in ("test", "val"):
         stale = os.path.join(output, f"{split}.txt")
-        if os.path.exists(stale):
+        if split not in files and os.path.exists(stale):
             raise ValueError(f"{stale} could share images with the new lists: remove it first")
-    return (_split_list if is_list else _list_folder)(arguments, shares, files)
 
 
 def _split_list(
@@ -83,11 +90,17 @@ def _split_list(
     splits = dict(zip(("train", *shares), parts, strict=True))
     if index.classes is None:
         del files["classes"]
-    is_loose = source is LOCAL_FILES
     with _new_files(files, [*paths, *(labels if isinstance(labels, Paths) else ())]) as new:
         for name, rows in splits.items():
-            how = arguments.missing, is_loose
-            write_some_rows(index, rows.tolist(), set(), new[name], files[name], *how)
+            write_some_rows(
+                index,
+                good=rows.tolist(),
+                bad_lines=set(),
+                file=new[name],
+                output=files[name],
+                missing=arguments.missing,
+                is_loose=source is LOCAL_FILES,
+            )
         if index.classes is not None:
             _write_classes(new["classes"], index.classes)
     return {
@@ -181,7 +194,8 @@ def _find_classes(folder: str, ignored: list[str]) -> dict[str, list[str]]:
     for name in progress(([name] for name in names), len(names), "listing"):
         path = os.path.join(folder, name)
         if not os.path.isdir(path):
-            ignored += [path] * has_suffix(name)
+            if has_suffix(name):
+                ignored.append(path)
         elif images := list(_images(path, folder, ignored)):
             classes[name] = images
     if not classes:
@@ -201,7 +215,9 @@ def _can_be_listed(path: str) -> bool:
     if os.path.exists(path) and not os.path.isfile(path):
         return False
     text = os.fsencode(path).decode("utf-8", "replace")
-    return not any(mark in text for mark in "\n\r\t\ufffd" + "\\" * (os.sep == "/"))
+    if os.sep == "/" and "\\" in text:  # It would be read back as a slash.
+        return False
+    return not any(mark in text for mark in "\n\r\t\ufffd")
 
 
 def describe(result: Findings) -> Iterator[str]:

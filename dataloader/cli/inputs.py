@@ -145,7 +145,14 @@ def index_of(images: Images) -> Index:
     """Shards have no lines, so the numbers of their samples stand in."""
     if isinstance(images, ImageList):
         return images._index
-    return Index(images._table.title, "", _Places(images), None, range(len(images)), images.classes)
+    return Index(
+        file=images._table.title,
+        root="",
+        paths=_Places(images),
+        targets=None,
+        lines=range(len(images)),
+        classes=images.classes,
+    )
 
 
 class _Places(Rows[str]):

@@ -71,7 +71,9 @@ def run(arguments: argparse.Namespace) -> Findings:
             bad.append({"line": error.line, "path": error.path, "error": with_flags(error)})
             draw.rectangle((x, y, x + side - 1, y + side - 1), "#fdd", "red")
             draw.text((x + 4, y + 4), _fit("cannot be loaded", font, side - 8), "red", font)
-        source = f"{index._unit} {lines[row]}: " * is_list + os.path.basename(index.paths[row])
+        source = os.path.basename(index.paths[row])
+        if is_list:
+            source = f"{index._unit} {lines[row]}: {source}"
         draw.text((x, y + side + 2), _fit(_caption(index, label), font, side), "black", font)
         draw.text((x, y + side + 15), _fit(source, font, side), "#666", font)
     with replacing(arguments.output) as file:
