@@ -5,7 +5,7 @@ import weakref
 from functools import partial
 from importlib import import_module
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.utils.data as base
@@ -130,13 +130,15 @@ def convert(accelerator: Any, loader: Any, options: dict[str, Any]) -> PreparedL
         seeds = [draw_seed(loader.generator)]
         kept["seed"] = import_module("accelerate.utils").broadcast_object_list(seeds)[0]
     rank, world = _data_parallel(accelerator)
-    shares, total = _share_out(accelerator, loader, rank, world)
+    share = _share_out(accelerator, loader, rank, world)
     if _is_dispatched(accelerator, loader):
-        prepared: PreparedLoader = _dispatched(accelerator, {**shares, **kept}, rank, world)
+        prepared: PreparedLoader = _dispatched(
+            accelerator, {**share.arguments, **kept}, rank, world
+        )
     else:
-        prepared = PreparedLoader(**shares, **kept)
+        prepared = PreparedLoader(**share.arguments, **kept)
     prepared.gradient_state = accelerator.gradient_state
-    prepared.total_batch_size = total
+    prepared.total_batch_size = share.total_batch_size
     prepared.drawn_seed = drawn
     prepared.weights_version = partial(_weights_version, accelerator._models)
     if world < accelerator.num_processes:
@@ -177,43 +179,62 @@ def _data_parallel(accelerator: Any) -> tuple[int, int]:
     return getattr(shard, "process_index", 0), getattr(shard, "num_processes", 1)
 
 
-def _share_out(
-    accelerator: Any, loader: Any, rank: int, world: int
-) -> tuple[dict[str, Any], int | None]:
-    """Return the arguments that give this process its share, and the total batch size."""
+class _Share(NamedTuple):
+    arguments: dict[str, Any]  # With these, a loader gives this process its part of the data.
+    total_batch_size: int | None
+
+
+def _share_out(accelerator: Any, loader: Any, rank: int, world: int) -> _Share:
+    if isinstance(loader.dataset, base.IterableDataset):
+        return _share_of_stream(accelerator, loader, world)
+    return _share_of_keys(accelerator, loader, rank, world)
+
+
+def _share_of_stream(accelerator: Any, loader: Any, world: int) -> _Share:
     theirs = import_module("accelerate.data_loader")
     dataset = loader.dataset
-    split = accelerator.split_batches
     size = loader.batch_size
-    if isinstance(dataset, base.IterableDataset):
-        if _is_dispatched(accelerator, loader):
-            if is_accelerate_shard(dataset) and type(loader) is theirs.DataLoaderShard:
-                dataset = loader.dataset.dataset
-                size = size and loader.dataset.batch_size
-            if split and (size or 1) % world:
+    if _is_dispatched(accelerator, loader):
+        if is_accelerate_shard(dataset) and type(loader) is theirs.DataLoaderShard:
+            dataset = loader.dataset.dataset
+            size = size and loader.dataset.batch_size
+        if accelerator.split_batches:
+            if (size or 1) % world:
                 raise ValueError(
                     f"split_batches needs a batch_size that {world} processes can share"
                 )
-            size = size and size // (world if split else 1)
-        stream = {"dataset": dataset, "batch_size": size, "drop_last": loader.drop_last}
-        return stream, (size or 1) * world
+            size = size and size // world
+    arguments = {"dataset": dataset, "batch_size": size, "drop_last": loader.drop_last}
+    return _Share(arguments, total_batch_size=(size or 1) * world)
 
+
+def _share_of_keys(accelerator: Any, loader: Any, rank: int, world: int) -> _Share:
     batched = loader.batch_sampler is not None
-    several = accelerator.num_processes > 1
     order = loader.batch_sampler if batched else loader.sampler
-    inner = getattr(getattr(order, "batch_sampler", order), "sampler", None)
-    if isinstance(getattr(inner, "generator", None), torch.Generator) and several:
-        # The seed that the processes share takes its place.
-        inner.generator = None  # type: ignore[union-attr]
-    shard = TrainerSamplerRules().find_shard([order, inner])
-    if shard and isinstance(shard.sampler, RankSampler) and shard.world_size == 1 < world:
-        shard = None  # It has been told to leave the sharing to accelerate.
-    if shard is None and (batched or world > 1):
+    inner: Any = getattr(getattr(order, "batch_sampler", order), "sampler", None)
+    has_generator = isinstance(getattr(inner, "generator", None), torch.Generator)
+    if has_generator and accelerator.num_processes > 1:
+        inner.generator = None  # The seed that the processes share takes its place.
+    if not _shards_itself([order, inner], world) and (batched or world > 1):
         if not batched and not isinstance(order, base.BatchSampler):
             raise ValueError("to be sharded, the loader needs a batch_size or a batch sampler")
-        even = accelerator.even_batches and world > 1
-        order = theirs.BatchSamplerShard(order, world, rank, split, even)
-    size = getattr(order, "batch_size", None)
-    total = size and size * (1 if getattr(order, "split_batches", False) else world)
+        order = import_module("accelerate.data_loader").BatchSamplerShard(
+            order,
+            num_processes=world,
+            process_index=rank,
+            split_batches=accelerator.split_batches,
+            even_batches=accelerator.even_batches and world > 1,
+        )
+    total = getattr(order, "batch_size", None)
+    if total and not getattr(order, "split_batches", False):
+        total = total * world
     keys = {"batch_sampler": order} if batched else {"sampler": order, "batch_size": None}
-    return {"dataset": dataset, **keys}, total
+    return _Share({"dataset": loader.dataset, **keys}, total_batch_size=total)
+
+
+def _shards_itself(samplers: list[Any], world: int) -> bool:
+    shard = TrainerSamplerRules().find_shard(samplers)
+    if shard is None:
+        return False
+    # With a world of one, it has been told to leave the sharing to accelerate.
+    return not (isinstance(shard.sampler, RankSampler) and shard.world_size == 1 < world)
