@@ -120,7 +120,9 @@ class DataLoader(BaseLoader, base.DataLoader):
         elif batch_size is not None:
             # With an iterable dataset, the batch sampler only marks the loader as batched.
             source = range(0) if stream else dataset
-            batch_sampler = BatchSampler(source, None, shuffle, batch_size, drop_last)
+            batch_sampler = BatchSampler(
+                dataset=source, shuffle=shuffle, batch_size=batch_size, drop_last=drop_last
+            )
 
         self.dataset = dataset
         self.feed_list = feed_list
@@ -180,14 +182,13 @@ class DataLoader(BaseLoader, base.DataLoader):
         is_default = self.collate_fn is None or (batched and self.collate_fn is default_collate_fn)
         default = None if batched else unchanged
         iterable = bool(self.dataset_kind)
+        collate = default if is_default else self.collate_fn
         order = SampleOrder(
-            make_spec(
-                self, options, _ADAPTER, iterable, default if is_default else self.collate_fn
-            ),
-            PaddleSamplerRules(),
-            None if batched or iterable else SequenceSampler(self.dataset),
-            self.batch_sampler,
-            options.seed,
+            spec=make_spec(self, options, _ADAPTER, iterable, collate),
+            rules=PaddleSamplerRules(),
+            sampler=None if batched or iterable else SequenceSampler(self.dataset),
+            batch_sampler=self.batch_sampler,
+            seed=options.seed,
             draw_seed=partial(_draw_seed, self.__derived_seeds),
         )
         postprocessor = PaddlePostprocessor(

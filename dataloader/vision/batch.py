@@ -66,15 +66,17 @@ class ImageBatchLoader(SampleLoader):
         self, keys: Sequence[Any], context: SampleContext, allocate: Allocate, wants_levels: bool
     ) -> Sequence[Column]:
         with timing("transform"), ExitStack() as sessions:
-            return BatchBuilder(keys, self._runs(keys), self.kernel, context, sessions).load(
-                allocate, wants_levels
-            )
+            return self._builder(keys, context, sessions).load(allocate, wants_levels)
 
     def load_samples(self, keys: Sequence[Any], context: SampleContext) -> list[Any]:
         with timing("transform"), ExitStack() as sessions:
-            return BatchBuilder(
-                keys, self._runs(keys), self.kernel, context, sessions
-            ).load_samples()
+            return self._builder(keys, context, sessions).load_samples()
+
+    def _builder(
+        self, keys: Sequence[Any], context: SampleContext, sessions: ExitStack
+    ) -> BatchBuilder:
+        runs = self._runs(keys)
+        return BatchBuilder(keys, runs, kernel=self.kernel, context=context, sessions=sessions)
 
 
 def image_batch_loader(

@@ -45,8 +45,15 @@ def takes_pair(transform: Any, has_target_transform: bool) -> bool:
 def require_pair(result: Any, what: str) -> tuple[Any, Any]:
     """A dict of two keys, or a tensor of two rows, would unpack without an error."""
     if not isinstance(result, tuple | list) or len(result) != 2:
-        found = reprlib.repr(list(result)) if isinstance(result, dict) else ""
-        kind = f"a {type(result).__name__}{f' with the keys {found}' * bool(found)}"
-        kind = f"{len(result)} values" if isinstance(result, tuple | list) else kind
-        raise TypeError(f"the transform must return (image, {what}), but it returned {kind}")
+        raise TypeError(
+            f"the transform must return (image, {what}), but it returned {_described(result)}"
+        )
     return result[0], result[1]
+
+
+def _described(result: Any) -> str:
+    if isinstance(result, tuple | list):
+        return f"{len(result)} values"
+    if isinstance(result, dict):
+        return f"a {type(result).__name__} with the keys {reprlib.repr(list(result))}"
+    return f"a {type(result).__name__}"

@@ -108,23 +108,37 @@ def apply_apart(
         raise _refusal(what, f"the pixels of the {type(image).__name__} it gives cannot be seen")
     image_route = _Route(image_shape, transform, as_image)
     mask_route = _mask_route(target_transform, as_mask, label, shape, image_shape)
-    source = shape[::-1]
+    _require_fitting_size(what, label, boxes, shape, image_shape, mask_route.shape)
+    is_blank = as_mask is not None and as_mask.is_flat  # Such a mask is right wherever it lies.
+    if not is_blank and (image_route.painter or mask_route.painter):
+        history = _history_of(owner, transform, target_transform)
+        history.mask_varies |= not same(between, after)
+        trial = _Trial(
+            shape=shape, image=image_route, mask=mask_route, history=history, result=label
+        )
+        problem = trial.problem(before, has_drawn=not same(before, after))
+        if problem:
+            raise _refusal(what, problem)
+    return image, label
+
+
+def _require_fitting_size(
+    what: str,
+    label: Any,
+    boxes: NDArray[Any] | None,
+    before: Shape,
+    image_shape: Shape,
+    label_shape: Shape,
+) -> None:
+    """`boxes` are the corners that the label had before its transform, unless it is a mask."""
+    source = before[::-1]
     size = image_shape[::-1]
-    if size != source and mask_route.shape == shape:
+    if size != source and label_shape == before:
         if boxes is None or not are_stretched(boxes, label, source, size):
             change = f"the image's size goes from {source} to {size}"
             raise _refusal(what, f"{change}, and the label stays behind")
     elif boxes is not None and have_moved(boxes, label, source, size):
         raise _refusal(what, _MOVED_BOXES)
-    is_blank = as_mask is not None and as_mask.is_flat  # Such a mask is right wherever it lies.
-    if not is_blank and (image_route.painter or mask_route.painter):
-        history = _history_of(owner, transform, target_transform)
-        history.mask_varies |= not same(between, after)
-        trial = _Trial(shape, image_route, mask_route, history, label)
-        problem = trial.problem(before, has_drawn=not same(before, after))
-        if problem:
-            raise _refusal(what, problem)
-    return image, label
 
 
 def apply_after(
