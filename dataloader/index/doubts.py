@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dataloader.index.labels import composed
+from dataloader.core.messages import Message, Option
+from dataloader.index.labels import Classes, column_as, composed
 from dataloader.index.tags import listed_tags
 
 # A column with such a name says something about the row, and is not what a model should predict.
@@ -64,38 +65,70 @@ def counts_the_rows(values: NDArray[Any], least: int | None = None) -> bool:
     return bool(values[-1] - values[0] == len(values) - 1 and (np.diff(values) == 1).all())
 
 
-def are_captions(names: Collection[str], rows: int) -> bool:
+def other_than_classes(found: Classes, header: str, unit: str) -> Message | None:
+    """Say if the labels that were taken for classes seem to be captions or tags."""
+    names = found.first_lines
+    if _are_captions(names, len(found)):
+        return Message(
+            f"{len(found):,} rows have {len(names):,} different labels. For captions or other "
+            "text, pass ",
+            column_as(header, "text"),
+            ". If they are classes, pass ",
+            column_as(header, "class"),
+            ". For several tags in a cell, pass ",
+            column_as(header, "tags"),
+        )
+    name = _combination(names, header)
+    if not name:
+        return None
+    return Message(
+        f"{name!r} ({unit} {names[name]}) seems to be several tags. For a vector of tags, pass ",
+        column_as(header, "tags"),
+        ". To have a class for each combination, pass ",
+        column_as(header, "class"),
+    )
+
+
+def _are_captions(names: Collection[str], rows: int) -> bool:
     if len(names) <= 0.8 * rows:
         return False
     words = median_low(len(name.split()) for name in names)
     return rows >= _LEAST_CAPTIONS or words >= _SENTENCE_WORDS
 
 
-def combination(names: Collection[str], header: str) -> str | None:
+def _combination(names: Collection[str], header: str) -> str | None:
     """Return a name that seems to be several tags."""
     parts = {name: listed_tags(name) or name.split() for name in names}
     combined = [name for name in names if len(parts[name]) > 1]
     for name in combined:
         if _TAG_MARKS.search(name) or sum(part in names for part in parts[name]) > 1:
             return name
-    # Few of ImageNet's names, such as "tench, Tinca tinca", share a part with another.
-    listed = [name for name in combined if "," in name]
-    uses = Counter(part for name in names for part in set(listed_tags(name) or [name]))
-    sharing = [
-        name
-        for name in listed
-        if any(part in names for part in parts[name]) or all(uses[part] > 1 for part in parts[name])
-    ]
-    if len(sharing) > len(listed) / 2:
-        return sharing[0]
+    sharing = _sharing_parts([name for name in combined if "," in name], parts)
+    if sharing is not None:
+        return sharing
     # Names such as "sea lion" bring new words, whereas combinations use the same few again.
     has_few_words = len({part for each in parts.values() for part in each}) < len(names)
     return combined[0] if combined and (has_few_words or _TAGS_NAME.fullmatch(header)) else None
 
 
+def _sharing_parts(listed: list[str], parts: Mapping[str, list[str]]) -> str | None:
+    """Return one of these names with commas, if most of them share their parts with others.
+
+    Few of ImageNet's names, such as "tench, Tinca tinca", do so.
+    """
+    uses = Counter(part for name in parts for part in set(listed_tags(name) or [name]))
+
+    def shares(name: str) -> bool:
+        has_a_class_as_part = any(part in parts for part in parts[name])
+        return has_a_class_as_part or all(uses[part] > 1 for part in parts[name])
+
+    sharing = list(filter(shares, listed))
+    return sharing[0] if len(sharing) > len(listed) / 2 else None
+
+
 def second_spellings(
     first_lines: Mapping[str, int | None], known: Sequence[str], unit: str
-) -> str | None:
+) -> Message | None:
     """Describe the class names that differ from an earlier one only in how they are written."""
 
     def placed(name: str) -> str:
@@ -113,10 +146,13 @@ def second_spellings(
     ]
     if not found:
         return None
-    more = f", and {len(found) - _SHOWN} more pairs" * (len(found) > _SHOWN)
-    return (
-        f"these look like two spellings of one class: {'; '.join(found[:_SHOWN])}{more}. Correct "
-        "them. If they really are different classes, list all classes in classes="
+    pairs = "; ".join(found[:_SHOWN])
+    if len(found) > _SHOWN:
+        pairs += f", and {len(found) - _SHOWN} more pairs"
+    return Message(
+        f"these look like two spellings of one class: {pairs}. Correct them. If they really are "
+        "different classes, list all classes in ",
+        Option("classes"),
     )
 
 

@@ -1,9 +1,10 @@
 """Reading what lists images and their labels: a text file, rows in memory, or a folder.
 
-`text` decodes a file. From its first lines, `dialect` works out how rows are split and `layout`
-where the labels are. `table` then reads every row, and `files` finds the images in their source.
-Rows that are already split, as in a list, a DataFrame or JSON, go through `records`. `reader` runs
-these steps, and refuses a reading against which `doubts` finds a sign.
+`text` decodes a file. From its first lines, `dialect` works out how rows are split, with the help
+of `splitters`, `titles` and `path_column`. `layout` works out what the labels are, with the help of
+`label_columns` and `label_kinds`. `table` then reads every row, and `files` finds the images in
+their source. Rows that are already split, as in a list, a DataFrame or JSON, go through `records`.
+`reader` runs these steps, and refuses a reading against which `doubts` finds a sign.
 """
 
 import os
@@ -12,12 +13,13 @@ from dataclasses import replace
 from typing import Any
 
 from dataloader.core.errors import IndexFileError
+from dataloader.core.messages import Message, Option
 from dataloader.core.options import check_choice
 from dataloader.index.columns import Paths
 from dataloader.index.files import first_url
 from dataloader.index.labels import Missing, check_classes, check_missing
-from dataloader.index.layout import Label, Reading
 from dataloader.index.reader import ParseLine, Reader, raise_error
+from dataloader.index.reading import Label, Reading
 from dataloader.index.result import Index
 from dataloader.index.table import OnBad
 from dataloader.storage.roots import Options, find_roots
@@ -59,13 +61,23 @@ def read_index(
         A sequence of `(path, label)`. It also has the attributes `paths`, `targets`, `classes`,
         `lines`, `root`, `file` and `encoding`.
     """
-    options = label, classes, header, encoding
-    return read_rows(index, root, *options, missing=missing, storage_options=storage_options)[0]
+    rows, _ = read_rows(
+        index,
+        root,
+        label=label,
+        classes=classes,
+        header=header,
+        encoding=encoding,
+        missing=missing,
+        storage_options=storage_options,
+    )
+    return rows
 
 
 def read_rows(
     index: Listing,
     root: PathLike | None,
+    *,
     label: Label,
     classes: Sequence[str] | None,
     header: bool | None,
@@ -81,7 +93,9 @@ def read_rows(
     With `own_loading`, the user's code gets a plain list's paths as they are listed.
     """
     check_choice("header", header, (None, True, False))
-    how = Reading(label, check_classes(classes), header, check_missing(missing))
+    how = Reading(
+        label=label, classes=check_classes(classes), header=header, missing=check_missing(missing)
+    )
     if parse is not None and (label != "auto" or how.classes is not None or header is not None):
         raise ValueError("parse_line reads the rows itself, so leave out label, classes and header")
     if how.missing is not None and parse is not None:
@@ -91,7 +105,15 @@ def read_rows(
             f"root must be a path, not a {type(root).__name__}. For labels, pass zip(paths, labels)"
         )
     root = None if root is None else as_address(root)
-    reader = Reader(how, root, encoding, parse, on_bad, own_loading, storage_options)
+    reader = Reader(
+        how=how,
+        root=root,
+        encoding=encoding,
+        parse=parse,
+        on_bad=on_bad,
+        own_loading=own_loading,
+        options=storage_options,
+    )
     if isinstance(index, str | bytes | os.PathLike):
         rows = reader.read(as_address(index))
     elif parse is not None or header is not None or encoding is not None:
@@ -125,8 +147,11 @@ def refuse_other_urls(index: Index) -> None:
         url = shown(index.paths.as_listed([row])[0])
         line = index.lines[row]
         raise IndexFileError(
-            f"{index._place(row)}: {url} is a URL. Pass the start that all rows share, as in "
-            f"root={'://'.join(server_of(url))!r}. A query can stand only in the root",
+            Message(
+                f"{index._place(row)}: {url} is a URL. Pass the start that all rows share, as in ",
+                Option("root", "://".join(server_of(url))),
+                ". A query can stand only in the root",
+            ),
             index_file=index.file,
             line=line,
         )

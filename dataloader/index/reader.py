@@ -7,11 +7,13 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from dataloader.core.errors import IndexFileError, escaped
+from dataloader.core.messages import Message, Option, set_message
 from dataloader.index import folder, records
 from dataloader.index.boxes import BACKGROUND, BoxRows
 from dataloader.index.columns import Labels, Lines, Paths
 from dataloader.index.files import ImageFinder, sample, without_root_url
-from dataloader.index.layout import Reading, find_layout, parse_label
+from dataloader.index.layout import find_layout
+from dataloader.index.reading import Reading, parse_label
 from dataloader.index.result import Index
 from dataloader.index.siblings import earlier_splits
 from dataloader.index.table import OnBad, RowCollector, TextRowCollector
@@ -93,9 +95,14 @@ class Reader:
                 if not sibling.is_named_alike:
                     continue
                 raise Origin(address).refusal(
-                    f"its classes need the numbers that they have in {sibling.path}, which cannot "
-                    "be read with the same options. Open that first, and pass its classes as "
-                    f"classes=. The cause is: {error}"
+                    Message(
+                        f"its classes need the numbers that they have in {sibling.path}, which "
+                        "cannot be read with the same options. Open that first, and pass its "
+                        "classes as ",
+                        Option("classes"),
+                        ". The cause is: ",
+                        error,
+                    )
                 ) from None
             if theirs and (sibling.is_named_alike or set(own) <= set(theirs)):
                 return theirs
@@ -111,8 +118,8 @@ class Reader:
 
     def _noted_classes(self, draft: Draft) -> Sequence[str]:
         """The user may have asked for another column than the one that the notes are about."""
-        asked, _ = parse_label(self.how.label)
-        if asked and set(draft.noted_classes).isdisjoint(draft.rows.classes or ()):
+        asked = parse_label(self.how.label)
+        if asked.columns and set(draft.noted_classes).isdisjoint(draft.rows.classes or ()):
             return ()
         return draft.noted_classes
 
@@ -120,18 +127,22 @@ class Reader:
         home = os.path.dirname(file)
         reader = replace(self, root=self.root or home)
         subfolders = folder.classes_in(home)
-        other_way = f". {_NOT_THE_METADATA}" * bool(subfolders)
+        other_way = f". {_NOT_THE_METADATA}" if subfolders else ""
         try:
             draft = reader._draft(file)
             index = reader._numbered(file, draft)
         except IndexFileError as error:
-            error.args = (f"{error}. This file is its folder's index{other_way}",)
+            set_message(error, Message(error, f". This file is its folder's index{other_way}"))
             raise
         is_local = index._source is LOCAL_FILES and not self.own_loading
         if is_local and not any(map(os.path.exists, sample(index.paths))):
             raise Origin(file).refusal(
-                f"this is its folder's index, but images such as {index.paths[0]} do not exist. "
-                f"Pass root= if they lie elsewhere{other_way}"
+                Message(
+                    f"this is its folder's index, but images such as {index.paths[0]} do not "
+                    "exist. Pass ",
+                    Option("root"),
+                    f" if they lie elsewhere{other_way}",
+                )
             )
         splits = folder.splits_among(subfolders)
         if len(splits) > 1 and _lists_several(index, splits):
@@ -139,7 +150,7 @@ class Reader:
                 f"it lists the splits {splits} together. Open this file itself, and not its "
                 "folder, and take one split's rows with select"
             )
-        has_named_label = parse_label(self.how.label)[0] or index.targets is None
+        has_named_label = parse_label(self.how.label).columns or index.targets is None
         if len(subfolders) > 1 and not has_named_label and _PATH_COLUMN not in draft.columns:
             raise Origin(file).refusal(
                 f"without a column {_PATH_COLUMN!r}, this may be its folder's index or not. If it "
@@ -171,10 +182,18 @@ class Reader:
         if self.root is not None or self.how.missing is not None:
             raise ValueError(escaped(f"{path} is a folder, so leave out root and missing"))
         origin = Origin(path, "image")
-        paths, targets, names, problem = folder.read_folder(origin, self.how)
-        index = Index(path, path, paths, targets, range(len(paths)), names)
-        index = replace(index, _unit=origin.unit, _source=LOCAL_FILES)
-        return Draft(index, None if problem is None else origin.refusal(problem))
+        found = folder.read_folder(origin, self.how)
+        index = Index(
+            file=path,
+            root=path,
+            paths=found.paths,
+            targets=found.targets,
+            lines=range(len(found.paths)),
+            classes=found.classes,
+            _unit=origin.unit,
+            _source=LOCAL_FILES,
+        )
+        return Draft(index, None if found.doubt is None else origin.refusal(found.doubt))
 
     def _read_table(self, new_table: NewTable) -> Draft:
         table = new_table(self.on_bad, ())
@@ -217,7 +236,8 @@ def _lists_several(index: Index, subfolders: list[str]) -> bool:
 def _text_table(
     text: Text, images: ImageFinder, how: Reading, on_bad: OnBad, skip: Collection[int | None]
 ) -> RowCollector:
-    return TextRowCollector(text, images, find_layout(text, images, how), on_bad, skip)
+    layout = find_layout(text, images, how)
+    return TextRowCollector(origin=text, images=images, layout=layout, on_bad=on_bad, skip=skip)
 
 
 def _parse_each(text: Text, images: ImageFinder, parse: ParseLine) -> Index:
@@ -240,6 +260,12 @@ def _parse_each(text: Text, images: ImageFinder, parse: ParseLine) -> Index:
         lines.append(number)
     text.require_rows(paths)
     paths.root = images.best_root(paths, text)
-    targets = labels.column(len(paths))
-    index = Index(text.file, paths.root, paths, targets, lines, None, text.encoding)
-    return replace(index, _source=images.source)
+    return Index(
+        file=text.file,
+        root=paths.root,
+        paths=paths,
+        targets=labels.column(len(paths)),
+        lines=lines,
+        encoding=text.encoding,
+        _source=images.source,
+    )
