@@ -132,6 +132,8 @@ def _upgrade(target: Any, attributes: dict[str, Any]) -> dict[str, Any]:
         names = ["backend", *attributes.pop("_loader_extras")]
         options = {name: attributes[name] for name in names if name in attributes}
         attributes["_loader_options"] = _home("core.options:not_default")(options)
+    if "_loader_activity" in attributes and "gradient_state" in attributes:
+        attributes.pop("_delivered", None)  # A prepared loader kept a place in its open loop.
     if _is(target, "storage.remote.storage:RemoteStorage") and attributes.pop("_token", None):
         # The first pickles hold the credentials themselves.
         attributes |= vars(type(target)(attributes["_options"])) | {"cache": attributes["cache"]}

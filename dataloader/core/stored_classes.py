@@ -63,6 +63,7 @@ HOMES = {
     "index sampler": "dataloader.sampling.samplers:IndexSampler",
     "no keys": "dataloader.torch.samplers:NoKeys",
     "shared out keys": "dataloader.torch.samplers:SharedOutKeys",
+    "state of a loop": "dataloader.integrations.prepared:LoopState",
     "states of inner samplers": "dataloader.sampling.sharding:InnerStates",
     # These are parts of datasets.
     "archive": "dataloader.storage.archive:ArchiveSource",

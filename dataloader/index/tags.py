@@ -73,8 +73,9 @@ class Tags:
         at_spaces = self.classes is not None or not has_separators
         cells = [self._split(cell, at_spaces) for cell in self._cells]
         for tags, line in zip(cells, self._cell_lines, strict=True):
-            for tag in set(tags) - self._whole:
-                self.first_lines.setdefault(tag, line)
+            for tag in tags:
+                if tag not in self._whole:
+                    self.first_lines.setdefault(tag, line)
         self._refuse_unsplit_cells()
         self.classes = [*self.known, *_in_order(self.first_lines)]
         if not self.classes:

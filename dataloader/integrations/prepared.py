@@ -4,15 +4,16 @@ import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from enum import Enum, auto
+from enum import Enum
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import torch.utils.data as base
 
 from dataloader.core.compiling import uncompiled
 from dataloader.core.errors import DataLoaderError
 from dataloader.core.seeds import mix_seed
+from dataloader.core.stored import Keys, stored_value
 from dataloader.engine.base import BaseLoader
 from dataloader.engine.config import LoaderConfig
 from dataloader.engine.iterator import ClosingIterator, LoaderIterator
@@ -24,13 +25,23 @@ from dataloader.workers.postprocessing import finish_in_step
 class LoopState(Enum):
     """What has become of a loader's latest loop."""
 
-    NONE = auto()  # There has been none since its state was loaded, or it has ended.
-    OPEN = auto()
-    LEFT = auto()
+    NONE = 1  # There has been none since its state was loaded, or it has ended.
+    OPEN = 2
+    LEFT = 3
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        return stored_value("state of a loop", self.value)
 
 
 class PreparedLoader(DataLoader[Any]):
     """What accelerate's gradient accumulation, metrics and checkpoints expect of a loader."""
+
+    _stored_as: ClassVar[Keys] = {
+        "_data_rank": "data rank",
+        "_epochs_ahead": "epochs ahead",
+        "_loop": "loop",
+        "_delivered": None,  # A copy is in no loop, so it has read nothing ahead.
+    }
 
     _is_accelerate_prepared = True
     end_of_dataloader = False
@@ -99,6 +110,12 @@ class PreparedLoader(DataLoader[Any]):
 
 class DispatchedLoader(PreparedLoader):
     """The loader of an iterable dataset among several processes. The first reads for all."""
+
+    _stored_as: ClassVar[Keys] = {
+        "_skip": "skip",
+        "_samples_of_step": "samples of step",
+        "_dealer": None,
+    }
 
     is_reader: bool
     share: int

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import random
 import signal
 import sys
@@ -433,6 +434,21 @@ def accelerate_shared_out(folder, kind):
     for epoch in range(2):
         for batch in loader:
             log(folder / f"{kind}-{epoch}", batch["x"][:, 0])
+
+
+def accelerate_pickled(folder):
+    from accelerate import Accelerator
+
+    from dataloader.integrations import prepare
+
+    loader = prepare(Accelerator(cpu=True), DataLoader(range(8), 2, True, seed=1))
+    with iter(loader) as batches:
+        next(batches)
+        stored = pickle.dumps(loader)
+    assert b"dataloader.resume" not in stored and b"dataloader.integrations.prepared" not in stored
+    loaded = pickle.loads(stored)
+    assert loaded.state_dict()["batches"] == 0
+    assert [batch.tolist() for batch in loaded] == [batch.tolist() for batch in loader]
 
 
 if __name__ == "__main__":

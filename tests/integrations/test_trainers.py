@@ -82,6 +82,10 @@ def test_an_evaluation_that_was_left_early_starts_again_and_a_missing_state_is_r
     run("accelerate_left_early", *({"trains": a, "evaluation_first": b} for a, b in cases))
 
 
+def test_a_prepared_loader_that_is_pickled_in_a_loop_stores_nothing_of_that_loop(run):
+    run("accelerate_pickled", {})
+
+
 @pytest.mark.slow
 def test_lightning_resumes_from_the_last_step_of_a_stream_and_another_loader(run):
     run("lightning_last_step", {"stream_first": False}, {"stream_first": True})

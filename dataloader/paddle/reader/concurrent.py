@@ -14,7 +14,7 @@ from dataloader.core.worker_info import this_worker
 from dataloader.engine.config import LoaderConfig
 from dataloader.engine.iterator import ClosingIterator, LoaderIterator
 from dataloader.generic.loader import Loader
-from dataloader.paddle.reader.lines import Lines
+from dataloader.paddle.reader.lines import MergedReaders
 from dataloader.paddle.reader.serial import Decorated, Reader, Samples, check_readers
 from dataloader.workers import cuda
 
@@ -250,7 +250,7 @@ def multiprocess_reader(
         ahead = _share(size, count)
         options = {"backend": "process", "multiprocessing_context": method}
         start = partial(_run, workers=count, ahead=min(ahead, _MOST_LARGE), seeds=seeds, **options)
-        lines = Lines(readers, _PIPE_OF_SMALL if use_pipe else ahead, use_pipe, start)
+        lines = MergedReaders(readers, _PIPE_OF_SMALL if use_pipe else ahead, use_pipe, start)
         with _Reading(lines, _Nest()) as samples:
             yield from samples
 

@@ -79,7 +79,7 @@ def _send(line: channel.Channel, message: bytes, room: int) -> int:
     return room - 1
 
 
-class Lines(ClosingIterator):
+class MergedReaders(ClosingIterator):
     """The samples of several readers, `in_turn` or as they come. Each may be this far `ahead`."""
 
     def __init__(
