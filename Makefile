@@ -13,7 +13,11 @@ CONDA := $(firstword $(shell command -v micromamba; command -v mamba; command -v
 # Tests start hundreds of interpreters. Without bytecode, each would compile the package again.
 COMPILE := $(BIN)/python -m compileall -q dataloader
 # Tests that start Ray are in one group, so that two clusters never start at once.
-PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist loadgroup
+# Many tests wait for a deadline, so one more process than there are cores keeps those busy.
+PROCESSES ?= $(shell $(PYTHON) -c "import os; print(min(os.cpu_count() + 1, 8))")
+# The tests fork thousands of times from a large process, which huge pages make twice as quick.
+HUGE_PAGES := GLIBC_TUNABLES=glibc.malloc.hugetlb=1
+PYTEST := $(HUGE_PAGES) $(BIN)/python -m pytest --numprocesses $(PROCESSES) --dist loadgroup
 
 .PHONY: demo test test-all test-oldest lint docs wheel bench clean
 

@@ -14,7 +14,15 @@ from dataloader.core.unsupported import Unsupported
 from dataloader.engine import lifecycle
 from dataloader.pixels.choosing import choose_kernel
 from dataloader.workers.process import pool
-from tests.helpers import LACKS_PADDLE, REPO, Gate, children, join_workers, write_images
+from tests.helpers import (
+    LACKS_PADDLE,
+    REPO,
+    Gate,
+    children,
+    join_workers,
+    python_path,
+    write_images,
+)
 
 settings.register_profile(
     "seeded",
@@ -57,6 +65,16 @@ def pytest_collection():
     finally:
         gc.freeze()
         gc.enable()
+
+
+@pytest.fixture(autouse=True, scope="session")
+def quick_interpreters():
+    """Spawned workers and commands find `tests/startup` too, and get the usual allocator."""
+    inherited = filter(None, [os.environ.get("PYTHONPATH")])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", python_path(*inherited))
+        patch.delenv("GLIBC_TUNABLES", raising=False)
+        yield
 
 
 @pytest.fixture(autouse=True)
@@ -129,7 +147,7 @@ def cluster():
         warnings.simplefilter("ignore")
         patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
         patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # which keeps it on loopback
-        patch.setenv("PYTHONPATH", str(REPO))
+        patch.setenv("PYTHONPATH", python_path(REPO))
         patch.setattr(sys, "excepthook", sys.excepthook)
         handler = signal.getsignal(signal.SIGTERM)
         import ray

@@ -63,8 +63,13 @@ def values(batches):
     return [batch.tolist() for batch in batches]
 
 
+def python_path(*folders):
+    """The `PYTHONPATH` of an interpreter that a test starts."""
+    return os.pathsep.join(map(str, [*folders, REPO / "tests" / "startup"]))
+
+
 def run_python(code, *, env=None, cwd=None, timeout=100):
-    home = str(Path(dataloader.__file__).parent.parent)
+    home = python_path(Path(dataloader.__file__).parent.parent)
     return subprocess.run(
         [sys.executable, "-c", textwrap.dedent(code)],
         env={**os.environ, "PYTHONPATH": home, **(env or {})},

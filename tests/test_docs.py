@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers import LACKS_PADDLE, REPO, noise
+from tests.helpers import LACKS_PADDLE, REPO, noise, python_path
 from tests.storage.files import picture, write_parquet, write_shard
 
 TUTORIAL = REPO / "docs/tutorial.md"
@@ -58,7 +58,7 @@ def run(tmp_path):
     )
     env = {
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-        "PYTHONPATH": str(REPO),
+        "PYTHONPATH": python_path(REPO),
         "RAY_ADDRESS": "local",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # which keeps it on loopback
     }

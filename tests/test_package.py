@@ -13,7 +13,7 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 import dataloader
-from tests.helpers import FREE_THREADED, REPO, run_python, slow
+from tests.helpers import FREE_THREADED, REPO, python_path, run_python, slow
 
 MAIN_JOB = f"import runpy; runpy.run_path({str(REPO / 'tests/main_job.py')!r})['run']()"
 
@@ -74,7 +74,7 @@ def copy_of_the_clone(folder):
 def run_main_job(path, cwd):
     # An editable install would otherwise lend its own extension to this copy.
     alone = "import sys; sys.meta_path = [f for f in sys.meta_path if 'Editable' not in repr(f)]"
-    done = run_python(f"{alone}\n{MAIN_JOB}", env={"PYTHONPATH": str(path)}, cwd=cwd)
+    done = run_python(f"{alone}\n{MAIN_JOB}", env={"PYTHONPATH": python_path(path)}, cwd=cwd)
     assert done.returncode == 0, done.stderr
     return done
 
@@ -193,7 +193,7 @@ def test_examples_run(example, says, tmp_path):
     done = run_python(
         f"import runpy; runpy.run_path({path!r}, run_name='__main__')",
         cwd=tmp_path,
-        env={"PYTHONPATH": f"{REPO}:{REPO / 'examples'}"},
+        env={"PYTHONPATH": python_path(REPO, REPO / "examples")},
     )
     assert done.returncode == 0, done.stderr
     assert re.search(says, done.stdout)

@@ -441,10 +441,10 @@ def accelerate_pickled(folder):
 
     from dataloader.integrations import prepare
 
-    loader = prepare(Accelerator(cpu=True), DataLoader(range(8), 2, True, seed=1))
+    loader = prepare(Accelerator(cpu=True), dataloader.DataLoader(range(8), 2, True, seed=1))
     with iter(loader) as batches:
         next(batches)
-        stored = pickle.dumps(loader)
+    stored = pickle.dumps(loader)
     assert b"dataloader.resume" not in stored and b"dataloader.integrations.prepared" not in stored
     loaded = pickle.loads(stored)
     assert loaded.state_dict()["batches"] == 0

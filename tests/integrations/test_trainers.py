@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers import REPO, slow
+from tests.helpers import REPO, python_path, slow
 
 pytestmark = pytest.mark.timeout(900)
 needs_transformers = pytest.mark.skipif(
@@ -24,7 +24,7 @@ def run(tmp_path):
         script = [Path(__file__).with_name("jobs.py"), job, tmp_path, json.dumps(calls)]
         done = subprocess.run(
             [sys.executable, *torchrun * (ranks > 1), *script],
-            env={**os.environ, "PYTHONPATH": str(REPO), "HF_HUB_OFFLINE": "1"},
+            env={**os.environ, "PYTHONPATH": python_path(REPO), "HF_HUB_OFFLINE": "1"},
             cwd=tmp_path,
             capture_output=True,
             text=True,
@@ -82,7 +82,7 @@ def test_an_evaluation_that_was_left_early_starts_again_and_a_missing_state_is_r
     run("accelerate_left_early", *({"trains": a, "evaluation_first": b} for a, b in cases))
 
 
-def test_a_prepared_loader_that_is_pickled_in_a_loop_stores_nothing_of_that_loop(run):
+def test_a_prepared_loader_stores_nothing_of_a_loop_that_was_left_early(run):
     run("accelerate_pickled", {})
 
 

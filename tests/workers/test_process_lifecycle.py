@@ -26,6 +26,7 @@ from tests.helpers import (
     Numbers,
     SharedGate,
     children,
+    python_path,
     raises,
     run_python,
     slow,
@@ -267,7 +268,7 @@ def start_script(tmp_path, code):
     (tmp_path / "script.py").write_text(textwrap.dedent(code))
     return subprocess.Popen(
         [sys.executable, "-u", tmp_path / "script.py"],
-        env={**os.environ, "PYTHONPATH": str(REPO)},
+        env={**os.environ, "PYTHONPATH": python_path(REPO)},
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
