@@ -18,6 +18,8 @@ PROCESSES ?= $(shell $(PYTHON) -c "import os; print(min(os.cpu_count() + 1, 8))"
 # The tests fork thousands of times from a large process, which huge pages make twice as quick.
 HUGE_PAGES := GLIBC_TUNABLES=glibc.malloc.hugetlb=1
 PYTEST := $(HUGE_PAGES) $(BIN)/python -m pytest --numprocesses $(PROCESSES) --dist loadgroup
+# These run apart, since each fork of a process that has imported Paddle takes nearly twice as long.
+WITH_PADDLE := tests/paddle tests/stored
 
 .PHONY: demo test test-all test-oldest lint docs wheel bench clean
 
@@ -26,7 +28,8 @@ demo: $(EXAMPLES)
 
 test: $(DEV) $(RCLONE)
 	$(COMPILE)
-	QUICK_TESTS=1 $(PYTEST) -m "not slow"
+	QUICK_TESTS=1 $(PYTEST) -m "not slow" $(addprefix --ignore=,$(WITH_PADDLE))
+	QUICK_TESTS=1 $(PYTEST) -m "not slow" $(WITH_PADDLE)
 
 test-all: $(DEV) $(RCLONE)
 	$(COMPILE)

@@ -50,7 +50,7 @@ def _fork_quietly(fork=os.fork):
 if sys.version_info >= (3, 12):
     os.fork = _fork_quietly
 
-collect_ignore = ["paddle"] if LACKS_PADDLE else []
+collect_ignore_glob = ["paddle/*"] if LACKS_PADDLE else []
 
 # A shell starts background jobs with Ctrl-C ignored, and tests send it.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -1,7 +1,8 @@
 """The one protocol for what a dataset can do beyond `__getitem__`.
 
 The answers are an object beside the dataset, and not methods on it. Users subclass our datasets,
-and any private method there could meet one of theirs.
+and any private method there could meet an attribute of theirs. The few that we need begin with
+`_loader`.
 """
 
 from collections.abc import Sequence
@@ -84,13 +85,13 @@ class Abilities:
 class HasAbilities:
     """A dataset of ours that can do more than any other."""
 
-    def _abilities(self) -> Abilities:
+    def _loader_abilities(self) -> Abilities:
         raise NotImplementedError
 
 
 def abilities_of(dataset: Any) -> Abilities:
     # The type is asked, because a wrapper that forwards attributes must not pass for its content.
     if issubclass(type(dataset), HasAbilities):
-        found: Abilities = dataset._abilities()
+        found: Abilities = dataset._loader_abilities()
         return found
     return Abilities(dataset)

@@ -3,7 +3,8 @@
 Users keep pickles for years, in checkpoints and in files of hyperparameters. Left to itself, pickle
 would name each of our classes, its module and its private attributes, and none of them could ever
 change. Instead a pickle names only `new_object` and `new_value`, which must stay in this module.
-Each class goes by a fixed name from `stored_classes.py`, and each attribute by a fixed key.
+Each class goes by a fixed name from `stored_classes.py`, which also gives the one exception, and
+each attribute by a fixed key.
 
 Every object is still an object of its own in the pickle. So two datasets that share an index share
 it afterwards, and a user's class may hold any of ours.

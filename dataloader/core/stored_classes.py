@@ -1,28 +1,14 @@
 """The fixed name under which a pickle knows each of our classes, and where that is today.
 
 Move a class as you like, and change its home here. A name must never change or go.
+
+The public classes in `dataloader.torch` are not listed, and so keep their modules for good.
+`torch.load` opens only classes that the user has allowed, which it knows by module and name.
 """
 
 HOMES = {
-    # These are the public classes.
+    # These are the other public classes.
     "Loader": "dataloader.generic.loader:Loader",
-    "DataLoader": "dataloader.torch.loader:DataLoader",
-    "ChainDataset": "dataloader.torch.datasets:ChainDataset",
-    "ConcatDataset": "dataloader.torch.datasets:ConcatDataset",
-    "ImageListDataset": "dataloader.torch.datasets:ImageListDataset",
-    "ShardDataset": "dataloader.torch.datasets:ShardDataset",
-    "StackDataset": "dataloader.torch.datasets:StackDataset",
-    "Subset": "dataloader.torch.datasets:Subset",
-    "TensorDataset": "dataloader.torch.datasets:TensorDataset",
-    "BatchSampler": "dataloader.torch.samplers:BatchSampler",
-    "BlockShuffleSampler": "dataloader.torch.samplers:BlockShuffleSampler",
-    "BucketBatchSampler": "dataloader.torch.samplers:BucketBatchSampler",
-    "DistributedSampler": "dataloader.torch.samplers:DistributedSampler",
-    "RandomSampler": "dataloader.torch.samplers:RandomSampler",
-    "SequentialSampler": "dataloader.torch.samplers:SequentialSampler",
-    "ShardedSampler": "dataloader.torch.samplers:ShardedSampler",
-    "SubsetRandomSampler": "dataloader.torch.samplers:SubsetRandomSampler",
-    "WeightedRandomSampler": "dataloader.torch.samplers:WeightedRandomSampler",
     "Preprocess": "dataloader.vision.preprocessing.transform:Preprocess",
     "vision.ImageList": "dataloader.vision.image_list:ImageList",
     "vision.ShardDataset": "dataloader.vision.shard_dataset:ShardDataset",
@@ -49,7 +35,6 @@ HOMES = {
     # Public functions and methods return these.
     "fused transform": "dataloader.translators.lookup:fuse_untried",
     "index": "dataloader.index.result:Index",
-    "padded batch": "dataloader.torch.padding:Padded",
     "skipped sample": "dataloader.engine.skips:Skipped",
     "stats": "dataloader.stats.report:Stats",
     "worker info": "dataloader.core.worker_info:WorkerInfo",

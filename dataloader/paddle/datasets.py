@@ -58,7 +58,7 @@ class TensorDataset(base.TensorDataset, Dataset[Any], HasAbilities, Stored):
         _require_equal("the tensors", [tensor.shape[0] for tensor in tensors])
         self.tensors = tensors
 
-    def _abilities(self) -> Abilities:
+    def _loader_abilities(self) -> Abilities:
         return _TensorAbilities(self)
 
 

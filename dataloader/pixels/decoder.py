@@ -6,6 +6,7 @@ Both get None for a file that no format takes, and ask Pillow.
 
 import functools
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import takewhile
 
 from dataloader.core.trials import Trial
@@ -82,7 +83,8 @@ class Decoder:
         content = read_local(file, self._max_bytes) if isinstance(file, str) else bytes(file)
         for format in self._others:
             if content.startswith(format.signature) and len(content) <= format.max_bytes:
-                return format.read(content, options)
+                with suppress(Exception):  # Pillow judges the file, and its error names it.
+                    return format.read(content, options)
         return None
 
 

@@ -2,10 +2,13 @@
 
 Timing a sample costs several times as much as loading it. A program may run thousands of short
 loops, so the budget is the loader's, and not each loop's or each worker's. A loop that times no
-sample is described by the steps that an earlier one has measured.
+sample is described by the steps that an earlier one has measured. Those are forgotten once samples
+take quite another time, as when a first epoch has filled a cache.
 """
 
+from collections import deque
 from collections.abc import Mapping, Sequence
+from statistics import median
 from typing import Any
 
 from dataloader.core.tasks import Report, Task
@@ -16,6 +19,7 @@ _SHARE = 0.0025  # Timing may add this share to the workers' time.
 _LEAST_CREDIT = 0.001  # Credit goes to a worker once this many seconds have been saved up.
 _FIRST_CREDIT = 0.003  # With this, a short first loop has some timed samples too.
 _SEARCHED_DATASETS = 8
+_OTHER_PACE = 2.0  # Samples that are this many times slower or quicker spend their time otherwise.
 
 
 class TimingBudget:
@@ -23,6 +27,7 @@ class TimingBudget:
         self.step_seconds: Mapping[str, float] = {}  # These are of the latest loop that has any.
         self._credit = 0.0
         self._titles: list[str] = []
+        self._pace = _Pace()
 
     def begin_loop(self, datasets: Sequence[Any]) -> None:
         """What is known of the steps holds only while the datasets have the same ones."""
@@ -30,8 +35,7 @@ class TimingBudget:
         titles = [title_of_step(step) for dataset in searched for step in steps_in(dataset)]
         if titles != self._titles or not self.step_seconds:
             self._titles = titles
-            self.step_seconds = {}
-            self._credit = _FIRST_CREDIT
+            self._start_over()
 
     def with_credit(self, task: Task) -> Task:
         """Hand over what has been saved up, if it is enough."""
@@ -44,3 +48,43 @@ class TimingBudget:
     def settle(self, report: Report) -> None:
         earned = _SHARE * report.stage_seconds.get("dataset", 0.0)
         self._credit += earned - report.timing_debt
+        if report.step_seconds:
+            self._pace.start_over()
+        elif report.samples and self.step_seconds:
+            self._pace.add(report.stage_seconds.get("dataset", 0.0) / report.samples)
+            if self._pace.take_change():
+                self._start_over()
+
+    def _start_over(self) -> None:
+        self.step_seconds = {}
+        self._credit = _FIRST_CREDIT
+
+
+class _Pace:
+    """Whether untimed samples still take as long as they did around the last timed one."""
+
+    def __init__(self) -> None:
+        self._latest: deque[float] = deque(maxlen=3)
+        self._usual: float | None = None
+        self._unusual_batches = 0  # These have come in a row.
+        self._enough_batches = 3
+
+    def start_over(self) -> None:
+        self._usual = None
+        self._unusual_batches = 0
+
+    def add(self, seconds: float) -> None:
+        self._latest.append(seconds)
+        if self._usual is not None:
+            is_usual = self._usual / _OTHER_PACE <= seconds <= self._usual * _OTHER_PACE
+            self._unusual_batches = 0 if is_usual else self._unusual_batches + 1
+        elif len(self._latest) == self._latest.maxlen:
+            self._usual = median(self._latest)
+
+    def take_change(self) -> bool:
+        """Each change takes twice the evidence of the last, so uneven samples cost only a few."""
+        if self._unusual_batches < self._enough_batches:
+            return False
+        self._enough_batches *= 2
+        self.start_over()
+        return True

@@ -70,6 +70,8 @@ class StatsCollector:
             if "dataset" in report.stage_seconds:
                 self.budget.step_seconds = self._step_seconds
         self.budget.settle(report)
+        if not self.budget.step_seconds:
+            self._earlier_step_seconds = {}
         now = perf_counter()
         if self._first_batch_at is None:
             self._first_batch_at = now

@@ -63,7 +63,7 @@ class IterableDataset(Dataset[_T_co], base.IterableDataset[_T_co]):
 class ImageListDataset(ImageList, Dataset[tuple[Any, Any]]):
     __doc__ = ImageList.__doc__
 
-    def _as_pipeline(self, transform: Any) -> Pipeline | Unsupported:
+    def _loader_pipeline(self, transform: Any) -> Pipeline | Unsupported:
         if self._overrides("load_image"):  # Its images may have any mode.
             reason = "overrides load_image, and the transform is no Preprocess"
             return Unsupported(f"{type(self).__name__} {reason}")
@@ -100,7 +100,7 @@ class ImageListDataset(ImageList, Dataset[tuple[Any, Any]]):
             image, ids = cast(Any, self.transform)(image, ids)
             return image, ids.as_subclass(torch.Tensor)
         kernel = choose_kernel()
-        fused = kernel if isinstance(kernel, Unsupported) else self._as_pipeline(transform)
+        fused = kernel if isinstance(kernel, Unsupported) else self._loader_pipeline(transform)
         if isinstance(fused, Unsupported):
             return super()._transform_pair(image, label)
         array, label = self._transform_both(fused, image, label)
@@ -110,7 +110,7 @@ class ImageListDataset(ImageList, Dataset[tuple[Any, Any]]):
 class ShardDataset(shards.ShardDataset, Dataset[tuple[Any, Any]]):
     __doc__ = shards.ShardDataset.__doc__
 
-    def _as_pipeline(self, transform: Any) -> Pipeline | Unsupported:
+    def _loader_pipeline(self, transform: Any) -> Pipeline | Unsupported:
         return as_pipeline(transform)
 
 
@@ -137,7 +137,7 @@ class TensorDataset(base.TensorDataset, Dataset[tuple[torch.Tensor, ...]], HasAb
             raise AssertionError(f"Size mismatch between tensors: they have {rows} rows")
         self.tensors = tensors
 
-    def _abilities(self) -> Abilities:
+    def _loader_abilities(self) -> Abilities:
         return _TensorAbilities(self)
 
 

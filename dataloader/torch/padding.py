@@ -8,7 +8,6 @@ import numpy as np
 import torch
 
 from dataloader.core.errors import DataLoaderError, require_same
-from dataloader.core.stored import stored_value
 from dataloader.torch.collate import as_tensor, merge
 from dataloader.workers.collate import collate, map_leaves
 
@@ -18,9 +17,6 @@ class Padded(NamedTuple):
 
     batch: Any
     lengths: Any  # It has a tensor for each sequence, and None for each other field.
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return stored_value("padded batch", self.batch, self.lengths)
 
 
 class _Field:

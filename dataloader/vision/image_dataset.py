@@ -34,7 +34,7 @@ class ImageDataset(HasAbilities, Stored):
     _keeps_mode = False
     _image_cache: Cache | None = None
 
-    def _image_files(self) -> ImageFiles:
+    def _loader_files(self) -> ImageFiles:
         raise NotImplementedError
 
     def _makes_own_samples(self) -> bool:
@@ -68,7 +68,7 @@ class ImageDataset(HasAbilities, Stored):
                 raise ValueError("a Preprocess takes 8-bit pixels, so it cannot go with mode=None")
         super().__setattr__(name, value)
 
-    def _as_pipeline(self, transform: Any) -> Pipeline | Unsupported:
+    def _loader_pipeline(self, transform: Any) -> Pipeline | Unsupported:
         """A framework's subclass knows that framework's transforms."""
         return Unsupported("the transform is not a Preprocess", "make the transform a Preprocess")
 
@@ -97,7 +97,7 @@ class ImageAbilities(Abilities):
     def batch_loader(self) -> BatchLoader | Unsupported:
         dataset = self.dataset
         return self._refusal() or image_batch_loader(
-            dataset._image_files, dataset.transform, dataset._as_pipeline
+            dataset._loader_files, dataset.transform, dataset._loader_pipeline
         )
 
     def _refusal(self) -> Unsupported | None:

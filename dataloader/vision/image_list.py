@@ -182,14 +182,14 @@ class ImageList(SpatialLabels, SelectableRows):
         Args:
             path: The image's absolute path.
         """
-        return self._image_files().load_as_we_do(path)
+        return self._loader_files().load_as_we_do(path)
 
     def __len__(self) -> int:
         return len(self._index)
 
     def __getitem__(self, index: int) -> Any:
         row = row_number(index, len(self._index))
-        files = self._image_files()
+        files = self._loader_files()
         if files.has_spatial_labels:
             fields = list(self._with_spatial_label(row, files.read(row, files.load_image)))
         elif files.has_labels:
@@ -214,10 +214,10 @@ class ImageList(SpatialLabels, SelectableRows):
     def _makes_own_samples(self) -> bool:
         return self._overrides("__getitem__") or bool(getattr(self, "__getitems__", None))
 
-    def _image_files(self) -> ImageFiles:
+    def _loader_files(self) -> ImageFiles:
         return ListedFiles(self)
 
-    def _abilities(self) -> Abilities:
+    def _loader_abilities(self) -> Abilities:
         return ListAbilities(self)
 
 

@@ -74,7 +74,7 @@ class ShardDataset(ImageDataset):
         row = row_number(index, len(self._table))
         # While this is held, the image and its labels are one request.
         _reads = start_row_reads(self._table, [row], retry=False)
-        files = self._image_files()
+        files = self._loader_files()
         image = files.transformed_image(row)
         return (image, files.label(row)) if files.has_labels else image
 
@@ -88,10 +88,10 @@ class ShardDataset(ImageDataset):
     def _has_own_rows(self) -> bool:
         return type(self).__len__ is not ShardDataset.__len__
 
-    def _image_files(self) -> ImageFiles:
+    def _loader_files(self) -> ImageFiles:
         return ShardFiles(self)
 
-    def _abilities(self) -> Abilities:
+    def _loader_abilities(self) -> Abilities:
         return ShardAbilities(self)
 
 

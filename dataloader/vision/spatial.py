@@ -65,11 +65,11 @@ class SpatialLabels(ImageDataset):
             image_path = self.paths[row]
             return read_mask(source, path, image_path, size, self.exif, self._mask_values)
 
-        return self._image_files().read(row, load_mask, self.targets[row])
+        return self._loader_files().read(row, load_mask, self.targets[row])
 
     def _followed_label(self, row: int, size: Size, plan: Plan) -> Any:
         label = self._mask(row, size) if self._has_masks else self.targets.in_pixels(row, size)
-        label = self._image_files().blaming(row, self._follow, plan, label, size)
+        label = self._loader_files().blaming(row, self._follow, plan, label, size)
         return self._transform_target(row, label, size, plan.size)
 
     def _transform_target(self, row: int, label: Any, source: Size, size: Size) -> Any:
@@ -127,7 +127,7 @@ class SpatialLabels(ImageDataset):
         return image, self._for_framework(label, image)
 
     def _transform_sample(self, row: int, image: Any, label: Any) -> tuple[Any, Any]:
-        pair = self._image_files().blaming(row, self._transform_pair, image, label)
+        pair = self._loader_files().blaming(row, self._transform_pair, image, label)
         if pair:
             source = _size_of(image)
             shape = shape_of(pair[0])
@@ -137,12 +137,12 @@ class SpatialLabels(ImageDataset):
         of_target = self.target_transform
         label = self._for_framework(label, image)
         if masks.takes_pair(transform, of_target is not None):
-            image, label = self._image_files().blaming(
+            image, label = self._loader_files().blaming(
                 row, self._call_with_pair, transform, image, label
             )
             return image, label if of_target is None else of_target(label)
         apply = partial(apply_apart, self._index, transform, image, of_target)
-        image, label = self._image_files().blaming(row, apply, label)
+        image, label = self._loader_files().blaming(row, apply, label)
         if self._has_masks and of_target is None:
             label = self._mask_tensor(np.array(label, np.int64))
         return image, label

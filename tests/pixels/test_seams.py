@@ -140,3 +140,13 @@ def test_a_format_in_the_table_gives_lazy_images(kernel, with_pgm, tmp_path):
     part = dataloader.open_image(tmp_path / "a.pgm").crop((1, 2, 5, 6))
     assert pending_of(part) is not None
     assert part.tobytes() == noise(12, 9, "L").crop((1, 2, 5, 6)).tobytes()
+
+
+@needs_kernel
+def test_a_reader_that_raises_leaves_the_file_to_pillow(kernel, with_pgm, tmp_path, monkeypatch):
+    monkeypatch.setattr(Pgm, "read", lambda *_: 1 / 0)
+    noise(12, 9, "L").save(tmp_path / "a.pgm")
+    steps = Preprocess(4, crop="center")
+    loader = Loader(ImageList(["a.pgm"], tmp_path, steps), 1)
+    assert np.array_equal(*loader, [steps(noise(12, 9, "L"))])
+    assert loader.stats().read_share == 0

@@ -22,7 +22,7 @@ class Grouped(list, HasAbilities):
         super().__init__(range(sum(sizes)))
         self.groups = RowGroups(np.cumsum(sizes), kept)
 
-    def _abilities(self):
+    def _loader_abilities(self):
         return InGroups(self)
 
 

@@ -13,8 +13,9 @@ from torchvision.transforms import v2
 
 from dataloader import DataLoader, ImageListDataset, Loader, read_index
 from dataloader.core import stopwatch
+from dataloader.core.tasks import Report, Task
 from dataloader.engine import base, loops, prefetch
-from dataloader.stats import collector
+from dataloader.stats import budget, collector
 from dataloader.workers import known_steps, timing
 from tests.helpers import Made
 
@@ -329,6 +330,7 @@ def other(row):
 )
 def test_the_budget_is_the_loaders_and_not_each_loops(options, monkeypatch):
     monkeypatch.setattr(timing, "_FIXED_COST", 0.01)
+    monkeypatch.setattr(budget, "_OTHER_PACE", 1e9)  # A busy machine changes the pace too.
     dataset = Watched(brief)
     with Loader(dataset, 2, **options) as loader:
         timed = [sum(batch.sum() for batch in loader) for _ in range(5)]
@@ -337,3 +339,24 @@ def test_the_budget_is_the_loaders_and_not_each_loops(options, monkeypatch):
         dataset.transform = other
         assert sum(batch.sum() for batch in loader) == 1
         assert "other" in loader.stats().steps and "brief" not in loader.stats().steps
+
+
+def credits_given(paces):
+    """Return the batches that get credit, if a timed sample costs more than is ever earned."""
+    account = budget.TimingBudget()
+    account.begin_loop([])
+    timed = []
+    for number, seconds in enumerate(paces):
+        report = Report(stage_seconds={"dataset": seconds}, samples=1)
+        if account.with_credit(Task([0], 0, 0, 0)).timing_credit:
+            timed.append(number)
+            account.step_seconds = {"read": seconds}
+            report = report._replace(step_seconds=account.step_seconds, timing_debt=100)
+        account.settle(report)
+    return timed
+
+
+def test_steps_are_timed_again_once_samples_take_another_time():
+    assert credits_given([0.004, 0.005] * 20) == [0]
+    assert credits_given([0.004] * 8 + [0.0004] * 30) == [0, 11]
+    assert len(credits_given(([0.004] * 8 + [0.0004] * 8) * 100)) <= 3

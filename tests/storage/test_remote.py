@@ -96,6 +96,7 @@ def test_spawned_workers(remote, stored, kind):
 
 
 @only_s3
+@pytest.mark.slow
 @pytest.mark.xdist_group("ray")
 def test_each_ray_actor_reads_the_store_itself(cluster, remote, stored, monkeypatch):
     both = ConcatDataset([open_remote(remote, kind) for kind in ("shards", "parquet", "zip")])

@@ -18,6 +18,7 @@ from dataloader.core import credentials
 from dataloader.storage.secrets import without_secrets
 from dataloader.storage.urls import as_address, shown, without_logins
 from dataloader.workers.changes import pickling
+from tests.helpers import slow
 from tests.storage import servers
 from tests.storage.files import STEPS, assert_same, epoch, loose
 
@@ -90,7 +91,7 @@ def test_copies_patches_and_pickles_in_the_same_process_have_the_credentials(rem
 @only_http
 @pytest.mark.parametrize(
     ("kind", "method"),
-    [(DataLoader, "spawn"), (DataLoader, "forkserver"), (torch.utils.data.DataLoader, "spawn")],
+    [(DataLoader, "spawn"), slow(DataLoader, "forkserver"), (torch.utils.data.DataLoader, "spawn")],
 )
 def test_workers_get_the_credentials(remote, kind, method):
     parts = [Subset(images, [3]) for place in PLACES for images in guarded(remote, place)]

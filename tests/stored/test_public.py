@@ -5,6 +5,7 @@ import io
 import pickle
 
 import pytest
+import torch
 import yaml
 
 import dataloader
@@ -33,6 +34,17 @@ def behaviours(objects):
     return {name: public_cases.behaviour(each) for name, each in objects.items()}
 
 
+def public_classes():
+    abstract = {"Dataset", "IterableDataset", "Sampler"}
+    found = [getattr(dataloader, name) for name in set(dataloader.__all__) - abstract]
+    return {kind for kind in found if isinstance(kind, type) and not issubclass(kind, Exception)}
+
+
+def of_torch_front():
+    kinds = {kind for kind in public_classes() if kind.__module__.startswith("dataloader.torch.")}
+    return kinds | {type(dataloader.pad_collate([[1]]))}
+
+
 def names_in(data):
     found = set()
 
@@ -56,14 +68,15 @@ def test_each_version_opens_and_can_be_stored_again(kind, version, folder):
 
 
 @each_front
-def test_a_pickle_names_no_class_of_ours(kind, folder):
+def test_a_pickle_names_no_internal_class(kind, folder):
     objects = public_cases.KINDS[kind](folder)
     objects.pop("functions", None)
     collations = {
         "dataloader.torch.collate.default_collate",
         "dataloader.workers.collate.numpy_collate",
     }
-    assert names_in(pickle.dumps(objects)) - collations == {
+    for_torch_load = {f"{kind.__module__}.{kind.__name__}" for kind in of_torch_front()}
+    assert names_in(pickle.dumps(objects)) - collations - for_torch_load == {
         "dataloader.core.stored.new_object",
         "dataloader.core.stored.new_value",
     }
@@ -91,12 +104,31 @@ def test_each_name_has_a_home(name):
     assert callable(stored._find(name))
 
 
-def test_each_public_class_has_a_name():
-    abstract = {"Dataset", "IterableDataset", "Sampler"}
-    classes = [getattr(dataloader, name) for name in set(dataloader.__all__) - abstract]
-    for kind in classes:
-        if isinstance(kind, type) and not issubclass(kind, Exception):
-            assert stored._find(kind.__name__) is kind
+def test_each_other_public_class_has_a_name():
+    for kind in public_classes() - of_torch_front():
+        assert stored._find(kind.__name__) is kind
+
+
+@pytest.mark.skipif(torch.__version__ < "2.6", reason="its safe unpickler takes fewer objects")
+def test_torch_load_opens_the_classes_that_the_user_allows():
+    part = dataloader.Subset(dataloader.TensorDataset(torch.arange(4)), [3, 1])
+    saved = [part, dataloader.SequentialSampler(part), dataloader.pad_collate([[1], [2, 3]])]
+    file = io.BytesIO()
+    torch.save(saved, file)
+    file.seek(0)
+    with torch.serialization.safe_globals([dataloader.TensorDataset, *map(type, saved)]):
+        loaded = torch.load(file, weights_only=True)
+    assert list(map(public_cases.behaviour, loaded)) == list(map(public_cases.behaviour, saved))
+
+
+def test_a_subclass_may_have_attributes_of_likely_names(index):
+    class Own(ImageListDataset):
+        def __init__(self):
+            super().__init__(index, transform=Preprocess(4))
+            self._abilities = self._image_files = self._files = self._pipeline = ["mine"]
+
+    expected = dataloader.DataLoader(ImageListDataset(index, transform=Preprocess(4)), 4)
+    assert repr(list(dataloader.DataLoader(Own(), 4))) == repr(list(expected))
 
 
 @pytest.mark.parametrize(
