@@ -299,7 +299,7 @@ def test_a_decoder_is_known_under_any_name(index):
 
 
 class Watched:
-    """A sample takes a millisecond, and says whether it was timed."""
+    """A sample says whether it was timed."""
 
     def __init__(self, transform):
         self.transform = transform
@@ -313,11 +313,11 @@ class Watched:
 
 
 def brief(row):
-    spend(0.001)
+    spend(0.1)
 
 
 def other(row):
-    spend(0.001)
+    spend(0.1)
 
 
 @pytest.mark.parametrize(
@@ -329,7 +329,7 @@ def other(row):
     ],
 )
 def test_the_budget_is_the_loaders_and_not_each_loops(options, monkeypatch):
-    monkeypatch.setattr(timing, "_FIXED_COST", 0.01)
+    monkeypatch.setattr(timing, "_FIXED_COST", 1)
     monkeypatch.setattr(budget, "_OTHER_PACE", 1e9)  # A busy machine changes the pace too.
     dataset = Watched(brief)
     with Loader(dataset, 2, **options) as loader:
