@@ -140,9 +140,11 @@ class WorkerDraws:
         """Seed those that the load has drawn from. The others then give their numbers again."""
         before = self._before
         self._before = []
-        for held, state, seeded in on_probation:
-            if held.fingerprint() == seeded:  # It has made a split, and may yet make another.
-                generators.set_state(held.generator, state)
+        for probation in on_probation:
+            held = probation.held
+            if held.fingerprint() == probation.seeded_fingerprint:
+                # It has made a split, and may yet make another.
+                generators.set_state(held.generator, probation.state_after_first_load)
                 del self._seeded[id(held.generator)]
                 self._on_trial[id(held.generator)] = held, held.fingerprint()
         on_probation.clear()
@@ -155,7 +157,11 @@ class WorkerDraws:
         for held, was in drawn:
             state = generators.get_state(held.generator)
             self._seed(held, was)
-            on_probation.append(_Probation(held, state, held.fingerprint()))
+            on_probation.append(
+                _Probation(
+                    held, state_after_first_load=state, seeded_fingerprint=held.fingerprint()
+                )
+            )
         has_seen_all = len(self._datasets_seen) >= self._sources
         self.is_idle = has_seen_all and not self._on_trial and not drawn
         for generator, state in before if drawn else ():
