@@ -91,6 +91,12 @@ def is_stock_wrapper(dataset: Any, framework: str | None = None) -> bool:
     return stock_wrapping(dataset, framework) is not None and bool(parts_of(dataset))
 
 
+def is_frameworks_chain(dataset: Any) -> bool:
+    kind = type(dataset)
+    is_ours = is_library_module(kind.__module__)
+    return kind.__name__ == "ChainDataset" and is_stock(kind) and not is_ours
+
+
 def passes_keys_on(dataset: Any, framework: str | None = None) -> bool:
     """Whether it is a stock wrapper that hands each key to one of its parts."""
     return stock_wrapping(dataset, framework) in (Wrapping.SUBSET, Wrapping.CONCATENATION)

@@ -11,7 +11,12 @@ from dataloader.core.options import LoaderOptions
 from dataloader.core.spec import FrameworkAdapter, Pinning, WorkerSpec
 from dataloader.core.stateful import is_stateful
 from dataloader.core.unsupported import Unsupported
-from dataloader.core.wrappers import innermost, is_stock_wrapper, some_datasets_in
+from dataloader.core.wrappers import (
+    innermost,
+    is_frameworks_chain,
+    is_stock_wrapper,
+    some_datasets_in,
+)
 from dataloader.engine.frozen import is_cheap_to_freeze
 from dataloader.resume.order import SampleOrder
 from dataloader.workers.postprocessing import BatchPostprocessor
@@ -121,10 +126,16 @@ def make_spec(
 
 
 def inner_datasets(dataset: Any, framework: str) -> list[Any]:
-    """List the datasets in the framework's wrappers. One that has `thread_safe` speaks for all."""
+    """List the datasets in the framework's wrappers. One that has `thread_safe` speaks for all.
+
+    The framework's own chain counts as one dataset, and so keeps its processes. Its streams may ask
+    the framework's `get_worker_info`, which does not answer on a thread.
+    """
 
     def enters(each: Any) -> bool:
-        return is_stock_wrapper(each, framework) and not hasattr(each, "thread_safe")
+        if hasattr(each, "thread_safe") or is_frameworks_chain(each):
+            return False
+        return is_stock_wrapper(each, framework)
 
     return innermost(dataset, enters)
 

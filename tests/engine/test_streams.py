@@ -3,8 +3,16 @@ import tarfile
 from itertools import islice
 
 import pytest
+import torch
 
-from dataloader import DataLoader, DataLoaderError, IterableDataset, Loader, get_worker_info
+from dataloader import (
+    ChainDataset,
+    DataLoader,
+    DataLoaderError,
+    IterableDataset,
+    Loader,
+    get_worker_info,
+)
 from tests.helpers import run_python, values
 
 
@@ -38,6 +46,13 @@ def test_workers_take_turns_in_epochs_cycles_and_parallel_iterators(kind, datase
             [b, b] for b in epoch
         ]
     assert get_worker_info() is None
+
+
+@pytest.mark.parametrize(
+    ("chain", "backend"), [(ChainDataset, "thread"), (torch.utils.data.ChainDataset, "process")]
+)
+def test_only_our_chain_of_safe_streams_gets_threads(chain, backend):
+    assert DataLoader(chain([Safe(), Safe()]), num_workers=2).stats().backend == backend
 
 
 def test_several_threads_refuse_a_stream_that_is_not_thread_safe():
