@@ -10,6 +10,12 @@ from pathlib import Path
 
 _GROUPS = "/proc/self/cgroup"
 _GROUP_ROOT = "/sys/fs/cgroup"
+_MEMORY_INFO = "/proc/meminfo"
+# For each version of control groups, these are two files and the start of the names in a third.
+_GROUP_MEMORY = (
+    ("memory.max", "memory.current", ""),
+    ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
+)
 _CLOSE_ON_EXEC = 1  # This is MFD_CLOEXEC.
 _MEMFD_CALLS = {"x86_64": 319, "aarch64": 279, "ppc64le": 360}
 
@@ -62,6 +68,27 @@ def total_memory() -> float:
             with suppress(OSError, ValueError):
                 total = min(total, int((folder / name).read_text()))
     return total
+
+
+def free_memory() -> float:
+    """Return the bytes that the machine and the container both have left, or could get back."""
+    free = total_memory()
+    with suppress(OSError, KeyError):
+        free = min(free, _read_counts(Path(_MEMORY_INFO))["MemAvailable:"] * 1024)
+    for folder in _group_folders("memory"):
+        for limit, usage, prefix in _GROUP_MEMORY:
+            with suppress(OSError, ValueError, KeyError):
+                counts = _read_counts(folder / "memory.stat")
+                # The page cache counts as used, but gives way.
+                files = counts[f"{prefix}active_file"] + counts[f"{prefix}inactive_file"]
+                used = int((folder / usage).read_text()) - files
+                free = min(free, int((folder / limit).read_text()) - used)
+    return max(free, 0)
+
+
+def _read_counts(path: Path) -> dict[str, int]:
+    lines = map(str.split, path.read_text().splitlines())
+    return {words[0]: int(words[1]) for words in lines}
 
 
 @functools.cache

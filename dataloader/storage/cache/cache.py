@@ -1,4 +1,4 @@
-"""One dataset's cache. A cache that fails costs time and nothing else."""
+"""The cache of a dataset or a loader. A cache that fails costs time and nothing else."""
 
 import os
 import time
@@ -16,7 +16,7 @@ _REST = 30.0  # After a failure, nothing is written for this many seconds.
 
 
 class Cache(Stored):
-    """One dataset's cache. No file stays open between sessions, so threads and forks share it."""
+    """It keeps no file open, so threads and forks share it."""
 
     # `_resting_until` is not stored, as another machine has another clock.
     _stored_as: ClassVar[Keys] = {
@@ -37,16 +37,19 @@ class Cache(Stored):
 
     @contextmanager
     def opened(self) -> Iterator[Store | None]:
-        store = None
-        try:
-            store = self._open()
-        except OSError as error:
-            self.fail(error)
+        store = self.open()
         try:
             yield store
         finally:
             if store is not None:
                 store.close()
+
+    def open(self) -> Store | None:
+        try:
+            return self._open()
+        except OSError as error:
+            self.fail(error)
+            return None
 
     def budget(self) -> int:
         return self._size or self._place.default_budget()

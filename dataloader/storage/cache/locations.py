@@ -1,21 +1,28 @@
 """Where a cache file lies: in a folder, or in memory that ends with its last user."""
 
+import functools
 import glob
 import hashlib
 import os
+import re
 import shutil
 import sys
 import tempfile
+import time
 import weakref
+from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from typing import Any, ClassVar
 
-from dataloader.core.machine import memfd_create, total_memory
+from dataloader.core.machine import free_memory, memfd_create
 from dataloader.core.stored import Keys, Stored, stored_value
 from dataloader.storage.locks import locked
 from dataloader.storage.urls import is_url
 
 LINUX = sys.platform == "linux"
+
+_IN_MEMORY = re.compile(r"/memfd:dataloader-\w+\.cache \(deleted\)")
+_SEARCH_LASTS = 5.0  # Other caches are looked for again after this many seconds.
 
 
 def _name(index_file: str) -> str:
@@ -59,12 +66,13 @@ class _InMemory:
     path: str
 
     def default_budget(self) -> int:
-        """Allow a quarter of the memory that would be free without it, or of the container's."""
-        free = total_memory()
-        with suppress(OSError, IndexError), open("/proc/meminfo") as file:
-            available = int(file.read().split("MemAvailable:")[1].split()[0]) * 1024
-            free = min(free, available + _size(self.path))
-        return int(free) // 4
+        """Allow a quarter of the memory that would be free without it, and half to all caches."""
+        free = free_memory() + _size(self.path)
+        others = self._size_of_others()
+        return int(max(min(free / 4, (free + others) / 2 - others), 0))
+
+    def _size_of_others(self) -> int:
+        return 0
 
 
 class Memory(_InMemory):
@@ -88,22 +96,43 @@ class Memory(_InMemory):
     def __reduce__(self) -> tuple[Any, ...]:
         return stored_value("cache in memory", self._index_file, self._name)
 
+    def _size_of_others(self) -> int:
+        sizes = {}
+        for link in _links_to_caches(int(time.monotonic() / _SEARCH_LASTS)):
+            with suppress(OSError):
+                about = os.stat(link)
+                sizes[about.st_ino] = about.st_blocks * 512
+        sizes.pop(os.stat(self.path).st_ino, None)
+        return sum(sizes.values())
 
-def _join(name: str) -> int | None:
-    """Open the memfd of this name, if a process of the same user has it."""
-    wanted = f"/memfd:{name} (deleted)"
+
+@functools.lru_cache(1)
+def _links_to_caches(period: int) -> list[str]:
+    """The argument only shows that time has passed. A search may read thousands of links."""
+    return [link for link, target in _open_files() if _IN_MEMORY.fullmatch(target)]
+
+
+def _open_files() -> Iterator[tuple[str, str]]:
+    """Yield a link to each file that a process of this user has open, and what it points to."""
     for process in ["/proc/self", *glob.glob("/proc/[0-9]*")]:
         with suppress(OSError):
             if os.stat(process).st_uid != os.geteuid():
                 continue
             for link in glob.glob(f"{process}/fd/*"):
                 with suppress(OSError):
-                    if os.readlink(link) == wanted:
-                        fd = os.open(link, os.O_RDONLY | os.O_NONBLOCK)
-                        # Its holder may have given the number to another file meanwhile.
-                        if os.readlink(f"/proc/self/fd/{fd}") == wanted:
-                            return fd
-                        os.close(fd)
+                    yield link, os.readlink(link)
+
+
+def _join(name: str) -> int | None:
+    """Open the memfd of this name, if a process of the same user has it."""
+    wanted = f"/memfd:{name} (deleted)"
+    for link in (link for link, target in _open_files() if target == wanted):
+        with suppress(OSError):
+            fd = os.open(link, os.O_RDONLY | os.O_NONBLOCK)
+            # Its holder may have given the number to another file meanwhile.
+            if os.readlink(f"/proc/self/fd/{fd}") == wanted:
+                return fd
+            os.close(fd)
     return None
 
 

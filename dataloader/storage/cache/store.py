@@ -6,6 +6,7 @@ grid, and each of its rows has a checksum, so that a reader can take only the ro
 """
 
 import errno
+import math
 import os
 import struct
 from collections.abc import Callable
@@ -28,6 +29,9 @@ _RECORD_HEADER = struct.Struct("<16sQIIB?xx")
 _LINK = struct.Struct("<Q")
 _CHECKSUM = struct.Struct("<I")
 
+_FLAT_ROW = 4092  # With its checksum, a row of this many bytes fills a page.
+_BUDGET_LASTS = 16 << 20  # A default budget follows what is free, and is asked for this often.
+
 _PRIVATE = 0o600  # The records may hold files that other users cannot read.
 
 LOCK_PATIENCE = 2.0  # A writer waits this many seconds for its turn.
@@ -36,9 +40,21 @@ LOCK_PATIENCE = 2.0  # A writer waits this many seconds for its turn.
 class Grid(NamedTuple):
     """The content of a record."""
 
-    data: bytes
+    data: (
+        Any  # This is any contiguous memory. With one byte for a cell, it may end in the last row.
+    )
     size: Size  # It has this many columns and rows.
     depth: int = 1  # Each cell has 1 or 3 bytes. In `data`, a fourth follows three, and is dropped.
+    strip_width: int | None = None  # With this, the record has strips of it, one below another.
+
+    @classmethod
+    def of_bytes(cls, data: Any, count: int) -> "Grid":
+        """Lay out bytes that are only ever read whole, for `Record.read_into`."""
+        return cls(data, flat_size(count))
+
+    @property
+    def stored_size(self) -> Size:
+        return size_in_strips(self.size, self.strip_width or self.size[0])
 
 
 class Record(NamedTuple):
@@ -52,6 +68,25 @@ class Record(NamedTuple):
         """Return the cells, or None if a row is damaged."""
         data: bytes | None = native.read_record(self.rows)
         return data
+
+    def read_into(self, memory: Any) -> bool:
+        """Return False if a row is damaged, or the record has another number of bytes."""
+        is_sound: bool = native.read_record_into(self.rows, memory)
+        return is_sound
+
+    def as_image(self, size: Size) -> "Record | None":
+        """Put the strips side by side again. Return None if they make an image of another size."""
+        joined: Record | None = native.join_strips(Record, self.rows, size)
+        return joined
+
+
+def flat_size(count: int) -> Size:
+    return min(count, _FLAT_ROW), math.ceil(count / _FLAT_ROW)
+
+
+def size_in_strips(size: Size, strip_width: int) -> Size:
+    width, height = size
+    return strip_width, math.ceil(width / strip_width) * height
 
 
 def record_size(size: Size, depth: int) -> int:
@@ -85,6 +120,7 @@ class Store:
             self.close()
             raise
         self._end = self._limit = 0  # Other writers may have moved these since they were read.
+        self._limit_expires = 0  # The budget is asked for again once the file is this long.
 
     def close(self) -> None:
         os.close(self._fd)
@@ -98,19 +134,30 @@ class Store:
 
     def has_room(self, size: int) -> bool:
         self._end = self._end or self._find_end()
-        self._limit = self._limit or self._budget()
+        if self._end >= self._limit_expires:
+            self._limit = self._budget()
+            self._limit_expires = self._end + _BUDGET_LASTS
         return self.writable and self._end + size <= self._limit
+
+    def is_filled_to(self, share: float) -> bool:
+        return not self.has_room(0) or self._end > share * self._limit
+
+    def used_bytes(self) -> int:
+        """The parts of the table that no chain uses take no space."""
+        about = os.fstat(self._fd)
+        return min(about.st_size, about.st_blocks * 512)
 
     def add(self, key: bytes, grid: Grid, flag: bool = False, replace: bool = False) -> None:
         """Append a record, unless there is no room or another worker was first."""
-        rows = native.record_rows(key, grid.data, grid.size, 1 if grid.depth == 1 else 4)
+        size = grid.stored_size
+        rows = native.record_rows(key, grid.data, grid.size, 1 if grid.depth == 1 else 4, size[0])
         with locked(self._fd, LOCK_PATIENCE):
             self._chains = self._read_header()
             if 0 < self._chains * _OUTGROWN < self._new_chains:
                 os.ftruncate(self._fd, 0)
                 self._chains = 0
             self._end = end = self._find_end()
-            if not self.has_room(record_size(grid.size, grid.depth)):
+            if not self.has_room(record_size(size, grid.depth)):
                 return
             if not self._chains:
                 self._write(_sealed(_FILE_HEADER.pack(_MAGIC, VERSION, self._new_chains)), 0)
@@ -119,10 +166,11 @@ class Store:
                 return
             link = _TABLE_START + _LINK.unpack_from(key)[0] % self._chains * _LINK.size
             previous = int.from_bytes(os.pread(self._fd, _LINK.size, link), "little")
-            head = _RECORD_HEADER.pack(key, previous, *grid.size, grid.depth, flag)
+            head = _RECORD_HEADER.pack(key, previous, *size, grid.depth, flag)
             head = _sealed(head)
             try:
-                self._write(head + rows, end)
+                self._write(head, end)
+                self._write(rows, end + len(head))
                 self._write(_LINK.pack(end), link)
             except OSError:
                 # The disk is probably full, so the torn record is removed.
