@@ -30,7 +30,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         module.add_arguments(command)
         command.add_argument("--json", action="store_true", help="print one JSON object")
         command.set_defaults(module=module)
-    arguments = parser.parse_args(argv)
+    words = list(sys.argv[1:] if argv is None else argv)
+    if words[:1] == ["run"]:
+        words[1:] = run.spell_out(words[1:])
+    arguments = parser.parse_args(words)
     if arguments.module is run:
         _tell(run.become_program(arguments))
         return 2

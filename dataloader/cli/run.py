@@ -6,14 +6,28 @@ import re
 import shutil
 import signal
 import sys
+from collections.abc import Sequence
+from itertools import takewhile
 
 from dataloader import _startup
+from dataloader.core.options import RUN_CACHE
 
-USAGE = "%(prog)s [--quiet] (SCRIPT | -m MODULE | COMMAND) [ARGS ...]"
+USAGE = "%(prog)s [--quiet] [--cache[=FOLDER]] (SCRIPT | -m MODULE | COMMAND) [ARGS ...]"
+_CACHE_FOLDER = "--with-cache-in"
+
+
+def spell_out(words: Sequence[str]) -> list[str]:
+    """An optional value would swallow the script's name, so `=` makes another option."""
+    options = list(takewhile(lambda word: word.startswith("-") and word != "--", words))
+    renamed = [re.sub("^--cache=", f"{_CACHE_FOLDER}=", option) for option in options]
+    return [*renamed, *words[len(options) :]]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--quiet", action="store_true", help="print no stats at exit")
+    about = "keep decoded images for later epochs, in memory or with --cache=FOLDER on disk"
+    parser.add_argument("--cache", action="store_const", const="memory", help=about)
+    parser.add_argument(_CACHE_FOLDER, dest="cache", help=argparse.SUPPRESS)
     parser.add_argument("-m", dest="is_module", action="store_true", help="run a module by name")
     about = "a script, a module, or a command such as torchrun, and its own arguments"
     parser.add_argument("words", nargs=argparse.REMAINDER, metavar="PROGRAM", help=about)
@@ -33,7 +47,11 @@ def become_program(arguments: argparse.Namespace) -> str:
     path = os.pathsep.join([*os.get_exec_path(), os.path.dirname(sys.executable)])
     program = shutil.which(words[0], path=path)
     if program is None:
-        return f"cannot run {words[0]}: there is no such script or command"
+        hint = ". A cache's folder is written --cache=FOLDER" if arguments.cache else ""
+        return f"cannot run {words[0]}: there is no such script or command{hint}"
+    problem = _set_cache(arguments.cache)
+    if problem:
+        return problem
     # Every Python that the program starts finds `sitecustomize` there, and so does every rank.
     folders = [*_startup.__path__, os.environ.get("PYTHONPATH")]
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
@@ -44,6 +62,20 @@ def become_program(arguments: argparse.Namespace) -> str:
         os.execv(program, [program, *words[1:]])
     except OSError as error:
         return f"cannot run {words[0]}: {error.strerror}"
+
+
+def _set_cache(place: str | None) -> str | None:
+    """Return what is wrong with the folder, before the script has spent any time."""
+    if place == "":
+        return "--cache= needs a folder. For a cache in memory, write --cache"
+    if place is not None and place != "memory":
+        place = os.path.abspath(os.path.expanduser(place))  # The script may go to another folder.
+        try:
+            os.makedirs(place, 0o700, exist_ok=True)
+        except OSError as error:
+            return f"cannot keep a cache in {place}: {error.strerror}"
+    os.environ[RUN_CACHE] = place or ""
+    return None
 
 
 def _is_for_python(name: str) -> bool:

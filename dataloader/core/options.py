@@ -29,7 +29,10 @@ _EXTRAS: dict[str, Any] = {
     "max_errors": 100,
     "seed": None,
     "fuse": True,
+    "cache": None,
+    "cache_size": None,
 }
+RUN_CACHE = "DATALOADER_RUN_CACHE"  # `dataloader run --cache` sets this for loaders without one.
 PASSED = "_loader_options"  # A loader holds the options that were passed under this name.
 
 
@@ -64,6 +67,8 @@ class LoaderOptions:
     persistent: bool = False
     staged: bool = False  # If so, batches pass another thread on their way to the loop.
     fuse: bool = True
+    cache: str | os.PathLike[str] | None = None
+    cache_size: int | None = None
     timeout: float = field(default=0, compare=False)
     in_order: bool = field(default=True, compare=False)
     batch_transform: Callable[[Any], Any] | None = field(default=None, compare=False)
@@ -83,6 +88,9 @@ class LoaderOptions:
                 f"timeout option should be non-negative: 0 or more seconds, not {loader.timeout!r}"
             )
         extras["fuse"] &= _is_switched_on("DATALOADER_FUSE")
+        cache = (os.environ.get(RUN_CACHE) or None) if extras["cache"] is None else extras["cache"]
+        extras["cache_size"] = check_cache(cache, extras["cache_size"])
+        extras["cache"] = cache
         if not workers:
             return cls(timeout=float(loader.timeout), **extras)
         prefetch = 2 if loader.prefetch_factor is None else loader.prefetch_factor
@@ -184,6 +192,16 @@ def check_count(name: str, value: Any, least: int, lead: str = "") -> int:
         problem = f"{name} must be an integer of at least {least}, not {value!r}"
         raise ValueError(f"{lead}: {problem}" if lead else problem)
     return int(value)
+
+
+def check_cache(cache: Any, size: Any) -> int | None:
+    """Check the two arguments of a cache, and return its budget."""
+    if cache is None and size is not None:
+        raise ValueError("cache_size needs a cache: pass cache='memory' or cache=FOLDER")
+    if cache is not None and (not isinstance(cache, str | os.PathLike) or cache == ""):
+        raise TypeError(f"cache must be 'memory' or a folder, not {cache!r}")
+    whole = int(size) if isinstance(size, float) and size.is_integer() else size
+    return None if size is None else check_count("cache_size (in bytes)", whole, 4096)
 
 
 def check_positive(name: str, value: Any) -> int:

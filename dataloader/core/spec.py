@@ -54,6 +54,7 @@ class WorkerSpec:
     on_error: str
     seeded: bool  # If so, each sample seeds the global generators.
     fuse: bool
+    cache: Any = None  # This is the loader's `Cache`, if it has one.
     sends_levels: bool = False  # If so, images stay bytes until they are on the loop's device.
     reads_ahead: bool = False  # If so, a dataset is remote, and can fetch later batches early.
     resuming: bool = False

@@ -2,11 +2,13 @@
 
 `workers/stand_ins.py` has the table of them. Objects keep their classes, so no test of a type can
 tell, and the stand-in keeps the original's name, so it pickles and shows its signature as that did.
-This is never done in the user's own process.
+In the user's own process this is done only for a loader with a cache.
 """
 
 import functools
+import os
 import sys
+import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -29,6 +31,7 @@ class StandIn:
     serves: Callable[..., bool]
     ours: Callable[..., Any]
     trial: Callable[[], Unsupported | None] = _no_trial
+    wraps: bool = False  # If so, `ours` gets the original before the arguments.
 
     def install(self) -> None:
         owner = sys.modules.get(self.owner) if isinstance(self.owner, str) else self.owner
@@ -36,7 +39,44 @@ class StandIn:
             return
         if self.trial() is None:
             original = original_of(getattr(owner, self.name))
-            setattr(owner, self.name, _choosing(original, self.serves, self.ours))
+            ours = functools.partial(self.ours, original) if self.wraps else self.ours
+            setattr(owner, self.name, _choosing(original, self.serves, ours))
+
+
+class WhileNeeded:
+    """Stand-ins for functions of modules, which are in place only while some thread is in a block.
+
+    A program may hold such a function, and can pickle it only while its module does too.
+    """
+
+    def __init__(self, rows: Iterable[StandIn]) -> None:
+        self._rows = list(rows)
+        self._start_over()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._start_over)
+
+    def _start_over(self) -> None:
+        self._lock = threading.RLock()
+        self._blocks = 0
+        self._remove()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            self._blocks += 1
+            for row in self._rows:
+                row.install()
+
+    def __exit__(self, *exc_info: object) -> None:
+        with self._lock:
+            self._blocks = max(self._blocks - 1, 0)
+            if not self._blocks:
+                self._remove()
+
+    def _remove(self) -> None:
+        for row in self._rows:
+            names = getattr(sys.modules.get(row.owner), "__dict__", {})
+            if is_stand_in(names.get(row.name)):
+                names[row.name] = original_of(names[row.name])
 
 
 def _choosing(

@@ -56,6 +56,8 @@ class BaseLoader(Stored):
     max_errors: Any = 100
     seed: Any = None
     fuse: Any = True
+    cache: Any = None
+    cache_size: Any = None
     skipped = _SkippedSamples()
 
     def __iter__(self) -> LoaderIterator:
@@ -152,6 +154,11 @@ class BaseLoader(Stored):
         self.__loops.epochs.load(config.order, config.options, state, by_trainer)
         self._loader_release_workers()  # Their copies of the dataset are out of date.
 
+    def _loader_open_cache(self, config: LoaderConfig) -> None:
+        """A new loader joins the cache of the one that it replaces, before that one goes."""
+        if config.options.cache is not None:
+            self.__loops.cache.follow(config)
+
     def _loader_release_workers(self) -> None:
         """Let persistent workers end once no iterator needs them."""
         self.__loops.persistent_pool = None
@@ -190,6 +197,7 @@ def check_loader(loader: Any) -> None:
     config = loader._loader_config(running=False)
     options = config.options
     config.order.watch_for_set_epoch()
+    loader._loader_open_cache(config)
     check_context(loader.multiprocessing_context, options.num_workers)
     if options.fuse and not options.shares_dataset:
         warn_of_missing_extension()

@@ -11,9 +11,11 @@ from dataloader.core.batch_loader import BatchLoader
 from dataloader.core.classes import require_same_numbers
 from dataloader.core.options import LoaderOptions
 from dataloader.core.spec import WorkerSpec
+from dataloader.core.steps import DECODE
 from dataloader.core.stored import stored_value
 from dataloader.core.unsupported import Unsupported
 from dataloader.core.wrappers import sources_of
+from dataloader.engine.cache import LoaderCache
 from dataloader.engine.config import LoaderConfig
 from dataloader.engine.copies import GeneratorCopies
 from dataloader.engine.frozen import frozen
@@ -38,6 +40,7 @@ class LoaderLoops:
         self.epochs = epochs or EpochTracker()
         self.persistent_pool: PersistentPool | None = None
         self.reported_length: int | None = None  # An iterable dataset has given this to `len`.
+        self.cache = LoaderCache()
         self._timing = TimingBudget()
         self.skipped: dict[Any, Skipped] = {}
         # These three belong to the latest loop.
@@ -54,11 +57,18 @@ class LoaderLoops:
     @property
     def remedies(self) -> Mapping[str, str]:
         route = self._route
-        return {} if route is None or isinstance(route, Unsupported) else route.remedies
+        remedies = {} if route is None or isinstance(route, Unsupported) else route.remedies
+        cache = self.cache.cache
+        if cache is None:
+            return remedies
+        return dict.fromkeys([*remedies, DECODE], cache.remedy())
 
     def start(self, config: LoaderConfig, endless: bool, began: float) -> Prefetcher:
         options = config.options
+        self.cache.follow(config)
         spec = config.spec
+        if self.cache.cache is not None:
+            spec = replace(spec, cache=self.cache.cache)
         pending = self.epochs.state.pending
         _check_before_loop(config, endless)
         # Asking for the batch loader also chooses the kernel, so any warning comes only once.
@@ -78,7 +88,13 @@ class LoaderLoops:
         pool = self.persistent_pool = self._up_to_date(pool, spec, schedule)
         spec, copies = _for_workers(config, spec, schedule.progress.position.start, pool)
         prefetcher = Prefetcher(
-            config, spec, schedule, persistent_pool=pool, error_budget=budget, collector=collector
+            config,
+            spec,
+            schedule,
+            persistent_pool=pool,
+            error_budget=budget,
+            collector=collector,
+            cache=self.cache,
         )
         if copies is not None:
             copies.note_loop(prefetcher.is_open)

@@ -19,6 +19,7 @@ from dataloader.core.errors import DataLoaderError, WorkerTimeoutError
 from dataloader.core.seeds import mix_seed
 from dataloader.core.spec import WorkerSpec
 from dataloader.core.tasks import Report, Result, StreamNews, Task
+from dataloader.engine.cache import LoaderCache
 from dataloader.engine.config import LoaderConfig
 from dataloader.engine.lifecycle import FAREWELL, Scope
 from dataloader.engine.persistent import PersistentPool
@@ -54,6 +55,7 @@ class Prefetcher:
         persistent_pool: PersistentPool | None,
         error_budget: ErrorBudget,
         collector: StatsCollector,
+        cache: LoaderCache,
     ) -> None:
         self.scope = Scope(self)
         self.progress = schedule.progress
@@ -65,6 +67,7 @@ class Prefetcher:
         self._persistent_pool = persistent_pool
         self._error_budget = error_budget
         self._collector = collector
+        self._cache = cache
         self._note_draws = schedule.note_draws
         self._released: deque[Result] = deque()  # These batches of a stream were held back.
         self._works_ahead = config.options.tasks_ahead > 0
@@ -255,6 +258,7 @@ class Prefetcher:
         worker, task = self._window.tasks[number]
         if task.keys is None and self.progress.twins.is_compared(worker, task.lap):
             task = task._replace(is_compared=True)
+        task = self._cache.with_pass(task)
         self._session.submit(worker, number, self._collector.budget.with_credit(task))
 
     def _check(self, task: Task | None = None, report: Report | None = None) -> Exception | None:

@@ -12,6 +12,7 @@ from dataloader.fusion.lazy.image import lazy_image, pending_of
 from dataloader.fusion.lazy.pending import Pending
 from dataloader.fusion.slots import array_for_sample
 from dataloader.pixels.choosing import choose_kernel
+from dataloader.pixels.images import Decoded
 from dataloader.pixels.kernel import Kernel
 from dataloader.pixels.modes import grey_or_rgb
 from dataloader.pixels.output import Output
@@ -32,14 +33,16 @@ class SampleRenderer:
             self._start, self.plan = pending.plan()
 
     def render(self, kernel: Kernel, output: Output) -> NDArray[Any]:
-        start = self._start
-        plan = self.plan
-        source = self._image if start is None else start.source()
-        kernel.check(source, plan)
-        out = array_for_sample(output.shape(plan.size), output.dtype)
-        if not kernel.write(source, plan, output, out):
-            assert start is not None
-            kernel.write(start.compute(), plan, output, out)
+        kernel.check((self._start or self._image).size, self.plan)
+        out = array_for_sample(output.shape(self.plan.size), output.dtype)
+
+        def write(source: Decoded, plan: Plan) -> NDArray[Any] | None:
+            return out if kernel.write(source, plan, output, out) else None
+
+        if self._start is None:
+            write(self._image, self.plan)
+        else:
+            self._start.run(self.plan, write)
         return out
 
 
@@ -53,7 +56,7 @@ def image_after(plan: Plan, image: Image.Image, kernel: Kernel) -> Image.Image:
             pending = pending.then(operation)
         done = lazy_image(image, pending, "RGB")
     else:  # Someone may draw on this image later, so its pixels are used now.
-        kernel.check(image, plan)
+        kernel.check(image.size, plan)
         pixels = kernel.run(image, plan)
         assert pixels is not None
         pending = Pending(pixels, pixels.size, pixels.mode, kernel)

@@ -1,5 +1,6 @@
 """The loader for programs without a framework."""
 
+import os
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, Literal
 
@@ -52,6 +53,7 @@ class Loader(BaseLoader):
             how far ahead the loading runs, as for `DataLoader`.
         timeout, worker_init_fn, multiprocessing_context: These are as for `DataLoader`.
         batch_transform, on_error, max_errors, seed, fuse: These are as for `DataLoader`.
+        cache, cache_size: These keep decoded images for later epochs, as for `DataLoader`.
         device: It can only be "cpu".
 
     Example:
@@ -86,6 +88,8 @@ class Loader(BaseLoader):
         max_errors: int | None = 100,
         seed: int | None = None,
         fuse: bool = True,
+        cache: str | os.PathLike[str] | None = None,
+        cache_size: float | None = None,
     ) -> None:
         check_order(batch_size, shuffle, sampler, batch_sampler, drop_last)
         self.__stream = _is_iterable(dataset)
@@ -116,6 +120,8 @@ class Loader(BaseLoader):
             max_errors=max_errors,
             seed=seed,
             fuse=fuse,
+            cache=cache,
+            cache_size=cache_size,
         )
         check_loader(self)
 

@@ -1,5 +1,6 @@
 """`DataLoader`: Paddle's interface on this library's engine."""
 
+import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -68,6 +69,7 @@ class DataLoader(BaseLoader, base.DataLoader):
         multiprocessing_context, in_order, backend, batch_transform: These are as for
             `dataloader.DataLoader`.
         on_error, max_errors, seed, fuse: These are as for `dataloader.DataLoader`.
+        cache, cache_size: These keep decoded images for later epochs, as they do there.
     """
 
     _stored_as: ClassVar[Keys] = {"_DataLoader__derived_seeds": "derived seeds"}
@@ -101,6 +103,8 @@ class DataLoader(BaseLoader, base.DataLoader):
         max_errors: int | None = 100,
         seed: int | None = None,
         fuse: bool = True,
+        cache: str | os.PathLike[str] | None = None,
+        cache_size: float | None = None,
     ) -> None:
         workers = resolve_workers(num_workers)
         require(workers >= 0, f"num_workers must be 0 or more, not {num_workers}")
@@ -151,6 +155,8 @@ class DataLoader(BaseLoader, base.DataLoader):
             max_errors=max_errors,
             seed=seed,
             fuse=fuse,
+            cache=cache,
+            cache_size=cache_size,
         )
 
         # Paddle's own code reads these.

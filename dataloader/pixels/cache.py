@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import PIL
 from PIL import Image, ImageFile
 
-from dataloader.core.options import check_count
+from dataloader.core.options import check_cache
 from dataloader.core.sizes import Size
 from dataloader.core.tally import current_tally
 from dataloader.core.unsupported import Unsupported
@@ -117,6 +117,9 @@ class CacheSession:
 def session_of(cache: Cache, source: Source) -> Iterator[CacheSession | None]:
     with cache.opened() as store:
         yield None if store is None else CacheSession(cache, store, source)
+        if store is not None:
+            counts = current_tally().images
+            counts.cache_bytes = max(counts.cache_bytes, store.used_bytes())
 
 
 def decode_with_cache(
@@ -141,15 +144,10 @@ def decode_with_cache(
 
 
 def make_cache(cache: Any, size: Any, index_file: str, rows: int) -> Cache | None:
-    """Check a dataset's arguments, and make the cache that they ask for."""
+    """Check the arguments of a dataset or a loader, and make the cache that they ask for."""
+    budget = check_cache(cache, size)
     if cache is None:
-        if size is not None:
-            raise ValueError("cache_size needs a cache: pass cache='memory' or cache=FOLDER")
         return None
-    if not isinstance(cache, str | os.PathLike) or cache == "":
-        raise TypeError(f"cache must be 'memory' or a folder, not {cache!r}")
-    whole = int(size) if isinstance(size, float) and size.is_integer() else size
-    budget = None if size is None else check_count("cache_size (in bytes)", whole, 4096)
     kernel = choose_kernel()
     if isinstance(kernel, Unsupported) or os.name != "posix":
         reason = kernel.reason if isinstance(kernel, Unsupported) else "it needs a POSIX system"

@@ -84,8 +84,8 @@ class Kernel:
     vector: bool  # If so, it uses AVX2 or NEON.
     pass_order: int
 
-    def check(self, image: Decoded, plan: Plan) -> None:
-        longest = max(image.size + plan.size + plan.view.scaled + plan.view.size)
+    def check(self, source_size: Size, plan: Plan) -> None:
+        longest = max(source_size + plan.size + plan.view.scaled + plan.view.size)
         for view, _ in plan.earlier:
             longest = max(longest, *view.scaled, *view.size)
         if longest > _MAX_SIDE:
@@ -121,7 +121,7 @@ class Kernel:
         return None if picture is None else self._pixels(picture)
 
     def array(self, image: Image.Image, plan: Plan, output: Output) -> NDArray[Any]:
-        self.check(image, plan)
+        self.check(image.size, plan)
         out = np.empty(output.shape(plan.size), output.dtype)
         self.write(image, plan, output, out)
         return out

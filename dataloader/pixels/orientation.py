@@ -19,7 +19,7 @@ QUARTER_TURNS = (5, 6, 7, 8)  # With these orientations, an image lies on its si
 def turned_upright(image: Image.Image, original: Image.Image) -> Image.Image:
     """Turn the image as the metadata of `original` says."""
     # ImageOps.exif_transpose would write all tags again, and fail on any odd one.
-    turn = _turn_of(original)
+    turn = turn_of(original)
     if turn is not None:
         image = image.transpose(turn)
         # With the orientation left in, a user's own correction would turn it again.
@@ -38,5 +38,5 @@ def orientation_of(image: Image.Image) -> int:
         return 1
 
 
-def _turn_of(image: Image.Image) -> Image.Transpose | None:
+def turn_of(image: Image.Image) -> Image.Transpose | None:
     return _TURNS.get(orientation_of(image))

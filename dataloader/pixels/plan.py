@@ -1,6 +1,6 @@
 """An image's operations, folded into the few passes that the kernel makes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -39,7 +39,7 @@ class Plan:
     its `effects`. Nearly always there is one pass, and nothing `earlier`.
     """
 
-    __slots__ = ("earlier", "effects", "mode", "operations", "overlays", "size", "view")
+    __slots__ = ("_before", "earlier", "effects", "mode", "operations", "overlays", "size", "view")
 
     def __init__(self, size: Size, mode: str) -> None:
         if 0 in size:
@@ -47,6 +47,7 @@ class Plan:
         self.size = size  # This is the image's size after the operations so far.
         self.mode = mode  # This is the mode of the decoded file.
         self.operations: list[Operation] = []
+        self._before: Sequence[Operation] = ()
         self.earlier: list[Pass] = []
         self.view = View.whole(size)
         self.effects: list[Operation] = []
@@ -74,6 +75,23 @@ class Plan:
     def extend(self, operations: Iterable[Operation]) -> None:
         for operation in operations:
             self.add(operation)
+
+    def go_on_as(self, mode: str) -> None:
+        """Let what follows be planned as if for an image of this mode that is already there."""
+        self._before = self.history()
+        self.operations = []
+        self.mode = mode
+
+    def history(self) -> list[Operation]:
+        """List all the operations, also those from before `go_on_as`."""
+        return [*self._before, *self.operations]
+
+    def without_first(self, count: int, size: Size, mode: str) -> "Plan":
+        """Return the plan for an image that has been through this many of the operations."""
+        rest = Plan(size, mode)
+        rest.extend(self.history()[count:])
+        rest.overlays = self.overlays
+        return rest
 
     def _begin_pass(self) -> None:
         """Close the present pass, for an operation that cannot be folded into its view."""

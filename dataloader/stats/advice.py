@@ -13,7 +13,7 @@ LOOP = "loop"
 _KEEPING_UP = 0.05  # The loop may wait this share of the time.
 _SAMPLE_REMEDIES = {
     READ: "move the files to faster storage, or raise num_workers",
-    DECODE: "store smaller images, or use an ImageListDataset with cache= or draft=True",
+    DECODE: "pass cache='memory' or cache=FOLDER to the loader, or store smaller images",
 }
 
 
@@ -74,7 +74,7 @@ def advise(
     if slowest in ("collate", "send"):
         return f"{lead}: return fewer and smaller arrays, or collate them more cheaply."
     is_plain = isinstance(route, Unsupported)
-    remedy = (_SAMPLE_REMEDIES if is_plain else remedies).get(slowest)
+    remedy = ({**_SAMPLE_REMEDIES, **remedies} if is_plain else remedies).get(slowest)
     if totals.cpu < min(busy, count_cores() * totals.elapsed) / 2:
         if is_plain and totals.options.backend == "thread":
             remedy = "raise num_workers if that is for data, or set backend='process'"

@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from statistics import median
 from typing import Any
 
+from dataloader.core.image_counts import ImageCounts
 from dataloader.core.tasks import Report, Task
 from dataloader.core.wrappers import evenly
 from dataloader.workers.known_steps import steps_in, title_of_step
@@ -25,6 +26,7 @@ _OTHER_PACE = 2.0  # Samples that are this many times slower or quicker spend th
 class TimingBudget:
     def __init__(self) -> None:
         self.step_seconds: Mapping[str, float] = {}  # These are of the latest loop that has any.
+        self._measured = ImageCounts()
         self._credit = 0.0
         self._titles: list[str] = []
         self._pace = _Pace()
@@ -45,7 +47,14 @@ class TimingBudget:
         self._credit = 0.0
         return task
 
+    @property
+    def bytes_per_sample(self) -> float:
+        """This is the size of a sample's decoded images, as far as it has been measured."""
+        return self._measured.measured_bytes / max(self._measured.measured_samples, 1)
+
     def settle(self, report: Report) -> None:
+        if report.images is not None and report.images.measured_samples:
+            self._measured.add(report.images)
         earned = _SHARE * report.stage_seconds.get("dataset", 0.0)
         self._credit += earned - report.timing_debt
         if report.step_seconds:

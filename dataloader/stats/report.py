@@ -8,7 +8,8 @@ from dataloader.core.errors import escaped
 from dataloader.core.steps import FUSED, OTHER
 from dataloader.core.stored import Stored
 from dataloader.core.unsupported import Unsupported
-from dataloader.stats.advice import advise, confinement, find_bottleneck
+from dataloader.stats.advice import LOOP, advise, confinement, find_bottleneck
+from dataloader.stats.cache_advice import describe_saving, in_bytes, share_of_hits
 from dataloader.stats.collector import StatsCollector
 
 _LEAST_FOR_IMAGE = 1e-4  # A dataset that takes fewer seconds for a sample opens no images.
@@ -33,7 +34,9 @@ class Stats(Stored):
         images_per_second: The rate of samples of any kind, including the start and the loop's work.
         wait_share: The share of the time since the first batch that the loop spent in `next`.
         first_batch_seconds: The time that `iter` and the first `next` took.
-        cached_share: The share of the samples that came from a cache.
+        cached_share: The share of the images that came from a cache.
+        cache_bytes: The size of that cache. Of several, it is the largest.
+        cache_advice: What a cache would save and need, if there is none and that is worth it.
         read_share: The share of the images that the C readers decoded, or the cache gave.
         fused_share: The share of the images that a fused transform made.
         obstacle: The first thing that kept an image from being read or fused in C.
@@ -61,11 +64,15 @@ class Stats(Stored):
     turned_off: tuple[str, ...] = field(default=(), compare=False)
     steps: Mapping[str, float] = field(default_factory=dict, compare=False)
     bottleneck: str = field(default="", compare=False)
+    cache_bytes: int = field(default=0, compare=False)
+    cache_advice: str = field(default="", compare=False)
 
     def __str__(self) -> str:
         lines = [f"{self.path} path ({self.detail}), {self.backend} backend"]
         if self.images_per_second:
             cached = f", {self.cached_share:.0%} from the cache" if self.cached_share else ""
+            if self.cache_bytes:
+                cached = f", {self.cached_share:.0%} from the cache of {in_bytes(self.cache_bytes)}"
             lines += [
                 f"{self.images_per_second:,.0f} samples/s{cached}; the loop waited "
                 f"{self.wait_share:.1%} of the time, after {self.first_batch_seconds:.2f} s "
@@ -82,6 +89,8 @@ class Stats(Stored):
                 lines.append(f"images: {shares}{first}")
             if self.turned_off:
                 lines.append(f"turned off, as trial images differ: {', '.join(self.turned_off)}")
+            if self.cache_advice:
+                lines.append(self.cache_advice)
         if self.images_per_second or self.advice == _BLOCKS:
             lines.append(self.advice)
         return "\n".join(lines)
@@ -129,7 +138,7 @@ def summarize(totals: StatsCollector, remedies: Mapping[str, str]) -> Stats:
         images_per_second=samples / elapsed if elapsed else 0.0,
         wait_share=totals.waited / totals.span if totals.span else 0.0,
         first_batch_seconds=totals.startup,
-        cached_share=totals.cached_samples / samples if samples else 0.0,
+        cached_share=share_of_hits(totals),
         stages={stage: seconds / samples for stage, seconds in spent.items() if samples},
         advice=_BLOCKS if totals.scatters_row_groups else advice,
         read_share=images.read / max(images.opened, images.read, 1),
@@ -140,6 +149,8 @@ def summarize(totals: StatsCollector, remedies: Mapping[str, str]) -> Stats:
             name: seconds / samples for name, seconds in _slowest_first(steps).items() if samples
         },
         bottleneck=bottleneck,
+        cache_bytes=images.cache_bytes,
+        cache_advice="" if bottleneck in ("", LOOP) else describe_saving(totals, finest),
     )
 
 

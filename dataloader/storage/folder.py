@@ -20,6 +20,7 @@ STAMP = struct.Struct("<Q5q")
 # File times advance in ticks, so a second change within one tick would not show.
 _TICK = 0.02
 _COARSE_TICK = 2.0  # Some file systems keep only whole seconds.
+_SECOND = 10**9
 
 
 class FolderSource(Stored):
@@ -67,6 +68,15 @@ def _open_regular(path: str, flags: int) -> int:
     if not stat.S_ISREG(kind) and not stat.S_ISDIR(kind):
         raise OSError("not a regular file")
     return os.open(path, flags)
+
+
+def settled_stamp(about: os.stat_result) -> bytes | None:
+    """Return a regular file's stamp, unless a further change might leave that as it is."""
+    tick = _TICK if about.st_ctime_ns % _SECOND else _COARSE_TICK
+    if not stat.S_ISREG(about.st_mode) or abs(time.time() - about.st_ctime) < tick:
+        return None
+    times = *divmod(about.st_mtime_ns, _SECOND), *divmod(about.st_ctime_ns, _SECOND)
+    return STAMP.pack(about.st_ino, about.st_size, *times)
 
 
 def _settled(stamps: list[Stamp | None]) -> list[Stamp | None]:

@@ -27,7 +27,8 @@ class _FolderFiles(ImageFiles):
     """torchvision's loader defines the pixels, and its errors keep their types."""
 
     source = LOCAL_FILES
-    how_to_cache = "load the folder with ImageListDataset, and pass cache= to that"
+    how_to_cache = "pass cache='memory' or cache=FOLDER to the loader"
+    decoder_key = "torchvision;"
 
     def __init__(self, folder: Any) -> None:
         self._samples = folder.samples

@@ -1,5 +1,6 @@
 """`DataLoader`: torch's interface on this library's engine."""
 
+import os
 import sys
 from collections.abc import Callable, Iterable, Sized
 from functools import partial
@@ -95,6 +96,10 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
             they are then the same with any number of workers.
         fuse: Whether worker processes may speed up the dataset's images and transforms. The
             batches are the same either way.
+        cache: "memory" or a folder, in which each image that the dataset decodes is kept for later
+            epochs. The batches are the same as without it.
+        cache_size: The most bytes that the cache may take. By default that is a quarter of the
+            free memory, or half of the disk's free space.
 
     Attributes:
         skipped: A list of `(index, error)` for the samples that `on_error` has let pass.
@@ -137,6 +142,8 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
         max_errors: int | None = 100,
         seed: int | None = None,
         fuse: bool = True,
+        cache: str | os.PathLike[str] | None = None,
+        cache_size: float | None = None,
     ) -> None:
         set_extras(
             self,
@@ -147,6 +154,8 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
             max_errors=max_errors,
             seed=seed,
             fuse=fuse,
+            cache=cache,
+            cache_size=cache_size,
         )
         if seed is not None and generator is not None:
             raise ValueError("pass either seed or generator: each would decide the order")

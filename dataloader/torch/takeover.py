@@ -7,6 +7,7 @@ import threading
 import weakref
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from multiprocessing.util import Finalize
 from textwrap import indent
 from typing import NamedTuple
@@ -15,12 +16,14 @@ import torch.utils.data as base
 
 from dataloader._startup import QUIET
 from dataloader.core.errors import escaped
+from dataloader.core.options import RUN_CACHE
 from dataloader.core.ranks import process_rank, process_world_size
 from dataloader.core.worker_info import get_worker_info
 from dataloader.engine import loops
 from dataloader.engine.config import LoaderConfig
 from dataloader.stats.collector import StatsCollector
 from dataloader.stats.report import summarize
+from dataloader.storage.cache.cache import Cache
 from dataloader.torch.loader import DataLoader
 
 _MOST_REPORTED = 50  # Some programs make a loader for each step.
@@ -29,8 +32,16 @@ _MOST_REPORTED = 50  # Some programs make a loader for each step.
 def take_over() -> None:
     for module in (base, base.dataloader):
         vars(module)["DataLoader"] = DataLoader
+    if os.environ.get(RUN_CACHE):
+        loops.observers.append(partial(_keep_cache, {}))
     if not os.environ.get(QUIET):
         loops.observers.append(_Report().note)
+
+
+def _keep_cache(kept: dict[str, Cache], loader: loops.LoaderLoops, config: LoaderConfig) -> None:
+    """Some scripts make a new loader for each epoch, which finds the cache only if that lives."""
+    if loader.cache.cache is not None:
+        kept.setdefault(loader.cache.name, loader.cache.cache)
 
 
 class _Loop(NamedTuple):

@@ -13,6 +13,7 @@ from PIL import Image, UnidentifiedImageError
 from dataloader.core.errors import ImageError, add_note
 from dataloader.core.messages import Message
 from dataloader.core.sizes import Size
+from dataloader.fusion.cached.access import caching_with
 from dataloader.fusion.sample import transform_image
 from dataloader.pixels.cache import decode_with_cache
 from dataloader.pixels.modes import unclipped
@@ -50,6 +51,7 @@ class ImageFiles:
     keeps_mode = False
     cache: Cache | None = None
     how_to_cache: str
+    decoder_key = ""  # In a cache, this tells `load_for_kernel` from that of our own datasets.
 
     def paths(self, keys: Sequence[Any]) -> list[str]:
         raise NotImplementedError
@@ -160,7 +162,8 @@ class ImageFiles:
     def _load_with_cache(self, path: str, draft: Size | None) -> Image.Image:
         if self.cache is None:
             return decode(self.source, path, self.exif, draft, self.on_white)
-        return decode_with_cache(self.cache, self.source, path, self.exif, draft, self.on_white)
+        with caching_with(None):  # The loader's cache would hold the image a second time.
+            return decode_with_cache(self.cache, self.source, path, self.exif, draft, self.on_white)
 
 
 def image_error(origin: ImageOrigin, cause: str | Message) -> ImageError:

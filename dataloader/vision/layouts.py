@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 from dataloader.core.sizes import Size
-from dataloader.pixels.images import Pixels
 from dataloader.pixels.kernel import Kernel, PassLayout, layout_of
 from dataloader.pixels.pipeline import Pipeline
 from dataloader.pixels.plan import Plan
@@ -37,7 +36,7 @@ class Layouts(dict[tuple[Any, ...], PassLayout | None]):
                 self._pipeline.apply_fixed(plan)
             if not self._pipeline.is_random:
                 self._pipeline.apply_random(plan)
-            self._kernel.check(Pixels(None, kind.size, kind.mode), plan)
+            self._kernel.check(kind.size, plan)
         except Exception:
             return None  # The image's own plan will meet the same error, and report it.
         if len(self) >= _MOST_LAYOUTS:

@@ -14,6 +14,7 @@ from dataloader.core.cancellation import check_cancelled
 from dataloader.core.context import SampleContext
 from dataloader.core.sizes import Size
 from dataloader.core.tally import current_tally, timing
+from dataloader.fusion.cached.access import caching_with, this_thread
 from dataloader.pixels.cache import UNCACHEABLE, CacheSession, Entry, session_of
 from dataloader.pixels.decoder import decoder_for
 from dataloader.pixels.images import Decoded, Pixels
@@ -21,6 +22,7 @@ from dataloader.pixels.kernel import Kernel, Picture
 from dataloader.pixels.pipeline import Pipeline
 from dataloader.pixels.plan import Plan
 from dataloader.pixels.readers import ReadOptions
+from dataloader.storage.cache.cache import Cache
 from dataloader.storage.source import File
 from dataloader.vision.image_files import ImageFiles
 from dataloader.vision.layouts import Layouts
@@ -70,8 +72,9 @@ class PartReader:
         paths = files.paths(self.keys)
         self._paths: Sequence[str | None] = paths  # The cache has those that are None.
         self.labels = files.labels(self.keys)
-        if files.cache is not None:
-            self._cache = sessions.enter_context(session_of(files.cache, files.source))
+        cache = files.cache or _loaders_cache()
+        if cache is not None:
+            self._cache = sessions.enter_context(session_of(cache, files.source))
         if self._cache is not None:
             self._look_up(self._cache, paths)
 
@@ -98,6 +101,8 @@ class PartReader:
             images = [entry.pixels or image for entry, image in zip(entries, images, strict=True)]
             self._kinds += map(_kind_in_cache, entries)
         self._opened += images
+        if images and images[0] is not None and not self._tally.images.measured_samples:
+            self._measure(images[0])
         count = len(images) - images.count(None)
         self._tally.images.opened += count
         self._tally.images.read += count
@@ -137,7 +142,7 @@ class PartReader:
         try:
             plan = self._new_plan(image, fixed_steps=not self._is_prepared(number))
             self.pipeline.apply_random(plan)
-            self._kernel.check(image, plan)
+            self._kernel.check(image.size, plan)
         except Exception as error:
             self.files.blame(self.keys[number], error)
             raise
@@ -177,6 +182,7 @@ class PartReader:
         files = self.files
         with timing("cache"):
             steps = "" if self._keeps_whole else self.pipeline.cache_key
+            steps = files.decoder_key + steps
             self.entries = cache.look_up(paths, files.exif, self._draft, steps, files.on_white)
             pairs = zip(paths, self.entries, strict=True)
             self._paths = [None if entry.pixels else path for path, entry in pairs]
@@ -201,7 +207,7 @@ class PartReader:
         assert self._cache is not None
         try:
             plan = self._new_plan(image, fixed_steps=not self._keeps_whole)
-            self._kernel.check(image, plan)
+            self._kernel.check(image.size, plan)
         except Exception:
             return image, False  # `plan` will meet the same error, and report it.
         prepared = math.prod(plan.size) <= math.prod(image.size)
@@ -233,13 +239,28 @@ class PartReader:
         counts = self._tally.images
         key = self.keys[number]
         opened_before = counts.opened
-        with timing("decode"):
+        # This class looks after the cache, unless the user's code loads the image.
+        access = this_thread.access if self._cache is None else None
+        with timing("decode"), caching_with(access):
             image = self.files.read(key, partial(self.files.load_for_kernel, draft=self._draft))
+        if not counts.measured_samples:
+            self._measure(image)
         if counts.opened == opened_before:  # Otherwise a worker process's plugin has counted it.
             counts.opened += 1
             if not counts.obstacle:
                 counts.note(f"Pillow reads {self.files.paths([key])[0]}")
         return image
+
+    def _measure(self, image: Decoded) -> None:
+        """One image of each batch tells `stats()` what a cache would need."""
+        counts = self._tally.images
+        counts.measured_samples += 1
+        counts.measured_bytes += math.prod(image.size) * len(image.mode)
+
+
+def _loaders_cache() -> Cache | None:
+    access = this_thread.access
+    return None if access is None else access.cache
 
 
 def _kind_in_cache(entry: Entry) -> tuple[Any, ...] | None:

@@ -104,7 +104,7 @@ class BatchMaker:
             if route.load_samples is not None:
                 context.begin_batch()
                 load_all = self._seeded(route.load_samples, lambda _: context.begin_batch())
-                samples = self.timer.if_due(load_all)(keys)
+                samples = self.timer.if_due(load_all, len(keys))(keys)
                 check_cancelled()
                 return samples
             return self._load_each(route, keys) if is_strict else None

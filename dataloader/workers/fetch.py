@@ -1,6 +1,6 @@
 """From a task to a batch and its report: the work that a worker does, on any backend."""
 
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from time import perf_counter, thread_time
 from typing import Any
@@ -18,8 +18,11 @@ from dataloader.core.tally import Tally, timing
 from dataloader.core.tasks import Report, Result, Saved, StreamNews, Task, WorkerState
 from dataloader.core.unsupported import Unsupported
 from dataloader.core.worker_info import WorkerInfo, is_thread, this_worker
+from dataloader.fusion.cached.access import CacheAccess
+from dataloader.workers import stand_ins
 from dataloader.workers.ahead import ReadAhead
 from dataloader.workers.batch_maker import BatchMaker, Loaded
+from dataloader.workers.caching import caching
 from dataloader.workers.draws import WorkerDraws
 from dataloader.workers.fusing import WorkerFusing
 from dataloader.workers.route import Route, make_route
@@ -28,7 +31,7 @@ from dataloader.workers.stream import StreamEnd
 from dataloader.workers.stream_reader import StreamReader
 from dataloader.workers.timing import StepTimer
 
-_NO_SEEDING = nullcontext()
+_NOTHING = nullcontext()
 
 
 def call_worker_init_fn(spec: WorkerSpec, info: WorkerInfo) -> None:
@@ -75,6 +78,7 @@ class Fetcher:
         self._is_stateful = stateful.is_stateful(spec.dataset)
         self._is_first_batch = True
         self._timer = StepTimer()
+        self._cache = None if spec.cache is None else CacheAccess(spec.cache, spec.iterable)
         self._cpu_clock: _CpuClock | None = None  # The thread that it measures has to make it.
 
     @property
@@ -115,7 +119,7 @@ class Fetcher:
         outer = this_worker.info
         this_worker.info = self.info or outer
         try:
-            with Cancellable(cancelled), self._seeding or _NO_SEEDING:
+            with Cancellable(cancelled), self._seeding or _NOTHING:
                 if task.resume is not None:
                     task = self._resume(task, task.resume, route)
                 return self._fetch(task, route, allocate)
@@ -153,7 +157,8 @@ class Fetcher:
                     pinning.set_up_thread()
                     allocate = pinning.allocate
                 task = route.with_inner_keys(task)
-                loaded = self._load(task, route, context, allocate)
+                with self._around_decoders(task, route):
+                    loaded = self._load(task, route, context, allocate)
                 tally.cached_samples += downloaded_before
                 batch = loaded.batch
                 if pinning is not None:
@@ -163,6 +168,12 @@ class Fetcher:
             except (Exception, SystemExit) as error:
                 self._explain(error, task, route, context)
                 raise
+
+    def _around_decoders(self, task: Task, route: Route) -> AbstractContextManager[None]:
+        if self._cache is not None:
+            return caching(self._cache, task, runs_users_code=route.may_draw)
+        is_measured = self._timer.is_due and self._fusing is not None and self.spec.fuse
+        return stand_ins.OF_OPENCV if is_measured else _NOTHING
 
     def _start_reads(self, task: Task) -> int:
         if self._read_ahead is None:
@@ -210,7 +221,7 @@ class Fetcher:
             cpu_seconds=clock.used(),
             step_seconds=self._timer.take_seconds() or tally.step_seconds,
             timing_debt=self._timer.take_debt(),
-            images=tally.images or None,
+            images=tally.images if tally.images.is_worth_reporting else None,
             cores=allowed_cores() if is_first else None,
             failures=loaded.failures,
             saved=saved,

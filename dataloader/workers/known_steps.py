@@ -7,6 +7,7 @@ faster storage would then be wrong.
 import functools
 import inspect
 import io
+import math
 import os
 import sys
 from collections import OrderedDict
@@ -15,11 +16,13 @@ from itertools import islice
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
+import numpy as np
 from PIL import ImageFile
 
 from dataloader.core.references import attributes
 from dataloader.core.steps import DECODE, MARKED, READ, StepMark
 from dataloader.core.walk import Parts, Reference, walk
+from dataloader.fusion.cached.loading import is_uncompressed
 
 # These are looked up in the modules that the program has imported.
 _READERS = {
@@ -40,6 +43,15 @@ _DECODERS = {
         "decode_png",
         "decode_webp",
         "decode_gif",
+    ),
+    "torchcodec.decoders": (
+        "decode_image",
+        "decode_jpeg",
+        "decode_png",
+        "decode_webp",
+        "decode_gif",
+        "decode_avif",
+        "decode_heic",
     ),
     "imageio": ("imread",),
     "imageio.v2": ("imread",),
@@ -87,6 +99,15 @@ def mark_of_builtin(function: Any, marks: Mapping[int, StepMark]) -> StepMark | 
 def mark_of_reading(owner: Any) -> StepMark | None:
     """A file object may be written in Python, as those of fsspec, zipfile and http are."""
     return _READ_MARK if _is_file_class(type(owner)) else None
+
+
+def bytes_of_image(image: Any) -> int:
+    """Tell how large a decoder's result is, if a cache could hold it."""
+    kind = type(image)
+    if issubclass(kind, ImageFile.ImageFile):
+        return 0 if is_uncompressed(image) else math.prod(image.size) * len(image.getbands())
+    is_array = kind is np.ndarray or (kind.__module__, kind.__name__) == ("torch", "Tensor")
+    return int(image.nbytes) if is_array else 0
 
 
 def steps_in(holder: Any) -> list[Any]:

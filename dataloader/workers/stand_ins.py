@@ -1,17 +1,20 @@
-"""The one table of other libraries' functions that a worker process may stand in for.
+"""The one table of other libraries' functions that a worker may stand in for.
 
 A row has the function, the arguments that we serve, our version, and its trial.
 """
 
 import os
 import sys
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from PIL import Image, ImageFile
 
-from dataloader.core.stand_ins import StandIn, original_of
+from dataloader.core.stand_ins import StandIn, WhileNeeded, original_of
 from dataloader.fusion import adopted
+from dataloader.fusion.cached import loading, opencv, pillow, tensors
+from dataloader.fusion.cached.access import is_caching
 from dataloader.fusion.lazy import grafting
 from dataloader.fusion.lazy.files import pillow_differs
 from dataloader.workers.inherited import files
@@ -41,6 +44,27 @@ def call_of(transform_class: type) -> StandIn:
     )
 
 
+def load_of(plugin: type) -> StandIn:
+    """There is one such row for each of Pillow's plugins that has a `load` of its own."""
+    return _of_lazy_images(plugin, "load")
+
+
+def call_of_operator(kind: type) -> StandIn:
+    """This serves the image decoders of torchvision and torchcodec, which are torch's operators."""
+    return StandIn(kind, "__call__", serves=tensors.serves, ours=tensors.call, wraps=True)
+
+
+def _open_watched(original: Callable[..., None], image: Any, /, *args: Any, **kwargs: Any) -> None:
+    plugin = type(image)
+    if "load" in vars(plugin) and loading.is_known(plugin):
+        load_of(plugin).install()
+    pillow.open_watched(original, image, *args, **kwargs)
+
+
+def _around(owner: Any, name: str, ours: Callable[..., Any], **more: Any) -> StandIn:
+    return StandIn(owner, name, serves=is_caching, ours=ours, wraps=True, **more)
+
+
 # These are for speed. Every worker installs them, unless the loader has `fuse=False`.
 FOR_SPEED = [
     _of_lazy_images(Image.Image, "convert"),
@@ -55,6 +79,20 @@ FOR_SPEED = [
     _of_lazy_images(Image.Image, "tobytes"),
     _of_lazy_images(ImageFile.ImageFile, "load"),
 ]
+
+# These two tables are for a loader with a cache. The first needs the one above.
+FOR_CACHE = [
+    _around(ImageFile.ImageFile, "__init__", _open_watched, trial=pillow_differs),
+    _around(Image.Image, "save", pillow.save, trial=pillow_differs),
+]
+# Without a cache they are in place while samples are timed, to show the size of the images.
+OF_OPENCV = WhileNeeded(
+    [
+        StandIn("cv2", "imread", serves=_always, ours=opencv.imread, wraps=True),
+        StandIn("cv2", "imdecode", serves=_always, ours=opencv.imdecode, wraps=True),
+        _around("cv2", "imencode", opencv.imencode),
+    ]
+)
 
 # A worker that seeks in an inherited file needs an offset of its own there first.
 SEEK = StandIn(

@@ -15,8 +15,9 @@ from typing import Any, NamedTuple
 
 from dataloader.core.bytecode import shares_variables
 from dataloader.core.imports import is_library_module
-from dataloader.core.steps import CALLING_A_STEP, OTHER, StepMark
+from dataloader.core.steps import CALLING_A_STEP, DECODE, OTHER, StepMark
 from dataloader.core.stopwatch import Stopwatch
+from dataloader.core.tally import image_counts
 from dataloader.workers import known_steps
 from dataloader.workers.route import Load
 
@@ -42,10 +43,14 @@ class StepTimer:
     def add_credit(self, seconds: float) -> None:
         self._credit += seconds
 
-    def if_due(self, load: Load) -> Load:
+    @property
+    def is_due(self) -> bool:
+        return self._credit > 0
+
+    def if_due(self, load: Load, samples: int = 1) -> Load:
         """Return `load` itself for most batches, which then cost nothing more."""
-        if self._credit > 0:
-            return partial(self._timed, load)
+        if self.is_due:
+            return partial(self._timed, load, samples)
         self._is_warm = True
         return load
 
@@ -62,7 +67,7 @@ class StepTimer:
         self._credit = 0.0
         return debt
 
-    def _timed(self, load: Load, key: Any) -> Any:
+    def _timed(self, load: Load, samples: int, key: Any) -> Any:
         if not self._can_time():
             self._is_warm = True
             self._credit -= _WRAPPER_COST
@@ -73,6 +78,9 @@ class StepTimer:
         finally:
             # Real code suffers more from each event than the loop that measured its cost.
             self._credit -= _FIXED_COST + 2 * profile.overhead
+            counts = image_counts()
+            counts.measured_samples += samples
+            counts.measured_bytes += profile.decoded_bytes
             for step, seconds in profile.watch.read().items():
                 self._seconds[step] = self._seconds.get(step, 0.0) + max(seconds, 0.0)
 
@@ -96,6 +104,7 @@ class _Profile:
 
     def __init__(self, event_cost: float) -> None:
         self.events = 0
+        self.decoded_bytes = 0
         self._event_cost = event_cost
         self._marks = dict(known_steps.known_marks())  # The steps that are functions join these.
         self._objects: dict[int, Any] = {}  # Holding the other steps keeps their ids theirs.
@@ -140,7 +149,10 @@ class _Profile:
             if mark is not None:
                 self._begin(_Running(frame, is_builtin=True, mark=mark))
         elif frame is self._innermost.frame and (event == "return" or self._innermost.is_builtin):
+            step = self._innermost.mark.step
             self._end()
+            if event == "return" and step == DECODE and self._innermost.mark.step != DECODE:
+                self.decoded_bytes += known_steps.bytes_of_image(argument)
         elif self.events > _MOST_EVENTS:
             self._stop()
 

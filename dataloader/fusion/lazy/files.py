@@ -18,7 +18,7 @@ from dataloader.pixels.choosing import find_kernel
 from dataloader.pixels.decoder import decoder_for
 from dataloader.pixels.formats import FORMATS
 from dataloader.pixels.formats.format import DAMAGED, Format
-from dataloader.pixels.images import lazy_class
+from dataloader.pixels.images import LAZY_CLASS, lazy_class
 
 _REPLACED = (*RECORDED, "tobytes", "load", "load_read")
 
@@ -51,6 +51,8 @@ def note_opened(is_known: bool) -> None:
 
 def as_lazy(image: ImageFile.ImageFile) -> ImageFile.ImageFile:
     """Make an image lazy that has just been opened, if it has one of our formats."""
+    if LAZY_CLASS in vars(image):  # A cache is watching it.
+        return image
     for format in FORMATS:
         if type(image) is format.plugin:
             refusal = pillow_differs()

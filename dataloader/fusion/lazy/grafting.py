@@ -1,6 +1,6 @@
-"""Lazy images of Pillow's very own classes, for worker processes.
+"""Lazy images of Pillow's very own classes, for worker processes and for a loader's cache.
 
-Code may test `type(image) is Image.Image`, which no subclass passes. So in a worker, Pillow's
+Code may test `type(image) is Image.Image`, which no subclass passes. So there, Pillow's
 classes get methods that hand a lazy image to those of its lazy class, and any other to Pillow's.
 """
 
@@ -29,14 +29,15 @@ def lazy_method(name: str) -> Callable[..., Any]:
     return call
 
 
-def graft() -> None:
-    """Let lazy images keep Pillow's classes from now on, if those have their stand-ins."""
+def graft() -> bool:
+    """Let lazy images keep Pillow's classes from now on. Return False if those lack stand-ins."""
     methods = {name: getattr(Image.Image, name) for name in (*lazy.RECORDED, "__copy__", "tobytes")}
     if not all(map(is_stand_in, methods.values())):
-        return
-    for name, method in methods.items():
-        setattr(lazy.pillows_methods, name, original_of(method))
+        return False
     Image.Image._im = property(_get_pixels, _set_pixels)  # type: ignore[assignment]
+    # Other threads may be using Pillow, so the methods appear all at once.
+    vars(lazy.pillows_methods).update({name: original_of(each) for name, each in methods.items()})
+    return True
 
 
 def _get_pixels(image: Image.Image) -> Any:

@@ -4,6 +4,7 @@ Pillow reaches an image's pixels through its attribute `_im`. The first look at 
 and turns the image into one of Pillow's own class. So no other method needs to be known here.
 """
 
+from functools import cached_property
 from types import FunctionType, SimpleNamespace
 from typing import Any
 
@@ -22,6 +23,9 @@ from dataloader.pixels.ops.colour import Grayscale
 
 _MOST_USES = 8  # For an image that is cut into many tiles, Pillow's own `crop` costs less.
 RECORDED = ("convert", "copy", "crop", "resize", "transpose", "point", "filter", "transform")
+
+WATCH = "_lazy_watch"  # An image whose file may be in a cache holds its origin under this name.
+_CORE = "_lazy_core"  # This list gets the image's pixels, for the results of its `load`.
 
 pillows_methods: Any = SimpleNamespace()  # It is empty until `grafting` has replaced them.
 
@@ -131,8 +135,10 @@ def pending_of(image: Image.Image) -> Pending | None:
     if check_file is not None:
         check_file(image)
     pending, mode = vars(image).get("_lazy") or (None, "")
+    if pending is None or mode not in ("L", "RGB"):
+        return None
     # Other code may have changed the image behind its back.
-    return pending if pending and pending.size == image.size and mode == image.mode else None
+    return pending if pending.size == image.size and mode == image.mode else None
 
 
 @uncompiled
@@ -143,7 +149,35 @@ def settle(image: Image.Image) -> None:
         core = lazy[0].image(lazy[1]).im
         if "_lazy" in vars(image):  # Another thread may have been faster.
             vars(image)["_im"] = core
+            vars(image).get(_CORE, []).append(core)
     become_plain(image)
+
+
+def pixel_access(image: Image.Image) -> Any:
+    """Return what `load` does for a lazy image. Most callers drop it, so it computes nothing."""
+    return _PixelAccess(image)
+
+
+class _PixelAccess:
+    def __init__(self, image: Image.Image) -> None:
+        self._image = image
+        self._lazy = vars(image)["_lazy"]
+        self._core = vars(image).setdefault(_CORE, [])
+
+    def __getitem__(self, place: Any) -> Any:
+        return self._real[place]
+
+    def __setitem__(self, place: Any, colour: Any) -> None:
+        self._real[place] = colour
+
+    @cached_property
+    def _real(self) -> Any:
+        if vars(self._image).get("_lazy") is self._lazy:
+            settle(self._image)
+        if not self._core:  # The image has been closed, which leaves such an object working.
+            pending, mode = self._lazy
+            self._core.append(pending.image(mode).im)
+        return self._core[0].pixel_access(False)
 
 
 def _plain(image: Image.Image) -> type[Image.Image]:
@@ -160,7 +194,8 @@ def become_lazy(image: Image.Image, kind: type) -> None:
 def become_plain(image: Image.Image) -> None:
     if vars(image).pop(LAZY_CLASS, None) is None:
         set_class(image, image.__class__)
-    vars(image).pop("_lazy", None)
+    for name in ("_lazy", _CORE, WATCH):
+        vars(image).pop(name, None)
 
 
 def record(image: Image.Image, operation: Operation | None) -> Image.Image | None:

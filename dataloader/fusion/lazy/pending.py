@@ -8,7 +8,8 @@ once. And a small image keeps its whole file alive, so one that lives long is co
 import threading
 import weakref
 from collections import deque
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 from PIL import Image
 
@@ -22,6 +23,10 @@ from dataloader.pixels.ops.colour import Grayscale
 from dataloader.pixels.ops.filters import Sharpness
 from dataloader.pixels.ops.geometry import Resize
 from dataloader.pixels.plan import Plan
+
+_T = TypeVar("_T")
+# This does a plan with the kernel, and returns None if the pixels prove flawed.
+Render = Callable[[Decoded, Plan], _T | None]
 
 _DEEPEST = 16  # A longer chain of operations is computed, so that nothing recurses far.
 _RECENT_BYTES = 64 << 20
@@ -41,6 +46,22 @@ class Encoded(NamedTuple):
     data: bytes
     shrink: int = 1  # A draft has made each side this many times shorter.
 
+    @property
+    def weight(self) -> int:
+        return len(self.data)
+
+
+class Deferred:
+    """A file's pixels that something else provides, such as a cache."""
+
+    weight: int  # It holds about this many bytes.
+
+    def run(self, plan: Plan, render: Render[_T]) -> _T:
+        raise NotImplementedError
+
+    def compute(self) -> Decoded:
+        raise NotImplementedError
+
 
 class Derived(NamedTuple):
     parent: "Pending"
@@ -48,14 +69,14 @@ class Derived(NamedTuple):
 
 
 class Pending:
-    """The pixels of one lazy image, in mode L or RGB. They never change.
+    """The pixels of one lazy image. They never change. Only modes L and RGB take operations.
 
     A chain of these is computed in one go, straight from the file. Where it branches, the shared
     part is computed once and kept.
     """
 
     def __init__(
-        self, content: Encoded | Derived | Decoded, size: Size, mode: str, kernel: Kernel
+        self, content: Encoded | Deferred | Derived | Decoded, size: Size, mode: str, kernel: Kernel
     ) -> None:
         # Threads may share this object, so `content` is read once and replaced whole.
         self.content = content
@@ -65,8 +86,10 @@ class Pending:
         self.uses = self.depth = 0
         self.is_copy = isinstance(content, Derived) and content.operation is None
         # This is about how many bytes the start of the chain holds.
-        self.weight = len(content.data) if isinstance(content, Encoded) else 4 * size[0] * size[1]
-        self.is_whole_file = isinstance(content, Encoded)
+        self.weight = 4 * size[0] * size[1]
+        self.is_whole_file = isinstance(content, (Encoded, Deferred))
+        if isinstance(content, (Encoded, Deferred)):
+            self.weight = content.weight
         # The first of several views cannot know of the others, so it goes by the file before.
         self.will_branch = self.is_whole_file and _recent.has_branched
         if self.is_whole_file:
@@ -95,11 +118,17 @@ class Pending:
         self._use()
         return self._plan(self.uses > 1 or self.will_branch)
 
-    def source(self) -> Decoded:
-        """Return what the kernel reads. If that proves flawed, `compute` mends it."""
+    def run(self, plan: Plan, render: Render[_T]) -> _T:
+        """Do a plan that begins with these pixels."""
         content = self.content
         assert not isinstance(content, Derived)
-        return content.pixels if isinstance(content, Encoded) else content
+        if isinstance(content, Deferred):
+            return content.run(plan, render)
+        done = render(content.pixels if isinstance(content, Encoded) else content, plan)
+        if done is None:
+            done = render(self.compute(), plan)
+        assert done is not None
+        return done
 
     def compute(self) -> Decoded:
         """Make the pixels now, and let go of all that they came from."""
@@ -107,6 +136,8 @@ class Pending:
         if isinstance(content, Encoded):
             whole = self.kernel.run(content.pixels, Plan(self.size, self.mode))
             done = whole or content.format.from_pillow(content.data, content.shrink)
+        elif isinstance(content, Deferred):
+            done = content.compute()
         elif not isinstance(content, Derived):
             return content
         elif content.operation is None:
@@ -115,9 +146,7 @@ class Pending:
             if type(content.operation) in (Grayscale, Sharpness):
                 content.parent.compute()  # `ImageEnhance` goes on to blend these with it.
             start, plan = self._plan(keeps=False)
-            found = self.kernel.run(start.source(), plan) or self.kernel.run(start.compute(), plan)
-            assert found is not None
-            done = found
+            done = start.run(plan, self.kernel.run)
         self.content = done
         self.depth = 0
         if self.uses:
@@ -148,9 +177,7 @@ class Pending:
             start.compute()
         plan = Plan(start.size, start.mode)
         plan.extend(reversed(operations))
-        # What follows is planned as if for an image that is already there.
-        plan.mode = self.mode
-        plan.operations = []
+        plan.go_on_as(self.mode)
         return start, plan
 
 

@@ -9,6 +9,7 @@ import errno
 import math
 import os
 import struct
+import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -124,6 +125,15 @@ class Store:
 
     def close(self) -> None:
         os.close(self._fd)
+
+    def close_when_dropped(self) -> None:
+        """Call this in place of `close`."""
+        weakref.finalize(self, os.close, self._fd).atexit = False
+
+    def catch_up(self) -> None:
+        """Learn what other writers have done since the file was opened."""
+        self._chains = self._read_header()
+        self._end = 0
 
     def find(self, keys: list[bytes]) -> list[tuple[Record | None, bool]]:
         """Find each key's record, and the flag that it was added with."""

@@ -1,0 +1,58 @@
+"""A loader's cache, which it keeps from one loop to the next."""
+
+from collections.abc import Sized
+from contextlib import suppress
+from typing import Any
+
+from dataloader.core.tasks import Task
+from dataloader.core.wrappers import without_subsets
+from dataloader.engine.config import LoaderConfig
+from dataloader.pixels.cache import make_cache
+from dataloader.storage.cache.cache import Cache
+
+_MOST_CHAINS = 1 << 20
+_BUDGET_PER_CHAIN = 4096  # The table of chains then takes a 500th of the budget.
+_FIRST_PASS = 1.25  # A look at some batches before the first epoch must not cut that short.
+
+
+class LoaderCache:
+    def __init__(self) -> None:
+        self.cache: Cache | None = None
+        self.name = ""
+        self._options: tuple[Any, ...] = (None, None)
+        self._first_pass_left = 0.0  # This counts samples.
+        self._batch_size = 1
+
+    def follow(self, config: LoaderConfig) -> None:
+        """Have the cache that the loader's attributes ask for now."""
+        place = config.options.cache
+        budget = config.options.cache_size
+        spec = config.spec
+        self._batch_size = spec.batch_size
+        if (place, budget) == self._options:
+            return
+        dataset, _ = without_subsets(spec.dataset, spec.adapter.framework)
+        length = _length_of(dataset)
+        # The keys tell all images apart, so the name only decides who shares a budget. A folder
+        # has one file for all loaders. Memory must not stay full of another job's images.
+        name = f"/loader {type(dataset).__qualname__} {length} {budget}"
+        self.name = name if place == "memory" else "/loaders"
+        chains = min(budget // _BUDGET_PER_CHAIN, _MOST_CHAINS) if budget else _MOST_CHAINS
+        self.cache = make_cache(place, budget, self.name, chains)
+        self._options = place, budget
+        self._first_pass_left = _FIRST_PASS * length
+
+    def with_pass(self, task: Task) -> Task:
+        """Tell a task whether it is among those that go through the dataset for the first time."""
+        if self.cache is None or self._first_pass_left <= 0:
+            return task
+        self._first_pass_left -= (
+            len(task.keys) if isinstance(task.keys, Sized) else self._batch_size
+        )
+        return task._replace(is_first_pass=True)
+
+
+def _length_of(dataset: Any) -> int:
+    with suppress(Exception):  # A stream need not have one.
+        return len(dataset)
+    return 0

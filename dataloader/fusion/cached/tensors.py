@@ -1,0 +1,131 @@
+"""The cache behind the image decoders of torchvision and torchcodec.
+
+Their public functions are mostly imported by name, so a stand-in for those would seldom be called.
+But each ends in one of torch's operators. Such an operator is an object, and gets a subclass whose
+`__call__` has the stand-in. The functions still check their arguments and give their warnings, and
+TorchScript still finds the operator that it knows.
+"""
+
+import ctypes
+import functools
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+from dataloader.core.compiling import is_under_compile
+from dataloader.core.steps import DECODE, timed_as
+from dataloader.fusion.cached.access import this_thread
+from dataloader.fusion.cached.arrays import ArrayKind, Memory, decode_once
+from dataloader.storage.cache.origins import Bytes
+
+
+class _Library(NamedTuple):
+    package: str
+    module: str  # Once this has been imported, the operators exist.
+    namespace: str
+    operators: tuple[str, ...]
+
+
+_DECODERS = ("decode_jpeg", "decode_png", "decode_webp", "decode_gif")
+_LIBRARIES = (
+    _Library(
+        package="torchvision",
+        module="torchvision.io.image",
+        namespace="image",
+        operators=(*_DECODERS, "decode_image", "encode_jpeg", "encode_png"),
+    ),
+    _Library(
+        package="torchcodec",
+        module="torchcodec.decoders",
+        namespace="torchcodec_ns",
+        operators=(*_DECODERS, "decode_avif", "decode_heic"),
+    ),
+)
+
+# One type of array serves all sizes, since ctypes keeps each type that it has made.
+_MOST_BYTES = sys.maxsize
+
+_names: dict[Any, str] = {}  # Each operator that has a subclass is here, with its version.
+
+
+def classes_of_operators() -> Iterator[type]:
+    """Give the operators that have been loaded their subclasses, and yield the new ones."""
+    for library in _LIBRARIES:
+        if library.module not in sys.modules:
+            continue
+        version = getattr(sys.modules.get(library.package), "__version__", None)
+        loaded = vars(_namespace_of(library))
+        for name in library.operators:
+            packet = loaded.get(name)
+            if packet is None or packet in _names or version is None:
+                continue
+            for operator in (packet, packet.default):
+                _names[operator] = f"{library.package} {version} {name}"
+                operator.__class__ = _subclass_of(operator.__class__)
+                yield type(operator)
+
+
+@functools.cache
+def _namespace_of(library: _Library) -> Any:
+    namespace = getattr(sys.modules["torch"].ops, library.namespace)
+    for name in library.operators:
+        getattr(namespace, name, None)  # It holds an operator only once that has been asked for.
+    return namespace
+
+
+@functools.cache
+def _subclass_of(kind: type) -> type:
+    return type(kind.__name__, (kind,), {"__module__": kind.__module__})
+
+
+def serves(operator: Any, /, *args: Any, **kwargs: Any) -> bool:
+    if is_under_compile() or this_thread.access is None or kwargs or not args:
+        return False
+    torch = sys.modules["torch"]
+    data, *options = args
+    if type(data) is not torch.Tensor or any(type(each) not in (int, bool) for each in options):
+        return False
+    is_recorded = torch.jit.is_tracing() or torch._C._len_torch_dispatch_stack()
+    return not is_recorded and data.is_cpu and data.dtype == torch.uint8
+
+
+@timed_as(DECODE)
+def call(original: Callable[..., Any], operator: Any, data: Any, /, *options: int) -> Any:
+    access = this_thread.access
+    assert access is not None
+    name = _names[operator]
+    run = partial(original, operator, data, *options)
+    if "encode" in name:
+        encoded = run()
+        access.encoded_lengths.append(encoded.numel())
+        return encoded
+    if data.dim() != 1 or not data.numel() or not data.is_contiguous():
+        return run()
+    origin = Bytes(_memory(data.data_ptr(), data.numel()))
+    return decode_once(access, _TENSORS, f"{name} {options}", origin, run)
+
+
+def _memory(address: int, count: int) -> memoryview:
+    """Unlike `numpy()`, this leaves a tensor as it is. That would forbid resizing it."""
+    return memoryview((ctypes.c_ubyte * _MOST_BYTES).from_address(address)).cast("B")[:count]
+
+
+def _describe(image: Any) -> tuple[Any, memoryview] | None:
+    if type(image) is not sys.modules["torch"].Tensor or not image.is_cpu or not image.numel():
+        return None
+    storage = image.untyped_storage()
+    dtype = str(image.dtype).removeprefix("torch.")
+    count = storage.nbytes() // image.element_size()
+    note = dtype, count, tuple(image.shape), image.stride(), image.storage_offset()
+    return note, _memory(storage.data_ptr(), storage.nbytes())
+
+
+def _allocate(note: Any) -> Memory:
+    torch = sys.modules["torch"]
+    dtype, count, shape, strides, offset = note
+    flat = torch.empty(count, dtype=getattr(torch, dtype), device="cpu")
+    return Memory(flat.as_strided(shape, strides, offset), _memory(flat.data_ptr(), flat.nbytes))
+
+
+_TENSORS = ArrayKind(_describe, _allocate)

@@ -1,0 +1,45 @@
+"""Putting the loader's cache behind the decoders, for one thread and while it loads a batch."""
+
+import functools
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+
+from dataloader.core.tally import image_counts
+from dataloader.core.tasks import Task
+from dataloader.fusion.cached import tensors
+from dataloader.fusion.cached.access import CacheAccess, caching_with
+from dataloader.fusion.lazy.files import pillow_differs
+from dataloader.fusion.lazy.grafting import graft
+from dataloader.workers import stand_ins
+
+
+@contextmanager
+def caching(access: CacheAccess, task: Task, runs_users_code: bool) -> Iterator[None]:
+    access.begin_batch(task.is_first_pass)
+    if runs_users_code:
+        _stand_in()
+    with stand_ins.OF_OPENCV if runs_users_code else nullcontext(), caching_with(access):
+        yield
+    if access.store is not None:
+        counts = image_counts()
+        counts.cache_bytes = max(counts.cache_bytes, access.store.used_bytes())
+
+
+def _stand_in() -> None:
+    """A library may be imported at any time, so this is done for each batch."""
+    refusal = pillow_differs()
+    if refusal is None:
+        _stand_in_for_pillow()
+    else:
+        image_counts().note(f"Pillow's images are not cached: {refusal.reason}")
+    for kind in tensors.classes_of_operators():
+        stand_ins.call_of_operator(kind).install()
+
+
+@functools.cache
+def _stand_in_for_pillow() -> None:
+    for row in stand_ins.FOR_SPEED:
+        row.install()
+    if graft():
+        for row in stand_ins.FOR_CACHE:
+            row.install()
