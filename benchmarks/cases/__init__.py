@@ -43,6 +43,11 @@ CASES = {
         needs=BOTH,
         defaults_in_all={"turns": 3},
     ),
+    "cache": Case(
+        "Real projects' kinds of code with `cache=`, against torch",
+        needs=PHOTOS,
+        defaults_in_all={"turns": 3},
+    ),
     "unedited": Case(
         "Training scripts with and without `dataloader run`",
         needs=PHOTOS,

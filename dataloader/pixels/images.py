@@ -35,7 +35,7 @@ def lazy_class(image: Image.Image) -> Any:
 def require_sound(image: Image.Image) -> None:
     """Raise whatever loading the image does. A lazy image checks its file, and stays lazy."""
     check_file = getattr(lazy_class(image), "_check_file", None)
-    if check_file is None:
-        image.load()
-    else:
+    if check_file is not None:
         check_file(image)
+    if "_lazy" not in vars(image):
+        image.load()

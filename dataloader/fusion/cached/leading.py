@@ -17,6 +17,7 @@ from dataloader.pixels.ops.geometry import Crop, Resize
 from dataloader.pixels.ops.warps import Transpose
 
 _REMEMBERED_IMAGES = 16
+_LEAST_EVIDENCE = 3
 _LEAST_SHARE = 0.75  # Some images skip a step, as when they have the right size already.
 
 Rules = frozenset[Hashable]
@@ -74,12 +75,14 @@ class LeadingSteps:
     def __init__(self) -> None:
         self._latest: deque[list[Rules]] = deque(maxlen=_REMEMBERED_IMAGES)
 
-    def count_fixed(self, stages: Sequence[Stage]) -> int:
+    def count_fixed(self, stages: Sequence[Stage], is_new: bool) -> int:
         """Learn from an image, and say how many of the steps between its stages seem fixed."""
         steps = [_rules_of(after.operations[-1], before.size) for before, after in pairwise(stages)]
         alike = list(self._latest)
         least = _LEAST_SHARE * len(alike)
         self._latest.append(steps)
+        if not is_new and len(alike) < _LEAST_EVIDENCE:
+            return 0  # An earlier guess about this image may have been wrong.
         for at, rules in enumerate(steps):
             alike = [other for other in alike if at < len(other) and other[at] & rules]
             if len(alike) < least:

@@ -49,8 +49,7 @@ def decoder_of(image: Any, opened: dict[str, Any]) -> str | None:
         return None
     if image.tell() or (image.format not in _FIND_EACH_FRAME and _is_animated(image)):
         return None
-    # Loading a TIFF file reads these tags too, and turns the picture as they say.
-    if image.format == "TIFF" and image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
+    if image.format == "TIFF" and _may_be_turned(image):
         return None
     settings = [plugin.settings[name] for name in plugin.names_of_settings]
     how = image.mode, image.size, list(map(tuple, image.tile)), image.decoderconfig, settings
@@ -65,6 +64,13 @@ def is_known(plugin: type) -> bool:
 def is_uncompressed(image: Any) -> bool:
     has_own_decoder = image.format in ("AVIF", "WEBP")
     return not has_own_decoder and all(tile[0] == "raw" for tile in image.tile)
+
+
+def _may_be_turned(tiff: Any) -> bool:
+    """Unlike other plugins, that for TIFF turns the picture upright as it loads."""
+    tables = [tiff.tag_v2] if tiff._exif is None else [tiff.tag_v2, tiff._exif]
+    is_in_tags = any(tags.get(ExifTags.Base.Orientation, 1) != 1 for tags in tables)
+    return is_in_tags or "tiff:Orientation" in str(tiff.info.get("xmp"))
 
 
 def _is_animated(image: Any) -> bool:

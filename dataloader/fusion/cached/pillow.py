@@ -19,7 +19,6 @@ from dataloader.fusion.cached import loading
 from dataloader.fusion.cached.access import (
     TINY_PIXELS,
     CacheAccess,
-    caching_with,
     key_of_part,
     make_key,
     read_note,
@@ -40,14 +39,15 @@ from dataloader.fusion.lazy.image import (
     become_lazy,
     become_plain,
     lazy_image,
+    pillows_methods,
     pixel_access,
     settle,
 )
 from dataloader.fusion.lazy.pending import Pending, note_gain
 from dataloader.pixels.choosing import find_kernel
-from dataloader.pixels.images import require_sound
+from dataloader.pixels.images import LAZY_CLASS, require_sound
 from dataloader.pixels.kernel import Kernel
-from dataloader.storage.cache.origins import Bytes, Origin, origin_of_file
+from dataloader.storage.cache.origins import Bytes, Origin, UncachedFile, origin_of_file
 from dataloader.storage.cache.store import Record
 
 _CONVERTIBLE = ("LA", "RGBA", "CMYK")  # Converting these to L or RGB cannot fail.
@@ -62,8 +62,10 @@ class _Watch(NamedTuple):
 
 def open_watched(original: Callable[..., None], image: Any, /, *args: Any, **kwargs: Any) -> None:
     """This stands in for the constructor that all of Pillow's plugins have."""
-    is_open = bool(args) and hasattr(args[0], "read")
-    origin = origin_of_file(args[0]) if is_open else None
+    if not args or not hasattr(args[0], "read") or type(args[0]) is UncachedFile:
+        original(image, *args, **kwargs)
+        return
+    origin = origin_of_file(args[0])
     original(image, *args, **kwargs)
     counts = image_counts()
     counts.opened += not files.is_plugged_in
@@ -104,7 +106,7 @@ class _CachedImage(LazyImage):
 
     def convert(self, mode: str | None = None, *args: Any, **kwargs: Any) -> Image.Image:
         """The kernel cannot read these modes, so what is cached is the converted image."""
-        _CachedImage._check_file(self)
+        require_sound(self)
         is_usual = type(mode) is str and mode in KERNEL_MODES and not args and not kwargs
         is_convertible = self.mode in _CONVERTIBLE and "transparency" not in self.info
         if mode is not None and is_usual and is_convertible and "_lazy" in vars(self):
@@ -115,6 +117,12 @@ class _CachedImage(LazyImage):
                 return lazy_image(self, Pending(converted, root.size, mode, root.kernel), mode)
         return LazyImage.convert(self, mode, *args, **kwargs)
 
+    def transform(self, *args: Any, **kwargs: Any) -> Image.Image:
+        """Pillow takes the result's `info` before it loads the file, which may add to that."""
+        methods = pillows_methods if WATCH in vars(self) else LazyImage
+        transformed: Image.Image = methods.transform(self, *args, **kwargs)
+        return transformed
+
     @timed_as(DECODE)
     def _check_file(self: Any) -> None:
         watch = vars(self).pop(WATCH, None)
@@ -123,8 +131,11 @@ class _CachedImage(LazyImage):
                 settle(self)
             return
         become_plain(self)
-        if not _load_with_cache(self, watch):
-            require_sound(files.as_lazy(self) if files.is_plugged_in else self)
+        if _load_with_cache(self, watch) or not files.is_plugged_in:
+            return
+        # Any other image is left unread, since some methods look at its mode before they load it.
+        if LAZY_CLASS in vars(files.as_lazy(self)):
+            require_sound(self)
 
 
 class _Lookup(NamedTuple):
@@ -233,6 +244,7 @@ def _file_of(
         kind=f"{image.format} {image.mode == 'L'}",
         info=image.info,
         is_wanted=is_wanted,
+        is_new=lookup.noted is None,
         decode=decode,
         weight=lookup.origin.length,
     )
@@ -274,8 +286,8 @@ def _decode_again(recipe: _Recipe, read: Callable[[], Any], kernel: Kernel) -> P
     try:
         if is_forbidden_now:
             ImageFile.LOAD_TRUNCATED_IMAGES = True
-        with caching_with(None), Tally():
-            image = recipe.plugin(io.BytesIO(read()))
+        with Tally():  # The image has been counted already.
+            image = recipe.plugin(UncachedFile(read()))
             vars(image).update(recipe.drafted, tile=list(recipe.drafted["tile"]))
             require_sound(files.as_lazy(image))
     finally:

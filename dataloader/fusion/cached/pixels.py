@@ -43,6 +43,7 @@ class CachedFile:
     kind: str  # The files of one kind are likely to go through the same operations.
     info: dict[Any, Any]
     is_wanted: bool  # If not, its pixels are not to be stored this time.
+    is_new: bool  # If not, the cache has met it before.
     decode: Callable[[], Pending]
     weight: int  # It may hold this many bytes of the file.
     decoded: Pending | None = None
@@ -147,7 +148,7 @@ class CachedPixels(Deferred):
         if type(first) is Transpose:
             # A turn is fixed only if it is the photo's own, and the other photos may have none.
             stages = stages[1:] if first.method == self._own_turn() else stages[:1]
-        fixed = access.leading_steps[self.file.kind].count_fixed(stages)
+        fixed = access.leading_steps[self.file.kind].count_fixed(stages, self.file.is_new)
         damaged = [each for each in stages if each.text in self._damaged]
         choices = [self._whole, *stages[fixed:0:-1], *damaged]
         smallest = min(choices, key=attrgetter("bytes"))

@@ -170,6 +170,9 @@ class _PixelAccess:
     def __setitem__(self, place: Any, colour: Any) -> None:
         self._real[place] = colour
 
+    def __repr__(self) -> str:
+        return repr(self._real)
+
     @cached_property
     def _real(self) -> Any:
         if vars(self._image).get("_lazy") is self._lazy:

@@ -1,6 +1,5 @@
 """What the decoder needs to know about one format of image files."""
 
-import io
 from typing import Any, ClassVar
 
 from PIL import Image, ImageFile
@@ -9,6 +8,7 @@ from dataloader.core.unsupported import Unsupported
 from dataloader.pixels.images import Pixels
 from dataloader.pixels.kernel import Kernel
 from dataloader.pixels.readers import ReadOptions
+from dataloader.storage.cache.origins import UncachedFile
 
 DAMAGED = Unsupported("it is damaged or unusual")
 
@@ -52,7 +52,7 @@ class Format:
 
     def from_pillow(self, content: bytes, shrink: int) -> Image.Image:
         """Decode a file whose flaw has shown late. Unlike `Image.open`, this has no pixel limit."""
-        image = self.plugin(io.BytesIO(content))
+        image = self.plugin(UncachedFile(content))
         if shrink > 1:
             image.draft(None, (image.width // shrink, image.height // shrink))
         image.load()

@@ -118,9 +118,9 @@ def _open_files() -> Iterator[tuple[str, str]]:
         with suppress(OSError):
             if os.stat(process).st_uid != os.geteuid():
                 continue
-            for link in glob.glob(f"{process}/fd/*"):
+            for number in os.listdir(f"{process}/fd"):
                 with suppress(OSError):
-                    yield link, os.readlink(link)
+                    yield f"{process}/fd/{number}", os.readlink(f"{process}/fd/{number}")
 
 
 def _join(name: str) -> int | None:

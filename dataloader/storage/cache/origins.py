@@ -15,6 +15,10 @@ _MOST_BYTES = 1 << 28  # A longer stream is more than one image, and may never e
 _BLOCK = 1 << 20
 
 
+class UncachedFile(io.BytesIO):
+    """The library decodes a file from this where the cache must not answer."""
+
+
 class Origin:
     is_file = False
 

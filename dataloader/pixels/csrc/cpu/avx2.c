@@ -36,6 +36,14 @@ static void spread(const uint8_t *in, int count, uint8_t *out) {
     }
     for (; x < count; x++, in += 3) memcpy(out + x * 4, in, 4);
 }
+
+static void pack(const uint8_t *in, int count, uint8_t *out) {
+    const __m128i order = _mm_setr_epi8(0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, -1, -1, -1, -1);
+    int x = 0;
+    for (; x + 4 <= count; x += 4, out += 12)
+        _mm_storeu_si128((__m128i *)out, _mm_shuffle_epi8(_mm_loadu_si128((const __m128i *)(in + x * 4)), order));
+    for (; x < count; x++, out += 3) memcpy(out, in + x * 4, 4);
+}
 END_TARGET
 
 const Loops avx2_loops = {
@@ -51,5 +59,6 @@ const Loops avx2_loops = {
     .read_jpeg = read_jpeg,
 #endif
     .spread = spread,
+    .pack = pack,
 };
 #endif

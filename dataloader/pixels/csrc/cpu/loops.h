@@ -41,6 +41,8 @@ struct Loops {
     bool (*read_jpeg)(const LazyImage *source, Box box, uint8_t *out, size_t stride);
     /* This turns RGB pixels into RGBX. It may read four bytes past them. */
     void (*spread)(const uint8_t *in, int count, uint8_t *out);
+    /* This turns RGBX pixels into RGB. It may write four bytes past them. */
+    void (*pack)(const uint8_t *in, int count, uint8_t *out);
 
     Checksums checksums; /* Only `choose.c` fills these in. */
 };

@@ -30,6 +30,15 @@ static void spread(const uint8_t *in, int count, uint8_t *out) {
     for (; x < count; x++, in += 3) memcpy(out + x * 4, in, 4);
 }
 
+static void pack(const uint8_t *in, int count, uint8_t *out) {
+    int x = 0;
+    for (; x + 16 <= count; x += 16, out += 48) {
+        const uint8x16x4_t rgbx = vld4q_u8(in + x * 4);
+        vst3q_u8(out, ((uint8x16x3_t){{rgbx.val[0], rgbx.val[1], rgbx.val[2]}}));
+    }
+    for (; x < count; x++, out += 3) memcpy(out, in + x * 4, 4);
+}
+
 const Loops neon_loops = {
     .vectors = "NEON",
     .is_supported = is_supported,
@@ -43,5 +52,6 @@ const Loops neon_loops = {
     .read_jpeg = read_jpeg,
 #endif
     .spread = spread,
+    .pack = pack,
 };
 #endif

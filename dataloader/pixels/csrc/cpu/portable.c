@@ -28,6 +28,10 @@ static void spread(const uint8_t *in, int count, uint8_t *out) {
     for (int x = 0; x < count; x++) memcpy(out + x * 4, in + x * 3, 4);
 }
 
+static void pack(const uint8_t *in, int count, uint8_t *out) {
+    for (int x = 0; x < count; x++) memcpy(out + x * 3, in + x * 4, 4);
+}
+
 const Loops portable_loops = {
     .vectors = "",
     .is_supported = is_supported,
@@ -41,4 +45,5 @@ const Loops portable_loops = {
     .read_jpeg = read_jpeg,
 #endif
     .spread = spread,
+    .pack = pack,
 };

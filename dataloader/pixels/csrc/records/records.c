@@ -216,7 +216,7 @@ static void copy_row(const Cells *cells, int row, uint8_t *restrict out) {
     if (depth == 1)
         memcpy(out, in, count);
     else /* The last store reaches into the place of the checksum. */
-        for (size_t x = 0; x < count; x++) memcpy(out + x * 3, in + x * 4, 4);
+        best_loops->pack(in, (int)count, out);
     memset(out + count * depth, 0, (cells->columns - count) * depth);
 }
 
