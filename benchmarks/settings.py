@@ -12,6 +12,7 @@ class Settings:
     photos: str | None = None
     digits: str | None = None
     other: str | None = None
+    timm: str | None = None
     charts: str | None = None
     only: str = ""
     turns: int | None = None

@@ -30,8 +30,9 @@ def describe_saving(totals: StatsCollector, spent: Mapping[str, float]) -> str:
     if not busy or saved < _LEAST_SHARE * busy:
         return ""
     return (
-        f"cache='memory' would save about {saved / busy:.0%} of the loading time from the second "
-        f"epoch on, and need up to {in_bytes(needed)} for these {totals.samples:,} samples."
+        f"A cache would save about {saved / busy:.0%} of the loading time from the second epoch "
+        f"on, and need up to {in_bytes(needed)} for these {totals.samples:,} samples: pass "
+        "cache='memory', or --cache to dataloader run."
     )
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from dataloader.core.errors import escaped
-from dataloader.core.steps import FUSED, OTHER
+from dataloader.core.steps import DECODE, FUSED, OTHER
 from dataloader.core.stored import Stored
 from dataloader.core.unsupported import Unsupported
 from dataloader.stats.advice import LOOP, advise, confinement, find_bottleneck
@@ -14,6 +14,7 @@ from dataloader.stats.collector import StatsCollector
 
 _LEAST_FOR_IMAGE = 1e-4  # A dataset that takes fewer seconds for a sample opens no images.
 _SHOWN_STEPS = 6
+_MOSTLY_CACHED = 0.9
 _BLOCKS = (
     "Parquet is read in whole row groups, so a shuffle reads each of them many times: pass "
     "sampler=BlockShuffleSampler(dataset) in place of shuffle=True or another sampler."
@@ -129,6 +130,9 @@ def summarize(totals: StatsCollector, remedies: Mapping[str, str]) -> Stats:
         route = Unsupported("the dataset was changed after the loop began")
     images = totals.images
     bottleneck = find_bottleneck(totals, finest)
+    cached_share = share_of_hits(totals)
+    if cached_share >= _MOSTLY_CACHED:  # What is left of decoding is reading the cache.
+        remedies = {**remedies, DECODE: ""}
     advice = confinement(totals) + advise(totals, finest, bottleneck, route, remedies)
     return Stats(
         backend=totals.options.backend,
@@ -138,7 +142,7 @@ def summarize(totals: StatsCollector, remedies: Mapping[str, str]) -> Stats:
         images_per_second=samples / elapsed if elapsed else 0.0,
         wait_share=totals.waited / totals.span if totals.span else 0.0,
         first_batch_seconds=totals.startup,
-        cached_share=share_of_hits(totals),
+        cached_share=cached_share,
         stages={stage: seconds / samples for stage, seconds in spent.items() if samples},
         advice=_BLOCKS if totals.scatters_row_groups else advice,
         read_share=images.read / max(images.opened, images.read, 1),

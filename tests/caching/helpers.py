@@ -35,7 +35,7 @@ if "avif" in features.modules and features.check("avif"):
 _WITH_FRAMES = ("PNG", "GIF", "TIFF", "WEBP")
 
 
-def random_file(rng, formats=tuple(FORMATS)):
+def random_file(rng, formats=tuple(FORMATS), always_sound=()):
     """A file with any metadata, which is damaged one time in four."""
     format = rng.choice(formats)
     modes, choices = FORMATS[format]
@@ -53,7 +53,7 @@ def random_file(rng, formats=tuple(FORMATS)):
     if format == "MPO" or (format in _WITH_FRAMES and rng.random() < 0.2):
         options.update(save_all=True, append_images=[image.rotate(180)])
     data = encoded(image, format, **options)
-    return damaged(data, rng) if rng.random() < 0.25 else data
+    return damaged(data, rng) if rng.random() < 0.25 and format not in always_sound else data
 
 
 def exif_with(orientation):

@@ -8,6 +8,7 @@ import tarfile
 import threading
 import warnings
 from functools import partial
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -95,36 +96,39 @@ def test_pillow_with_any_calls_on_any_file(seed, access, tmp_path):
     assert errors and not hits.pop("BMP") and all(hits.values()), hits
 
 
+class Facts(NamedTuple):
+    layout: tuple
+    pixels: bytes
+
+
 def array_facts(call):
     """Describe a result, and then spoil it, as a caller may."""
     found = result_of(call)
     if isinstance(found, np.ndarray):
-        facts = (
-            type(found),
-            found.dtype,
-            found.shape,
-            found.strides,
-            str(found.flags),
-            found.tobytes(),
-        )
+        layout = type(found), found.dtype, found.shape, found.strides, str(found.flags)
+        facts = Facts(layout, found.tobytes())
         found.fill(7)
         return facts
     if isinstance(found, torch.Tensor):
-        layout = found.shape, found.stride(), found.storage_offset()
-        facts = type(found), found.dtype, layout
-        pixels = found.clone().numpy().tobytes()
+        layout = type(found), found.dtype, found.shape, found.stride(), found.storage_offset()
+        facts = Facts(layout, found.clone().numpy().tobytes())
         found.zero_()
-        return facts, pixels
+        return facts
     return found
 
 
 def compare(access, call, data):
     """Return the number of hits."""
     expected = array_facts(call)
-    if array_facts(call) != expected:  # With some damage, a decoder leaves memory unwritten.
-        return 0
     with in_a_batch(access) as counts:
-        assert [array_facts(call) for _ in range(3)] == [expected] * 3, (call, data[:20])
+        for _ in range(3):
+            hits = counts.hits
+            found = array_facts(call)
+            if counts.hits > hits or not isinstance(expected, Facts):
+                assert found == expected, (call, data[:20])
+            else:  # With some damage, a decoder leaves memory unwritten.
+                assert found.layout == expected.layout
+                expected = found
     return counts.hits
 
 
@@ -177,12 +181,14 @@ def test_torchvision_with_any_mode_on_any_file(seed, access, tmp_path):
     rng = random.Random(seed)
     hits = 0
     for _ in range(count := examples(600)):
-        data = random_file(rng, OF_TORCH)
+        data = random_file(rng, OF_TORCH, always_sound=["PNG"])  # torchvision crashes on others.
         path = tmp_path / "image"
         path.write_bytes(data)
         row = torch.frombuffer(bytearray(data), dtype=torch.uint8)
         for _ in range(2):
             mode = rng.choice(list(torchvision_io.ImageReadMode))
+            if b"PLTE" in data and "ALPHA" in mode.name:  # torchvision leaves memory unwritten.
+                continue
             turns = {"apply_exif_orientation": rng.random() < 0.5}
             named = getattr(torchvision_io, rng.choice(names), torchvision_io.decode_png)
             calls = [

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers import REPO, slow
+from tests.helpers import REPO, noise, slow
 
 BIN = Path(sys.executable).parent
 RUN = [str(BIN / "dataloader"), "run"]
@@ -245,3 +245,47 @@ def test_real_scripts_have_the_same_losses(script, project, index):
     (theirs, _), (ours, err) = project.run(*words), project.run(*RUN, *words)
     losses = [sorted(re.findall("^losses.*", out, re.MULTILINE)) for out in (theirs, ours)]
     assert losses[0] == losses[1] != [] and "100% fused" in err
+
+
+CACHED = """
+    import sys
+    import cv2
+    from torch.utils.data import DataLoader
+
+    class Photos:
+        def __len__(self):
+            return 1
+
+        def __getitem__(self, index):
+            return cv2.imread("photo.png")
+
+    for epoch in range(2):
+        loader = DataLoader(Photos())
+        print(int(next(iter(loader)).sum()), loader.stats().cached_share, sys.argv[1:])
+        del loader
+"""
+
+
+@pytest.mark.parametrize("option", ["--cache", slow("--cache=kept here")])
+def test_every_loader_gets_a_cache_that_lasts_as_long_as_the_script(option, project, tmp_path):
+    photo = noise(64, 64)
+    photo.save(tmp_path / "photo.png")
+    project.write("train.py", CACHED)
+    out, _ = project.run(*RUN, option, "train.py", "--cache=theirs")
+    total = sum(photo.tobytes())
+    assert out.splitlines() == [f"{total} {share} ['--cache=theirs']" for share in (0.0, 1.0)]
+    assert len(list(tmp_path.glob("kept here/*.cache"))) == (option != "--cache")
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--cache="], "needs a folder"),
+        (["--cache=train.py/cache"], "cannot keep a cache in"),
+        (["--cache", "folder"], "written --cache=FOLDER"),
+    ],
+)
+def test_a_mistake_in_the_cache_option_is_named(words, message, project):
+    project.write("train.py", "")
+    _, err = project.run(*RUN, *words, "train.py", status=2)
+    assert message in err

@@ -12,6 +12,7 @@ from dataloader import paddle as ours
 from dataloader.core.extension import native
 from dataloader.paddle import DataLoader, ImageListDataset, IterableDataset, random_split
 from dataloader.vision import ImageList
+from tests.caching.helpers import Reading, epoch, pixels_of, without_cache, write_photos
 from tests.helpers import Numbers, children, needs_lazy_images, raises, run_python, values, workers
 
 
@@ -225,3 +226,12 @@ def test_a_dataset_of_ones_own_is_fused_in_worker_processes(index, ending, needs
         (0, 0),
     ]
     assert ours.fuse(steps) is not steps and ours.open_image is open_image
+
+
+@needs_lazy_images
+def test_a_cache_serves_the_second_epoch(tmp_path):
+    dataset = Reading(write_photos(tmp_path), pixels_of)
+    loader = DataLoader(dataset, batch_size=4, num_workers=1, cache=tmp_path / "cache")
+    assert [epoch(loader) for _ in range(2)] == [
+        (without_cache(dataset), share) for share in (0, 1)
+    ]
