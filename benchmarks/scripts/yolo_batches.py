@@ -10,8 +10,6 @@ import torch
 from ultralytics.cfg import get_cfg
 from ultralytics.data import build_dataloader, build_yolo_dataset
 
-# With albumentations, torch's workers all repeat one generator, which this library would mend.
-sys.modules["albumentations"] = None
 random.seed(0)
 np.random.seed(0)
 torch.manual_seed(0)

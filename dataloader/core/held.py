@@ -122,6 +122,10 @@ class Census:
             self._attributes_before = [(each, dict(attributes(each))) for each in owners]
         return found
 
+    @property
+    def awaits_first_sample(self) -> bool:
+        return self._newcomer is not None
+
     def made_by_first_sample(self) -> list[Held]:
         if self._newcomer is None:
             return []

@@ -8,7 +8,7 @@ augmentation, which now has new numbers. If not, the generator goes on as the sp
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
@@ -21,6 +21,7 @@ from dataloader.core.spec import WorkerSpec
 from dataloader.core.worker_info import WorkerInfo
 from dataloader.core.wrappers import find_sample, sources_of
 from dataloader.workers.seeding import load_until_seeded
+from dataloader.workers.stand_ins import INITIAL_SEED
 
 
 def _find_all(spec: WorkerSpec) -> list[Held]:
@@ -94,7 +95,9 @@ class WorkerDraws:
         if self._spec.keeps_generators:
             return load(key)
         on_probation: list[_Probation] = []
-        return load_until_seeded(load, begin, key, partial(self._must_load_again, on_probation))
+        must_load_again = partial(self._must_load_again, on_probation)
+        with INITIAL_SEED if self._census.awaits_first_sample else nullcontext():
+            return load_until_seeded(load, begin, key, must_load_again)
 
     def before_collation(self, context: SampleContext) -> None:
         if self._may_hold_any and not self._has_seeded_collation:

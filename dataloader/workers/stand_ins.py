@@ -12,6 +12,7 @@ from typing import Any
 from PIL import Image, ImageFile
 
 from dataloader.core.stand_ins import StandIn, WhileNeeded, original_of
+from dataloader.core.worker_info import process_worker
 from dataloader.fusion import adopted
 from dataloader.fusion.cached import loading, opencv, pillow, tensors
 from dataloader.fusion.cached.access import is_caching
@@ -26,6 +27,12 @@ def _always(*args: Any, **kwargs: Any) -> bool:
 
 def _stack(batch: Any, *, collate_fn_map: Any = None) -> Any:
     return sys.modules["torch"].stack(list(batch))
+
+
+def _initial_seed(original: Callable[[], int]) -> int:
+    for info in process_worker:
+        info.looks.add("seed")
+    return original()
 
 
 def _of_lazy_images(owner: type, name: str) -> StandIn:
@@ -92,6 +99,12 @@ OF_OPENCV = WhileNeeded(
         StandIn("cv2", "imdecode", serves=_always, ours=opencv.imdecode, wraps=True),
         _around("cv2", "imencode", opencv.imencode),
     ]
+)
+
+# A generator that a sample makes from the worker's seed is the user's own, and is left alone.
+INITIAL_SEED = WhileNeeded(
+    StandIn(module, "initial_seed", serves=_always, ours=_initial_seed, wraps=True)
+    for module in ("torch", "torch.random")
 )
 
 # A worker that seeks in an inherited file needs an offset of its own there first.

@@ -507,3 +507,33 @@ def test_the_search_does_not_grow_with_the_data():
         return len(list(references.walk(references.Reference("", dataset), lambda _: True)))
 
     assert references_in(16_000) == references_in(160_000) < 200
+
+
+class SeededOnFirstUse(torch.utils.data.Dataset):
+    """It is right under torch's loader, as ultralytics' use of albumentations is."""
+
+    seed = None
+
+    def __init__(self, make):
+        self.make = make
+        self.rng = make(0)
+        self.loads = 0
+
+    def __len__(self):
+        return 8
+
+    def __getitem__(self, index):
+        if self.seed != torch.initial_seed():
+            self.seed = torch.initial_seed()
+            self.rng = self.make(self.seed)
+        self.loads += 1
+        return self.rng.random() + self.loads
+
+
+@pytest.mark.parametrize("make", [random.Random, np.random.default_rng])
+def test_a_generator_that_is_made_from_torchs_seed_gives_torchs_numbers(make):
+    def epochs(kind):
+        loader = kind(SeededOnFirstUse(make), 2, num_workers=2, generator=torch.manual_seed(0))
+        return [values(loader) for _ in range(2)]
+
+    assert epochs(DataLoader) == epochs(torch.utils.data.DataLoader)
