@@ -54,7 +54,7 @@ def make_parser():
     add("--device", help="gpu: `cpu` only checks that the case works")
     add("--parts", nargs="+", choices=STORAGE_PARTS, help="storage")
     add("--no-peers", action="store_true", help="storage: measure only this library")
-    add("--timm", type=os.path.abspath, metavar="CHECKOUT", help="cache-unedited: has train.py")
+    add("--timm", type=os.path.abspath, metavar="CHECKOUT", help="cache-scripts: has train.py")
     add("--texts", type=existing_file, nargs="+", metavar="FILE", help="padding: more sentences")
     return parser
 

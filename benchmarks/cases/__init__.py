@@ -84,7 +84,7 @@ CASES = {
     ),
     "options": Case('What `seed=` and `backend="ray"` cost', needs=PHOTOS),
     "breaks": Case("What thousands of breaks leave behind", needs_one_of=BOTH, is_in_all=False),
-    "cache-unedited": Case(
+    "cache-scripts": Case(
         "timm and ultralytics under `dataloader run --cache`",
         needs=("timm", *PHOTOS),
         is_in_all=False,
