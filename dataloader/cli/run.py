@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from itertools import takewhile
 
 from dataloader import _startup
-from dataloader.core.options import RUN_CACHE
+from dataloader.core.options import RUN_CACHE, refuse_unlikely_folder
 
 USAGE = "%(prog)s [--quiet] [--cache[=FOLDER]] (SCRIPT | -m MODULE | COMMAND) [ARGS ...]"
 _CACHE_FOLDER = "--with-cache-in"
@@ -69,9 +69,12 @@ def _set_cache(place: str | None) -> str | None:
     if place == "":
         return "--cache= needs a folder. For a cache in memory, write --cache"
     if place is not None and place != "memory":
-        place = os.path.abspath(os.path.expanduser(place))  # The script may go to another folder.
         try:
+            refuse_unlikely_folder(place)
+            place = os.path.abspath(os.path.expanduser(place))  # The script may change its folder.
             os.makedirs(place, 0o700, exist_ok=True)
+        except ValueError as error:
+            return str(error)
         except OSError as error:
             return f"cannot keep a cache in {place}: {error.strerror}"
     os.environ[RUN_CACHE] = place or ""

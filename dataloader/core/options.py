@@ -88,9 +88,8 @@ class LoaderOptions:
                 f"timeout option should be non-negative: 0 or more seconds, not {loader.timeout!r}"
             )
         extras["fuse"] &= _is_switched_on("DATALOADER_FUSE")
-        cache = (os.environ.get(RUN_CACHE) or None) if extras["cache"] is None else extras["cache"]
-        extras["cache_size"] = check_cache(cache, extras["cache_size"])
-        extras["cache"] = cache
+        extras["cache"] = _place_of_cache(extras["cache"])
+        extras["cache_size"] = check_cache(extras["cache"], extras["cache_size"])
         if not workers:
             return cls(timeout=float(loader.timeout), **extras)
         prefetch = 2 if loader.prefetch_factor is None else loader.prefetch_factor
@@ -134,6 +133,25 @@ class LoaderOptions:
             )
 
 
+def _place_of_cache(asked: Any) -> Any:
+    if asked is None:
+        return os.environ.get(RUN_CACHE) or None
+    if isinstance(asked, str):
+        refuse_unlikely_folder(asked)
+    return None if asked is False else asked
+
+
+def refuse_unlikely_folder(place: str) -> None:
+    """A mistyped word would make a folder, which may take half of the disk."""
+    if "://" in place:
+        raise ValueError("cache must be 'memory' or a local folder, and not a URL")
+    if place != "memory" and place.lower() in ("memory", "mem", "ram", "disk", "true", "false"):
+        raise ValueError(
+            f"cache must be 'memory' or a folder, not {place!r}. If that is a folder, write "
+            f"'./{place}'"
+        )
+
+
 def _is_switched_on(variable: str) -> bool:
     value = os.environ.get(variable, "").strip().lower() or "1"
     check_choice(variable, value, ("0", "1", "false", "true", "off", "on", "no", "yes"))
@@ -157,7 +175,14 @@ def chosen_extras(loader: Any) -> dict[str, Any]:
     state = vars(loader)
     if not is_library_module(type(loader).__module__):
         return dict(state.get(PASSED, {}))
-    return not_default({name: state[name] for name in _EXTRAS if name in state})
+    chosen = {name: state[name] for name in _EXTRAS if name in state}
+    if not (chosen.get("cache") is False or isinstance(chosen.get("cache"), str | os.PathLike)):
+        # Programs keep values of their own on a loader under these two names.
+        passed = state.get(PASSED, {})
+        for name in ("cache", "cache_size"):
+            if chosen.get(name) is not passed.get(name):
+                chosen.pop(name, None)
+    return not_default(chosen)
 
 
 def not_default(extras: dict[str, Any]) -> dict[str, Any]:

@@ -11,6 +11,8 @@ import sys
 import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from pkgutil import resolve_name
+from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
 from dataloader.core.unsupported import Unsupported
@@ -40,7 +42,32 @@ class StandIn:
         if self.trial() is None:
             original = original_of(getattr(owner, self.name))
             ours = functools.partial(self.ours, original) if self.wraps else self.ours
-            setattr(owner, self.name, _choosing(original, self.serves, ours))
+            stand_in = _choosing(original, self.serves, ours)
+            if isinstance(self.owner, str) and type(original) is BuiltinFunctionType:
+                stand_in = _LikeBuiltin(stand_in, f"{self.owner}:{self.name}")
+            setattr(owner, self.name, stand_in)
+
+
+class _LikeBuiltin:
+    """Unlike a function, it becomes no method in a class. It also equals its original."""
+
+    def __init__(self, stand_in: Callable[..., Any], home: str) -> None:
+        functools.update_wrapper(self, original_of(stand_in))
+        setattr(self, _ORIGINAL, original_of(stand_in))
+        self._call = stand_in
+        self._home = home
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._call(*args, **kwargs)
+
+    def __eq__(self, other: object) -> bool:
+        return original_of(self) is original_of(other)
+
+    def __hash__(self) -> int:
+        return hash(original_of(self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return resolve_name, (self._home,)
 
 
 class WhileNeeded:
@@ -64,7 +91,9 @@ class WhileNeeded:
         with self._lock:
             self._blocks += 1
             for row in self._rows:
-                row.install()
+                # Anything else has been put there by the program, as a test does with a mock.
+                if type(_names_in(row.owner).get(row.name)) in (FunctionType, BuiltinFunctionType):
+                    row.install()
 
     def __exit__(self, *exc_info: object) -> None:
         with self._lock:
@@ -74,9 +103,13 @@ class WhileNeeded:
 
     def _remove(self) -> None:
         for row in self._rows:
-            names = getattr(sys.modules.get(row.owner), "__dict__", {})
+            names = _names_in(row.owner)
             if is_stand_in(names.get(row.name)):
                 names[row.name] = original_of(names[row.name])
+
+
+def _names_in(module: str) -> dict[str, Any]:
+    return getattr(sys.modules.get(module), "__dict__", {})
 
 
 def _choosing(
@@ -93,11 +126,11 @@ def _choosing(
 
 
 def is_stand_in(function: Any) -> bool:
-    return hasattr(function, _ORIGINAL)
+    return _ORIGINAL in getattr(function, "__dict__", ())
 
 
 def original_of(method: Any) -> Any:
-    original = getattr(method, _ORIGINAL, None)
+    original = getattr(method, "__dict__", {}).get(_ORIGINAL)
     # Another library's wrapper of a stand-in has copied its attributes.
     return original if original is not None and method.__wrapped__ is original else method
 

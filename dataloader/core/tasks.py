@@ -55,9 +55,7 @@ class Task(NamedTuple):
     is_compared: bool = False  # If so, other workers may be giving the same samples of a stream.
     next_keys: Sequence[tuple[int, ...]] = ()  # The worker's next batches have these.
     timing_credit: float = 0.0  # The worker may spend this many more seconds on timing steps.
-    is_first_pass: bool = (
-        False  # If so, a loader with a cache has not yet been through its dataset.
-    )
+    is_first_pass: bool = False  # Only a loader with a cache tells this.
 
     def __str__(self) -> str:
         if self.keys is None:

@@ -5,6 +5,7 @@ from time import perf_counter
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from dataloader.core.compiling import uncompiled
+from dataloader.core.imports import is_library_module
 from dataloader.core.options import PASSED, check_context, check_count, resolve_workers
 from dataloader.core.stored import Keys, Stored
 from dataloader.engine.config import LoaderConfig
@@ -38,6 +39,17 @@ class _SkippedSamples:
         return [] if loops is None else list(loops.skipped.values())
 
 
+class _UnsetOption:
+    """It is None. A subclass lacks it, since that may ask `hasattr` about a cache of its own."""
+
+    def __set_name__(self, kind: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, loader: Any, kind: type) -> None:
+        if not is_library_module(kind.__module__):
+            raise AttributeError(f"{kind.__name__!r} object has no attribute {self._name!r}")
+
+
 class BaseLoader(Stored):
     """A front sets the attributes, calls `check_loader` and defines `_loader_config`.
 
@@ -56,8 +68,8 @@ class BaseLoader(Stored):
     max_errors: Any = 100
     seed: Any = None
     fuse: Any = True
-    cache: Any = None
-    cache_size: Any = None
+    cache: Any = _UnsetOption()
+    cache_size: Any = _UnsetOption()
     skipped = _SkippedSamples()
 
     def __iter__(self) -> LoaderIterator:

@@ -21,18 +21,18 @@ class LoaderCache:
         self.name = ""
         self._options: tuple[Any, ...] = (None, None)
         self._first_pass_left = 0.0  # This counts samples.
-        self._batch_size = 1
 
     def follow(self, config: LoaderConfig) -> None:
         """Have the cache that the loader's attributes ask for now."""
         place = config.options.cache
         budget = config.options.cache_size
         spec = config.spec
-        self._batch_size = spec.batch_size
         if (place, budget) == self._options:
             return
         dataset, _ = without_subsets(spec.dataset, spec.adapter.framework)
-        length = _length_of(dataset)
+        length = (
+            0 if spec.iterable else _length_of(dataset)
+        )  # A stream may count by reading itself.
         # The keys tell all images apart, so the name only decides who shares a budget. A folder
         # has one file for all loaders. Memory must not stay full of another job's images.
         name = f"/loader {type(dataset).__qualname__} {length} {budget}"
@@ -46,13 +46,11 @@ class LoaderCache:
         """Tell a task whether it is among those that go through the dataset for the first time."""
         if self.cache is None or self._first_pass_left <= 0:
             return task
-        self._first_pass_left -= (
-            len(task.keys) if isinstance(task.keys, Sized) else self._batch_size
-        )
+        self._first_pass_left -= len(task.keys) if isinstance(task.keys, Sized) else 1
         return task._replace(is_first_pass=True)
 
 
 def _length_of(dataset: Any) -> int:
-    with suppress(Exception):  # A stream need not have one.
+    with suppress(Exception):  # With a sampler, a dataset needs none.
         return len(dataset)
     return 0

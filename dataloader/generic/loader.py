@@ -88,7 +88,7 @@ class Loader(BaseLoader):
         max_errors: int | None = 100,
         seed: int | None = None,
         fuse: bool = True,
-        cache: str | os.PathLike[str] | None = None,
+        cache: str | os.PathLike[str] | Literal[False] | None = None,
         cache_size: float | None = None,
     ) -> None:
         check_order(batch_size, shuffle, sampler, batch_sampler, drop_last)

@@ -103,7 +103,7 @@ class DataLoader(BaseLoader, base.DataLoader):
         max_errors: int | None = 100,
         seed: int | None = None,
         fuse: bool = True,
-        cache: str | os.PathLike[str] | None = None,
+        cache: str | os.PathLike[str] | Literal[False] | None = None,
         cache_size: float | None = None,
     ) -> None:
         workers = resolve_workers(num_workers)

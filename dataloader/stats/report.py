@@ -168,6 +168,8 @@ def _obstacle(totals: StatsCollector) -> str:
     if not options.fuse:
         return "fuse is turned off"
     if options.shares_dataset:
+        if images.read:  # A cache has made them lazy.
+            return "only worker processes fuse transforms unasked"
         return "if the dataset opens images, only worker processes read and fuse them unasked"
     unused = "the worker's thread calls no Compose or Preprocess that the dataset holds"
     return unused if images.opened else ""

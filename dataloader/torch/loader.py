@@ -97,7 +97,7 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
         fuse: Whether worker processes may speed up the dataset's images and transforms. The
             batches are the same either way.
         cache: "memory" or a folder, in which each image that the dataset decodes is kept for later
-            epochs. The batches are the same as without it.
+            epochs. The batches are the same as without it. False declines `dataloader run --cache`.
         cache_size: The most bytes that the cache may take. By default that is a quarter of the
             free memory, or half of the disk's free space.
 
@@ -142,7 +142,7 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
         max_errors: int | None = 100,
         seed: int | None = None,
         fuse: bool = True,
-        cache: str | os.PathLike[str] | None = None,
+        cache: str | os.PathLike[str] | Literal[False] | None = None,
         cache_size: float | None = None,
     ) -> None:
         set_extras(

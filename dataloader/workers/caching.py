@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 
 from dataloader.core.tally import image_counts
 from dataloader.core.tasks import Task
@@ -16,13 +16,16 @@ from dataloader.workers import stand_ins
 @contextmanager
 def caching(access: CacheAccess, task: Task, runs_users_code: bool) -> Iterator[None]:
     access.begin_batch(task.is_first_pass)
-    if runs_users_code:
-        _stand_in()
-    with stand_ins.OF_OPENCV if runs_users_code else nullcontext(), caching_with(access):
+    with ExitStack() as stack:
+        stack.callback(access.end_batch)
+        if runs_users_code:
+            _stand_in()
+            stack.enter_context(stand_ins.OF_OPENCV)
+        stack.enter_context(caching_with(access))
         yield
-    if access.store is not None:
-        counts = image_counts()
-        counts.cache_bytes = max(counts.cache_bytes, access.store.used_bytes())
+        size = access.store_the_rest()
+    counts = image_counts()
+    counts.cache_bytes = max(counts.cache_bytes, size)
 
 
 def _stand_in() -> None:

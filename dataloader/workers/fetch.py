@@ -19,7 +19,6 @@ from dataloader.core.tasks import Report, Result, Saved, StreamNews, Task, Worke
 from dataloader.core.unsupported import Unsupported
 from dataloader.core.worker_info import WorkerInfo, is_thread, this_worker
 from dataloader.fusion.cached.access import CacheAccess
-from dataloader.workers import stand_ins
 from dataloader.workers.ahead import ReadAhead
 from dataloader.workers.batch_maker import BatchMaker, Loaded
 from dataloader.workers.caching import caching
@@ -157,7 +156,7 @@ class Fetcher:
                     pinning.set_up_thread()
                     allocate = pinning.allocate
                 task = route.with_inner_keys(task)
-                with self._around_decoders(task, route):
+                with self._caching(task, route):
                     loaded = self._load(task, route, context, allocate)
                 tally.cached_samples += downloaded_before
                 batch = loaded.batch
@@ -169,11 +168,11 @@ class Fetcher:
                 self._explain(error, task, route, context)
                 raise
 
-    def _around_decoders(self, task: Task, route: Route) -> AbstractContextManager[None]:
-        if self._cache is not None:
-            return caching(self._cache, task, runs_users_code=route.may_draw)
-        is_measured = self._timer.is_due and self._fusing is not None and self.spec.fuse
-        return stand_ins.OF_OPENCV if is_measured else _NOTHING
+    def _caching(self, task: Task, route: Route) -> AbstractContextManager[None]:
+        if self._cache is None:
+            return _NOTHING
+        # Only the user's code can draw, and only that needs the stand-ins.
+        return caching(self._cache, task, runs_users_code=route.may_draw)
 
     def _start_reads(self, task: Task) -> int:
         if self._read_ahead is None:

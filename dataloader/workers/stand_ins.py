@@ -92,11 +92,10 @@ FOR_CACHE = [
     _around(ImageFile.ImageFile, "__init__", _open_watched, trial=pillow_differs),
     _around(Image.Image, "save", pillow.save, trial=pillow_differs),
 ]
-# Without a cache they are in place while samples are timed, to show the size of the images.
 OF_OPENCV = WhileNeeded(
     [
-        StandIn("cv2", "imread", serves=_always, ours=opencv.imread, wraps=True),
-        StandIn("cv2", "imdecode", serves=_always, ours=opencv.imdecode, wraps=True),
+        _around("cv2", "imread", opencv.imread),
+        _around("cv2", "imdecode", opencv.imdecode),
         _around("cv2", "imencode", opencv.imencode),
     ]
 )

@@ -8,6 +8,7 @@ that the loader has sent. `stats/budget.py` decides how much that is.
 import functools
 import sys
 import threading
+import tracemalloc
 from functools import partial
 from time import perf_counter
 from types import FrameType, FunctionType
@@ -18,6 +19,7 @@ from dataloader.core.imports import is_library_module
 from dataloader.core.steps import CALLING_A_STEP, DECODE, OTHER, StepMark
 from dataloader.core.stopwatch import Stopwatch
 from dataloader.core.tally import image_counts
+from dataloader.core.worker_info import process_worker
 from dataloader.workers import known_steps
 from dataloader.workers.route import Load
 
@@ -43,13 +45,9 @@ class StepTimer:
     def add_credit(self, seconds: float) -> None:
         self._credit += seconds
 
-    @property
-    def is_due(self) -> bool:
-        return self._credit > 0
-
     def if_due(self, load: Load, samples: int = 1) -> Load:
         """Return `load` itself for most batches, which then cost nothing more."""
-        if self.is_due:
+        if self._credit > 0:
             return partial(self._timed, load, samples)
         self._is_warm = True
         return load
@@ -105,6 +103,7 @@ class _Profile:
     def __init__(self, event_cost: float) -> None:
         self.events = 0
         self.decoded_bytes = 0
+        self._is_tracing = False
         self._event_cost = event_cost
         self._marks = dict(known_steps.known_marks())  # The steps that are functions join these.
         self._objects: dict[int, Any] = {}  # Holding the other steps keeps their ids theirs.
@@ -125,6 +124,7 @@ class _Profile:
         finally:
             if sys.getprofile() is on_event:
                 sys.setprofile(None)
+            self._stop_tracing()
             # This object is in a cycle with its stopwatch, and must not keep the user's alive.
             self._innermost = self._innermost._replace(frame=None)
             self._outer.clear()
@@ -148,11 +148,14 @@ class _Profile:
             mark = known_steps.mark_of_builtin(argument, self._marks)
             if mark is not None:
                 self._begin(_Running(frame, is_builtin=True, mark=mark))
+                if mark.step == DECODE:
+                    self._start_tracing()
         elif frame is self._innermost.frame and (event == "return" or self._innermost.is_builtin):
             step = self._innermost.mark.step
+            allocated = self._stop_tracing()
             self._end()
-            if event == "return" and step == DECODE and self._innermost.mark.step != DECODE:
-                self.decoded_bytes += known_steps.bytes_of_image(argument)
+            if step == DECODE and self._innermost.mark.step != DECODE:
+                self.decoded_bytes += allocated or known_steps.bytes_of_image(argument)
         elif self.events > _MOST_EVENTS:
             self._stop()
 
@@ -170,6 +173,23 @@ class _Profile:
                 self.watch.set_aside(part, seconds)
         self.watch.end()
         self._innermost = self._outer.pop()
+
+    def _start_tracing(self) -> None:
+        """A built-in function's result does not show here, but the memory that it has taken does.
+
+        Tracing belongs to the whole process, and ending it may race with another thread.
+        """
+        if process_worker and threading.active_count() == 1 and not tracemalloc.is_tracing():
+            self._is_tracing = True
+            tracemalloc.start()
+
+    def _stop_tracing(self) -> int:
+        if not self._is_tracing:
+            return 0
+        self._is_tracing = False
+        allocated, _ = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        return allocated
 
     def _stop(self) -> None:
         self._begin(_Running(frame=None, is_builtin=False, mark=_UNTIMED))

@@ -11,10 +11,11 @@ import pytest
 
 from dataloader.core.extension import native
 from dataloader.fusion.cached import opencv
-from dataloader.fusion.cached.access import key_of_part, make_key, read_note
+from dataloader.fusion.cached.access import key_of_part, make_key
 from dataloader.fusion.cached.arrays import decode_once
 from dataloader.fusion.cached.leading import Stage, stages_of
 from dataloader.fusion.cached.loading import Changes
+from dataloader.fusion.cached.notes import read_note
 from dataloader.fusion.cached.pixels import WHOLE
 from dataloader.pixels.choosing import choose_kernel
 from dataloader.pixels.images import Pixels, as_image
@@ -30,7 +31,9 @@ from tests.helpers import noise
 
 VERSION_1 = Path(__file__).parent / "data" / "notes-1.cache"
 ARRAY = np.arange(50 * 45, dtype="<u2").reshape(50, 45)
-NOTE = Changes({"tile": [], "fp": None}, {"info": {"late": "t\u00ebxt"}}, closes_file=True)
+NOTE = Changes(
+    {"tile": [], "fp": None}, {"info": {"late": "t\u00ebxt", (1, 2): b"\xff"}}, closes_file=True
+)
 FILE = NamedFile(b"/photos/a.png", STAMP.pack(1, 2, 3, 4, 5, 6), length=2)
 LEVELS = bytes(range(250)) * 2 + bytes(range(5))
 

@@ -9,8 +9,10 @@ import random
 import re
 import signal
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import cv2
 import numpy as np
@@ -24,7 +26,9 @@ from torchvision.datasets import ImageFolder
 from dataloader import DataLoader, ImageListDataset, Loader, Preprocess
 from dataloader.core import machine
 from dataloader.core.errors import DataLoaderError
+from dataloader.core.options import RUN_CACHE
 from dataloader.storage.cache.locations import LINUX, Memory
+from dataloader.storage.cache.store import Store
 from tests.caching.helpers import (
     Reading,
     encoded,
@@ -415,3 +419,132 @@ def test_without_a_cache_stats_say_what_one_would_need(read, tmp_path):
     loader.cache = "memory"
     epoch(loader)
     assert not loader.stats().cache_advice
+
+
+def used_by_a_thread(path):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(np.array, loaded(path)).result()
+
+
+def loaded(path):
+    image = Image.open(path)
+    image.load()
+    return image
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize(("read", "most"), [(loaded, 10), (resized, 3), (used_by_a_thread, 10)])
+def test_images_that_the_loading_thread_does_not_use_are_stored(
+    read, most, workers, tmp_path, monkeypatch
+):
+    dataset = Reading(write_photos(tmp_path, suffix="png"), read)
+    expected = without_cache(dataset)
+    loader = loader_of(dataset, num_workers=workers)
+    assert epoch(loader) == (expected, 0)
+    monkeypatch.setattr(Image, "_getdecoder", partial(only_raw, Image._getdecoder))
+    assert epoch(loader) == (expected, 1)
+    assert loader.stats().cache_bytes < most * PHOTO_BYTES
+
+
+def only_raw(get_decoder, mode, name, *more):
+    assert name == "raw"
+    return get_decoder(mode, name, *more)
+
+
+def test_a_converted_image_is_made_from_the_stored_one(tmp_path):
+    paths = write_photos(tmp_path, 4, suffix="png", mode="RGBA")
+    expected = without_cache(Reading(paths, pixels_of))
+    epoch(loader_of(Reading(paths, loaded), cache=tmp_path))
+
+    def read(path):
+        image = Image.open(path).convert("RGB")
+        os.remove(path)
+        return np.array(image)
+
+    assert epoch(loader_of(Reading(paths, read), cache=tmp_path)) == (expected, 1)
+
+
+def test_kept_images_of_many_loops_share_one_descriptor(tmp_path):
+    loader = loader_of(Reading(write_photos(tmp_path, 1), loaded))
+    kept = [list(loader) for _ in range(2)]
+    descriptors = psutil.Process().num_fds()
+    kept += [list(loader) for _ in range(5)]
+    assert psutil.Process().num_fds() == descriptors
+
+
+def test_a_stream_is_not_asked_for_its_length():
+    class Counting(Stream):
+        def __len__(self):
+            pytest.fail("it would be read")
+
+    assert [batch for batch in loader_of(Counting(range(3), int))] == [[0, 1, 2]]  # noqa: C416
+
+
+@pytest.mark.parametrize("method", ["_write", "catch_up", "used_bytes"])
+def test_a_failing_store_costs_only_time(method, tmp_path, monkeypatch):
+    def fail(*arguments):
+        raise OSError("stale")
+
+    paths = write_photos(tmp_path)
+    dataset = Reading(paths, imread)
+    epoch(loader_of(Reading(paths[:4], imread), cache=tmp_path))
+    loader = loader_of(dataset, cache=tmp_path)
+    with monkeypatch.context() as patch, pytest.warns(UserWarning, match="stale"):
+        patch.setattr(Store, method, fail)
+        assert epoch(loader)[0] == without_cache(dataset)
+    assert epoch(loader) == (without_cache(dataset), 0.5)
+
+
+def test_without_a_cache_opencv_is_left_alone(tmp_path):
+    original = cv2.imread
+    dataset = Reading(write_photos(tmp_path), lambda path: cv2.imread is original)
+    assert all(batch.all() for batch in Loader(dataset, 2, num_workers=2))
+
+
+def test_the_stand_in_for_opencv_behaves_as_a_built_in_function(tmp_path):
+    flags = {cv2.imread: cv2.IMREAD_COLOR}
+
+    def read(path):
+        reader = type("Reader", (), {"read": cv2.imread})()
+        return reader.read(path, flags[cv2.imread])
+
+    dataset = Reading(write_photos(tmp_path), read)
+    loader = loader_of(dataset)
+    assert [epoch(loader) for _ in range(2)] == [(without_cache(dataset), n) for n in (0, 1)]
+    with mock.patch("cv2.imread", return_value=7):
+        assert list(loader_of(Reading(["a"], imread))) == [[7]]
+
+
+def test_programs_may_use_the_names_of_the_options(monkeypatch):
+    class Remembering(DataLoader):
+        def __iter__(self):
+            if not hasattr(self, "cache"):
+                self.cache = list(super().__iter__())
+            return iter(self.cache)
+
+    assert len(list(Remembering(range(3)))) == 3
+    loader = DataLoader(range(3))
+    assert loader.cache is None
+    loader.cache = {}
+    loader.cache_size = 100
+    assert len(list(loader)) == 3
+
+
+def test_false_declines_the_cache_of_the_command(tmp_path, monkeypatch):
+    monkeypatch.setenv(RUN_CACHE, str(tmp_path / "cache"))
+    dataset = Reading(write_photos(tmp_path), imread)
+    assert [epoch(Loader(dataset, cache=cache))[1] for cache in (None, False, None)] == [0, 0, 1]
+
+
+@pytest.mark.parametrize("place", ["ram", "Memory", "s3://bucket/cache"])
+def test_a_mistyped_place_makes_no_folder(place, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(ValueError, match="'memory' or a"):
+        Loader(range(3), cache=place)
+    assert not os.listdir()
+
+
+def test_tags_that_the_dataset_has_not_read_give_no_warning(tmp_path):
+    paths = write_photos(tmp_path, 1, dpi=(72, 72), exif=exif_with(6)[:-8])
+    dataset = Reading(paths, lambda path: Image.open(path).transpose(2).resize((40, 40)).tobytes())
+    assert epoch(loader_of(dataset))[0] == without_cache(dataset)

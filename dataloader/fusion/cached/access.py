@@ -11,22 +11,22 @@ that will never come again must be kept out:
 - Any other image leaves just its note, and is let in when it comes a second time.
 """
 
-import ast
-import functools
 import hashlib
 import os
 import threading
+import weakref
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from dataloader.core.sizes import Size
 from dataloader.fusion.cached.leading import LeadingSteps
+from dataloader.fusion.cached.notes import note_as_bytes
 from dataloader.fusion.patience import Patience
 from dataloader.storage.cache.cache import Cache
 from dataloader.storage.cache.origins import Origin
-from dataloader.storage.cache.store import Grid, Record, Store, record_size
+from dataloader.storage.cache.store import Grid, Store, record_size
 
 TINY_PIXELS = 32 * 32  # An image of no more than these is decoded as quickly as it is looked up.
 
@@ -46,18 +46,6 @@ def key_of_part(key: bytes, part: str) -> bytes:
     return hashlib.blake2b(key + part.encode(), digest_size=16).digest()
 
 
-def read_note(record: Record | None) -> Any:
-    """Return None if it is missing or damaged. The caller must not change the result."""
-    text = record and record.read()
-    return text and _parse(text)
-
-
-@functools.lru_cache(1024)
-def _parse(text: bytes) -> Any:
-    """Unlike a pickle, a literal runs no code, whoever has written the cache."""
-    return ast.literal_eval(text.decode())
-
-
 class CacheAccess:
     """It belongs to one thread, and lasts for one loop."""
 
@@ -65,6 +53,9 @@ class CacheAccess:
         self.cache = cache
         self.store: Store | None = None
         self.encoded_lengths: deque[int] = deque(maxlen=16)
+        self.is_in_batch = False
+        # Each of these gives what to call at the end of the batch, as a weak reference does.
+        self.before_end: list[Callable[[], Callable[[], Any] | None]] = []
         self.leading_steps: dict[str, LeadingSteps] = defaultdict(LeadingSteps)
         self.patience: dict[str, Patience] = defaultdict(lambda: Patience(_CHEAP_IMAGES, _REST))
         self._is_stream = is_stream
@@ -73,12 +64,33 @@ class CacheAccess:
     def begin_batch(self, is_first_pass: bool) -> None:
         self._is_first_pass = is_first_pass
         self.encoded_lengths.clear()
-        if self.store is not None:
-            self.store.catch_up()
-        elif not self.cache.is_resting():
-            self.store = self.cache.open()
-            if self.store is not None:  # A lazy image may read its record long after the loop.
-                self.store.close_when_dropped()
+        self.is_in_batch = True
+        try:
+            self.store = self.store or _store_of(self.cache)
+            if self.store is not None:
+                self.store.catch_up()
+        except OSError as error:
+            self._drop_store(error)
+
+    def end_batch(self) -> None:
+        self.is_in_batch = False
+        self.before_end.clear()
+
+    def store_the_rest(self) -> int:
+        """Call this once a batch is whole. It returns the size of the cache."""
+        while self.before_end:
+            call = self.before_end.pop()()
+            if call is not None:
+                call()
+        try:
+            return 0 if self.store is None else self.store.used_bytes()
+        except OSError as error:
+            self._drop_store(error)
+            return 0
+
+    def _drop_store(self, error: OSError) -> None:
+        self.store = None
+        self.cache.fail(error)
 
     def was_just_encoded(self, origin: Origin) -> bool:
         return not origin.is_file and origin.length in self.encoded_lengths
@@ -96,13 +108,10 @@ class CacheAccess:
             return False
         return self.store.has_room(record_size(size, depth))
 
-    def add_note(self, key: bytes, note: Any, replace: bool) -> bool:
-        """The note has only values that a literal can hold. Return False if it is too long."""
-        text = ascii(note).encode()
-        if len(text) > _LONGEST_NOTE:
-            return False
-        self.add(key, Grid(text, (len(text), 1)), replace)
-        return True
+    def add_note(self, key: bytes, note: Any, replace: bool) -> None:
+        text = note_as_bytes(note)
+        if len(text) <= _LONGEST_NOTE:
+            self.add(key, Grid(text, (len(text), 1)), replace)
 
     def add(self, key: bytes, grid: Grid, replace: bool) -> None:
         """With `replace`, the new record hides a damaged one."""
@@ -117,8 +126,22 @@ class CacheAccess:
 class _ThisThread(threading.local):
     access: CacheAccess | None = None
 
+    def __init__(self) -> None:
+        self.stores: weakref.WeakValueDictionary[int, Store] = weakref.WeakValueDictionary()
+
 
 this_thread = _ThisThread()
+
+
+def _store_of(cache: Cache) -> Store | None:
+    """A lazy image keeps its store open for as long as it lives, so later loops share that."""
+    store = this_thread.stores.get(id(cache))
+    if store is None or not store.is_current():
+        store = cache.open()
+        if store is not None:
+            store.close_when_dropped()
+            this_thread.stores[id(cache)] = store
+    return store
 
 
 @contextmanager
@@ -139,6 +162,7 @@ def is_caching(*args: Any, **kwargs: Any) -> bool:
 def _forget() -> None:
     """A fork shares the parent's open file, and so would not be kept out by its lock."""
     this_thread.access = None
+    this_thread.stores = weakref.WeakValueDictionary()
 
 
 if hasattr(os, "register_at_fork"):

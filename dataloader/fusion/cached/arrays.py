@@ -4,13 +4,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from dataloader.core.tally import image_counts
-from dataloader.fusion.cached.access import (
-    TINY_PIXELS,
-    CacheAccess,
-    key_of_part,
-    make_key,
-    read_note,
-)
+from dataloader.fusion.cached.access import TINY_PIXELS, CacheAccess, key_of_part, make_key
+from dataloader.fusion.cached.notes import read_note
 from dataloader.storage.cache.origins import Origin
 from dataloader.storage.cache.store import Grid
 

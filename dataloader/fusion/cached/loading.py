@@ -6,7 +6,6 @@ decoded, and kept in its note. If it is more than a note can hold, the file is n
 
 import copy
 import functools
-import math
 import sys
 from enum import Enum
 from typing import Any, NamedTuple
@@ -15,6 +14,7 @@ import PIL
 from PIL import ExifTags, Image, ImageFile, features
 
 from dataloader.core.stand_ins import find_patched, original_of
+from dataloader.fusion.cached.notes import can_hold
 
 _METHODS = ("_open", "load", "load_prepare", "load_read", "load_seek", "load_end")
 # Other plugins with a `load` of their own run programs, or choose among several pictures.
@@ -140,7 +140,7 @@ class Observation:
             elif not _has_same_parts(_content_of(value), before):
                 assigned[name] = value
         updated = {name: entries for name, entries in updated.items() if entries}
-        if not _is_literal([assigned, updated]):
+        if not can_hold([assigned, updated]):
             return None
         return Changes(assigned, updated, bool(getattr(self._file, "closed", False)))
 
@@ -181,16 +181,6 @@ def _content_of(value: Any) -> Any:
 
 def _has_same_parts(now: dict[Any, Any], before: dict[Any, Any]) -> bool:
     return now.keys() == before.keys() and all(now[key] is before[key] for key in now)
-
-
-def _is_literal(value: Any) -> bool:
-    if type(value) is dict:
-        return all(map(_is_literal, value.items()))
-    if type(value) in (list, tuple):
-        return all(map(_is_literal, value))
-    if type(value) is float:
-        return math.isfinite(value)
-    return value is None or type(value) in (bool, int, str, bytes)
 
 
 def _own_copy(entries: dict[Any, Any]) -> dict[Any, Any]:

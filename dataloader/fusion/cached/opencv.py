@@ -22,7 +22,7 @@ from dataloader.storage.cache.origins import Bytes, Origin, origin_of_path
 def _imread(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     decode = partial(original, *args, **kwargs)
     path, flags = _arguments("filename", args, kwargs)
-    if this_thread.access is None or not isinstance(path, str | os.PathLike):
+    if not isinstance(path, str | os.PathLike):
         return decode()
     # Some releases refuse any path but a string.
     name = "imread" if isinstance(path, str) else "imread of a path"
@@ -33,7 +33,7 @@ def _imread(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 def _imdecode(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     decode = partial(original, *args, **kwargs)
     data, flags = _arguments("buf", args, kwargs)
-    if this_thread.access is None or not _is_row_of_bytes(data):
+    if not _is_row_of_bytes(data):
         return decode()
     return _decode(original, "imdecode", flags, Bytes(data.reshape(-1).data), decode)
 
@@ -80,7 +80,7 @@ def _build() -> str:
     """Two builds of one release may have other codecs, and variables set their limits."""
     cv2 = sys.modules["cv2"]
     settings = sorted(item for item in os.environ.items() if item[0].startswith("OPENCV_IO"))
-    # The report also tells which libraries this process happens to use for its threads.
+    # The rest of the report may differ from one process to the next.
     codecs = cv2.getBuildInformation().partition("Media I/O:")[2].partition("\n\n")[0]
     digest = hashlib.blake2b(ascii((codecs, settings)).encode(), digest_size=8)
     return f"{cv2.__version__} {digest.hexdigest()}"

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from PIL import Image, ImageFile
 
+from dataloader.core.sizes import Size
 from dataloader.core.steps import DECODE, timed_as
 from dataloader.core.tally import Tally, image_counts
 from dataloader.core.unsupported import Unsupported
@@ -21,9 +22,9 @@ from dataloader.fusion.cached.access import (
     CacheAccess,
     key_of_part,
     make_key,
-    read_note,
     this_thread,
 )
+from dataloader.fusion.cached.notes import read_note
 from dataloader.fusion.cached.pixels import (
     KERNEL_MODES,
     WHOLE,
@@ -47,6 +48,7 @@ from dataloader.fusion.lazy.pending import Pending, note_gain
 from dataloader.pixels.choosing import find_kernel
 from dataloader.pixels.images import LAZY_CLASS, require_sound
 from dataloader.pixels.kernel import Kernel
+from dataloader.pixels.orientation import turn_of
 from dataloader.storage.cache.origins import Bytes, Origin, UncachedFile, origin_of_file
 from dataloader.storage.cache.store import Record
 
@@ -100,22 +102,27 @@ class _CachedImage(LazyImage):
 
     def load(self) -> Any:
         _CachedImage._check_file(self)
-        if "_lazy" in vars(self):
-            return pixel_access(self)
-        return self.load()
+        return pixel_access(self) or self.load()
 
     def convert(self, mode: str | None = None, *args: Any, **kwargs: Any) -> Image.Image:
         """The kernel cannot read these modes, so what is cached is the converted image."""
         require_sound(self)
         is_usual = type(mode) is str and mode in KERNEL_MODES and not args and not kwargs
         is_convertible = self.mode in _CONVERTIBLE and "transparency" not in self.info
-        if mode is not None and is_usual and is_convertible and "_lazy" in vars(self):
-            root, _ = self._lazy
-            if isinstance(root.content, CachedPixels) and root.mode == self.mode:
-                root.uses += 1  # So whoever draws on this image gets a copy.
-                converted = CachedPixels(root.content.file, root.size, mode, is_converted=True)
-                return lazy_image(self, Pending(converted, root.size, mode, root.kernel), mode)
-        return LazyImage.convert(self, mode, *args, **kwargs)
+        root, file = _cached_file(self)
+        if not (mode and is_usual and is_convertible and file and file.mode == self.mode):
+            return LazyImage.convert(self, mode, *args, **kwargs)
+        root.uses += 1  # So whoever draws on this image gets a copy.
+        converted = Pending(CachedPixels(file, root.size, mode), root.size, mode, root.kernel)
+        return lazy_image(self, converted, mode)
+
+    def transpose(self, method: Any) -> Image.Image:
+        turned = LazyImage.transpose(self, method)
+        _, file = _cached_file(self)
+        # Reading the tags might warn, but whoever turns a photo upright has read them.
+        if file is not None and self._exif is not None:
+            file.own_turn = turn_of(self)
+        return turned
 
     def transform(self, *args: Any, **kwargs: Any) -> Image.Image:
         """Pillow takes the result's `info` before it loads the file, which may add to that."""
@@ -136,6 +143,13 @@ class _CachedImage(LazyImage):
         # Any other image is left unread, since some methods look at its mode before they load it.
         if LAZY_CLASS in vars(files.as_lazy(self)):
             require_sound(self)
+
+
+def _cached_file(image: Image.Image) -> tuple[Any, CachedFile | None]:
+    """Return a loaded image's `Pending`, and its file unless the pixels have been computed."""
+    root, _ = vars(image).get("_lazy") or (None, "")
+    content = root and root.content  # Another thread may replace it.
+    return root, content.file if isinstance(content, CachedPixels) else None
 
 
 class _Lookup(NamedTuple):
@@ -200,7 +214,9 @@ def _take_hit(image: Any, lookup: _Lookup, changes: loading.Changes) -> bool:
         except OSError:
             return False
         decode = partial(_decode_again, _Recipe.of(image), read, lookup.kernel)
-        _make_lazy(image, _file_of(image, lookup, is_wanted=True, decode=decode))
+        file = _file_of(image, lookup, is_wanted=True, decode=decode)
+        file.needs_nothing = lookup.whole is not None
+        _make_lazy(image, file)
     loading.repeat(changes, image)
     return True
 
@@ -220,17 +236,21 @@ def _take_miss(image: Any, lookup: _Lookup, is_noted: bool) -> None:
     is_wanted = is_noted or access.trusts(lookup.origin)
     file = _file_of(image, lookup, is_wanted, decode=lambda: decoded)
     file.decoded = decoded
-    # A note without pixels makes the next epoch slower, so it waits if they may not fit.
-    is_damaged = lookup.noted is not None and not is_noted
-    if is_damaged or not is_wanted or access.has_room(image.size, depth=3):
-        if not is_noted:
-            access.add_note(lookup.key, tuple(changes), replace=is_damaged)
-    elif not is_noted:
-        file.note = tuple(changes)
+    if not is_noted:
+        _add_note(file, lookup, changes, image.size)
     if not has_palette:
         _make_lazy(image, file).will_branch |= decoded.will_branch
     elif is_wanted:
         keep_bytes(access, file, image, replace=lookup.whole is not None)
+
+
+def _add_note(file: CachedFile, lookup: _Lookup, changes: loading.Changes, size: Size) -> None:
+    """A note without pixels makes the next epoch slower, so it waits if they may not fit."""
+    is_damaged = lookup.noted is not None
+    if file.is_wanted and not is_damaged and not lookup.access.has_room(size, depth=3):
+        file.note = tuple(changes)
+    else:
+        lookup.access.add_note(lookup.key, tuple(changes), replace=is_damaged)
 
 
 def _file_of(
@@ -242,7 +262,7 @@ def _file_of(
         store=lookup.access.store,
         kernel=lookup.kernel,
         kind=f"{image.format} {image.mode == 'L'}",
-        info=image.info,
+        mode=image.mode,
         is_wanted=is_wanted,
         is_new=lookup.noted is None,
         decode=decode,

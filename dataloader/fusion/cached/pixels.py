@@ -6,6 +6,7 @@ row among them. The file is then decoded after all, which cannot fail, as it has
 """
 
 import math
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from operator import attrgetter
@@ -21,7 +22,6 @@ from dataloader.fusion.lazy.pending import Deferred, Pending, Render
 from dataloader.pixels.images import Decoded, Pixels, as_image
 from dataloader.pixels.kernel import Kernel
 from dataloader.pixels.ops.warps import Transpose
-from dataloader.pixels.orientation import turn_of
 from dataloader.pixels.plan import Plan
 from dataloader.pixels.view import View
 from dataloader.storage.cache.store import Grid, Record, Store, flat_size, size_in_strips
@@ -40,13 +40,15 @@ class CachedFile:
     key: bytes
     store: Store
     kernel: Kernel
+    mode: str
     kind: str  # The files of one kind are likely to go through the same operations.
-    info: dict[Any, Any]
     is_wanted: bool  # If not, its pixels are not to be stored this time.
     is_new: bool  # If not, the cache has met it before.
     decode: Callable[[], Pending]
     weight: int  # It may hold this many bytes of the file.
     decoded: Pending | None = None
+    own_turn: Image.Transpose | None = None  # Its EXIF tags ask for this, if they have been read.
+    needs_nothing: bool = False  # If so, the cache has got whatever it will get in this batch.
     note: Any = None  # If this is still to be stored, that is done along with some pixels.
 
     def fresh(self) -> Pending:
@@ -71,15 +73,24 @@ class CachedFile:
 class CachedPixels(Deferred):
     """The pixels in the file's own mode, or as `convert` makes them from a mode of neither kind."""
 
-    def __init__(self, file: CachedFile, size: Size, mode: str, is_converted: bool = False) -> None:
+    def __init__(self, file: CachedFile, size: Size, mode: str) -> None:
         self.file = file
         self.weight = file.decoded.weight if file.decoded else file.weight
-        self._whole = Stage((), size, mode, f"convert {mode}" if is_converted else WHOLE)
-        self._is_converted = is_converted
+        self._is_converted = mode != file.mode
+        self._whole = Stage((), size, mode, f"convert {mode}" if self._is_converted else WHOLE)
         self._converted: Pending | None = None
         self._damaged: set[str] = set()
+        self._batch = None if file.needs_nothing else file.writer()
+        if self._batch is not None:
+            self._batch.before_end.append(weakref.WeakMethod(self._keep_unused))
+
+    def _keep_unused(self) -> None:
+        """The image is about to leave its batch, and could not be stored later."""
+        if not self.file.needs_nothing:
+            (self.latest() or self).compute()
 
     def run(self, plan: Plan, render: Render[_T]) -> _T:
+        self.file.needs_nothing = True
         stages = stages_of(self._whole, plan.history())
         smaller = [each for each in stages[1:] if each.bytes < self._whole.bytes]
         for stage, pixels in self._find([*smaller[::-1], self._whole]):
@@ -98,6 +109,7 @@ class CachedPixels(Deferred):
         return done
 
     def compute(self) -> Decoded:
+        self.file.needs_nothing = True
         whole = self._whole
         if whole.mode not in KERNEL_MODES:
             return self._compute_bytes()
@@ -113,17 +125,24 @@ class CachedPixels(Deferred):
         return fresh.compute()
 
     def _compute_bytes(self) -> Image.Image:
-        file = self.file
-        stored = None if file.decoded else file.store.find([key_of_part(file.key, WHOLE)])[0][0]
-        image = stored and image_from(stored, self._whole.mode, self._whole.size)
-        if image:
-            return image
-        decoded = file.fresh().compute()
-        assert isinstance(decoded, Image.Image)
-        access = file.writer()
+        stored = self._stored_bytes()
+        if stored is not None:
+            return stored
+        decoded = as_image(self._fresh().compute())
+        access = self.file.writer()
         if access is not None:
-            keep_bytes(access, file, decoded, replace=stored is not None)
+            keep_bytes(access, self.file, decoded, replace=WHOLE in self._damaged)
         return decoded
+
+    def _stored_bytes(self) -> Image.Image | None:
+        file = self.file
+        if file.decoded is not None:
+            return None
+        ((record, _),) = file.store.find([key_of_part(file.key, WHOLE)])
+        image = record and image_from(record, file.mode, self._whole.size)
+        if record is not None and image is None:
+            self._damaged.add(WHOLE)
+        return image
 
     def _find(self, stages: list[Stage]) -> list[tuple[Stage, Pixels]]:
         if self.file.decoded is not None:
@@ -133,12 +152,20 @@ class CachedPixels(Deferred):
         images = [(stage, record and record.as_image(stage.size)) for stage, (record, _) in pairs]
         return [(stage, Pixels._make(image)) for stage, image in images if image]
 
+    def _leave_to_own_thread(self) -> None:
+        """A thread of the dataset's has needed the pixels, and only the loading one may write."""
+        access = self._batch
+        if access is not None and access.is_in_batch and this_thread.access is not access:
+            self._batch = None
+            access.before_end.append(lambda: self.compute)
+
     def _fresh(self) -> Pending:
-        fresh = self.file.fresh()
+        self._leave_to_own_thread()
         if not self._is_converted:
-            return fresh
+            return self.file.fresh()
         if self._converted is None:
-            image = as_image(fresh.compute()).convert(self._whole.mode)
+            unconverted = self._stored_bytes() or as_image(self.file.fresh().compute())
+            image = unconverted.convert(self._whole.mode)
             self._converted = Pending(image, image.size, image.mode, self.file.kernel)
         return self._converted
 
@@ -147,17 +174,12 @@ class CachedPixels(Deferred):
         first = stages[1].operations[0] if len(stages) > 1 else None
         if type(first) is Transpose:
             # A turn is fixed only if it is the photo's own, and the other photos may have none.
-            stages = stages[1:] if first.method == self._own_turn() else stages[:1]
+            stages = stages[1:] if first.method == self.file.own_turn else stages[:1]
         fixed = access.leading_steps[self.file.kind].count_fixed(stages, self.file.is_new)
         damaged = [each for each in stages if each.text in self._damaged]
         choices = [self._whole, *stages[fixed:0:-1], *damaged]
         smallest = min(choices, key=attrgetter("bytes"))
         return smallest if _has_room(access, smallest) else None
-
-    def _own_turn(self) -> Image.Transpose | None:
-        tags = Image.Image()
-        tags.info = self.file.info
-        return turn_of(tags)
 
     def _keep(self, access: CacheAccess, stage: Stage, fresh: Pending) -> Pixels:
         plan = Plan(self._whole.size, self._whole.mode)

@@ -24,7 +24,10 @@ def lazy_method(name: str) -> Callable[..., Any]:
 
     @uncompiled
     def call(image: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return getattr(image.__dict__[LAZY_CLASS], name)(image, *args, **kwargs)
+        kind = image.__dict__.get(LAZY_CLASS)
+        if kind is None:  # Another thread has just computed the pixels.
+            return getattr(image, name)(*args, **kwargs)
+        return getattr(kind, name)(image, *args, **kwargs)
 
     return call
 

@@ -154,15 +154,20 @@ def settle(image: Image.Image) -> None:
 
 
 def pixel_access(image: Image.Image) -> Any:
-    """Return what `load` does for a lazy image. Most callers drop it, so it computes nothing."""
-    return _PixelAccess(image)
+    """Return what `load` does, if the image is lazy. Most callers drop it, so it only waits."""
+    core = vars(image).setdefault(_CORE, [])
+    lazy = vars(image).get("_lazy")
+    if lazy is None:
+        vars(image).pop(_CORE, None)
+        return None
+    return _PixelAccess(image, lazy, core)
 
 
 class _PixelAccess:
-    def __init__(self, image: Image.Image) -> None:
+    def __init__(self, image: Image.Image, lazy: tuple[Pending, str], core: list[Any]) -> None:
         self._image = image
-        self._lazy = vars(image)["_lazy"]
-        self._core = vars(image).setdefault(_CORE, [])
+        self._lazy = lazy
+        self._core = core
 
     def __getitem__(self, place: Any) -> Any:
         return self._real[place]

@@ -55,6 +55,7 @@ class Deferred:
     """A file's pixels that something else provides, such as a cache."""
 
     weight: int  # It holds about this many bytes.
+    latest: "weakref.ref[Pending]"  # Of all that come from it, this was made last.
 
     def run(self, plan: Plan, render: Render[_T]) -> _T:
         raise NotImplementedError
@@ -84,6 +85,13 @@ class Pending:
         self.mode = mode
         self.kernel = kernel
         self.uses = self.depth = 0
+        self._deferred: weakref.ref[Deferred] | None = None
+        if isinstance(content, Derived):
+            self._deferred = content.parent._deferred
+        elif isinstance(content, Deferred):
+            self._deferred = weakref.ref(content)
+        if self._deferred is not None and (deferred := self._deferred()) is not None:
+            deferred.latest = weakref.ref(self)
         self.is_copy = isinstance(content, Derived) and content.operation is None
         # This is about how many bytes the start of the chain holds.
         self.weight = 4 * size[0] * size[1]

@@ -130,6 +130,12 @@ class Store:
         """Call this in place of `close`."""
         weakref.finalize(self, os.close, self._fd).atexit = False
 
+    def is_current(self) -> bool:
+        """Whether its path still leads to this file."""
+        with suppress(OSError):
+            return os.path.samestat(os.stat(self._path), os.fstat(self._fd))
+        return False
+
     def catch_up(self) -> None:
         """Learn what other writers have done since the file was opened."""
         self._chains = self._read_header()
