@@ -157,6 +157,20 @@ def patch(path):
     return torch.from_numpy(levels / np.float32(255))
 
 
+class SmallArrays(Rows):
+    """As torchvision's CIFAR classes do, it holds arrays and decodes nothing."""
+
+    def __init__(self, paths, labels):
+        floats = [t.ToTensor(), t.Normalize(MEAN, STD)]
+        steps = t.Compose([t.RandomCrop(32, padding=4), t.RandomHorizontalFlip(), *floats])
+        super().__init__(paths * 10, labels * 10, steps)
+        small = [Image.open(path).convert("RGB").resize((32, 32)) for path in paths]
+        self.data = np.stack(small * 10)
+
+    def __getitem__(self, row):
+        return self.transform(Image.fromarray(self.data[row])), self.labels[row]
+
+
 PROJECTS = {
     "cropped": Project(cropped),
     "resized": Project(resized),
@@ -172,6 +186,7 @@ PROJECTS = {
     "png-patches": Project(partial(ByPath, transform=patch), files="png"),
     "webp": Project(cropped, files="webp"),
     "progressive": Project(cropped, files="progressive"),
+    "cifar": Project(SmallArrays),
 }
 
 
