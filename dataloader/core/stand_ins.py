@@ -78,6 +78,7 @@ class WhileNeeded:
 
     def __init__(self, rows: Iterable[StandIn]) -> None:
         self._rows = list(rows)
+        self._made: dict[tuple[str, str], Any] = {}  # Making them for each batch would show.
         self._start_over()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._start_over)
@@ -91,15 +92,26 @@ class WhileNeeded:
         with self._lock:
             self._blocks += 1
             for row in self._rows:
-                # Anything else has been put there by the program, as a test does with a mock.
-                if type(_names_in(row.owner).get(row.name)) in (FunctionType, BuiltinFunctionType):
-                    row.install()
+                self._install(row)
 
     def __exit__(self, *exc_info: object) -> None:
         with self._lock:
             self._blocks = max(self._blocks - 1, 0)
             if not self._blocks:
                 self._remove()
+
+    def _install(self, row: StandIn) -> None:
+        names = _names_in(row.owner)
+        found = names.get(row.name)
+        # Anything else has been put there by the program, as a test does with a mock.
+        if type(found) not in (FunctionType, BuiltinFunctionType):
+            return
+        made = self._made.get((row.owner, row.name))
+        if made is not None and original_of(made) is found:
+            names[row.name] = made
+        else:
+            row.install()
+            self._made[row.owner, row.name] = names[row.name]
 
     def _remove(self) -> None:
         for row in self._rows:
