@@ -30,9 +30,8 @@ class LoaderCache:
         if (place, budget) == self._options:
             return
         dataset, _ = without_subsets(spec.dataset, spec.adapter.framework)
-        length = (
-            0 if spec.iterable else _length_of(dataset)
-        )  # A stream may count by reading itself.
+        # A stream may count its samples by reading them.
+        length = 0 if spec.iterable else _length_of(dataset)
         # The keys tell all images apart, so the name only decides who shares a budget. A folder
         # has one file for all loaders. Memory must not stay full of another job's images.
         name = f"/loader {type(dataset).__qualname__} {length} {budget}"

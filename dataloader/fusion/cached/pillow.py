@@ -199,8 +199,12 @@ def _look_up(access: CacheAccess, image: Any, watch: _Watch) -> _Lookup | None:
     return _Lookup(access, origin, kernel, key, noted, whole)
 
 
+def _has_palette(image: Image.Image) -> bool:
+    return image.palette is not None or image.mode == "P"
+
+
 def _take_hit(image: Any, lookup: _Lookup, changes: loading.Changes) -> bool:
-    if image.palette is not None or image.mode == "P":
+    if _has_palette(image):
         stored = lookup.whole and image_from(lookup.whole, image.mode, image.size)
         if not stored:
             return False
@@ -224,7 +228,7 @@ def _take_hit(image: Any, lookup: _Lookup, changes: loading.Changes) -> bool:
 def _take_miss(image: Any, lookup: _Lookup, is_noted: bool) -> None:
     access = lookup.access
     observation = loading.Observation(image)
-    has_palette = image.palette is not None or image.mode == "P"
+    has_palette = _has_palette(image)
     if has_palette:
         image.load()
     else:
@@ -239,7 +243,8 @@ def _take_miss(image: Any, lookup: _Lookup, is_noted: bool) -> None:
     if not is_noted:
         _add_note(file, lookup, changes, image.size)
     if not has_palette:
-        _make_lazy(image, file).will_branch |= decoded.will_branch
+        root = _make_lazy(image, file)
+        root.will_branch |= decoded.will_branch
     elif is_wanted:
         keep_bytes(access, file, image, replace=lookup.whole is not None)
 

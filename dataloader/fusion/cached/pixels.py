@@ -206,9 +206,9 @@ def keep_bytes(access: CacheAccess, file: CachedFile, image: Image.Image, replac
 
 def _bare(fresh: Pending) -> Pixels:
     whole = fresh.compute()
-    pixels = (
-        whole if isinstance(whole, Pixels) else fresh.kernel.pixels(whole, View.whole(whole.size))
-    )
+    if isinstance(whole, Pixels):
+        return whole
+    pixels = fresh.kernel.pixels(whole, View.whole(whole.size))
     assert pixels is not None
     return pixels
 

@@ -41,9 +41,8 @@ LOCK_PATIENCE = 2.0  # A writer waits this many seconds for its turn.
 class Grid(NamedTuple):
     """The content of a record."""
 
-    data: (
-        Any  # This is any contiguous memory. With one byte for a cell, it may end in the last row.
-    )
+    # This is any contiguous memory. With one byte for a cell, it may end in the last row.
+    data: Any
     size: Size  # It has this many columns and rows.
     depth: int = 1  # Each cell has 1 or 3 bytes. In `data`, a fourth follows three, and is dropped.
     strip_width: int | None = None  # With this, the record has strips of it, one below another.
