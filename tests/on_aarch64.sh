@@ -18,7 +18,7 @@ if [ ! -e "$home/ready" ]; then
     for package in "$home"/debs/*.deb; do dpkg -x "$package" "$home/root"; done
     pip=(python3 -m pip install --quiet --target "$home/site" --only-binary=:all:)
     pip+=(--python-version 3.11 --platform=manylinux{_2_28,_2_27,2014}_aarch64)
-    "${pip[@]}" cloudpickle hypothesis numpy pillow psutil pytest pytest-timeout \
+    "${pip[@]}" cloudpickle deflate hypothesis numpy pillow psutil pytest pytest-timeout \
         filelock fsspec jinja2 networkx sympy typing-extensions
     # This release needs no CUDA on ARM, but pip would judge that by the machine that it runs on.
     "${pip[@]}" --no-deps torch==2.9.1 torchvision==0.24.1

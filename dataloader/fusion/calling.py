@@ -9,11 +9,10 @@ from dataloader.core.steps import FUSED, timed_as
 from dataloader.core.tally import image_counts
 from dataloader.core.unsupported import Unsupported
 from dataloader.fusion.driver import Run, Translation
-from dataloader.fusion.lazy.pending import LARGE_PIXELS
 from dataloader.fusion.sample import SampleRenderer, image_after
 from dataloader.fusion.snapshot import TransformSnapshot
 from dataloader.pixels.choosing import find_kernel
-from dataloader.pixels.images import require_sound
+from dataloader.pixels.images import LARGE_PIXELS, require_sound
 from dataloader.pixels.kernel import Kernel
 from dataloader.pixels.plan import Plan
 

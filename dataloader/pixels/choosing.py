@@ -45,7 +45,7 @@ def warn_of_missing_extension() -> None:
 
 def _wish() -> str:
     wish = os.environ.get("DATALOADER_KERNEL") or "auto"
-    check_choice("DATALOADER_KERNEL", wish, ("auto", "portable", "pillow"))
+    check_choice("DATALOADER_KERNEL", wish, ("auto", "narrow", "portable", "pillow"))
     return wish
 
 
@@ -65,8 +65,10 @@ def _find(wish: str) -> Kernel | Unsupported:
         return Unsupported("DATALOADER_KERNEL is set to pillow")
     if native is None:
         return Unsupported(why_missing())
+    best = len(native.VECTORS) - 1
+    vector = {"auto": best, "narrow": min(best, 1), "portable": 0}[wish]
     for order in PASS_ORDERS:
-        kernel = Kernel(wish == "auto" and bool(native.VECTORS), order)
+        kernel = Kernel(vector, order)
         if _resizes_as_pillow(kernel):
             return kernel
     return Unsupported(f"Pillow {PIL.__version__} resizes differently from the C kernel")

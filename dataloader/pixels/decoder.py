@@ -39,9 +39,8 @@ class Decoder:
         self._suffixes = tuple(suffix for each in usable for suffix in each.suffixes)
         self._max_bytes = max((each.max_bytes for each in usable), default=0)
 
-    def open(self, content: bytes, shrink: int = 1) -> Pixels | None:
-        """Open one file as it is stored, to be kept for long."""
-        (pixels,) = self.open_many([content], ReadOptions(most_shrink=shrink)).images
+    def open(self, content: Content, options: ReadOptions) -> Pixels | None:
+        (pixels,) = self.open_many([content], options).images
         return pixels
 
     def open_many(self, files: Sequence[File], options: ReadOptions) -> Opened:

@@ -6,6 +6,7 @@ from PIL import Image
 
 # In a worker, a lazy image keeps Pillow's class and holds its lazy one under this name.
 LAZY_CLASS = "_lazy_class"
+LARGE_PIXELS = 96 * 96  # On fewer, the C code saves less time than its bookkeeping takes.
 
 
 class Pixels(NamedTuple):
@@ -25,7 +26,9 @@ def as_image(image: Decoded) -> Image.Image:
     if isinstance(image, Image.Image):
         return image
     stored = "L" if image.mode == "L" else "RGBX"
-    return Image.frombytes(image.mode, image.size, image.data, "raw", stored)
+    made = Image.new(image.mode, image.size, None)
+    made.frombytes(image.data, "raw", stored)
+    return made
 
 
 def lazy_class(image: Image.Image) -> Any:

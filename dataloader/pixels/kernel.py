@@ -81,7 +81,7 @@ def take_seconds() -> dict[str, float]:
 class Kernel:
     """Its methods return None if a lazily decoded image turns out to be flawed."""
 
-    vector: bool  # If so, it uses AVX2 or NEON.
+    vector: int  # This is the place of its instruction set in `native.VECTORS`.
     pass_order: int
 
     def check(self, source_size: Size, plan: Plan) -> None:

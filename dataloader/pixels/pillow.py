@@ -20,6 +20,7 @@ from dataloader.pixels.modes import (
     laid_on_white,
     unclipped,
 )
+from dataloader.pixels.opened import load_at_once
 from dataloader.pixels.orientation import QUARTER_TURNS, orientation_of, turned_upright
 from dataloader.storage.source import Source
 
@@ -75,6 +76,7 @@ def load(file: BinaryIO, draft: Size | None = None, exif: bool = False) -> Image
     """Decode the file as it is stored. With `exif`, `draft` is a size of the upright image."""
     try:
         image = Image.open(file)
+        load_at_once(image)
         require_sound(drafted(image, draft, exif))
     except ValueError as error:
         if "decompressed data too large" not in str(error).lower():

@@ -20,6 +20,7 @@ class ReadOptions(NamedTuple):
     max_pixels: int | None = None  # A larger image is declined.
     upright: bool = False  # If so, an image is turned as its EXIF orientation says.
     on_white: bool = False  # If not, alpha is dropped.
+    is_parsed: bool = False  # If so, Pillow reads a PNG file's metadata, which may be anything.
     # A JPEG file shrinks as in a draft, up to this many times, if it stays as large as `draft`.
     most_shrink: int = 1
     draft: Size = (1, 1)
@@ -42,7 +43,7 @@ _this_thread = _ThisThread()
 
 
 def open_in_c(
-    files: Sequence[File], formats: Collection[str], options: ReadOptions, vector: bool
+    files: Sequence[File], formats: Collection[str], options: ReadOptions, vector: int
 ) -> Opened:
     """Open the contents or paths that have one of the formats of these names."""
     stock = None
@@ -57,6 +58,7 @@ def open_in_c(
         int(min(options.max_pixels or sys.maxsize, sys.maxsize)),
         options.upright,
         options.on_white,
+        options.is_parsed,
         options.draft,
         options.most_shrink,
     )

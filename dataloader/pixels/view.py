@@ -23,6 +23,9 @@ class View(NamedTuple):
     flip: bool = False
     filter: int = Image.Resampling.NEAREST
     coarse: bool = False
+    # The resize stretches just this part of the box: a start and a length across, and both down.
+    # A length of 0 stands for the whole side.
+    ranges: tuple[float, float, float, float] | None = None
 
     @classmethod
     def whole(cls, size: Size) -> "View":
@@ -31,11 +34,12 @@ class View(NamedTuple):
     def as_bytes(self) -> bytes:
         """Return it as the C code holds it."""
         places = (*self.box, *self.scaled, *self.corner, *self.size)
-        return struct.pack("13i", *places, self.flip, self.filter, self.coarse)
+        ranges = self.ranges or (0, 0, 0, 0)
+        return struct.pack("13i4f", *places, self.flip, self.filter, self.coarse, *ranges)
 
     @property
     def resizes(self) -> bool:
-        return self.box[2:] != self.scaled
+        return self.box[2:] != self.scaled or self.ranges is not None
 
     @property
     def keeps_all(self) -> bool:

@@ -33,7 +33,7 @@ class ImageBatchLoader(SampleLoader):
 
     @property
     def description(self) -> str:
-        kernel = f"C kernel, {native.VECTORS if self.kernel.vector else 'portable'}"
+        kernel = f"C kernel, {native.VECTORS[self.kernel.vector]}"
         refusals = decoder_for(self.kernel).refusals.values()
         return "; ".join([kernel, *(each.reason for each in refusals)])
 

@@ -84,6 +84,7 @@ FOR_SPEED = [
     _of_lazy_images(Image.Image, "filter"),
     _of_lazy_images(Image.Image, "transform"),
     _of_lazy_images(Image.Image, "tobytes"),
+    _of_lazy_images(Image.Image, "load"),
     _of_lazy_images(ImageFile.ImageFile, "load"),
 ]
 

@@ -24,7 +24,7 @@ from dataloader.vision import ImageList, Preprocess
 from tests.helpers import PILLOW, apply_view, noise, read_ahead
 
 
-@pytest.fixture(autouse=True, params=["auto", "portable"])
+@pytest.fixture(autouse=True, params=["auto", "narrow", "portable"])
 def built(needs, request, monkeypatch):
     needs(hasattr(native, "HAS_JPEG"), "the JPEG reader")
     monkeypatch.setenv("DATALOADER_KERNEL", request.param)

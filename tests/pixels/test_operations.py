@@ -17,7 +17,7 @@ from dataloader.pixels.ops import EFFECTS, Effect, colour, filters, geometry, wa
 from dataloader.pixels.plan import Plan
 from tests.helpers import examples, needs_lazy_images, noise, slow
 
-pytestmark = pytest.mark.parametrize("kernel", ["auto", "portable"], indirect=True)
+pytestmark = pytest.mark.parametrize("kernel", ["auto", "narrow", "portable"], indirect=True)
 
 
 def run(image, *operations):

@@ -86,7 +86,7 @@ def test_preprocess_equals_plain_code(kernel, source, mode, **case):
     assert found.tobytes() == expected.tobytes()
 
 
-@pytest.mark.parametrize("kernel", ["auto", "portable"], indirect=True)
+@pytest.mark.parametrize("kernel", ["auto", "narrow", "portable"], indirect=True)
 def test_any_view_equals_pillows(kernel):
     """Boxes and windows anywhere, from memory of the exact size for the sanitizer to guard."""
     rng, chosen = np.random.default_rng(1), choosing.choose_kernel()

@@ -14,8 +14,8 @@ from torchvision.transforms import v2
 from dataloader import DataLoader, ImageListDataset, fuse, open_image
 from dataloader.core.extension import native
 from dataloader.fusion import calling
-from dataloader.fusion.lazy.pending import Encoded
 from dataloader.pixels.kernel import Kernel
+from dataloader.pixels.opened import SoundFile
 from dataloader.translators.torchvision import blur, translate, trials
 from tests.fusion.test_own_datasets import Usual, paths  # noqa: F401
 from tests.helpers import examples, needs_lazy_images, noise, slow
@@ -269,7 +269,7 @@ def test_a_single_view_is_decoded_only_under_its_crop_again(paths):  # noqa: F81
         image = open_image(paths[1])
         for _ in range(views):
             np.asarray(image.crop((0, 0, 9, 9)))
-        return isinstance(vars(image)["_lazy"][0].content, Encoded)
+        return isinstance(vars(image)["_lazy"][0].content, SoundFile)
 
     assert [stays_undecoded(views) for views in (2, 2, 1, 1)] == [False, False, False, True]
 

@@ -41,7 +41,6 @@ from dataloader.fusion.lazy.image import (
     become_plain,
     lazy_image,
     pillows_methods,
-    pixel_access,
     settle,
 )
 from dataloader.fusion.lazy.pending import Pending, note_gain
@@ -99,10 +98,6 @@ def _is_worth_keeping(image: Any) -> bool:
 
 class _CachedImage(LazyImage):
     """Only `grafting` calls these methods, on an image that keeps its plugin's class."""
-
-    def load(self) -> Any:
-        _CachedImage._check_file(self)
-        return pixel_access(self) or self.load()
 
     def convert(self, mode: str | None = None, *args: Any, **kwargs: Any) -> Image.Image:
         """The kernel cannot read these modes, so what is cached is the converted image."""
@@ -229,10 +224,7 @@ def _take_miss(image: Any, lookup: _Lookup, is_noted: bool) -> None:
     access = lookup.access
     observation = loading.Observation(image)
     has_palette = _has_palette(image)
-    if has_palette:
-        image.load()
-    else:
-        require_sound(files.as_lazy(image))
+    require_sound(files.as_lazy(image))
     changes = observation.changes(image)
     if changes is None or not lookup.origin.is_unchanged():
         return

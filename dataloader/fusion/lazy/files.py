@@ -1,7 +1,7 @@
 """Image files as lazy images. Pillow's own plugins parse their headers."""
 
 import functools
-from typing import IO, Any, ClassVar
+from typing import Any, ClassVar
 
 import PIL
 from PIL import Image, ImageFile
@@ -13,12 +13,11 @@ from dataloader.core.trials import Trial
 from dataloader.core.unsupported import Unsupported
 from dataloader.fusion.lazy.disguise import Disguised, disguise
 from dataloader.fusion.lazy.image import RECORDED, LazyImage, become_lazy, settle
-from dataloader.fusion.lazy.pending import Encoded, Pending, note_gain
-from dataloader.pixels.choosing import find_kernel
-from dataloader.pixels.decoder import decoder_for
+from dataloader.fusion.lazy.pending import Pending, note_gain
 from dataloader.pixels.formats import FORMATS
-from dataloader.pixels.formats.format import DAMAGED, Format
+from dataloader.pixels.formats.format import Format
 from dataloader.pixels.images import LAZY_CLASS, lazy_class
+from dataloader.pixels.opened import check_file, finish_loading
 
 _REPLACED = (*RECORDED, "tobytes", "load", "load_read")
 
@@ -83,33 +82,23 @@ class _LazyFile(LazyImage):
 
     _format: ClassVar[Format]
 
-    def load(self) -> Any:
-        _LazyFile._check_file(self)
-        settle(self)
-        return self.load()
-
     @timed_as(DECODE)
     def _check_file(self: Any) -> None:
         if "_lazy" in vars(self):
             return
-        try:
-            found = _read(self, lazy_class(self)._format)
-        except Exception as error:  # Pillow will meet the same trouble, and report it.
-            found = Unsupported(f"reading it raised {type(error).__name__}")
-        if isinstance(found, Unsupported):
+        file = check_file(self, lazy_class(self)._format)
+        if isinstance(file, Unsupported):
             name = self.filename or f"a {self.format} file"
-            image_counts().note(f"Pillow reads {name}: {found.reason}")
+            image_counts().note(f"Pillow reads {name}: {file.reason}")
             settle(self)
             self.load()
             return
         image_counts().read += 1
         note_gain(self.size)
-        # This is how Pillow leaves an image that it has loaded.
-        vars(self).update(_lazy=(found, self.mode), tile=[], map=None)
-        self.readonly = 0
-        if self._exclusive_fp:
-            self.fp.close()
-        self.fp = None
+        if file.in_own_mode is None:
+            start = file if file.format.decodes_late else file.pixels
+            vars(self)["_lazy"] = Pending(start, self.size, self.mode, file.kernel), self.mode
+        finish_loading(self, file)
 
 
 @functools.cache
@@ -117,35 +106,3 @@ def _lazy_class_of(format: Format) -> type:
     kind = Disguised("LazyFile", (_LazyFile, format.plugin), {"_format": format})
     disguise(kind, format.plugin)
     return kind
-
-
-def _read(image: Any, format: Format) -> Pending | Unsupported:
-    refusal = format.refuse_header(image)
-    if refusal is not None:
-        return refusal
-    kernel = find_kernel()
-    if isinstance(kernel, Unsupported):
-        return kernel
-    decoder = decoder_for(kernel)
-    if format in decoder.refusals:
-        return decoder.refusals[format]
-    content = _content(image.fp, format.max_bytes)
-    shrink = format.shrink_of(image)
-    pixels = decoder.open(content, shrink) if format.is_usual(image, content) else None
-    if pixels is None or pixels.size != image.size or pixels.mode != image.mode:
-        return DAMAGED
-    format.leave_as_loaded(image)
-    start = Encoded(pixels, format, content, shrink) if format.decodes_late else pixels
-    return Pending(start, image.size, image.mode, kernel)
-
-
-def _content(file: IO[bytes] | None, most: int) -> bytes:
-    """Read in blocks as Pillow does, since a file may be any object. Too long a one is empty."""
-    assert file is not None
-    file.seek(0)
-    blocks = []
-    size = 0
-    while size <= most and (block := file.read(ImageFile.MAXBLOCK)):
-        blocks.append(block)
-        size += len(block)
-    return b"".join(blocks) if size <= most else b""

@@ -53,6 +53,10 @@ class LazyImage(Image.Image, metaclass=Disguised):
             return done if done.mode == mode else done.convert(mode)
         return lazy_image(done, Pending(done, done.size, done.mode, kernel), mode)
 
+    def load(self) -> Any:
+        lazy_class(self)._check_file(self)
+        return pixel_access(self) or self.load()
+
     def copy(self) -> Image.Image:
         return record(self, None) or _plain(self).copy(self)
 

@@ -15,9 +15,9 @@ from PIL import Image
 
 from dataloader.core.sizes import Size
 from dataloader.core.tally import image_counts
-from dataloader.pixels.formats.format import Format
-from dataloader.pixels.images import Decoded, Pixels, as_image
+from dataloader.pixels.images import LARGE_PIXELS, Decoded, as_image
 from dataloader.pixels.kernel import Kernel
+from dataloader.pixels.opened import SoundFile
 from dataloader.pixels.ops import FOLDS, Operation
 from dataloader.pixels.ops.colour import Grayscale
 from dataloader.pixels.ops.filters import Sharpness
@@ -31,24 +31,10 @@ Render = Callable[[Decoded, Plan], _T | None]
 _DEEPEST = 16  # A longer chain of operations is computed, so that nothing recurses far.
 _RECENT_BYTES = 64 << 20
 _LEAST_BYTES = 1 << 16  # Smaller sources count as this much, which bounds the queue's length.
-LARGE_PIXELS = 96 * 96  # On fewer, the C code saves less time than this bookkeeping takes.
 
 
 def note_gain(*sizes: Size) -> None:
     image_counts().gains += any(width * height >= LARGE_PIXELS for width, height in sizes)
-
-
-class Encoded(NamedTuple):
-    """A file whose structure is sound. Damage to its pixels makes Pillow warn at most."""
-
-    pixels: Pixels
-    format: Format
-    data: bytes
-    shrink: int = 1  # A draft has made each side this many times shorter.
-
-    @property
-    def weight(self) -> int:
-        return len(self.data)
 
 
 class Deferred:
@@ -77,7 +63,11 @@ class Pending:
     """
 
     def __init__(
-        self, content: Encoded | Deferred | Derived | Decoded, size: Size, mode: str, kernel: Kernel
+        self,
+        content: SoundFile | Deferred | Derived | Decoded,
+        size: Size,
+        mode: str,
+        kernel: Kernel,
     ) -> None:
         # Threads may share this object, so `content` is read once and replaced whole.
         self.content = content
@@ -95,8 +85,8 @@ class Pending:
         self.is_copy = isinstance(content, Derived) and content.operation is None
         # This is about how many bytes the start of the chain holds.
         self.weight = 4 * size[0] * size[1]
-        self.is_whole_file = isinstance(content, (Encoded, Deferred))
-        if isinstance(content, (Encoded, Deferred)):
+        self.is_whole_file = isinstance(content, (SoundFile, Deferred))
+        if isinstance(content, (SoundFile, Deferred)):
             self.weight = content.weight
         # The first of several views cannot know of the others, so it goes by the file before.
         self.will_branch = self.is_whole_file and _recent.has_branched
@@ -132,7 +122,7 @@ class Pending:
         assert not isinstance(content, Derived)
         if isinstance(content, Deferred):
             return content.run(plan, render)
-        done = render(content.pixels if isinstance(content, Encoded) else content, plan)
+        done = render(content.pixels if isinstance(content, SoundFile) else content, plan)
         if done is None:
             done = render(self.compute(), plan)
         assert done is not None
@@ -141,7 +131,7 @@ class Pending:
     def compute(self) -> Decoded:
         """Make the pixels now, and let go of all that they came from."""
         content = self.content
-        if isinstance(content, Encoded):
+        if isinstance(content, SoundFile):
             whole = self.kernel.run(content.pixels, Plan(self.size, self.mode))
             done = whole or content.format.from_pillow(content.data, content.shrink)
         elif isinstance(content, Deferred):

@@ -20,11 +20,12 @@
 /* A call returns after this long, so that a cancelled batch stops even on a slow disk. */
 #define MAX_SECONDS 0.1
 
-/* Each returns -1 on failure. All but the first four exist only on POSIX systems. */
+/* Each returns -1 on failure. All but the first five exist only on POSIX systems. */
 int add_twister(PyObject *module);
 int add_crop_functions(PyObject *module);
 int add_zip_functions(PyObject *module);
 int add_identity_functions(PyObject *module);
+int add_array_functions(PyObject *module);
 int add_file_functions(PyObject *module);
 int add_decode_functions(PyObject *module);
 int add_record_functions(PyObject *module);

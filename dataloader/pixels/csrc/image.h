@@ -10,11 +10,16 @@
 
 #define LAZY_CAPSULE "dataloader.lazy_image"
 /* `read` may write this many pixels past the end of each row. */
-#define LAZY_SLACK 16
+#define LAZY_SLACK 32
 
 typedef struct {
     int left, top, width, height;
 } Box;
+
+/* A resize stretches this part of one side of its box. Without a length, that is all of it. */
+typedef struct {
+    float start, length;
+} Stretch;
 
 /* Take a box of the source, resize it to the scaled size, keep the window, and flip it.
  * Where the window reaches outside, it is black. */
@@ -23,6 +28,7 @@ typedef struct {
     int scaled_width, scaled_height;
     Box window;
     int flip, filter, coarse;
+    Stretch across, down;
 } View;
 
 typedef struct LazyImage {
@@ -31,17 +37,6 @@ typedef struct LazyImage {
     /* `box.left` is even. This needs no GIL, and fails if it cannot vouch for the pixels. */
     bool (*read)(const struct LazyImage *source, Box box, uint8_t *out, size_t stride);
 } LazyImage;
-
-/* This image has been decoded whole. */
-typedef struct {
-    uint8_t *pixels; /* They are NULL if the file was declined, and the caller frees them. */
-    int width, height, bands;
-} Decoded;
-
-/* This says whether the system has zlib, without which every PNG file is declined. */
-bool png_init(void);
-/* This overwrites `file`. Without `on_white`, alpha is dropped, as `convert("RGB")` drops it. */
-Decoded png_decode(uint8_t *file, size_t size, size_t max_pixels, bool on_white);
 
 static inline int least(int a, int b) { return a < b ? a : b; }
 static inline int most(int a, int b) { return a > b ? a : b; }

@@ -128,7 +128,7 @@ static bool read_format(PyObject *spec, Format *f) {
 
 static const Loops *wanted_loops(int vector) {
     const Loops *loops = loops_for(vector);
-    if (!loops) fail("this CPU has no vector instructions");
+    if (!loops) fail("this CPU lacks those vector instructions");
     return loops;
 }
 
@@ -167,7 +167,7 @@ static PyObject *py_render(PyObject *module, PyObject *args) {
     PyObject *capsule, *spec, *items, *slots;
     Format format = {0};
     int vector, order;
-    if (!PyArg_ParseTuple(args, "OpiO!(ii)O!Op", &capsule, &vector, &order, &PyTuple_Type, &spec,
+    if (!PyArg_ParseTuple(args, "OiiO!(ii)O!Op", &capsule, &vector, &order, &PyTuple_Type, &spec,
                           &format.width, &format.height, &PyTuple_Type, &items, &slots, &format.stream))
         return NULL;
     const Borrowed out = borrow(slots, true);
@@ -211,7 +211,7 @@ static PyObject *py_pixels(PyObject *module, PyObject *args) {
     Format format = {0};
     Picture picture = {0};
     int vector, order;
-    if (!PyArg_ParseTuple(args, "Opi(ii)O", &capsule, &vector, &order, &format.width, &format.height,
+    if (!PyArg_ParseTuple(args, "Oii(ii)O", &capsule, &vector, &order, &format.width, &format.height,
                           &item))
         return NULL;
     Workspace *space = PyCapsule_GetPointer(capsule, WORKSPACE);
@@ -251,6 +251,7 @@ static PyObject *py_rgb(PyObject *module, PyObject *args) {
         fail("pixels of the wrong size");
         return NULL;
     }
+    enum { AT_ONCE = 256 };
     const Py_ssize_t count = size / bands;
     PyObject *packed = PyBytes_FromStringAndSize(NULL, count * 3);
     if (!packed) return NULL;
@@ -258,7 +259,9 @@ static PyObject *py_rgb(PyObject *module, PyObject *args) {
     uint8_t *restrict to = (uint8_t *)PyBytes_AsString(packed);
     /* Each store has four bytes. The last one ends on the zero that closes every bytes object. */
     if (bands == 4) {
-        for (Py_ssize_t i = 0; i < count; i++) memcpy(to + i * 3, from + i * 4, 4);
+        Py_ssize_t i = 0;
+        for (; i + AT_ONCE + 1 < count; i += AT_ONCE) best_loops->pack(from + i * 4, AT_ONCE, false, to + i * 3);
+        for (; i < count; i++) memcpy(to + i * 3, from + i * 4, 4);
     } else {
         for (Py_ssize_t i = 0; i < count; i++) {
             const uint32_t grey = from[i] * 0x01010101u;
@@ -295,6 +298,16 @@ static PyMethodDef methods[] = {
     {NULL, NULL, 0, NULL},
 };
 
+static int add_vectors(PyObject *module) {
+    int count = 0;
+    while (loops_for(count)) count++;
+    PyObject *names = PyList_New(count);
+    for (int level = 0; level < count; level++) put(&names, level, PyUnicode_FromString(loops_for(level)->vectors));
+    const int outcome = PyModule_AddObjectRef(module, "VECTORS", names);
+    Py_XDECREF(names);
+    return outcome;
+}
+
 static int add_functions(PyObject *module) {
     choose_loops();
     if (!(grey_mode = PyUnicode_InternFromString("L")) ||
@@ -306,9 +319,9 @@ static int add_functions(PyObject *module) {
         return -1;
 #endif
     if (add_twister(module) < 0 || add_crop_functions(module) < 0 || add_zip_functions(module) < 0 ||
-        add_identity_functions(module) < 0)
+        add_identity_functions(module) < 0 || add_array_functions(module) < 0)
         return -1;
-    return PyModule_AddStringConstant(module, "VECTORS", best_loops->vectors);
+    return add_vectors(module);
 }
 
 static PyModuleDef_Slot slots[] = {

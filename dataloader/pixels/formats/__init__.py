@@ -4,4 +4,6 @@ from dataloader.pixels.formats.format import Format
 from dataloader.pixels.formats.jpeg import Jpeg
 from dataloader.pixels.formats.png import Png
 
-FORMATS: list[Format] = [Png(), Jpeg()]
+PNG = Png()
+JPEG = Jpeg()
+FORMATS: list[Format] = [PNG, JPEG]

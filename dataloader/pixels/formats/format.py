@@ -22,6 +22,7 @@ class Format:
     max_bytes: ClassVar[int]
     is_read_in_c: ClassVar[bool] = False  # If not, the format defines `read`.
     decodes_late: ClassVar[bool] = False  # If so, a flaw shows only once the kernel reads pixels.
+    holds_pixels: ClassVar[bool] = False  # If so, an open file is as large as its pixels.
 
     @property
     def name(self) -> str:
@@ -47,8 +48,12 @@ class Format:
         """Say how many times shorter `draft` has made each side."""
         return 1
 
-    def leave_as_loaded(self, image: Any) -> None:
-        """Do what the plugin's own `load` does to an image besides giving it pixels."""
+    def in_own_mode(self, image: Any, pixels: Pixels) -> Image.Image | None:
+        """Decode a file of which the kernel would read only a converted form, as with a palette."""
+        return None
+
+    def leave_as_loaded(self, image: Any, content: bytes, start: int) -> None:
+        """Do what the plugin's own `load` does besides decoding the pixels from `start` on."""
 
     def from_pillow(self, content: bytes, shrink: int) -> Image.Image:
         """Decode a file whose flaw has shown late. Unlike `Image.open`, this has no pixel limit."""

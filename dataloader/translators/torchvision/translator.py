@@ -11,8 +11,8 @@ import torch
 
 from dataloader.core.generators import get_states, global_generators, set_states
 from dataloader.fusion.fuser import fuse_with
-from dataloader.fusion.lazy.pending import LARGE_PIXELS
 from dataloader.fusion.translator import BesideLabels, Ending, Refusal, Role, Translator
+from dataloader.pixels.images import LARGE_PIXELS
 from dataloader.pixels.plan import Plan
 from dataloader.translators.torchvision import stock, translate
 from dataloader.translators.torchvision.draws import global_draws

@@ -16,16 +16,6 @@ BEGIN_TARGET("avx2,fma,bmi,bmi2")
 #define EFFECTS_USE_AVX2
 #include "effects/loops.h"
 
-#include "resize/formula.h"
-#include "resize/loops_avx2.h"
-#include "resize/write_vectors.h"
-
-#ifdef WITH_READERS
-#include "jpeg/words_avx2.h"
-
-#include "jpeg/read.h"
-#endif
-
 static void spread(const uint8_t *in, int count, uint8_t *out) {
     const __m256i order = _mm256_broadcastsi128_si256(
         _mm_setr_epi8(0, 1, 2, -1, 3, 4, 5, -1, 6, 7, 8, -1, 9, 10, 11, -1));
@@ -37,13 +27,25 @@ static void spread(const uint8_t *in, int count, uint8_t *out) {
     for (; x < count; x++, in += 3) memcpy(out + x * 4, in, 4);
 }
 
-static void pack(const uint8_t *in, int count, uint8_t *out) {
-    const __m128i order = _mm_setr_epi8(0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, -1, -1, -1, -1);
+static void pack(const uint8_t *in, int count, bool reversed, uint8_t *out) {
+    const __m128i order = reversed ? _mm_setr_epi8(2, 1, 0, 6, 5, 4, 10, 9, 8, 14, 13, 12, -1, -1, -1, -1)
+                                   : _mm_setr_epi8(0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, -1, -1, -1, -1);
     int x = 0;
     for (; x + 4 <= count; x += 4, out += 12)
         _mm_storeu_si128((__m128i *)out, _mm_shuffle_epi8(_mm_loadu_si128((const __m128i *)(in + x * 4)), order));
-    for (; x < count; x++, out += 3) memcpy(out, in + x * 4, 4);
+    for (; x < count; x++, out += 3) pack_pixel(in + x * 4, reversed, out);
 }
+
+#include "arrays/planes.h"
+#include "resize/formula.h"
+#include "resize/loops_avx2.h"
+#include "resize/write_vectors.h"
+
+#ifdef WITH_READERS
+#include "jpeg/words_avx2.h"
+
+#include "jpeg/read.h"
+#endif
 END_TARGET
 
 const Loops avx2_loops = {
@@ -60,5 +62,6 @@ const Loops avx2_loops = {
 #endif
     .spread = spread,
     .pack = pack,
+    .merge = merge,
 };
 #endif

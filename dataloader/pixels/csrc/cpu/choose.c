@@ -1,32 +1,28 @@
 /* The one place that picks a table of loops. */
 #include "cpu/loops.h"
 
-extern const Loops avx2_loops, neon_loops;
-
-/* The fastest comes first, and the last runs anywhere. */
+/* The first runs anywhere. Each other one is faster than those before it, and may call them. */
 static const Loops *const tables[] = {
+    &portable_loops,
 #ifdef WITH_X86
     &avx2_loops,
+    &avx512_loops,
 #endif
 #ifdef WITH_NEON
     &neon_loops,
 #endif
-    &portable_loops,
 };
 
 const Loops *best_loops;
+static int levels;
 
 void choose_loops(void) {
     static Loops chosen;
     if (best_loops) return; /* The module may be loaded again while a thread uses the table. */
-    size_t row = 0;
-    while (!tables[row]->is_supported()) row++;
-    chosen = *tables[row];
+    while (levels < (int)(sizeof tables / sizeof *tables) && tables[levels]->is_supported()) levels++;
+    chosen = *tables[levels - 1];
     chosen.checksums = supported_checksums();
     best_loops = &chosen;
 }
 
-const Loops *loops_for(bool wants_vectors) {
-    if (!wants_vectors) return &portable_loops;
-    return best_loops->vectors[0] ? best_loops : NULL;
-}
+const Loops *loops_for(int level) { return level >= 0 && level < levels ? tables[level] : NULL; }

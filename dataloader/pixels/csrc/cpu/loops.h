@@ -6,6 +6,8 @@
 #ifndef DATALOADER_LOOPS_H
 #define DATALOADER_LOOPS_H
 
+#include <string.h>
+
 #include "resize/kernel.h"
 
 /* Each step of a CRC-32C waits for the one before, so this many sums take hardly longer than one. */
@@ -22,9 +24,10 @@ typedef struct {
 } Checksums;
 
 struct Loops {
-    const char *vectors; /* This names the instruction set. It is empty in the portable table. */
+    const char *vectors; /* This names the instruction set. */
     bool (*is_supported)(void);
 
+    bool wants_digits; /* If set, an `Axis` for the next two has its `digits`. */
     void (*horizontal)(const Axis *axis, int bands, const uint8_t *in, size_t stride, int rows,
                        uint8_t *out);
     void (*vertical)(const Axis *axis, int y, const uint8_t *in, size_t stride, size_t bytes,
@@ -41,19 +44,26 @@ struct Loops {
     bool (*read_jpeg)(const LazyImage *source, Box box, uint8_t *out, size_t stride);
     /* This turns RGB pixels into RGBX. It may read four bytes past them. */
     void (*spread)(const uint8_t *in, int count, uint8_t *out);
-    /* This turns RGBX pixels into RGB. It may write four bytes past them. */
-    void (*pack)(const uint8_t *in, int count, uint8_t *out);
+    /* This turns RGBX pixels into RGB or BGR. It may write four bytes past them. */
+    void (*pack)(const uint8_t *in, int count, bool reversed, uint8_t *out);
+    /* This turns three planes, each `plane` bytes after the last, into RGBX pixels. */
+    void (*merge)(const uint8_t *in, size_t plane, int count, uint8_t *out);
 
     Checksums checksums; /* Only `choose.c` fills these in. */
 };
 
-extern const Loops portable_loops;
+INLINE void pack_pixel(const uint8_t *in, bool reversed, uint8_t *out) {
+    memcpy(out, in, 4);
+    if (reversed) out[0] = in[2], out[2] = in[0];
+}
+
+extern const Loops portable_loops, avx2_loops, avx512_loops, neon_loops;
 /* This is the fastest table that the CPU can run, once `choose_loops` has been called. */
 extern const Loops *best_loops;
 void choose_loops(void);
 
-/* This gives the best table or the portable one, or NULL if the CPU lacks the wanted vectors. */
-const Loops *loops_for(bool wants_vectors);
+/* Level 0 is the portable table, and each next one is faster. This is NULL if the CPU lacks it. */
+const Loops *loops_for(int level);
 
 Checksums supported_checksums(void);
 

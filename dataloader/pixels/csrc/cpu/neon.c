@@ -11,16 +11,6 @@ static bool is_supported(void) { return true; }
 
 #include "effects/loops.h"
 
-#include "resize/formula.h"
-#include "resize/loops_neon.h"
-#include "resize/write_vectors.h"
-
-#ifdef WITH_READERS
-#include "jpeg/words_neon.h"
-
-#include "jpeg/read.h"
-#endif
-
 static void spread(const uint8_t *in, int count, uint8_t *out) {
     int x = 0;
     for (; x + 16 <= count; x += 16, in += 48) {
@@ -30,14 +20,26 @@ static void spread(const uint8_t *in, int count, uint8_t *out) {
     for (; x < count; x++, in += 3) memcpy(out + x * 4, in, 4);
 }
 
-static void pack(const uint8_t *in, int count, uint8_t *out) {
+static void pack(const uint8_t *in, int count, bool reversed, uint8_t *out) {
     int x = 0;
     for (; x + 16 <= count; x += 16, out += 48) {
         const uint8x16x4_t rgbx = vld4q_u8(in + x * 4);
-        vst3q_u8(out, ((uint8x16x3_t){{rgbx.val[0], rgbx.val[1], rgbx.val[2]}}));
+        const uint8x16_t first = reversed ? rgbx.val[2] : rgbx.val[0], last = reversed ? rgbx.val[0] : rgbx.val[2];
+        vst3q_u8(out, ((uint8x16x3_t){{first, rgbx.val[1], last}}));
     }
-    for (; x < count; x++, out += 3) memcpy(out, in + x * 4, 4);
+    for (; x < count; x++, out += 3) pack_pixel(in + x * 4, reversed, out);
 }
+
+#include "arrays/planes.h"
+#include "resize/formula.h"
+#include "resize/loops_neon.h"
+#include "resize/write_vectors.h"
+
+#ifdef WITH_READERS
+#include "jpeg/words_neon.h"
+
+#include "jpeg/read.h"
+#endif
 
 const Loops neon_loops = {
     .vectors = "NEON",
@@ -53,5 +55,6 @@ const Loops neon_loops = {
 #endif
     .spread = spread,
     .pack = pack,
+    .merge = merge,
 };
 #endif

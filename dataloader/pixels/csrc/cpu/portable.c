@@ -16,6 +16,7 @@ static const EffectKind no_kinds[] = {{0}};
 static const Effects effects = {.kinds = no_kinds};
 #endif
 
+#include "arrays/planes.h"
 #include "resize/loops_portable.h"
 
 #ifdef WITH_READERS
@@ -28,12 +29,12 @@ static void spread(const uint8_t *in, int count, uint8_t *out) {
     for (int x = 0; x < count; x++) memcpy(out + x * 4, in + x * 3, 4);
 }
 
-static void pack(const uint8_t *in, int count, uint8_t *out) {
-    for (int x = 0; x < count; x++) memcpy(out + x * 3, in + x * 4, 4);
+static void pack(const uint8_t *in, int count, bool reversed, uint8_t *out) {
+    for (size_t x = 0; x < (size_t)count; x++) pack_pixel(in + x * 4, reversed, out + x * 3);
 }
 
 const Loops portable_loops = {
-    .vectors = "",
+    .vectors = "portable",
     .is_supported = is_supported,
     .horizontal = horizontal,
     .vertical = vertical,
@@ -46,4 +47,5 @@ const Loops portable_loops = {
 #endif
     .spread = spread,
     .pack = pack,
+    .merge = merge,
 };

@@ -145,6 +145,23 @@ static Outcome saturation(Canvas *c, const Effect *e) {
     return RENDERED;
 }
 
+/* The numbers say which band of the source each band of the result takes. */
+static Outcome reorder_bands(Canvas *c, const Effect *e) {
+    int shifts[3];
+    for (int b = 0; b < 3; b++) {
+        if (!(e->numbers[b] >= 0 && e->numbers[b] < 3)) return INVALID;
+        shifts[b] = 8 * (int)e->numbers[b];
+    }
+    if (c->bands == 1) return RENDERED;
+    apply_table(c);
+    uint32_t *pixels = (uint32_t *)c->pixels.bytes;
+    const size_t count = pixel_count(c);
+    for (size_t i = 0; i < count; i++)
+        pixels[i] = (pixels[i] >> shifts[0] & 255) | (pixels[i] >> shifts[1] & 255) << 8 |
+                    (pixels[i] >> shifts[2] & 255) << 16 | OPAQUE;
+    return RENDERED;
+}
+
 /* This gives the hue, the saturation and the value, in a byte each. */
 INLINE uint32_t to_hsv(uint32_t pixel) {
     const int red = pixel & 255, green = pixel >> 8 & 255, blue = pixel >> 16 & 255;
@@ -166,13 +183,17 @@ INLINE uint32_t dim(int value, int share) {
     return value - (int)(((float)(value * share) + 32512.0f) / 65025.0f);
 }
 
-INLINE uint32_t from_hsv(int angle, int purity, uint32_t value) {
-    const int sector = (angle * 6 * 257 + 257) >> 16, within = angle * 6 - sector * 255;
-    const uint32_t low = dim(value, purity * 255);
-    const uint32_t mid = dim(value, purity * (sector & 1 ? within : 255 - within));
+/* The sixth of the circle says which band gets which level. Sector 6 is sector 0 again. */
+INLINE uint32_t in_sector(int sector, uint32_t low, uint32_t mid, uint32_t value) {
     const uint32_t red = sector == 1 || sector == 4 ? mid : sector == 2 || sector == 3 ? low : value;
     const uint32_t green = sector == 1 || sector == 2 ? value : sector == 4 || sector == 5 ? low : mid;
     return red | green << 8 | (low + mid + value - red - green) << 16 | OPAQUE;
+}
+
+INLINE uint32_t from_hsv(int angle, int purity, uint32_t value) {
+    const int sector = (angle * 6 * 257 + 257) >> 16, within = angle * 6 - sector * 255;
+    const uint32_t mid = dim(value, purity * (sector & 1 ? within : 255 - within));
+    return in_sector(sector, dim(value, purity * 255), mid, value);
 }
 
 static Outcome hue(Canvas *c, const Effect *e) {

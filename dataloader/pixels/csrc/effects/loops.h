@@ -28,6 +28,7 @@ INLINE bool is_factor(double number) { return fabs(number) <= 1e6; }
 
 #include "effects/colour.h"
 #include "effects/filters.h"
+#include "effects/tensor_colour.h"
 #include "effects/warps.h"
 
 static const EffectKind kinds[] = {
@@ -39,6 +40,9 @@ static const EffectKind kinds[] = {
     {"saturation", saturation},
     {"hue", hue},
     {"grey", grey},
+    {"bands", reorder_bands},
+    {"tensor saturation", tensor_saturation},
+    {"tensor hue", tensor_hue},
     {"sharpness", sharpness},
     {"box blur", box_blur},
     {"gaussian blur", gaussian_blur},

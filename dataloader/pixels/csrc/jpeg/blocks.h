@@ -56,14 +56,14 @@ INLINE void watch(const Words *x, Words *large) {
     for (int i = 0; i < 8; i++) *large |= magnitude(x[i]);
 }
 
-INLINE bool transform_blocks(const int side, Pair *pairs, int count, const Pair *quantizer,
+INLINE bool transform_blocks(const int side, Quad *quads, int count, const Quad *quantizer,
                              uint8_t *out, size_t pitch) {
     Words large = {0};
     Unsigned spread = {0};
-    for (size_t n = 0; n < (size_t)count * 16; n += LANES, out += LANES / 8 * side) {
+    for (size_t n = 0; n < (size_t)count * 8; n += LANES, out += LANES / 8 * side) {
         Words x[8];
         for (int i = 0; i < 8; i++) {
-            InMemory *row = (InMemory *)(pairs[n / 16][i] + n % 16);
+            InMemory *row = (InMemory *)(quads[n / QUAD_WIDTH][i] + n % QUAD_WIDTH);
             x[i] = (Words)(*row * *(const InMemory *)(*quantizer)[i]);
             *row = (Unsigned){0};
         }
@@ -90,22 +90,22 @@ INLINE bool transform_blocks(const int side, Pair *pairs, int count, const Pair 
 }
 
 /* At an eighth of the size, a block is its mean, and its other coefficients were never stored. */
-static bool average_blocks(Pair *pairs, int count, int step, uint8_t *out) {
+static bool average_blocks(Quad *quads, int count, int step, uint8_t *out) {
     bool ok = true;
-    for (int n = 0; n < 2 * count; n++) {
-        const int level = (pairs[n / 2][0][n % 2 * 8] * step + 4) >> 3;
+    for (int n = 0; n < count; n++) {
+        const int level = (quads[n / 4][0][n % 4 * 8] * step + 4) >> 3;
         ok &= level >= -512 && level < 512;
         out[n] = (uint8_t)most(least(level + 128, 255), 0);
     }
     return ok;
 }
 
-/* This writes a row of `count` pairs of blocks, and zeroes their coefficients. It fails if a value
+/* This writes a row of `count` blocks, and zeroes their coefficients. It fails if a value
  * is so large that builds of libjpeg differ on it, which only damage brings about. */
-static bool inverse_dct(int side, Pair *pairs, int count, const Pair *quantizer, uint8_t *out,
+static bool inverse_dct(int side, Quad *quads, int count, const Quad *quantizer, uint8_t *out,
                         size_t pitch) {
-    return side == 8   ? transform_blocks(8, pairs, count, quantizer, out, pitch)
-           : side == 4 ? transform_blocks(4, pairs, count, quantizer, out, pitch)
-           : side == 2 ? transform_blocks(2, pairs, count, quantizer, out, pitch)
-                       : average_blocks(pairs, count, (*quantizer)[0][0], out);
+    return side == 8   ? transform_blocks(8, quads, count, quantizer, out, pitch)
+           : side == 4 ? transform_blocks(4, quads, count, quantizer, out, pitch)
+           : side == 2 ? transform_blocks(2, quads, count, quantizer, out, pitch)
+                       : average_blocks(quads, count, (*quantizer)[0][0], out);
 }

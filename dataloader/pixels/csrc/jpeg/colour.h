@@ -1,16 +1,16 @@
 /* From the samples of each component to rows of pixels: chroma upsampling and colour. */
 
-#define MARGIN 32 /* Vectors may reach this many bytes past either end of a plane's row. */
+#define MARGIN 64 /* Vectors may reach this many bytes past either end of a plane's row. */
 
 /* This holds one component's samples in the wanted columns, for the last two rows of units. */
 typedef struct {
     uint8_t *samples;
     size_t pitch;
-    int pairs;         /* A row of blocks has this many pairs. */
+    int blocks;        /* A row has this many blocks. */
     int rows;          /* This many rows are held. */
     int left;          /* This is the first column that is held. */
     int width, height; /* This is the size of the whole component. */
-    Pair quantizer;
+    Quad quantizer;
 } Plane;
 
 INLINE uint8_t *row_of(const Plane *plane, int y) {
@@ -34,7 +34,7 @@ static void repeat_edges(const Plane *plane, int top, int side) {
     for (int y = top; y < top + side; y++) {
         uint8_t *row = row_of(plane, y);
         row[-1] = row[0];
-        if (end <= plane->pairs * 2 * side) row[end] = row[end - 1];
+        if (end <= plane->blocks * side) row[end] = row[end - 1];
     }
 }
 

@@ -128,7 +128,7 @@ INLINE Bits enter_segment(Scan *scan, int segment) {
 }
 
 /* Without a strip, the units are skipped. */
-INLINE bool advance(Scan *scan, int units, Pair *(*strip)[2]) {
+INLINE bool advance(Scan *scan, int units, Quad *(*strip)[2]) {
     const Jpeg *jpeg = scan->jpeg;
     Bits in = scan->in;
     for (int unit = 0; unit < units; unit++, scan->units_left--) {
@@ -139,7 +139,7 @@ INLINE bool advance(Scan *scan, int units, Pair *(*strip)[2]) {
             size_t k = 0;
             if (strip) {
                 const size_t x = unit * block->across + block->column;
-                int16_t *out = (int16_t *)(strip[block->component][block->row] + x / 2) + x % 2 * 8;
+                int16_t *out = (int16_t *)(strip[block->component][block->row] + x / 4) + x % 4 * 8;
                 out[0] = dc;
                 if (!block->is_mean) {
                     while (decode_ac(scan, table, &in, &k, true, out) &&

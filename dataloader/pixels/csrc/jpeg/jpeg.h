@@ -60,13 +60,14 @@ int jpeg_orientation(const Metadata *found);
 #define DC_VALUE_BITS 11
 #define AC_VALUE_BITS 10
 
-/* These are the coefficients of two neighbouring blocks, with their rows side by side. */
-typedef int16_t Pair[8][16];
+/* These are the coefficients of four neighbouring blocks, with their rows side by side. */
+#define QUAD_WIDTH 32
+typedef int16_t Quad[8][QUAD_WIDTH];
 
 /* This is zeroed room for one row of units, as `[component][row of blocks]`. */
-typedef Pair *Strip[3][2];
+typedef Quad *Strip[3][2];
 
-/* This maps the zigzag order to places in a `Pair`. Later places count as the last. */
+/* This maps the zigzag order to places in a `Quad`. Later places count as the last. */
 extern uint8_t jpeg_places[256];
 /* The index is a one and then a value's bits. Those that start with a zero are negative. */
 extern int16_t jpeg_values[2 << DC_VALUE_BITS];

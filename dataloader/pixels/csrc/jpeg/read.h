@@ -17,28 +17,31 @@ static Box units_under(const Jpeg *jpeg, Box box) {
     return (Box){left, top, right - left, bottom - top};
 }
 
+INLINE size_t quads_in(const Plane *plane) { return (plane->blocks + 3) / 4; }
+
 /* This lays out the planes and the strip in one allocation, which it returns. */
 static void *make_room(const Jpeg *jpeg, Box units, Plane *planes, Strip strip) {
-    size_t size = 32;
+    size_t size = 64;
     for (int i = 0; i < jpeg->count; i++) {
         const Component *c = &jpeg->components[i];
         Plane *p = &planes[i];
-        p->pairs = (units.width * c->across + 1) / 2;
-        p->pitch = (p->pairs * 2 * c->side + 15) / 16 * 16 + 2 * MARGIN;
+        p->blocks = units.width * c->across;
+        p->pitch = (quads_in(p) * 4 * c->side + 31) / 32 * 32 + 2 * MARGIN;
         p->rows = 2 * c->down * c->side;
         p->left = units.left * c->across * c->side;
         p->width = (jpeg->width - 1) / (i ? chroma_across(jpeg) : 1) + 1;
         p->height = (jpeg->height - 1) / (i ? chroma_down(jpeg) : 1) + 1;
         int16_t *steps = (int16_t *)p->quantizer;
-        for (int k = 0; k < 64; k++) steps[jpeg_places[k]] = steps[jpeg_places[k] + 8] = c->quantizer[k];
-        size += p->pitch * p->rows + c->down * p->pairs * sizeof(Pair);
+        for (int k = 0; k < 64; k++)
+            for (int at = 0; at < QUAD_WIDTH; at += 8) steps[jpeg_places[k] + at] = c->quantizer[k];
+        size += p->pitch * p->rows + c->down * quads_in(p) * sizeof(Quad);
     }
     uint8_t *room = calloc(size, 1);
     if (!room) return NULL;
-    uint8_t *next = room + -(uintptr_t)room % 32;
+    uint8_t *next = room + -(uintptr_t)room % 64;
     for (int i = 0; i < jpeg->count; i++) {
-        for (int y = 0; y < jpeg->components[i].down; y++, next += planes[i].pairs * sizeof(Pair))
-            strip[i][y] = (Pair *)next;
+        for (int y = 0; y < jpeg->components[i].down; y++, next += quads_in(&planes[i]) * sizeof(Quad))
+            strip[i][y] = (Quad *)next;
         planes[i].samples = next;
         next += planes[i].pitch * planes[i].rows;
     }
@@ -52,7 +55,7 @@ static bool fill_planes(const Jpeg *jpeg, Strip strip, const Plane *planes, int 
         const Plane *p = &planes[i];
         for (int n = 0; n < c->down; n++) {
             uint8_t *out = row_of(p, (row * c->down + n) * c->side);
-            if (!inverse_dct(c->side, strip[i][n], p->pairs, &p->quantizer, out, p->pitch))
+            if (!inverse_dct(c->side, strip[i][n], p->blocks, &p->quantizer, out, p->pitch))
                 return false;
         }
         if (i && chroma_across(jpeg) == 2) repeat_edges(p, row * c->side, c->side);

@@ -14,7 +14,7 @@ void jpeg_init(void) {
     for (int sum = 0; sum < 15; sum++)
         for (int i = most(0, sum - 7); i <= least(sum, 7); i++) {
             int row = sum % 2 ? i : sum - i;
-            jpeg_places[k++] = (uint8_t)(row * 16 + sum - row);
+            jpeg_places[k++] = (uint8_t)(row * QUAD_WIDTH + sum - row);
         }
     memset(jpeg_places + 64, jpeg_places[63], sizeof jpeg_places - 64);
 }

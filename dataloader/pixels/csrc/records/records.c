@@ -216,7 +216,7 @@ static void copy_row(const Cells *cells, int row, uint8_t *restrict out) {
     if (depth == 1)
         memcpy(out, in, count);
     else /* The last store reaches into the place of the checksum. */
-        best_loops->pack(in, (int)count, out);
+        best_loops->pack(in, (int)count, false, out);
     memset(out + count * depth, 0, (cells->columns - count) * depth);
 }
 

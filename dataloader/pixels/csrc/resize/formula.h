@@ -33,7 +33,7 @@ static bool gives_the_table(const Format *format) {
 static void prepare(Format *format) {
     const float inverse = 1.0f / 255, rest = (float)(1.0 / 255 - inverse);
     const float scales[][2] = {{inverse, rest}, {inverse, 0}, {1, 0}, {0, 0}};
-    if (format->item_size == 2 || !format->planar || format->width < 8) return;
+    if (format->item_size == 2 || (format->item_size == 4 && !format->planar) || format->width < 8) return;
     for (int i = 0; i < 4; i++) {
         memcpy(format->scale, scales[i], sizeof format->scale);
         if (gives_the_table(format)) return;

@@ -19,6 +19,8 @@ typedef struct {
     int filter, source, scaled, first, count;
     int coarse;   /* If set, weights have 16 bits, as torch has for uint8 tensors. */
     int multiple; /* Taps are padded to a multiple of this, if the source is long enough. */
+    Stretch range;
+    int has_digits; /* If set, the loops want `digits`. */
 } AxisKey;
 
 /* Output i is the weighted sum of `taps` pixels from low + start[i] on.
@@ -31,6 +33,7 @@ typedef struct {
     int32_t *used;    /* Of each output's taps, those after this many weigh nothing. */
     int32_t *weights; /* Its shape is [count][taps]. */
     uint32_t *split;  /* [count][(taps + 1) / 2][2] holds the low and high parts of two weights. */
+    uint32_t *digits; /* [(taps + 3) / 4][3][count] holds one signed byte each of four weights. */
     Buffer memory;    /* The arrays lie in this. */
 } Axis;
 

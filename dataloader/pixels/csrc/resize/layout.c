@@ -5,7 +5,7 @@
 
 /* These are the places in `kernel.Layout`, and in `geometry.View`. */
 enum { SOURCE_SIZE, BANDS, VIEW, EFFECTS, FINAL_SIZE, LAYOUT_FIELDS };
-enum { BOX, SCALED, CORNER, SIZE, FLIP, FILTER, COARSE, VIEW_FIELDS };
+enum { BOX, SCALED, CORNER, SIZE, FLIP, FILTER, COARSE, RANGES, VIEW_FIELDS };
 
 static bool is_tuple(PyObject *item, int length) {
     return (PyTuple_Check(item) && PyTuple_Size(item) == length) || fail("a malformed layout");
@@ -24,6 +24,20 @@ static bool read_pair(PyObject *tuple, int place, int *first, int *second) {
 
 static bool is_near(int at) { return at >= -MAX_SIDE && at <= MAX_SIDE; }
 
+static bool read_ranges(PyObject *ranges, View *v) {
+    v->across = v->down = (Stretch){0};
+    return ranges == Py_None ||
+           (is_tuple(ranges, 4) && PyArg_ParseTuple(ranges, "ffff", &v->across.start, &v->across.length,
+                                                    &v->down.start, &v->down.length));
+}
+
+/* Rounding to a float may have moved a range's end a little. */
+static bool is_sound(Stretch range, int side, int filter) {
+    if (!range.length) return !range.start;
+    const bool is_inside = range.start >= 0 && range.length >= 1 && range.start + range.length <= side + 0.25;
+    return is_inside && filter != NEAREST;
+}
+
 static bool read_view(PyObject *item, View *v) {
     if (PyBytes_Check(item) && PyBytes_Size(item) == sizeof *v)
         return memcpy(v, PyBytes_AsString(item), sizeof *v);
@@ -35,7 +49,7 @@ static bool read_view(PyObject *item, View *v) {
            read_pair(item, CORNER, &v->window.left, &v->window.top) &&
            read_pair(item, SIZE, &v->window.width, &v->window.height) &&
            read_number(item, FLIP, &v->flip) && read_number(item, FILTER, &v->filter) &&
-           read_number(item, COARSE, &v->coarse);
+           read_number(item, COARSE, &v->coarse) && read_ranges(PyTuple_GetItem(item, RANGES), v);
 }
 
 bool read_layout(PyObject *item, Layout *l) {
@@ -51,6 +65,8 @@ bool read_layout(PyObject *item, Layout *l) {
         !fits(0, v->window.width, MAX_SIDE) || !fits(0, v->window.height, MAX_SIDE) ||
         !is_near(v->window.left) || !is_near(v->window.top))
         return fail("the crop lies outside the image, or a side is over 16,777,216 pixels");
+    if (!is_sound(v->across, v->box.width, v->filter) || !is_sound(v->down, v->box.height, v->filter))
+        return fail("the range of a resize lies outside its box");
     return true;
 }
 

@@ -33,13 +33,14 @@ static Outcome render_window(Workspace *space, const Loops *loops, const Format 
     const int bands = p->bands;
     const View *v = &p->view;
     const Box seen = visible(format, v);
-    const bool resize_x = seen.width && v->box.width != v->scaled_width;
-    const bool resize_y = seen.width && v->box.height != v->scaled_height;
+    const bool resize_x = seen.width && (v->box.width != v->scaled_width || v->across.length);
+    const bool resize_y = seen.width && (v->box.height != v->scaled_height || v->down.length);
     const bool vertical_first = resize_x && resize_y && p->vertical_first;
     Axis *ax = &space->x, *ay = &space->y;
     AxisKey kx = {v->filter, v->box.width, v->scaled_width, seen.left, seen.width, v->coarse,
-                  bands == 1 ? 8 : 2};
-    AxisKey ky = {v->filter, v->box.height, v->scaled_height, seen.top, seen.height, v->coarse, 1};
+                  bands == 1 ? 8 : 2, v->across, loops->wants_digits};
+    AxisKey ky = {v->filter, v->box.height, v->scaled_height, seen.top, seen.height, v->coarse, 1,
+                  v->down, loops->wants_digits};
     if ((resize_x && !axis_prepare(ax, kx)) || (resize_y && !axis_prepare(ay, ky))) return NO_MEMORY;
 
     /* Only the source pixels that reach the window are read. */

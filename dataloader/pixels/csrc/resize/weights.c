@@ -38,15 +38,20 @@ static void pick_nearest(AxisKey key, Windows *w) {
     }
 }
 
+INLINE double step_of(AxisKey key) {
+    return (key.range.length ? (double)key.range.length : key.source) / key.scaled;
+}
+
 INLINE double reach_of(AxisKey key) {
     double radius = key.filter == LANCZOS ? 3 : key.filter == BICUBIC ? 2 : 1;
-    return key.source > key.scaled ? radius * ((double)key.source / key.scaled) : radius;
+    return step_of(key) > 1.0 ? radius * step_of(key) : radius;
 }
 
 /* This finds the weights of output `i`, which add up to one, and returns their number. */
 INLINE int shares_of(AxisKey key, int i, int32_t *first, double *restrict shares) {
-    const double step = (double)key.source / key.scaled, reach = reach_of(key);
-    const double shrink = 1.0 / (step > 1.0 ? step : 1.0), centre = (i + 0.5) * step;
+    const double step = step_of(key), reach = reach_of(key);
+    const double shrink = 1.0 / (step > 1.0 ? step : 1.0);
+    const double centre = MULTIPLY_ADD(i + 0.5, step, (double)key.range.start);
     const int low = *first = most((int)(centre - reach + 0.5), 0);
     const int length = least((int)(centre + reach + 0.5), key.source) - low;
     double total = 0.0;
@@ -84,6 +89,21 @@ static uint32_t pair(int32_t a, int32_t b) {
     return (uint32_t)(uint16_t)a | (uint32_t)(uint16_t)b << 16;
 }
 
+/* Adding 128 to each byte carries as signed digits would, and flipping its top bit undoes that. */
+static void write_digits(Axis *axis, size_t count) {
+    const int taps = axis->taps;
+    uint32_t *to = axis->digits;
+    for (int first = 0; first < taps; first += 4, to += 3 * count)
+        for (size_t i = 0; i < count; i++) {
+            uint32_t digits[3] = {0};
+            for (int t = 0; t < least(4, taps - first); t++) {
+                const uint32_t bytes = (uint32_t)(axis->weights[i * taps + first + t] + 0x808080) ^ 0x808080;
+                for (int d = 0; d < 3; d++) digits[d] |= (bytes >> 8 * d & 255) << 8 * t;
+            }
+            for (int d = 0; d < 3; d++) to[d * count + i] = digits[d];
+        }
+}
+
 /* Give every output the same number of taps, so that the inner loops have no edge cases. */
 static bool pad(Axis *axis, AxisKey key, Windows w) {
     int taps = 1;
@@ -92,11 +112,13 @@ static bool pad(Axis *axis, AxisKey key, Windows w) {
     if (padded <= key.source) taps = padded;
 
     const size_t count = key.count, even = taps + taps % 2;
-    if (!reserve(&axis->memory, count * (2 + taps + even) * sizeof(int32_t))) return false;
+    const size_t digits = key.has_digits ? (taps + 3) / 4 * 3 : 0;
+    if (!reserve(&axis->memory, count * (2 + taps + even + digits) * sizeof(int32_t))) return false;
     axis->start = (int32_t *)axis->memory.bytes;
     axis->used = axis->start + count;
     axis->weights = memset(axis->used + count, 0, count * taps * sizeof(int32_t));
     axis->split = (uint32_t *)axis->weights + count * taps;
+    axis->digits = axis->split + count * even;
 
     const int last = key.source - taps, mask = (1 << SPLIT_BITS) - 1;
     axis->taps = taps;
@@ -115,6 +137,7 @@ static bool pad(Axis *axis, AxisKey key, Windows w) {
             axis->split[i * even + t] = pair(a & mask, b & mask);
             axis->split[i * even + t + 1] = pair(a >> SPLIT_BITS, b >> SPLIT_BITS);
         }
+    if (key.has_digits) write_digits(axis, count);
     axis->span = axis->start[count - 1] + taps;
     return true;
 }
