@@ -2,22 +2,25 @@
 
 `workers/stand_ins.py` has the table of them. Objects keep their classes, so no test of a type can
 tell, and the stand-in keeps the original's name, so it pickles and shows its signature as that did.
-In the user's own process this is done only for a loader with a cache.
+In the user's own process this is done only for a loader with a cache, or under `dataloader run`.
 """
 
 import functools
+import inspect
 import os
 import sys
 import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pkgutil import resolve_name
-from types import BuiltinFunctionType, FunctionType
+from types import BuiltinFunctionType, CodeType, FunctionType
 from typing import Any
 
+from dataloader.core.switch import is_fusing
 from dataloader.core.unsupported import Unsupported
 
 _ORIGINAL = "_stands_in_for"
+_STARRED = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 
 
 def _no_trial() -> None:
@@ -46,6 +49,62 @@ class StandIn:
             if isinstance(self.owner, str) and type(original) is BuiltinFunctionType:
                 stand_in = _LikeBuiltin(stand_in, f"{self.owner}:{self.name}")
             setattr(owner, self.name, stand_in)
+
+
+@dataclass(frozen=True)
+class InnerStandIn:
+    """A module's function keeps its identity, and gets a body that may call ours.
+
+    So it is reached by all who hold it, such as a registry or a `from module import name`. `ours`
+    takes the original and then its arguments, under their names and by position. It returns None to
+    decline. A release whose function has other arguments is left alone.
+    """
+
+    module: str
+    name: str
+    ours: Callable[..., Any]
+
+    def install(self) -> None:
+        names = _names_in(self.module)
+        function: Any = names.get(self.name)
+        if not self._suits(function, names) or is_stand_in(function):
+            return
+        original = FunctionType(function.__code__, names, self.name, function.__defaults__)
+        functools.update_wrapper(original, function)
+        del vars(original)["__wrapped__"]
+        hook = f"_dataloader_{self.name}"
+        names[hook] = _declining(original, self.ours)
+        # TorchScript and `inspect` follow this to the original's source.
+        vars(function).update({"__wrapped__": original, _ORIGINAL: original})
+        function.__code__ = _calling(hook, function.__code__)
+
+    def _suits(self, function: Any, names: dict[str, Any]) -> bool:
+        if type(function) is not FunctionType or function.__globals__ is not names:
+            return False
+        code = function.__code__
+        is_plain = not (code.co_freevars or code.co_kwonlyargcount or code.co_flags & _STARRED)
+        return is_plain and _parameters(code) == _parameters(self.ours.__code__)[1:]
+
+
+def _parameters(code: CodeType) -> tuple[str, ...]:
+    return code.co_varnames[: code.co_argcount]
+
+
+def _calling(hook: str, model: CodeType) -> CodeType:
+    """Make the code of a function like the model, which only passes its arguments on."""
+    arguments = ", ".join(_parameters(model))
+    source = f"def {model.co_name}({arguments}): return {hook}({arguments})"
+    constants = compile(source, model.co_filename, "exec").co_consts
+    code = next(each for each in constants if isinstance(each, CodeType))
+    return code.replace(co_firstlineno=model.co_firstlineno)
+
+
+def _declining(original: Callable[..., Any], ours: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*args: Any) -> Any:
+        result = ours(original, *args) if is_fusing() else None
+        return original(*args) if result is None else result
+
+    return call
 
 
 class _LikeBuiltin:
@@ -86,7 +145,7 @@ class WhileNeeded:
     def _start_over(self) -> None:
         self._lock = threading.RLock()
         self._blocks = 0
-        self._remove()
+        self.remove()
 
     def __enter__(self) -> None:
         with self._lock:
@@ -98,7 +157,7 @@ class WhileNeeded:
         with self._lock:
             self._blocks = max(self._blocks - 1, 0)
             if not self._blocks:
-                self._remove()
+                self.remove()
 
     def _install(self, row: StandIn) -> None:
         names = _names_in(row.owner)
@@ -113,7 +172,8 @@ class WhileNeeded:
             row.install()
             self._made[row.owner, row.name] = names[row.name]
 
-    def _remove(self) -> None:
+    def remove(self) -> None:
+        """Put the originals back, until the next block begins."""
         for row in self._rows:
             names = _names_in(row.owner)
             if is_stand_in(names.get(row.name)):

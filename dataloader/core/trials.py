@@ -11,6 +11,9 @@ it must touch no generator that the user's code can see.
 from collections.abc import Callable, Hashable
 from typing import Any, Generic, TypeVar
 
+from dataloader.core.context import outside_any_sample
+from dataloader.core.switch import set_for_thread
+from dataloader.core.tally import Tally
 from dataloader.core.unsupported import Unsupported
 
 _T = TypeVar("_T")
@@ -40,6 +43,8 @@ class Trial(Generic[_T]):
 
     def _run(self, key: tuple[Hashable, ...], inputs: dict[str, Any]) -> _T | Unsupported:
         try:
-            return self._function(*key, **inputs)
+            # Its images are not the user's, so they are not counted and get no slots.
+            with set_for_thread(None), Tally(), outside_any_sample():
+                return self._function(*key, **inputs)
         except Exception as error:
             return Unsupported(f"a trial raised {type(error).__name__}: {error}")

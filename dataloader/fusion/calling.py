@@ -22,7 +22,8 @@ def call_alone(found: Translation, snapshot: TransformSnapshot, value: Any) -> t
     at = 0
     is_fused = False
     while at < len(found.steps):
-        run = found.runs.get(at)
+        is_grey = isinstance(value, Image.Image) and value.mode == "L"
+        run = (found.grey_runs() if is_grey else found.runs).get(at)
         made = None if run is None or _is_passed_over(run, value) else _render(run, value)
         if run is not None and made is not None:
             value = made
@@ -87,8 +88,8 @@ def _render(run: Run, image: Any) -> Any:
 def _refuse_image(run: Run, image: Any) -> Unsupported | None:
     if not (isinstance(image, Image.Image) and type(image).__module__.startswith("PIL.")):
         given = f"a {type(image).__name__}, and not one of Pillow's images"
-    elif image.mode != "RGB":
-        given = f"an image of mode {image.mode}, and not RGB"
+    elif image.mode != run.mode:
+        given = f"an image of mode {image.mode}, and not RGB or L"
     elif run.form is None and "transparency" in image.info:
         given = "an image with a transparent colour"
     else:

@@ -7,6 +7,7 @@ the steps between them as written.
 """
 
 import copy
+import functools
 import operator
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
@@ -31,12 +32,13 @@ class Stretch(NamedTuple):
 
 
 class Run(NamedTuple):
-    """Steps that are fused, from an RGB image up to the step at `end`."""
+    """Steps that are fused, from an image in `mode` up to the step at `end`."""
 
     end: int
     # This draws and adds the operations. If it returns False, it has drawn nothing.
     add_to: Callable[[Plan], bool]
     form: Form | None  # Without one, the run makes an image.
+    mode: str
     draws_first: bool = False  # If so, its steps may draw before they use any pixel.
     is_light: bool = False  # If so, its steps are quicker as written on a small image.
 
@@ -47,6 +49,8 @@ class Translation(NamedTuple):
     steps: Sequence[Callable[..., Any]] = ()  # Without any, the transform runs as written.
     held_at: Sequence[HeldAt] = ()  # There is one for each step.
     runs: Mapping[int, Run] = {}  # They go by the index of their first step.
+    # This gives the runs for a grey image, which most programs never need.
+    grey_runs: Callable[[], Mapping[int, Run]] = dict
     # This index and run suit an image that comes with a mask or boxes.
     among_others: tuple[int, Run] | None = None
     obstacle: str = ""  # This names the first step that runs as written, if any does.
@@ -80,19 +84,14 @@ def translate_runs(transform: Any, translator: Translator) -> Translation:
         return Translation(obstacle=obstacle)
     held = list(_held_steps(transform, translator))
     flat = [step for step, _ in held]
-    runs: dict[int, Run] = {}
-    refusals: list[Refusal] = []
-    for found in _scan(flat, translator, for_batches=False):
-        if isinstance(found, Refusal):
-            refusals.append(found)
-        else:
-            runs |= _runs_of(found, flat, translator)
+    runs, refusals = _find_runs(flat, translator)
     steps = [
         each if at in runs else translator.with_fused_parts(each) for at, each in enumerate(flat)
     ]
     has_fused_parts = any(map(operator.is_not, steps, flat))
     # A step that is the whole transform would call its own fused form.
     steps = [copy.copy(each) if each is transform else each for each in steps]
+    unfused = [copy.copy(each) if each is transform else each for each in flat]
     obstacle = "" if runs else translator.nothing_to_fuse
     if refusals:
         obstacle = _explain(refusals[0], flat, translator).reason
@@ -100,11 +99,23 @@ def translate_runs(transform: Any, translator: Translator) -> Translation:
         steps=steps if runs or has_fused_parts else (),
         held_at=[held_at for _, held_at in held],
         runs=runs,
+        grey_runs=functools.cache(lambda: _find_runs(unfused, translator.for_grey())[0]),
         among_others=_among_others(transform, flat, translator),
         obstacle=obstacle,
         turned_off=frozenset(each.turned_off for each in refusals if each.turned_off),
         has_fused_parts=has_fused_parts,
     )
+
+
+def _find_runs(flat: Sequence[Any], translator: Translator) -> tuple[dict[int, Run], list[Refusal]]:
+    runs: dict[int, Run] = {}
+    refusals: list[Refusal] = []
+    for found in _scan(flat, translator, for_batches=False):
+        if isinstance(found, Refusal):
+            refusals.append(found)
+        else:
+            runs |= _runs_of(found, flat, translator)
+    return runs, refusals
 
 
 def flatten(transform: Any, translator: Translator) -> list[Any]:
@@ -178,7 +189,7 @@ def _end_of_values(flat: Sequence[Any], start: int, translator: Translator) -> i
 
 
 def _runs_of(stretch: Stretch, flat: Sequence[Any], translator: Translator) -> dict[int, Run]:
-    """A run may begin at each step, as an earlier one may be what makes the RGB image."""
+    """A run may begin at each step, as an earlier one may be what gives the image its mode."""
     ending = stretch.ending
     last_steps = () if ending is None else ending.steps
     runs = {}
@@ -188,6 +199,7 @@ def _runs_of(stretch: Stretch, flat: Sequence[Any], translator: Translator) -> d
             end=stretch.end,
             add_to=translator.planner(stretch.steps[skipped:] + last_steps),
             form=None if ending is None else ending.form,
+            mode=translator.mode,
             draws_first=skipped < len(stretch.steps),
             is_light=all(map(translator.is_light, flat[first : stretch.end])),
         )
@@ -200,7 +212,8 @@ def _among_others(
     found = translator.beside_labels(transform, flat)
     if found is None:
         return None
-    return found.start, Run(end=found.end, add_to=translator.planner(()), form=found.ending.form)
+    run = Run(found.end, translator.planner(()), form=found.ending.form, mode=translator.mode)
+    return found.start, run
 
 
 def _explain(refusal: Refusal, flat: Sequence[Any], translator: Translator) -> Unsupported:

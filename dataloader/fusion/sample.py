@@ -47,21 +47,22 @@ class SampleRenderer:
 
 
 def image_after(plan: Plan, image: Image.Image, kernel: Kernel) -> Image.Image:
-    """Apply a plan to an RGB image. The result is lazy if the user's code may get such images."""
+    """The result has the same mode, and is lazy if the user's code may get such images."""
     if not plan.operations:
         return image
+    mode = image.mode
     pending = pending_of(image)
     if pending is not None:
         for operation in plan.operations:
             pending = pending.then(operation)
-        done = lazy_image(image, pending, "RGB")
+        done = lazy_image(image, pending, mode)
     else:  # Someone may draw on this image later, so its pixels are used now.
         kernel.check(image.size, plan)
         pixels = kernel.run(image, plan)
         assert pixels is not None
         pending = Pending(pixels, pixels.size, pixels.mode, kernel)
-        is_lazy = files.is_plugged_in and files.pillow_differs() is None
-        done = lazy_image(image, pending, "RGB") if is_lazy else image._new(pending.image("RGB").im)
+        is_lazy = files.is_plugged_in() and files.pillow_differs() is None
+        done = lazy_image(image, pending, mode) if is_lazy else image._new(pending.image(mode).im)
     if not all(operation.keeps_info for operation in plan.operations):
         done.info = {}
     return done

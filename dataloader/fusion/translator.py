@@ -47,6 +47,12 @@ class Translator:
 
     nothing_to_fuse = ""  # This is the obstacle of a transform that has no run and no refusal.
 
+    def __init__(self, mode: str = "RGB") -> None:
+        self.mode = mode  # Its steps take and give images in this mode, which is RGB or L.
+
+    def for_grey(self) -> "Translator":
+        return type(self)("L")
+
     def knows(self, transform: Any) -> bool:
         """Whether it may be worth fusing when it is called on its own."""
         raise NotImplementedError
@@ -63,7 +69,7 @@ class Translator:
         raise NotImplementedError
 
     def translate_step(self, transform: Any) -> Any:
-        """Return the step of a transform from one RGB image to another, or a `Refusal`.
+        """Return the step of a transform from one image to another, or a `Refusal`.
 
         None lets it run as written without counting as an obstacle.
         """

@@ -1,5 +1,6 @@
 """The array that an image's final pixels become."""
 
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -24,6 +25,13 @@ class Output:
     std: tuple[float, ...]
     planar: bool = True
     bgr: bool = False
+
+    @staticmethod
+    @functools.cache
+    def of_bytes(depth: int, planar: bool, bgr: bool = False) -> "Output":
+        """Return the output that holds the levels themselves."""
+        table = bytes(range(256)) * depth
+        return Output(table, np.dtype(np.uint8), (0.0,) * depth, (1.0,) * depth, planar, bgr)
 
     def shape(self, size: Size) -> tuple[int, int, int]:
         (width, height) = size

@@ -11,6 +11,7 @@ from dataloader.core.unsupported import Unsupported
 from dataloader.stats.advice import LOOP, advise, confinement, find_bottleneck
 from dataloader.stats.cache_advice import describe_saving, in_bytes, share_of_hits
 from dataloader.stats.collector import StatsCollector
+from dataloader.workers import fusing
 
 _LEAST_FOR_IMAGE = 1e-4  # A dataset that takes fewer seconds for a sample opens no images.
 _SHOWN_STEPS = 6
@@ -167,7 +168,8 @@ def _obstacle(totals: StatsCollector) -> str:
         return ""
     if not options.fuse:
         return "fuse is turned off"
-    if options.shares_dataset:
+    is_fusing_here = options.backend == "inline" and fusing.fuses_without_workers
+    if options.shares_dataset and not is_fusing_here:
         if images.read:  # A cache has made them lazy.
             return "only worker processes fuse transforms unasked"
         return "if the dataset opens images, only worker processes read and fuse them unasked"

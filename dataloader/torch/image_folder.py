@@ -8,13 +8,14 @@ from typing import Any
 
 from PIL import Image
 
-from dataloader.core.abilities import Abilities, abilities_of
+from dataloader.core.abilities import Abilities
 from dataloader.core.batch_loader import BatchLoader
 from dataloader.core.errors import add_note
 from dataloader.core.sizes import Size
 from dataloader.core.unsupported import Unsupported
 from dataloader.pixels.pillow import drafted
 from dataloader.storage.folder import LOCAL_FILES
+from dataloader.torch.stock_datasets import is_stock, refuse_changed
 from dataloader.translators.torchvision.pipeline import as_pipeline
 from dataloader.vision.batch import image_batch_loader
 from dataloader.vision.image_files import ImageFiles
@@ -71,32 +72,23 @@ class _FolderAbilities(Abilities):
         return image_batch_loader(lambda: files, self.dataset.transform, as_pipeline)
 
 
-def abilities_with_folders(dataset: Any) -> Abilities:
-    """Do as `abilities_of`, but also know `ImageFolder` and any other `DatasetFolder`."""
+def abilities_of_folder(dataset: Any) -> Abilities | None:
+    """It knows `ImageFolder` and any other `DatasetFolder`."""
     home = sys.modules.get(_HOME)
-    if home is not None and isinstance(dataset, home.DatasetFolder):
-        return _FolderAbilities(dataset)
-    return abilities_of(dataset)
+    is_folder = home is not None and isinstance(dataset, home.DatasetFolder)
+    return _FolderAbilities(dataset) if is_folder else None
 
 
 def _refuse(dataset: Any, home: ModuleType) -> Unsupported | None:
-    def is_stock(function: Any) -> bool:
-        """Judge by its globals, because a patch may have taken its place and its name."""
-        return getattr(function, "__globals__", None) is vars(home)
-
+    refusal = refuse_changed(dataset, home, _READ)
+    if refusal is not None:
+        return refusal
     kind = type(dataset)
-    if not is_stock(kind.__getitem__) or hasattr(dataset, "__getitems__"):
-        return Unsupported(f"{kind.__name__} has replaced how a sample is made")
-    # These are read once for a whole loop, where a property might change from sample to sample.
-    has_property = any(hasattr(type(getattr(kind, name, None)), "__get__") for name in _READ)
-    has_hook = any("__getattribute__" in vars(base) for base in kind.__mro__[:-1])
-    if has_property or has_hook or not vars(dataset).keys() >= _READ:
-        return Unsupported(f"{kind.__name__} computes its samples, loader or transforms")
     if type(dataset.samples) not in (list, tuple) and kind is not home.ImageFolder:
         return Unsupported(f"{kind.__name__} does not keep its samples in a list")
     loader = dataset.loader
-    pillow = loader in (home.default_loader, home.pil_loader) and is_stock(loader)
+    pillow = loader in (home.default_loader, home.pil_loader) and is_stock(loader, home)
     backend = sys.modules["torchvision"].get_image_backend()
-    if not (pillow and is_stock(home.pil_loader)) or backend != "PIL":
+    if not (pillow and is_stock(home.pil_loader, home)) or backend != "PIL":
         return Unsupported("the ImageFolder has its own loader")
     return None

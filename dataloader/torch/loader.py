@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar, cast
 import torch
 import torch.utils.data as base
 
+from dataloader.core.abilities import Abilities, abilities_of
 from dataloader.core.compiling import uncompiled
 from dataloader.core.errors import warn
 from dataloader.core.machine import allowed_cores
@@ -27,9 +28,10 @@ from dataloader.engine.config import LoaderConfig, Profiler, inner_datasets, mak
 from dataloader.engine.iterator import LoaderIterator
 from dataloader.resume.order import SampleOrder
 from dataloader.torch import handover, lightning
+from dataloader.torch.array_datasets import abilities_of_arrays
 from dataloader.torch.collate import collate_into, default_collate, default_convert, from_array
 from dataloader.torch.device import LOOKS_UP_LEVELS, TorchPostprocessor, find_device
-from dataloader.torch.image_folder import abilities_with_folders
+from dataloader.torch.image_folder import abilities_of_folder
 from dataloader.torch.pinning import find_pinner
 from dataloader.torch.sampler_rules import TorchSamplerRules
 from dataloader.torch.samplers import (
@@ -51,11 +53,17 @@ else:
     _T_co = TypeVar("_T_co", covariant=True)
 
 _TORCHS = base.DataLoader  # `dataloader run` gives that name to our class.
+
+
+def _abilities_of(dataset: Any) -> Abilities:
+    return abilities_of_folder(dataset) or abilities_of_arrays(dataset) or abilities_of(dataset)
+
+
 _ADAPTER = FrameworkAdapter(
     framework="torch",
     collate=collate_into,
     from_array=from_array,
-    find_batch_loader=BatchLoaderFinder("torch", abilities_with_folders),
+    find_batch_loader=BatchLoaderFinder("torch", _abilities_of),
     reducers={torch.Tensor: reduce_tensor},
 )
 

@@ -25,6 +25,7 @@ from dataloader.stats.collector import StatsCollector
 from dataloader.stats.report import summarize
 from dataloader.storage.cache.cache import Cache
 from dataloader.torch.loader import DataLoader
+from dataloader.workers import fusing
 
 _MOST_REPORTED = 50  # Some programs make a loader for each step.
 
@@ -32,6 +33,7 @@ _MOST_REPORTED = 50  # Some programs make a loader for each step.
 def take_over() -> None:
     for module in (base, base.dataloader):
         vars(module)["DataLoader"] = DataLoader
+    fusing.fuses_without_workers = True
     if os.environ.get(RUN_CACHE):
         loops.observers.append(partial(_keep_cache, {}))
     if not os.environ.get(QUIET):

@@ -52,7 +52,7 @@ class PaddleTranslator(Translator):
             state = tuple((type(each), pickle.dumps(vars(each))) for each in transforms)
         except Exception:
             return Refusal(transforms[-1], "holds a value that may change unseen")
-        form = _find_form(state, find_kernel(), steps=transforms)
+        form = _find_form(state, self.mode, find_kernel(), steps=transforms)
         if isinstance(form, Unsupported):
             return Refusal(transforms[-1], "cannot be fused")
         return Ending(steps=(), output=form.output, form=form)
@@ -81,15 +81,19 @@ def _is_value_step(step: Any) -> bool:
 
 
 @Trial
-def _find_form(state: Hashable, kernel: Kernel, steps: Sequence[Any]) -> Form | Unsupported:
+def _find_form(
+    state: Hashable, mode: str, kernel: Kernel, steps: Sequence[Any]
+) -> Form | Unsupported:
     """Run the steps on the 256 levels for a table, and try that on an image of noise."""
-    levels = Image.frombytes("L", (256, 2), bytes(range(256)) * 2).convert("RGB")
+    levels = Image.frombytes("L", (256, 2), bytes(range(256)) * 2).convert(mode)
     noise = Image.frombytes("RGB", (19, 11), np.random.default_rng(0).bytes(19 * 11 * 3))
+    noise = noise.convert(mode)
+    depth = len(mode)
     made = _run(steps, levels)
     values = np.asarray(made)
-    if values.shape not in ((3, 2, 256), (2, 256, 3)) or values.dtype != np.float32:
+    if values.shape not in ((depth, 2, 256), (2, 256, depth)) or values.dtype != np.float32:
         return Unsupported("the steps make no float32 image")
-    has_channels_first = len(values) == 3
+    has_channels_first = len(values) == depth
     planes = values if has_channels_first else values.transpose(2, 0, 1)
     if type(made) is np.ndarray:
         # NumPy's sums depend on the order in memory, so an array keeps the one that it would have.
@@ -101,11 +105,11 @@ def _find_form(state: Hashable, kernel: Kernel, steps: Sequence[Any]) -> Form | 
     output = Output(
         table=planes[:, 0].tobytes(),
         dtype=planes.dtype,
-        mean=(0.0,) * 3,
-        std=(1.0,) * 3,
+        mean=(0.0,) * depth,
+        std=(1.0,) * depth,
         planar=planar,
     )
-    ours = np.asarray(wrap(kernel.array(noise, Plan(noise.size, "RGB"), output)))
+    ours = np.asarray(wrap(kernel.array(noise, Plan(noise.size, mode), output)))
     theirs = np.asarray(_run(steps, noise))
     if ours.shape != theirs.shape or ours.tobytes() != theirs.tobytes():
         return Unsupported("the table gives other values")

@@ -51,7 +51,7 @@ class ImageBatchLoader(SampleLoader):
     @property
     def remedies(self) -> Mapping[str, str]:
         files = next(iter(self.parts.values())).files()
-        if files.own_loading:
+        if files.own_loading or files.is_in_memory:
             return {}
         remedy = files.how_to_cache if files.cache is None else files.cache.remedy()
         return {"read": remedy, "decode": remedy}

@@ -16,6 +16,7 @@ from dataloader.core.sizes import Size
 from dataloader.fusion.cached.access import caching_with
 from dataloader.fusion.sample import transform_image
 from dataloader.pixels.cache import decode_with_cache
+from dataloader.pixels.images import Pixels
 from dataloader.pixels.modes import unclipped
 from dataloader.pixels.pillow import decode, decode_as_stored
 from dataloader.pixels.plan import Plan
@@ -46,6 +47,7 @@ class ImageFiles:
     has_spatial_labels = False  # If so, they are masks or boxes, and come from `followed_label`.
     extras: Sequence[str] = ()  # These name further columns of the samples.
     own_loading = False  # If so, `load_image` runs the user's code.
+    is_in_memory = False  # If so, the images come from `held_pixels`, and have no files.
     exif = False
     on_white = False  # If not, an image's alpha is dropped.
     keeps_mode = False
@@ -54,6 +56,10 @@ class ImageFiles:
     decoder_key = ""  # In a cache, this tells `load_for_kernel` from that of our own datasets.
 
     def paths(self, keys: Sequence[Any]) -> list[str]:
+        raise NotImplementedError
+
+    def held_pixels(self, keys: Sequence[Any]) -> list[Pixels] | None:
+        """Return None if each image has to come from `read`."""
         raise NotImplementedError
 
     def stored_label(self, key: Any) -> Any:

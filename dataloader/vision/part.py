@@ -69,6 +69,9 @@ class PartReader:
         if files.own_loading:
             self._opened = [None] * len(self.keys)
             return
+        if files.is_in_memory:
+            self._take_held_images()
+            return
         paths = files.paths(self.keys)
         self._paths: Sequence[str | None] = paths  # The cache has those that are None.
         self.labels = files.labels(self.keys)
@@ -177,6 +180,15 @@ class PartReader:
             self.files.blame(self.keys[number], error)
             raise error
         return image
+
+    def _take_held_images(self) -> None:
+        images = self.files.held_pixels(self.keys)
+        if images is None:
+            self._opened = [None] * len(self.keys)
+            return
+        self._opened += images
+        self._kinds = [(image.size, image.mode) for image in images]
+        self.labels = self.files.labels(self.keys)
 
     def _look_up(self, cache: CacheSession, paths: list[str]) -> None:
         files = self.files

@@ -26,6 +26,7 @@ from dataloader.workers.draws import WorkerDraws
 from dataloader.workers.recovery import load_with_recovery
 from dataloader.workers.route import Load, Route
 from dataloader.workers.seeding import SampleSeeding
+from dataloader.workers.stacking import Stacking
 from dataloader.workers.stream_reader import StreamReader
 from dataloader.workers.timing import StepTimer
 
@@ -47,6 +48,7 @@ class BatchMaker:
     sample_seeding: Seeding | None  # Without it, the samples' generators need no more care.
     collation_seeding: Seeding | None
     checks_room: bool  # If so, the first sample has to show that the batch fits into memory.
+    stacking: Stacking | None  # Only a batch that goes to another process has a use for this.
 
     def from_stream(
         self, task: Task, reader: StreamReader, seeding: SampleSeeding | None
@@ -174,10 +176,12 @@ class BatchMaker:
         self.context.begin_batch_step("collate_fn")
         if self.collation_seeding is not None:
             self.collation_seeding.before_collation(self.context)
-        return spec.collate_fn(samples if spec.batched else samples[0])
+        given = samples if spec.batched else samples[0]
+        if self.stacking is None:
+            return spec.collate_fn(given)
+        return self.stacking.call(spec.collate_fn, given, self.allocate)
 
     def _collate_by_default(self, samples: Any, keys: Iterable[Any]) -> Any:
-        # Only the default gets reused memory: a user's function could keep it and write again.
         try:
             return self.spec.adapter.collate(samples, self.allocate)
         except Exception:

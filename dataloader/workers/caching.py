@@ -6,7 +6,6 @@ from contextlib import ExitStack, contextmanager
 
 from dataloader.core.tally import image_counts
 from dataloader.core.tasks import Task
-from dataloader.fusion.cached import tensors
 from dataloader.fusion.cached.access import CacheAccess, caching_with
 from dataloader.fusion.lazy.files import pillow_differs
 from dataloader.fusion.lazy.grafting import graft
@@ -35,13 +34,12 @@ def _stand_in() -> None:
         _stand_in_for_pillow()
     else:
         image_counts().note(f"Pillow's images are not cached: {refusal.reason}")
-    for kind in tensors.classes_of_operators():
-        stand_ins.call_of_operator(kind).install()
+    stand_ins.install_for_operators()
 
 
 @functools.cache
 def _stand_in_for_pillow() -> None:
-    for row in stand_ins.FOR_SPEED:
+    for row in stand_ins.FOR_LAZY_IMAGES:
         row.install()
     if graft():
         for row in stand_ins.FOR_CACHE:

@@ -26,6 +26,7 @@ from dataloader.workers.draws import WorkerDraws
 from dataloader.workers.fusing import WorkerFusing
 from dataloader.workers.route import Route, make_route
 from dataloader.workers.seeding import SampleSeeding
+from dataloader.workers.stacking import Stacking
 from dataloader.workers.stream import StreamEnd
 from dataloader.workers.stream_reader import StreamReader
 from dataloader.workers.timing import StepTimer
@@ -68,8 +69,10 @@ class Fetcher:
         self.spec = spec
         self.info = info
         self.reader = StreamReader(spec, info, draws)
-        self._fusing = fusing  # Only a worker with a process to itself has this.
-        self._draws = draws  # So does this, unless there is a `seed`.
+        self._fusing = fusing
+        self._draws = draws  # A worker with a process to itself has this, unless there is a `seed`.
+        has_process = fusing is not None and fusing.has_process
+        self._stacking = Stacking() if has_process and spec.fuse else None
         self._route: Route | None = None
         self._renews_route = False  # If so, each batch gets one that suits just its own keys.
         self._seeding: SampleSeeding | None = None
@@ -191,16 +194,12 @@ class Fetcher:
             sample_seeding=draws if watches_draws else self._seeding,
             collation_seeding=self._seeding or draws,
             checks_room=self._is_first_batch,
+            stacking=self._stacking,
         )
-        if self._fusing is not None:
-            self._fusing.begin_batch(task, context, allocate)
-        try:
+        with _NOTHING if self._fusing is None else self._fusing.batch(task, context, allocate):
             if task.keys is None:
                 return maker.from_stream(task, self.reader, self._seeding)
             return maker.from_keys(task, route)
-        finally:
-            if self._fusing is not None:
-                self._fusing.end_batch(context)
 
     def _report(
         self, task: Task, loaded: Loaded, context: SampleContext, tally: Tally, clock: "_CpuClock"

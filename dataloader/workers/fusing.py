@@ -1,7 +1,10 @@
-"""When a worker process has lazy images and fused transforms, and when it does without."""
+"""When a worker has lazy images and fused transforms, and when it does without."""
 
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from numpy.typing import NDArray
 
@@ -9,10 +12,12 @@ from dataloader.core.batch_loader import Allocate
 from dataloader.core.context import SampleContext
 from dataloader.core.image_counts import ImageCounts
 from dataloader.core.spec import WorkerSpec
+from dataloader.core.switch import set_for_process, set_for_thread
 from dataloader.core.tally import image_counts
 from dataloader.core.tasks import Task
-from dataloader.fusion import adopted
+from dataloader.fusion.fuser import Fuser
 from dataloader.fusion.lazy import plugin
+from dataloader.fusion.lazy.grafting import graft
 from dataloader.fusion.patience import Patience
 from dataloader.fusion.slots import BatchSlots
 from dataloader.translators.search import find_transforms
@@ -22,15 +27,25 @@ from dataloader.workers import stand_ins
 _FRUITLESS_IMAGES = 64
 _REST = 32
 
+fuses_without_workers = False  # `dataloader run` sets this, since it asks for stand-ins.
+
 
 class WorkerFusing:
-    """It lasts as long as the worker does. Make it after `worker_init_fn` has run."""
+    """It lasts as long as the worker does. Make it after `worker_init_fn` has run.
 
-    def __init__(self, spec: WorkerSpec, abandon: Callable[[NDArray[Any]], None]) -> None:
+    Without a process to itself, it acts only while a batch loads, and only for that thread.
+    """
+
+    def __init__(
+        self, spec: WorkerSpec, abandon: Callable[[NDArray[Any]], None], has_process: bool
+    ) -> None:
+        self.has_process = has_process
         self._spec = spec
         # A user's `collate_fn` could keep the samples, or return them one by one.
         has_slots = spec.fuse and spec.collate_fn is None and not spec.iterable
         self._slots = BatchSlots(abandon) if has_slots else None
+        self._fusers: WeakKeyDictionary[Any, Fuser] | None = None
+        self._modules = 0  # The program had imported this many when stand-ins were last installed.
         self._has_transformed = False
         self._batches_without = 0
         self._last_fruitless = ImageCounts()
@@ -42,15 +57,23 @@ class WorkerFusing:
         if self._spec.fuse:
             self._switch_on()
         else:  # It may have been forked from another worker.
-            _switch_off()
+            self._use(None)
 
-    def begin_batch(self, task: Task, context: SampleContext, allocate: Allocate) -> None:
-        if self._slots is not None:
-            self._slots.begin(context, len(task.keys), allocate)
+    @contextmanager
+    def batch(self, task: Task, context: SampleContext, allocate: Allocate) -> Iterator[None]:
+        with ExitStack() as stack:
+            stack.callback(self._learn)
+            if self._slots is not None:
+                self._slots.begin(context, len(task.keys), allocate)
+                stack.callback(self._slots.end, context)
+            if not self.has_process:
+                stack.enter_context(set_for_thread(self._fusers))
+            if self._fusers is not None:
+                self._install()
+                stack.enter_context(stand_ins.OF_OPENCV)
+            yield
 
-    def end_batch(self, context: SampleContext) -> None:
-        if self._slots is not None:
-            self._slots.end(context)
+    def _learn(self) -> None:
         counts = image_counts()
         if self._patience.is_resting:
             self._go_on_resting(counts)
@@ -77,7 +100,7 @@ class WorkerFusing:
         self._last_fruitless = counts
         self._patience.lose(images)
         if self._patience.is_resting:
-            _switch_off()
+            self._use(None)
 
     def _go_on_resting(self, counts: ImageCounts) -> None:
         # Nothing counts the images meanwhile, so they are taken to be like the last ones.
@@ -90,14 +113,27 @@ class WorkerFusing:
             self._switch_on()
 
     def _switch_on(self) -> None:
+        fusers = self._fusers or WeakKeyDictionary()
         for transform, translator in find_transforms(self._spec.dataset, self._spec.collate_fn):
-            adopted.adopt(transform, translator)
+            if transform not in fusers:
+                fusers[transform] = Fuser(translator)
             stand_ins.call_of(type(transform)).install()
-        for row in stand_ins.FOR_SPEED:
+        self._install()
+        self._use(fusers)
+
+    def _use(self, fusers: "WeakKeyDictionary[Any, Fuser] | None") -> None:
+        self._fusers = fusers
+        if self.has_process:
+            set_for_process(fusers)
+
+    def _install(self) -> None:
+        """A sample may import a library, whose functions then get their stand-ins."""
+        if self._modules == len(sys.modules):
+            return
+        for row in stand_ins.FOR_LAZY_IMAGES:
             row.install()
+        for any_row in (*(stand_ins.FOR_SPEED if graft() else ()), *stand_ins.of_libraries()):
+            any_row.install()
+        stand_ins.install_for_operators()
         plugin.plug_in()
-
-
-def _switch_off() -> None:
-    plugin.unplug()
-    adopted.disown_all()
+        self._modules = len(sys.modules)

@@ -5,6 +5,7 @@ from math import inf
 
 from dataloader.core.spec import WorkerSpec
 from dataloader.core.tasks import Result, Task
+from dataloader.workers import fusing
 from dataloader.workers.fetch import Fetcher
 from dataloader.workers.mailbox import MailboxSession, SessionHandle
 from dataloader.workers.protocol import SharingPool, Stopped
@@ -32,7 +33,7 @@ class InlineSession(MailboxSession):
         super().__init__(spec)
         self.stop = SessionHandle(pool, self)
         self._allocate = pool.buffers.allocate
-        self._fetcher = Fetcher(spec, None)
+        self._fetcher = Fetcher(spec, None, _fusing_for(spec))
         if spec.iterable and not (spec.seeded or spec.resuming):
             self._fetcher.reader.begin_early()
         self._queue: deque[tuple[int, Task]] = deque()
@@ -53,3 +54,10 @@ class InlineSession(MailboxSession):
 
     def describe(self, worker: int) -> str:
         return "It is the calling thread."
+
+
+def _fusing_for(spec: WorkerSpec) -> fusing.WorkerFusing | None:
+    if not fusing.fuses_without_workers:
+        return None
+    # The pool reuses no memory that a dataset has kept.
+    return fusing.WorkerFusing(spec, abandon=lambda batch: None, has_process=False)

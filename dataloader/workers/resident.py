@@ -29,7 +29,7 @@ class Resident:
             call_worker_init_fn(spec, info)
         states = generators.decode(spec.generator_states.get(info.id, ""))
         generators.set_states(generators.global_generators(), states)
-        self._fusing = WorkerFusing(spec, abandon)
+        self._fusing = WorkerFusing(spec, abandon, has_process=True)
 
     def new_fetcher(self) -> Fetcher:
         return Fetcher(self._spec, self._info, self._fusing, self._draws)

@@ -5,18 +5,21 @@ A row has the function, the arguments that we serve, our version, and its trial.
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 from PIL import Image, ImageFile
 
-from dataloader.core.stand_ins import StandIn, WhileNeeded, original_of
+from dataloader.core.stand_ins import InnerStandIn, StandIn, WhileNeeded, original_of
+from dataloader.core.switch import is_fusing
 from dataloader.core.worker_info import process_worker
-from dataloader.fusion import adopted
-from dataloader.fusion.cached import loading, opencv, pillow, tensors
+from dataloader.fusion import adopted, stacking
+from dataloader.fusion.cached import loading, pillow
 from dataloader.fusion.cached.access import is_caching
-from dataloader.fusion.lazy import grafting
+from dataloader.fusion.decoders import opencv, tensors
+from dataloader.fusion.lazy import canvas, enhancing, grafting
 from dataloader.fusion.lazy.files import pillow_differs
 from dataloader.workers.inherited import files
 
@@ -56,9 +59,16 @@ def load_of(plugin: type) -> StandIn:
     return _of_lazy_images(plugin, "load")
 
 
-def call_of_operator(kind: type) -> StandIn:
-    """This serves the image decoders of torchvision and torchcodec, which are torch's operators."""
-    return StandIn(kind, "__call__", serves=tensors.serves, ours=tensors.call, wraps=True)
+def install_for_operators() -> None:
+    """The image decoders of torchvision and torchcodec are torch's operators."""
+    for kind in tensors.classes_of_operators():
+        StandIn(kind, "__call__", serves=tensors.serves, ours=tensors.call, wraps=True).install()
+
+
+def of_libraries() -> Iterator[StandIn | InnerStandIn]:
+    """These rows are beside their functions, since those import torch."""
+    if "torchvision.transforms" in sys.modules:
+        yield from import_module("dataloader.translators.torchvision.functions").rows()
 
 
 def _open_watched(original: Callable[..., None], image: Any, /, *args: Any, **kwargs: Any) -> None:
@@ -68,12 +78,32 @@ def _open_watched(original: Callable[..., None], image: Any, /, *args: Any, **kw
     pillow.open_watched(original, image, *args, **kwargs)
 
 
+def _is_caching_or_fusing(*args: Any, **kwargs: Any) -> bool:
+    return is_fusing() or is_caching()
+
+
+def _of_decoder(name: str, ours: Callable[..., Any]) -> StandIn:
+    return StandIn("cv2", name, serves=_is_caching_or_fusing, ours=ours, wraps=True)
+
+
+def _stack_for_sending(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    if not args or not stacking.are_plain(args[0]):
+        STACK_FOR_SENDING.remove()
+        return original(*args, **kwargs)
+    axes = [*args[1:], *kwargs.values()]
+    is_first_axis = not axes or (
+        kwargs.keys() <= {"dim"} and list(map(type, axes)) == [int] and axes == [0]
+    )
+    stacked = stacking.stack(original, args[0]) if is_first_axis else None
+    return original(*args, **kwargs) if stacked is None else stacked
+
+
 def _around(owner: Any, name: str, ours: Callable[..., Any], **more: Any) -> StandIn:
     return StandIn(owner, name, serves=is_caching, ours=ours, wraps=True, **more)
 
 
-# These are for speed. Every worker installs them, unless the loader has `fuse=False`.
-FOR_SPEED = [
+# Lazy images need these to keep Pillow's own classes.
+FOR_LAZY_IMAGES = [
     _of_lazy_images(Image.Image, "convert"),
     _of_lazy_images(Image.Image, "copy"),
     _of_lazy_images(Image.Image, "__copy__"),
@@ -84,21 +114,45 @@ FOR_SPEED = [
     _of_lazy_images(Image.Image, "filter"),
     _of_lazy_images(Image.Image, "transform"),
     _of_lazy_images(Image.Image, "tobytes"),
-    _of_lazy_images(Image.Image, "load"),
     _of_lazy_images(ImageFile.ImageFile, "load"),
+    StandIn(
+        Image.Image,
+        "load",
+        serves=grafting.has_pixels_pending,
+        ours=grafting.load_lazily,
+        trial=pillow_differs,
+        wraps=True,
+    ),
 ]
 
-# These two tables are for a loader with a cache. The first needs the one above.
+# Every worker installs these too, unless the loader has `fuse=False`. They need the table above.
+FOR_SPEED: list[StandIn | InnerStandIn] = [
+    InnerStandIn("PIL.Image", "new", canvas.new),
+    StandIn(Image.Image, "paste", serves=canvas.is_blank, ours=canvas.paste, wraps=True),
+    InnerStandIn("PIL.Image", "blend", enhancing.blend),
+    *(
+        StandIn(kind, "__init__", enhancing.is_of_lazy_image, enhancing.begin, wraps=True)
+        for kind in enhancing.ENHANCERS
+    ),
+]
+
+# These are for a loader with a cache, and need the first table.
 FOR_CACHE = [
     _around(ImageFile.ImageFile, "__init__", _open_watched, trial=pillow_differs),
     _around(Image.Image, "save", pillow.save, trial=pillow_differs),
 ]
+
 OF_OPENCV = WhileNeeded(
     [
-        _around("cv2", "imread", opencv.imread),
-        _around("cv2", "imdecode", opencv.imdecode),
+        _of_decoder("imread", opencv.imread),
+        _of_decoder("imdecode", opencv.imdecode),
         _around("cv2", "imencode", opencv.imencode),
     ]
+)
+
+# This is in place only while a worker process runs the user's `collate_fn`.
+STACK_FOR_SENDING = WhileNeeded(
+    [StandIn("torch", "stack", serves=stacking.is_offered, ours=_stack_for_sending, wraps=True)]
 )
 
 # A generator that a sample makes from the worker's seed is the user's own, and is left alone.

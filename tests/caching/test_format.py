@@ -10,13 +10,13 @@ import numpy as np
 import pytest
 
 from dataloader.core.extension import native
-from dataloader.fusion.cached import opencv
 from dataloader.fusion.cached.access import key_of_part, make_key
 from dataloader.fusion.cached.arrays import decode_once
 from dataloader.fusion.cached.leading import Stage, stages_of
 from dataloader.fusion.cached.loading import Changes
 from dataloader.fusion.cached.notes import read_note
 from dataloader.fusion.cached.pixels import WHOLE
+from dataloader.fusion.decoders import opencv
 from dataloader.pixels.choosing import choose_kernel
 from dataloader.pixels.images import Pixels, as_image
 from dataloader.pixels.ops.colour import Grayscale

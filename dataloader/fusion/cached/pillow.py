@@ -69,7 +69,7 @@ def open_watched(original: Callable[..., None], image: Any, /, *args: Any, **kwa
     origin = origin_of_file(args[0])
     original(image, *args, **kwargs)
     counts = image_counts()
-    counts.opened += not files.is_plugged_in
+    counts.opened += not files.is_plugged_in()
     if origin is None or not _is_worth_keeping(image):
         counts.looked_up += 1
         return
@@ -133,7 +133,7 @@ class _CachedImage(LazyImage):
                 settle(self)
             return
         become_plain(self)
-        if _load_with_cache(self, watch) or not files.is_plugged_in:
+        if _load_with_cache(self, watch) or not files.is_plugged_in():
             return
         # Any other image is left unread, since some methods look at its mode before they load it.
         if LAZY_CLASS in vars(files.as_lazy(self)):

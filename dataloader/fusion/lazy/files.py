@@ -8,6 +8,7 @@ from PIL import Image, ImageFile
 
 from dataloader.core.stand_ins import find_patched
 from dataloader.core.steps import DECODE, timed_as
+from dataloader.core.switch import switch
 from dataloader.core.tally import image_counts
 from dataloader.core.trials import Trial
 from dataloader.core.unsupported import Unsupported
@@ -32,12 +33,14 @@ def open_image(path_or_file: Any) -> ImageFile.ImageFile:
         path_or_file: A path, or a file that was opened in binary mode.
     """
     image = Image.open(path_or_file)
-    if not is_plugged_in:
+    if not is_plugged_in():
         note_opened(any(image.format == format.name for format in FORMATS))
     return as_lazy(image)
 
 
-is_plugged_in = False  # If so, `Image.open` itself counts the files in this process.
+def is_plugged_in() -> bool:
+    """Whether `Image.open` itself gives this thread lazy images, and counts them."""
+    return switch.fusers is not None
 
 
 def note_opened(is_known: bool) -> None:

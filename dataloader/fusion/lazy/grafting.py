@@ -1,4 +1,4 @@
-"""Lazy images of Pillow's very own classes, for worker processes and for a loader's cache.
+"""Lazy images of Pillow's very own classes, wherever stand-ins are installed.
 
 Code may test `type(image) is Image.Image`, which no subclass passes. So there, Pillow's
 classes get methods that hand a lazy image to those of its lazy class, and any other to Pillow's.
@@ -30,6 +30,15 @@ def lazy_method(name: str) -> Callable[..., Any]:
         return getattr(kind, name)(image, *args, **kwargs)
 
     return call
+
+
+def has_pixels_pending(image: Any) -> bool:
+    return "_lazy" in image.__dict__
+
+
+@uncompiled
+def load_lazily(original: Callable[..., Any], image: Any) -> Any:
+    return lazy.pixel_access(image) or original(image)
 
 
 def graft() -> bool:

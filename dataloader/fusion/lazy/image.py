@@ -66,10 +66,16 @@ class LazyImage(Image.Image, metaclass=Disguised):
         operation = calls.crop(box)
         return (operation and record(self, operation)) or _plain(self).crop(self, box)
 
-    def resize(self, size: Any, resample: Any = None, *args: Any, **kwargs: Any) -> Image.Image:
-        operation = None if args or kwargs else calls.resize(size, resample)
-        done = operation and record(self, None if operation.size == self.size else operation)
-        return done or _plain(self).resize(self, size, resample, *args, **kwargs)
+    def resize(
+        self, size: Any, resample: Any = None, box: Any = None, reducing_gap: Any = None
+    ) -> Image.Image:
+        whole = calls.resize(size, resample) if reducing_gap is None else None
+        if whole is not None and box is None:
+            done = record(self, None if whole.size == self.size else whole)
+        else:
+            operation = whole and calls.resize_box(self.size, whole, box)
+            done = record(self, operation) if operation else None
+        return done or _plain(self).resize(self, size, resample, box, reducing_gap)
 
     def transpose(self, method: Any) -> Image.Image:
         operation = calls.transpose(method)
@@ -165,6 +171,10 @@ def pixel_access(image: Image.Image) -> Any:
         vars(image).pop(_CORE, None)
         return None
     return _PixelAccess(image, lazy, core)
+
+
+def has_lent_access(image: Image.Image) -> bool:
+    return _CORE in vars(image)
 
 
 class _PixelAccess:

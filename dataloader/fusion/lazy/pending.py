@@ -21,7 +21,7 @@ from dataloader.pixels.opened import SoundFile
 from dataloader.pixels.ops import FOLDS, Operation
 from dataloader.pixels.ops.colour import Grayscale
 from dataloader.pixels.ops.filters import Sharpness
-from dataloader.pixels.ops.geometry import Resize
+from dataloader.pixels.ops.geometry import Resize, ResizeBox
 from dataloader.pixels.plan import Plan
 
 _T = TypeVar("_T")
@@ -50,9 +50,19 @@ class Deferred:
         raise NotImplementedError
 
 
+class Recipe:
+    """Pixels that Pillow makes when they are needed, which they often never are."""
+
+    def make(self) -> Image.Image:
+        raise NotImplementedError
+
+
 class Derived(NamedTuple):
     parent: "Pending"
     operation: Operation | None  # None makes a copy.
+
+
+_Content = SoundFile | Deferred | Recipe | Derived | Decoded
 
 
 class Pending:
@@ -64,7 +74,7 @@ class Pending:
 
     def __init__(
         self,
-        content: SoundFile | Deferred | Derived | Decoded,
+        content: _Content,
         size: Size,
         mode: str,
         kernel: Kernel,
@@ -82,7 +92,8 @@ class Pending:
             self._deferred = weakref.ref(content)
         if self._deferred is not None and (deferred := self._deferred()) is not None:
             deferred.latest = weakref.ref(self)
-        self.is_copy = isinstance(content, Derived) and content.operation is None
+        # If so, others see the computed pixels too, and nobody may draw on them.
+        self.is_shared = isinstance(content, Derived) and content.operation is None
         # This is about how many bytes the start of the chain holds.
         self.weight = 4 * size[0] * size[1]
         self.is_whole_file = isinstance(content, (SoundFile, Deferred))
@@ -98,7 +109,7 @@ class Pending:
             self.compute()
         self._use()
         size = self.size if operation is None else operation.output_size(self.size)
-        is_resampled = type(operation) is Resize and operation.filter != Image.Resampling.NEAREST
+        is_resampled = isinstance(operation, Resize | ResizeBox) and bool(operation.filter)
         if is_resampled or (operation is not None and type(operation) not in FOLDS):
             note_gain(size, self.size)
         mode = "L" if type(operation) is Grayscale else self.mode
@@ -118,8 +129,8 @@ class Pending:
 
     def run(self, plan: Plan, render: Render[_T]) -> _T:
         """Do a plan that begins with these pixels."""
-        content = self.content
-        assert not isinstance(content, Derived)
+        content = self.compute() if isinstance(self.content, Recipe) else self.content
+        assert not isinstance(content, Derived | Recipe)
         if isinstance(content, Deferred):
             return content.run(plan, render)
         done = render(content.pixels if isinstance(content, SoundFile) else content, plan)
@@ -136,13 +147,15 @@ class Pending:
             done = whole or content.format.from_pillow(content.data, content.shrink)
         elif isinstance(content, Deferred):
             done = content.compute()
+        elif isinstance(content, Recipe):
+            done = content.make()
         elif not isinstance(content, Derived):
             return content
         elif content.operation is None:
             done = content.parent.compute()
         else:
             if type(content.operation) in (Grayscale, Sharpness):
-                content.parent.compute()  # `ImageEnhance` goes on to blend these with it.
+                content.parent.compute()  # Code often goes on to blend these with it.
             start, plan = self._plan(keeps=False)
             done = start.run(plan, self.kernel.run)
         self.content = done
@@ -155,7 +168,7 @@ class Pending:
         """Return the pixels in an image that the caller may draw on."""
         done = self.compute()
         image = as_image(done)
-        is_shared = image is done and (self.uses or self.is_copy)
+        is_shared = image is done and (self.uses or self.is_shared)
         return image.convert(mode) if is_shared or image.mode != mode else image
 
     def _use(self) -> None:

@@ -1,4 +1,4 @@
-"""Making `Image.open` give lazy images. This is done only in the library's worker processes."""
+"""Making `Image.open` give lazy images, to the threads for which the switch is on."""
 
 from collections.abc import Callable
 from functools import cache, partial
@@ -7,25 +7,14 @@ from typing import IO
 from PIL import Image, ImageFile
 
 from dataloader.fusion.lazy import files
-from dataloader.fusion.lazy.grafting import graft
 from dataloader.pixels.formats import FORMATS
 
 _COUNTER = "DATALOADER"
 
 
-def plug_in() -> None:
-    _register()
-    files.is_plugged_in = True
-
-
-def unplug() -> None:
-    """The registry stays as it is, since a thread of the dataset's may be walking through it."""
-    files.is_plugged_in = False
-
-
 @cache
-def _register() -> None:
-    graft()
+def plug_in() -> None:
+    """The registry then stays as it is, since another thread may be walking through it."""
     # The formats have imported their plugins, so none will register itself again.
     for format in FORMATS:
         if format.name in Image.OPEN:
@@ -40,11 +29,11 @@ def _open(
     factory: Callable[..., ImageFile.ImageFile], file: IO[bytes], name: str | bytes
 ) -> ImageFile.ImageFile:
     image = factory(file, name)
-    return files.as_lazy(image) if files.is_plugged_in else image
+    return files.as_lazy(image) if files.is_plugged_in() else image
 
 
 def _count(prefix: bytes) -> bool:
-    if files.is_plugged_in:
+    if files.is_plugged_in():
         files.note_opened(prefix.startswith(_signatures()))
     return False
 

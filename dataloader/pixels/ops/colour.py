@@ -13,7 +13,7 @@ from dataloader.pixels.ops import Effect, Kind, Operation, effect
 
 # Tenths give many results next to a whole level, where any other rounding shows.
 TRIAL_FACTORS = (0.1, 0.6, 0.7, 1.3, 1.9)
-_LARGEST_FACTOR = 1e6
+LARGEST_FACTOR = 1e6
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Enhancement(Operation):
         return done
 
     def effects(self, size: Size) -> list[Effect] | None:
-        is_usual = abs(self.factor) <= _LARGEST_FACTOR
+        is_usual = abs(self.factor) <= LARGEST_FACTOR
         return [Effect(self.effect_name, size, (self.factor,))] if is_usual else None
 
 
@@ -110,6 +110,23 @@ class Hue(Operation):
 @effect(Hue(0), Hue(77), Hue(-21))
 def _hue(hue: Hue, size: Size) -> list[Effect]:
     return [Effect("hue", size, (hue.shift % 256,))]
+
+
+@dataclass(frozen=True)
+class ReorderBands(Operation):
+    kind = Kind.OTHER
+    keeps_info = False
+    order: tuple[int, int, int]  # Each band of the result takes this band of the source.
+
+    def apply(self, image: Image.Image) -> Image.Image:
+        if image.mode == "L":
+            return image.copy()
+        return Image.merge("RGB", [image.getchannel(band) for band in self.order])
+
+
+@effect(ReorderBands((1, 2, 0)), ReorderBands((2, 2, 1)))
+def _bands(reorder: ReorderBands, size: Size) -> list[Effect]:
+    return [Effect("bands", size, reorder.order)]
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 from PIL import Image
 
 from dataloader.core.sizes import Size
@@ -86,6 +87,43 @@ def _fold_resize(resize: Resize, view: View) -> View | None:
         size=resize.size,
         filter=resize.filter,
         coarse=resize.coarse,
+    )
+
+
+@dataclass(frozen=True)
+class ResizeBox(Operation):
+    """Unlike a crop and a resize, it may begin within a pixel, and blends in what lies outside."""
+
+    kind = Kind.SPATIAL
+    size: Size
+    filter: int  # It is any but the nearest.
+    corners: tuple[float, float, float, float]  # Each is a float32.
+
+    def apply(self, image: Image.Image) -> Image.Image:
+        return image.resize(self.size, self.filter, self.corners)
+
+    def output_size(self, size: Size) -> Size:
+        return self.size
+
+
+@fold(ResizeBox)
+def _fold_resize_box(resize: ResizeBox, view: View) -> View | None:
+    if view.flip or view.resizes or not view.keeps_all:
+        return None
+
+    def range_of(axis: int) -> tuple[float, float]:
+        start = resize.corners[axis]
+        end = resize.corners[axis + 2]
+        is_whole = not start and end == view.size[axis]
+        return (0, 0) if is_whole else (start, float(np.float32(end) - np.float32(start)))
+
+    return View(
+        box=view.box,
+        scaled=resize.size,
+        corner=(0, 0),
+        size=resize.size,
+        filter=resize.filter,
+        ranges=(*range_of(0), *range_of(1)),
     )
 
 

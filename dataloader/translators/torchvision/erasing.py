@@ -15,17 +15,18 @@ from dataloader.translators.torchvision.steps import Step, window
 ERASERS = ("RandomErasing", "timm.RandomErasing")
 
 
-def translate_erasing(transform: Any) -> Step:
-    """The transform is given a float32 tensor."""
+def translate_erasing(transform: Any, depth: int) -> Step:
+    """The transform is given a float32 tensor with this many channels."""
     if stock.name_of(transform) == "timm.RandomErasing":
         if transform.device != "cpu":
             raise stock.Unfusable("makes its noise on another device", "give it device='cpu'")
-        return _TimmErasing(transform)
-    return _Erasing(transform, stock.is_v2(transform))
+        return _TimmErasing(transform, depth)
+    return _Erasing(transform, stock.is_v2(transform), depth)
 
 
 class _Erasing(Step):
-    def __init__(self, transform: Any, v2: bool) -> None:
+    def __init__(self, transform: Any, v2: bool, depth: int) -> None:
+        self._depth = depth
         self._probability = float32(transform.p)
         self._scale = stock.bounds(transform.scale)
         self._log_ratio = stock.log_ratio(transform, v2)
@@ -42,7 +43,7 @@ class _Erasing(Step):
             if h < height and w < width:
                 values = self._values
                 if values is None:
-                    values = torch.empty(3, h, w, dtype=torch.float32).normal_().numpy()
+                    values = torch.empty(self._depth, h, w, dtype=torch.float32).normal_().numpy()
                 top = draws.below(height - h + 1)
                 plan.overlays.append(Overlay((draws.below(width - w + 1), top, w, h), values))
                 return
@@ -52,9 +53,10 @@ class _Erasing(Step):
 class _TimmErasing(Step):
     generators = frozenset({"torch", "random"})
     transform: Any
+    depth: int
 
     def __call__(self, plan: Plan, draws: Draws) -> None:
-        draws.bind(self.transform)(_TracedTensor(plan))
+        draws.bind(self.transform)(_TracedTensor(plan, self.depth))
 
 
 @dataclass(frozen=True)
@@ -63,9 +65,10 @@ class _TracedTensor:
 
     dtype = torch.float32
     plan: Plan
+    depth: int
 
     def size(self) -> tuple[int, int, int]:
-        return 3, self.plan.size[1], self.plan.size[0]
+        return self.depth, self.plan.size[1], self.plan.size[0]
 
     def __setitem__(self, where: tuple[slice, slice, slice], values: torch.Tensor) -> None:
         _, rows, columns = where

@@ -18,7 +18,7 @@ from dataloader.translators.torchvision import stock
 from dataloader.translators.torchvision.draws import PrivateDraws, current_draws
 from dataloader.translators.torchvision.steps import FixedStep, Step
 from dataloader.translators.torchvision.tensors import GEOMETRY
-from dataloader.translators.torchvision.translator import TRANSLATOR
+from dataloader.translators.torchvision.translator import TRANSLATOR, TorchvisionTranslator
 
 _FOLLOWED_BY_MASKS = (*GEOMETRY, "ToTensor", "ToImage", "ToDtype", "Normalize")
 
@@ -77,7 +77,7 @@ class FusedPipeline:
         return draw
 
 
-def as_pipeline(transform: Any) -> FusedPipeline | Unsupported:
+def as_pipeline(transform: Any, mode: str = "RGB") -> FusedPipeline | Unsupported:
     remedy = "make the transform a Preprocess or a torchvision Compose"
     if transform is None:
         return Unsupported("there is no transform", remedy)
@@ -85,7 +85,7 @@ def as_pipeline(transform: Any) -> FusedPipeline | Unsupported:
         name = title_of(transform)
         reason = f"the transform, {name}, is neither a Preprocess nor one of torchvision's own"
         return Unsupported(reason, remedy)
-    whole = translate_whole(transform, TRANSLATOR)
+    whole = translate_whole(transform, TorchvisionTranslator(mode))
     if isinstance(whole, Unsupported):
         return whole
     return FusedPipeline(steps=whole.steps, output=whole.output, form=whole.form)

@@ -48,6 +48,10 @@ def functional(v2: bool) -> Any:
     return sys.modules[f"{_V2 if v2 else _V1}.functional"]
 
 
+def has_stock_defaults() -> bool:
+    return torch.get_default_dtype() == torch.float32 and torch.empty(0).is_cpu
+
+
 def is_altered(transform: Any) -> bool:
     """Whether it has hooks or a method of its own, or its class has been patched."""
     if find_patched(type(transform), _METHODS, ("torch", "timm.")):
@@ -141,6 +145,14 @@ def fill_of(transform: Any, v2: bool) -> Colour:
     if v2 and list(transform._fill) != ["others"]:
         raise Unfusable("has a fill for each type", "give it a single fill")
     return colour(transform._fill["others"] if v2 else transform.fill)
+
+
+def brings_colour(transform: Any) -> bool:
+    """Whether it would give a grey image three channels, or raise for having only one."""
+    if name_of(transform) == "Grayscale":
+        return bool(transform.num_output_channels != 1)
+    fill = vars(transform).get("fill")
+    return isinstance(fill, Sequence) and len(fill) > 1
 
 
 def colour(fill: Any) -> Colour:

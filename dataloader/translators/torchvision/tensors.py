@@ -30,8 +30,9 @@ _DTYPES = (torch.uint8, torch.float16, torch.float32)
 class EndingBuilder:
     """Add a conversion and the transforms after it, one by one, and then `finish`."""
 
-    def __init__(self) -> None:
-        self._levels: Any = Image.frombytes("L", (256, 1), bytes(range(256))).convert("RGB")
+    def __init__(self, mode: str) -> None:
+        self._depth = len(mode)
+        self._levels: Any = Image.frombytes("L", (256, 1), bytes(range(256))).convert(mode)
         self._steps: list[Step] = []
         self._mean = [0.0]
         self._std = [1.0]
@@ -50,7 +51,7 @@ class EndingBuilder:
         elif name in ERASERS:
             if self._levels.dtype != torch.float32:
                 raise Unfusable(f"works on {self._levels.dtype}", "make float32 images before it")
-            self._steps.append(translate_erasing(transform))
+            self._steps.append(translate_erasing(transform, self._depth))
             self._has_erased = True
         elif isinstance(getattr(transform, "dtype", None), dict):
             raise Unfusable("has a dtype for each type", "give ToDtype a single dtype")
@@ -62,11 +63,12 @@ class EndingBuilder:
 
     def finish(self) -> Ending:
         levels = self._levels
-        if levels.dtype not in _DTYPES or levels.shape != (3, 1, 256):
+        if levels.dtype not in _DTYPES or levels.shape != (self._depth, 1, 256):
             reason = f"makes {levels.dtype} images"
             raise Unfusable(reason, "make float32, float16 or uint8 images")
         table = levels.numpy()
-        output = Output(table.tobytes(), table.dtype, _triple(self._mean), _triple(self._std))
+        mean = _for_each(self._mean, self._depth)
+        output = Output(table.tobytes(), table.dtype, mean, _for_each(self._std, self._depth))
         # Sums round by a tensor's order in memory. `ToImage` and `PILToTensor` leave the channels
         # last, and after a crop or resize of the tensor the order depends on the draws.
         planar = levels.stride(0) != 1
@@ -98,5 +100,5 @@ def _as_tensor(kind: type[torch.Tensor], planar: bool, array: NDArray[Any]) -> t
     return tensor if kind is torch.Tensor else tensor.as_subclass(kind)
 
 
-def _triple(values: Any) -> tuple[float, ...]:
-    return tuple(np.resize(np.asarray(values, np.float32), 3).tolist())
+def _for_each(values: Any, depth: int) -> tuple[float, ...]:
+    return tuple(np.resize(np.asarray(values, np.float32), depth).tolist())

@@ -35,22 +35,24 @@ from dataloader.translators.torchvision.trials import (
 _T = TypeVar("_T")
 
 
-def translate_step(transform: Any) -> Step | Refusal:
-    """Translate a transform that makes an RGB image of another."""
+def translate_step(transform: Any, mode: str) -> Step | Refusal:
+    """Translate a transform that makes an image in this mode of another."""
     for each in stock.within(transform):
         refusal = _refuse_unknown(each, STEP_MAKERS)
         if refusal is not None:
             return refusal
-    return _remembered([transform], _step)
+        if mode == "L" and stock.brings_colour(each):
+            return Refusal(each, "changes the channels of a grey image")
+    return _remembered([transform], _step, mode)
 
 
-def translate_ending(transforms: Sequence[Any]) -> Ending | Refusal:
+def translate_ending(transforms: Sequence[Any], mode: str) -> Ending | Refusal:
     """Translate a conversion to a tensor, and the transforms after it."""
     for each in transforms:
         refusal = _refuse_unknown(each, (*ON_TENSORS, *STEP_MAKERS))
         if refusal is not None:
             return refusal
-    return _remembered(transforms, _ending)
+    return _remembered(transforms, _ending, mode)
 
 
 def _refuse_unknown(transform: Any, known: Any) -> Refusal | None:
@@ -65,14 +67,16 @@ def _refuse_unknown(transform: Any, known: Any) -> Refusal | None:
 
 
 def _remembered(
-    transforms: Sequence[Any], translate: Callable[[Sequence[Any]], _T | Refusal]
+    transforms: Sequence[Any], translate: Callable[[Sequence[Any], str], _T | Refusal], mode: str
 ) -> _T | Refusal:
     """A loader without workers asks again for each batch."""
     try:
         state = stock.state_of(transforms)
     except Unfusable as error:
         return _refusal(transforms[0], error)
-    found: _T | Refusal | Unsupported = _try(state, translate, find_kernel(), transforms=transforms)
+    found: _T | Refusal | Unsupported = _try(
+        state, translate, mode, find_kernel(), transforms=transforms
+    )
     if isinstance(found, Unsupported):
         return Refusal(transforms[0], f"cannot be fused ({found.reason})")
     if isinstance(found, Refusal):
@@ -83,11 +87,12 @@ def _remembered(
 @Trial
 def _try(
     state: str,
-    translate: Callable[[Sequence[Any]], Any],
+    translate: Callable[[Sequence[Any], str], Any],
+    mode: str,
     kernel: Hashable,
     transforms: Sequence[Any],
 ) -> Any:
-    found = translate(transforms)
+    found = translate(transforms, mode)
     if not isinstance(found, Refusal):
         return found
     # The refusal is kept with its transform's place, since the object is the user's.
@@ -99,10 +104,11 @@ def _all_parts(transforms: Sequence[Any]) -> list[Any]:
     return [each for transform in transforms for each in stock.within(transform)]
 
 
-def _step(transforms: Sequence[Any]) -> Step | Refusal:
+def _step(transforms: Sequence[Any], mode: str) -> Step | Refusal:
     (transform,) = transforms
     parts = []
-    for part in map(translate_step, stock.parts_of(transform) or ()):
+    for each in stock.parts_of(transform) or ():
+        part = translate_step(each, mode)
         if isinstance(part, Refusal):
             return part
         parts.append(part)
@@ -114,24 +120,24 @@ def _step(transforms: Sequence[Any]) -> Step | Refusal:
             step = translate(variant, v2, *parts)
             if name in stock.CONTAINERS:
                 marked, marks = with_marks(variant, len(parts))
-                require_agreement([marked], [translate(marked, v2, *marks)])
+                require_agreement([marked], [translate(marked, v2, *marks)], mode)
             # timm's policies have dozens of steps, whose own code heeds their probability.
             elif not (number and isinstance(step, timm.Traced)):
-                require_agreement([variant], [step])
+                require_agreement([variant], [step], mode)
     except Exception as error:
         return _refusal(transform, error)
     return step
 
 
-def _ending(transforms: Sequence[Any]) -> Ending | Refusal:
+def _ending(transforms: Sequence[Any], mode: str) -> Ending | Refusal:
     at = 0
     try:
         for variant in _variants(transforms):
-            builder = EndingBuilder()
+            builder = EndingBuilder(mode)
             for at in range(len(variant)):
                 builder.add(variant[at])
             ending = builder.finish()
-            require_agreement(variant, ending.steps, ending.output)
+            require_agreement(variant, ending.steps, mode, ending.output)
     except Exception as error:
         return _refusal(transforms[at], error)
     return ending

@@ -7,7 +7,6 @@ from itertools import takewhile
 from typing import Any
 
 import numpy as np
-import torch
 
 from dataloader.core.generators import get_states, global_generators, set_states
 from dataloader.fusion.fuser import fuse_with
@@ -19,6 +18,7 @@ from dataloader.translators.torchvision.draws import global_draws
 from dataloader.translators.torchvision.erasing import ERASERS
 from dataloader.translators.torchvision.registry import STEP_MAKERS
 from dataloader.translators.torchvision.steps import FixedStep, Step
+from dataloader.translators.torchvision.stock import has_stock_defaults
 from dataloader.translators.torchvision.tensors import CONVERSIONS, GEOMETRY, VALUES
 
 _LIGHT = (*GEOMETRY, "RandomVerticalFlip", "Pad", "RandomGrayscale", "timm.ResizeKeepRatio")
@@ -46,10 +46,10 @@ class TorchvisionTranslator(Translator):
         return Role.KNOWN if name in STEP_MAKERS else Role.UNKNOWN
 
     def translate_step(self, transform: Any) -> Step | Refusal:
-        return translate.translate_step(transform)
+        return translate.translate_step(transform, self.mode)
 
     def translate_ending(self, transforms: Sequence[Any]) -> Ending | Refusal:
-        return translate.translate_ending(transforms)
+        return translate.translate_ending(transforms, self.mode)
 
     def planner(self, steps: Sequence[Step]) -> Callable[[Plan], bool]:
         generators = {}
@@ -64,7 +64,7 @@ class TorchvisionTranslator(Translator):
         return [*known, *set(map(type, known))]
 
     def obstacle(self) -> str | None:
-        return None if _has_stock_defaults() else "torch's default dtype or device has been changed"
+        return None if has_stock_defaults() else "torch's default dtype or device has been changed"
 
     def is_light(self, transform: Any) -> bool:
         """A step that makes a large image is not, however small the one that it gets."""
@@ -106,12 +106,8 @@ class TorchvisionTranslator(Translator):
 TRANSLATOR = TorchvisionTranslator()
 
 
-def _has_stock_defaults() -> bool:
-    return torch.get_default_dtype() == torch.float32 and torch.empty(0).is_cpu
-
-
 def _add_to(steps: Sequence[Step], generators: dict[str, Any], plan: Plan) -> bool:
-    if not _has_stock_defaults():
+    if not has_stock_defaults():
         return False
     states = get_states(generators)
     draws = global_draws()

@@ -58,12 +58,12 @@ def made_certain(transform: Any) -> Any:
 
 
 def require_agreement(
-    transforms: Sequence[Any], steps: Sequence[Step], output: Output | None = None
+    transforms: Sequence[Any], steps: Sequence[Step], mode: str, output: Output | None = None
 ) -> None:
     """Compare the pixels, and what is left of the generators. Without `output`, images result."""
     sizes = [vars(each)["size"] for each in transforms if _crops(each)]
     side = max([32, *map(max, sizes)])
-    images = [_noise((side + x, side + y)) for x, y in ((37, 9), (3, 50), (20, 20))]
+    images = [noise((side + x, side + y), mode) for x, y in ((37, 9), (3, 50), (20, 20))]
     uses_globals = any(step.generators for step in steps)
 
     def run_all(run: Callable[[Image.Image], Any], draws: Draws) -> list[Any]:
@@ -105,10 +105,12 @@ def with_marks(container: Any, count: int) -> tuple[Any, list[Step]]:
 
 
 def require_operations(
-    function: Callable[[Image.Image], Any], operations: Callable[[Size], list[Operation]]
+    function: Callable[[Image.Image], Any],
+    operations: Callable[[Size], list[Operation]],
+    mode: str = "RGB",
 ) -> None:
     """Compare a function that draws nothing with the operations for an image's size."""
-    image = _noise((24, 20))
+    image = noise((24, 20), mode)
     expected = _result_of(function, image)
     if expected is None:
         raise stock.Unfusable("fails on trial images", None)
@@ -123,9 +125,10 @@ def _crops(transform: Any) -> bool:
 
 
 @functools.lru_cache(8)
-def _noise(size: Size) -> Image.Image:
+def noise(size: Size, mode: str) -> Image.Image:
     levels = np.random.default_rng(0).integers(9, 240, (size[1], size[0], 3), dtype=np.uint8)
-    (image := Image.fromarray(levels)).info["comment"] = "trial"
+    image = Image.fromarray(levels if mode == "RGB" else levels[..., 0].copy()).copy()
+    image.info["comment"] = "trial"
     return image
 
 
@@ -138,7 +141,7 @@ def _kernel() -> Kernel:
 def _rendered(image: Image.Image, plan: Plan) -> Image.Image:
     pixels = _kernel().run(image, plan)
     assert pixels is not None
-    done = as_image(pixels).convert("RGB")
+    done = as_image(pixels).convert(image.mode)
     done.info = image.info if all(each.keeps_info for each in plan.operations) else {}
     return done
 

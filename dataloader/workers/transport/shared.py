@@ -9,6 +9,7 @@ import functools
 import math
 import mmap
 import os
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -103,6 +104,11 @@ class _Block:
     mapping: _Mapping
     last_used: int = 0
     free: bool = False
+    view: "weakref.ref[_View] | None" = None  # All arrays from `allocate` keep this alive.
+
+    @property
+    def is_held(self) -> bool:
+        return self.view is not None and self.view() is not None
 
 
 class Lender:
@@ -124,7 +130,9 @@ class Lender:
         block = self._take(size)
         if block is None:
             return np.empty(shape, dtype)
-        return np.asarray(_View(block.mapping, size)).view(dtype).reshape(shape)
+        view = _View(block.mapping, size)
+        block.view = weakref.ref(view)
+        return np.asarray(view).view(dtype).reshape(shape)
 
     def lend(self, buffer: PickleBuffer) -> bool:
         """A pickler's `buffer_callback`: True keeps the buffer inside the pickle."""
@@ -149,7 +157,7 @@ class Lender:
 
     def end_batch(self, sent: bool) -> tuple[list[BlockLoan], list[int]]:
         """Return the batch's loans, and the blocks that the other side should forget."""
-        loans = self._loans if sent else []
+        loans = list(map(self._copy_if_held, self._loans)) if sent else []
         self._loans = []
         self._batch += 1
         abandoned = self._abandoned
@@ -168,12 +176,21 @@ class Lender:
             if number in self._blocks:
                 self._blocks[number].free = True
 
+    def _copy_if_held(self, loan: BlockLoan) -> BlockLoan:
+        """The user's code has kept such an array, and may write to it again."""
+        number, size = loan
+        block = self._blocks[number]
+        spare = self._take(size) if block.is_held else None
+        if spare is None:
+            return loan
+        np.asarray(_View(spare.mapping, size))[:] = np.asarray(_View(block.mapping, size))
+        return spare.number, size
+
     def _take(self, size: int) -> _Block | None:
         if size < SMALL:
             return None
-        fitting = [
-            b for b in self._blocks.values() if b.free and size <= b.mapping.size <= 4 * size
-        ]
+        unused = (block for block in self._blocks.values() if block.free and not block.is_held)
+        fitting = [block for block in unused if size <= block.mapping.size <= 4 * size]
         block = min(fitting, key=lambda b: (b.mapping.size, -b.last_used), default=None)
         block = block or self._new_block(size)
         if block is not None:

@@ -8,12 +8,16 @@
 
 #define MAX_STEP 8
 
-/* Each pixel waits for the one before it, so this has the shortest chain of steps from `left`. The
- * nearest of the three to left + up - corner shows in where that sum's mirror image lies. */
+/* Compilers turn choices into branches here, which the CPU would guess wrongly half of the time. */
+INLINE int if_less(int a, int b, int then, int otherwise) {
+    return otherwise ^ ((then ^ otherwise) & ((a - b) >> 31));
+}
+
+/* Each pixel waits for the one before it, so the chain of steps from `left` is kept short. Which of
+ * the three is nearest to left + up - corner shows in where `mirror` lies. */
 INLINE int paeth(int left, int up, int corner) {
     const int mirror = 3 * corner - up - left, low = least(left, up), high = most(left, up);
-    const int unless_high = high <= mirror ? low : corner;
-    return mirror <= low ? high : unless_high;
+    return if_less(low, mirror, if_less(mirror, high, corner, low), high);
 }
 
 /* With a constant step, the bytes of the pixel to the left stay in registers. */

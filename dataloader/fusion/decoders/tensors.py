@@ -1,4 +1,4 @@
-"""The cache behind the image decoders of torchvision and torchcodec.
+"""A cache and our readers, behind the image decoders of torchvision and torchcodec.
 
 Their public functions are mostly imported by name, so a stand-in for those would seldom be called.
 But each ends in one of torch's operators. Such an operator is an object, and gets a subclass whose
@@ -13,10 +13,15 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from dataloader.core.compiling import is_under_compile
 from dataloader.core.steps import DECODE, timed_as
-from dataloader.fusion.cached.access import this_thread
+from dataloader.core.switch import is_fusing
+from dataloader.fusion.cached.access import is_caching, this_thread
 from dataloader.fusion.cached.arrays import ArrayKind, Memory, decode_once
+from dataloader.fusion.decoders.reading import ForeignDecoder, read_as
 from dataloader.storage.cache.origins import Bytes
 
 
@@ -80,7 +85,7 @@ def _subclass_of(kind: type) -> type:
 
 
 def serves(operator: Any, /, *args: Any, **kwargs: Any) -> bool:
-    if is_under_compile() or this_thread.access is None or kwargs or not args:
+    if is_under_compile() or not (is_caching() or is_fusing()) or kwargs or not args:
         return False
     torch = sys.modules["torch"]
     data, *options = args
@@ -93,17 +98,34 @@ def serves(operator: Any, /, *args: Any, **kwargs: Any) -> bool:
 @timed_as(DECODE)
 def call(original: Callable[..., Any], operator: Any, data: Any, /, *options: int) -> Any:
     access = this_thread.access
-    assert access is not None
     name = _names[operator]
-    run = partial(original, operator, data, *options)
+    as_written = partial(original, operator, data, *options)
     if "encode" in name:
-        encoded = run()
-        access.encoded_lengths.append(encoded.numel())
+        encoded = as_written()
+        if access is not None:
+            access.encoded_lengths.append(encoded.numel())
         return encoded
     if data.dim() != 1 or not data.numel() or not data.is_contiguous():
-        return run()
-    origin = Bytes(_memory(data.data_ptr(), data.numel()))
-    return decode_once(access, _TENSORS, f"{name} {options}", origin, run)
+        return as_written()
+    content = _memory(data.data_ptr(), data.numel())
+    decoder = ForeignDecoder(f"{name} {options}", partial(_try, original, operator, options))
+
+    def decode() -> Any:
+        array = read_as(decoder, content)
+        return as_written() if array is None else _as_tensor(array)
+
+    if access is None:
+        return decode()
+    return decode_once(access, _TENSORS, str(decoder.key), Bytes(content), decode)
+
+
+def _as_tensor(array: NDArray[np.uint8]) -> Any:
+    return sys.modules["torch"].from_numpy(array.transpose(2, 0, 1))
+
+
+def _try(original: Callable[..., Any], operator: Any, options: Any, content: bytes) -> Any:
+    data = sys.modules["torch"].frombuffer(bytearray(content), dtype=sys.modules["torch"].uint8)
+    return original(operator, data, *options).permute(1, 2, 0).numpy()
 
 
 def _memory(address: int, count: int) -> memoryview:

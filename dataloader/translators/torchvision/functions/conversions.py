@@ -1,0 +1,110 @@
+"""From a PIL image or an array to a tensor, in one pass of the kernel.
+
+The original converts an image of the 256 levels, which gives the table and the layout.
+"""
+
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from dataloader.core.steps import FUSED, timed_as
+from dataloader.core.trials import Trial
+from dataloader.core.unsupported import Unsupported
+from dataloader.fusion.lazy.pending import note_gain
+from dataloader.fusion.sample import SampleRenderer
+from dataloader.fusion.slots import array_for_sample
+from dataloader.pixels.arrays import ImageStack
+from dataloader.pixels.choosing import find_kernel
+from dataloader.pixels.images import LARGE_PIXELS
+from dataloader.pixels.kernel import Kernel
+from dataloader.pixels.output import Output
+from dataloader.pixels.plan import Plan
+from dataloader.translators.torchvision.functions.layouts import are_same, is_unwatched, layout_of
+from dataloader.translators.torchvision.functions.on_images import is_large_pil, stays_as_it_is
+from dataloader.translators.torchvision.trials import noise
+
+Convert = Callable[[Any], torch.Tensor]
+
+
+def to_tensor(original: Convert, pic: Any) -> Any:
+    if type(pic) is np.ndarray:
+        return _convert_array(original, pic)
+    return _convert("to_tensor", original, pic)
+
+
+def pil_to_tensor(original: Convert, pic: Any) -> Any:
+    return _convert("pil_to_tensor", original, pic)
+
+
+def process_image(
+    original: Callable[..., Any], processor: Any, /, *args: Any, **kwargs: Any
+) -> Any:
+    """This is a method of Hugging Face's processors. It ignores most of their options."""
+    made = None
+    if len(args) == 1 and kwargs.get("device") is None and _has_no_transparency(args[0]):
+        heeded = kwargs.get("do_convert_rgb"), kwargs.get("input_data_format")
+        if all(each is None or isinstance(each, bool | str) for each in heeded):
+            key = type(processor).__module__, type(processor).__qualname__, heeded
+            made = _convert(key, partial(original, processor, **kwargs), args[0])
+    return original(processor, *args, **kwargs) if made is None else made
+
+
+def _has_no_transparency(image: Any) -> bool:
+    """Loading a file may add to its `info`, so one that is unread is left to the original."""
+    return is_large_pil(image) and not vars(image).get("tile") and "transparency" not in image.info
+
+
+@timed_as(FUSED)
+def _convert(key: Hashable, convert: Convert, image: Any) -> torch.Tensor | None:
+    kernel = find_kernel()
+    if not is_large_pil(image) or isinstance(kernel, Unsupported) or not is_unwatched():
+        return None
+    output = _find_output(key, image.mode, kernel, convert=convert)
+    if isinstance(output, Unsupported) or not stays_as_it_is(image):
+        return None
+    note_gain(image.size)
+    return _as_tensor(SampleRenderer(image).render(kernel, output), output)
+
+
+@timed_as(FUSED)
+def _convert_array(convert: Convert, array: Any) -> torch.Tensor | None:
+    """torch warns of a read-only array, and for one channel the strides follow the array's."""
+    kernel = find_kernel()
+    is_usual = array.ndim == 3 and array.shape[2] == 3 and array.flags.writeable
+    if not is_usual or not ImageStack.can_hold(array[None]) or isinstance(kernel, Unsupported):
+        return None
+    if min(array.shape) < 2 or array.size < 3 * LARGE_PIXELS or not is_unwatched():
+        return None
+    output = _find_output("array", "RGB", kernel, convert=lambda image: convert(np.array(image)))
+    if isinstance(output, Unsupported):
+        return None
+    (pixels,) = ImageStack(array[None]).pixels([0])
+    note_gain(pixels.size)
+    out = array_for_sample(output.shape(pixels.size), output.dtype)
+    kernel.write(pixels, Plan(pixels.size, pixels.mode), output, out)
+    return _as_tensor(out, output)
+
+
+def _as_tensor(array: Any, output: Output) -> torch.Tensor:
+    return torch.from_numpy(array if output.planar else array.transpose(2, 0, 1))
+
+
+@Trial
+def _find_output(
+    key: Hashable, mode: str, kernel: Kernel, convert: Convert
+) -> Output | Unsupported:
+    levels = convert(Image.frombytes("L", (256, 2), bytes(range(256)) * 2).convert(mode))
+    layout = layout_of(levels)
+    if layout is not None and layout.depth >= len(mode):
+        table = levels[:, 0].numpy()
+        depth = layout.depth
+        output = Output(table.tobytes(), table.dtype, (0.0,) * depth, (1.0,) * depth, layout.planar)
+        image = noise((21, 13), mode)
+        ours = _as_tensor(kernel.array(image, Plan(image.size, mode), output), output)
+        if are_same(ours, convert(image)):
+            return output
+    return Unsupported(f"{key} gives other values than a table")

@@ -1,0 +1,170 @@
+"""torchvision's resize, slow colour steps and mirrored padding on uint8 tensors.
+
+Its flips, crops, constant padding, brightness and contrast are as quick in torch.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from dataloader.core.steps import FUSED, timed_as
+from dataloader.core.trials import Trial
+from dataloader.core.unsupported import Unsupported
+from dataloader.fusion.lazy import calls
+from dataloader.fusion.lazy.pending import note_gain
+from dataloader.pixels.arrays import ImageStack
+from dataloader.pixels.choosing import find_kernel
+from dataloader.pixels.kernel import Kernel
+from dataloader.pixels.ops import Operation
+from dataloader.pixels.ops.geometry import Resize
+from dataloader.pixels.ops.warps import Pad
+from dataloader.pixels.output import Output
+from dataloader.pixels.plan import Plan
+from dataloader.translators.torchvision import stock
+from dataloader.translators.torchvision.functions.layouts import (
+    Layout,
+    are_same,
+    as_array,
+    is_large_image,
+    layout_of,
+)
+from dataloader.translators.torchvision.functions.on_images import is_number
+from dataloader.translators.torchvision.functions.tensor_colour import (
+    HueV1,
+    HueV2,
+    SaturationV1,
+    SaturationV2,
+    TensorColour,
+)
+
+Original = Callable[..., torch.Tensor]
+# Each has the original's arguments after the image, and the operation that they stand for.
+Cases = Callable[[], list[tuple[tuple[Any, ...], Operation]]]
+
+_TRIAL_SIZE = (45, 38)
+_TRIAL_RESIZES = ((23, 17), (61, 19), (45, 50))
+_PAD_MODES = ("edge", "reflect", "symmetric")
+
+
+def resize(
+    original: Original, image: Any, size: Any, interpolation: Any, max_size: Any, antialias: Any
+) -> Any:
+    if antialias is not True or not is_large_image(image, torch.uint8):
+        return None
+    try:
+        filter = stock.filter_of(interpolation)
+        find_size = original.__globals__["_compute_resized_output_size"]
+        height, width = find_size(tuple(image.shape[-2:]), size=size, max_size=max_size)
+    except Exception:  # The original raises its own error.
+        return None
+    is_usual = type(width) is type(height) is int and min(width, height) > 1
+    if not (filter and is_usual and calls.is_modest(width, height)):
+        return None
+    if (height, width) == image.shape[-2:]:
+        return None
+
+    def cases() -> list[Any]:
+        sizes = _TRIAL_RESIZES
+        return [
+            (([h, w], interpolation, None, True), Resize((w, h), filter, True)) for w, h in sizes
+        ]
+
+    way = type(interpolation).__name__, str(interpolation)
+    return _apply(original, way, cases, image, Resize((width, height), filter, coarse=True))
+
+
+def pad(original: Original, image: Any, torch_padding: Any, fill: Any, padding_mode: Any) -> Any:
+    if padding_mode not in _PAD_MODES or not is_large_image(image, torch.uint8):
+        return None
+    if type(torch_padding) is not list or list(map(type, torch_padding)) != [int] * 4:
+        return None
+    if min(torch_padding) < 0 or max(torch_padding) >= min(image.shape[-2:]):
+        return None
+
+    def padding(left: int, right: int, top: int, bottom: int) -> Pad:
+        return Pad((left, top, right, bottom), padding_mode)
+
+    def cases() -> list[Any]:
+        return [(([1, 2, 3, 4], 0, padding_mode), padding(1, 2, 3, 4))]
+
+    return _apply(original, padding_mode, cases, image, padding(*torch_padding))
+
+
+def adjust_hue_v1(original: Original, img: Any, hue_factor: Any) -> Any:
+    return _adjust(original, HueV1, img, hue_factor)
+
+
+def adjust_hue_v2(original: Original, image: Any, hue_factor: Any) -> Any:
+    return _adjust(original, HueV2, image, hue_factor)
+
+
+def adjust_saturation_v1(original: Original, img: Any, saturation_factor: Any) -> Any:
+    return _adjust(original, SaturationV1, img, saturation_factor)
+
+
+def adjust_saturation_v2(original: Original, image: Any, saturation_factor: Any) -> Any:
+    return _adjust(original, SaturationV2, image, saturation_factor)
+
+
+def _adjust(original: Original, kind: type[TensorColour], image: Any, factor: Any) -> Any:
+    if not is_number(factor, *kind.bounds) or not is_large_image(image, torch.uint8):
+        return None
+    if image.shape[-3] != 3:
+        return None
+
+    def cases() -> list[Any]:
+        return [((each,), kind(each)) for each in kind.trial_factors]
+
+    return _apply(original, kind.__name__, cases, image, kind(float(factor)))
+
+
+@timed_as(FUSED)
+def _apply(
+    original: Original, way: Any, cases: Cases, image: torch.Tensor, operation: Operation
+) -> Any:
+    kernel = find_kernel()
+    layout = layout_of(image)
+    if layout is None or isinstance(kernel, Unsupported) or not calls.is_modest(*image.shape[-2:]):
+        return None
+    result = _find_layout(original.__name__, way, layout, kernel, original=original, cases=cases)
+    if isinstance(result, Unsupported):
+        return None
+    note_gain((image.shape[-1], image.shape[-2]))
+    return _render(image, operation, result, kernel)
+
+
+def _render(
+    image: torch.Tensor, operation: Operation, layout: Layout, kernel: Kernel
+) -> torch.Tensor:
+    array = as_array(image)
+    stack = ImageStack((array if array.ndim == 4 else array[None]).transpose(0, 2, 3, 1))
+    count, height, width, depth = stack.array.shape
+    plan = Plan((width, height), "L" if depth == 1 else "RGB")
+    plan.add(operation)
+    made, memory = layout.empty(*plan.size, count, np.uint8)
+    output = Output.of_bytes(depth, layout.planar)
+    for number in range(count):
+        (pixels,) = stack.pixels([number])
+        kernel.write(pixels, plan, output, memory[number])
+    return made
+
+
+@Trial
+def _find_layout(
+    name: str, way: Any, layout: Layout, kernel: Kernel, original: Original, cases: Cases
+) -> Layout | Unsupported:
+    """Return that of the result."""
+    image = layout.noise(*_TRIAL_SIZE)
+    found = None
+    for arguments, operation in cases():
+        expected = original(image, *arguments)
+        found = found or layout_of(expected)
+        is_usual = found is not None and found.is_dense
+        if not (
+            found and is_usual and are_same(_render(image, operation, found, kernel), expected)
+        ):
+            return Unsupported(f"{name} gives other results on a trial tensor")
+    assert found is not None
+    return found
