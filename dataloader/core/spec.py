@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dataloader.core.batch_loader import Allocate, BatchLoader, SampleLoader, has_samples
+from dataloader.core.lessons import Lessons
 from dataloader.core.unsupported import Unsupported
 from dataloader.core.wrappers import without_subsets
 
@@ -55,6 +56,7 @@ class WorkerSpec:
     seeded: bool  # If so, each sample seeds the global generators.
     fuse: bool
     cache: Any = None  # This is the loader's `Cache`, if it has one.
+    lessons: Lessons = field(default_factory=Lessons)  # The loader keeps these from loop to loop.
     sends_levels: bool = False  # If so, images stay bytes until they are on the loop's device.
     reads_ahead: bool = False  # If so, a dataset is remote, and can fetch later batches early.
     resuming: bool = False

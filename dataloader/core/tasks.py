@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from dataloader.core.image_counts import ImageCounts
+from dataloader.core.lessons import Findings
 
 
 class FailedSave(NamedTuple):
@@ -85,6 +86,7 @@ class Report(NamedTuple):
     saved: Saved = None  # This is the dataset's own state after the batch.
     position: int = 0  # The random stream of the first sample belongs to this position.
     stream: StreamNews | None = None
+    findings: Findings | None = None
 
 
 class Result(NamedTuple):

@@ -9,6 +9,7 @@ from typing import Any
 
 from dataloader.core.batch_loader import BatchLoader
 from dataloader.core.classes import require_same_numbers
+from dataloader.core.lessons import Lessons
 from dataloader.core.options import LoaderOptions
 from dataloader.core.spec import WorkerSpec
 from dataloader.core.steps import DECODE
@@ -42,6 +43,7 @@ class LoaderLoops:
         self.reported_length: int | None = None  # An iterable dataset has given this to `len`.
         self.cache = LoaderCache()
         self._timing = TimingBudget()
+        self._lessons = Lessons()
         self.skipped: dict[Any, Skipped] = {}
         # These three belong to the latest loop.
         self.collector: StatsCollector | None = None
@@ -66,9 +68,7 @@ class LoaderLoops:
     def start(self, config: LoaderConfig, endless: bool, began: float) -> Prefetcher:
         options = config.options
         self.cache.follow(config)
-        spec = config.spec
-        if self.cache.cache is not None:
-            spec = replace(spec, cache=self.cache.cache)
+        spec = replace(config.spec, cache=self.cache.cache, lessons=self._lessons)
         pending = self.epochs.state.pending
         _check_before_loop(config, endless)
         # Asking for the batch loader also chooses the kernel, so any warning comes only once.

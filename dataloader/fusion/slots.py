@@ -40,9 +40,9 @@ class BatchSlots:
     `abandon` takes memory out of use that the dataset has kept after all.
     """
 
-    def __init__(self, abandon: Callable[[NDArray[Any]], None]) -> None:
+    def __init__(self, abandon: Callable[[NDArray[Any]], None], worthwhile: frozenset[int]) -> None:
         self._abandon = abandon
-        self._worthwhile: set[int] = set()
+        self.worthwhile = worthwhile
         self._barred: set[int] = set()  # One kept sample holds a whole batch, so once is enough.
         self._owner = os.getpid()
         self._clear()
@@ -67,7 +67,7 @@ class BatchSlots:
         self._offset = offset
         size = math.prod(shape) * dtype.itemsize
         if self._call == len(self._columns):
-            wanted = self._call in self._worthwhile and offset == 0
+            wanted = self._call in self.worthwhile and offset == 0
             batch = self._allocate((self._count, size), _BYTE) if wanted else None
             self._columns.append(_Column(size, batch))
         column = self._columns[self._call]
@@ -97,14 +97,15 @@ class BatchSlots:
         self._clear()
         if not columns:
             return
-        self._worthwhile = set()
+        worthwhile = set()
         for call, column in enumerate(columns):
             is_kept = any(array() is not None for array in column.arrays)
             if is_kept and column.batch is not None:
                 self._abandon(column.batch)
                 self._barred.add(call)
             if column.is_collated and not is_kept and call not in self._barred:
-                self._worthwhile.add(call)
+                worthwhile.add(call)
+        self.worthwhile = frozenset(worthwhile)
 
 
 # A loader inside a sample has a context of its own, and so gets none of the outer batch's slots.

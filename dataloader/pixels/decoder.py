@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from itertools import takewhile
 
-from dataloader.core.trials import Trial
+from dataloader.core.trials import LocalTrial
 from dataloader.core.unsupported import Unsupported
 from dataloader.pixels.formats import FORMATS
 from dataloader.pixels.formats.format import Format
@@ -92,6 +92,6 @@ def decoder_for(kernel: Kernel) -> Decoder:
     return Decoder(kernel)
 
 
-@Trial
+@LocalTrial
 def _try_format(format: Format, kernel: Kernel) -> Unsupported | None:
     return format.trial(kernel)

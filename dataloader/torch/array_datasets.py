@@ -67,7 +67,7 @@ class _HeldImages(ImageFiles):
     def held_pixels(self, keys: Sequence[Any]) -> list[Pixels] | None:
         if not all(isinstance(key, int | np.integer) and type(key) is not bool for key in keys):
             return None
-        is_inside = min(keys, default=0) >= 0 and max(keys, default=0) < len(self._stack.array)
+        is_inside = min(keys, default=0) >= 0 and max(keys, default=0) < len(self._stack.owner)
         return self._stack.pixels(map(int, keys)) if is_inside else None
 
     def paths(self, keys: Sequence[Any]) -> list[str]:
@@ -75,7 +75,7 @@ class _HeldImages(ImageFiles):
 
     def read(self, key: Any, load: Callable[[str], Any], path: str | None = None) -> Any:
         self._data[key]  # This raises what the dataset would.
-        levels = self._stack.array[int(key)]
+        levels = self._stack.owner[int(key)]
         return Image.fromarray(levels[..., 0] if levels.shape[2] == 1 else levels)
 
     def stored_label(self, key: Any) -> Any:
@@ -138,7 +138,7 @@ def _stack_of(data: Any, family: _Family) -> ImageStack | None:
     elif family.axes == "CHW":
         data = data.transpose(0, 2, 3, 1)
     has_depth = data.shape[3] == (1 if family.axes == "HW" else 3)
-    return ImageStack(data) if has_depth and ImageStack.can_hold(data) else None
+    return ImageStack.of(data) if has_depth else None
 
 
 def _has_usual_labels(dataset: Any, family: _Family) -> bool:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from dataloader.core.stand_ins import find_patched
-from dataloader.core.trials import Trial
+from dataloader.core.trials import LocalTrial
 from dataloader.core.unsupported import Unsupported
 from dataloader.fusion.translator import Ending, Refusal, Role, Translator
 from dataloader.pixels.choosing import find_kernel
@@ -80,7 +80,7 @@ def _is_value_step(step: Any) -> bool:
     return step.keys == ("image",) and not any(map(callable, vars(step).values()))
 
 
-@Trial
+@LocalTrial
 def _find_form(
     state: Hashable, mode: str, kernel: Kernel, steps: Sequence[Any]
 ) -> Form | Unsupported:

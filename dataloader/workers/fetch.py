@@ -225,6 +225,7 @@ class Fetcher:
             saved=saved,
             position=context.position,
             stream=news,
+            findings=None if self._fusing is None else self._fusing.new_findings(),
         )
 
     def _explain(

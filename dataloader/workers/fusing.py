@@ -11,10 +11,12 @@ from numpy.typing import NDArray
 from dataloader.core.batch_loader import Allocate
 from dataloader.core.context import SampleContext
 from dataloader.core.image_counts import ImageCounts
+from dataloader.core.lessons import Findings
 from dataloader.core.spec import WorkerSpec
 from dataloader.core.switch import set_for_process, set_for_thread
 from dataloader.core.tally import image_counts
 from dataloader.core.tasks import Task
+from dataloader.core.trials import accept_outcomes, take_new_outcomes
 from dataloader.fusion.fuser import Fuser
 from dataloader.fusion.lazy import plugin
 from dataloader.fusion.lazy.grafting import graft
@@ -43,7 +45,11 @@ class WorkerFusing:
         self._spec = spec
         # A user's `collate_fn` could keep the samples, or return them one by one.
         has_slots = spec.fuse and spec.collate_fn is None and not spec.iterable
-        self._slots = BatchSlots(abandon) if has_slots else None
+        known = spec.lessons.findings
+        if has_process:
+            accept_outcomes(known.outcomes)
+        self._slots = BatchSlots(abandon, known.slots) if has_slots else None
+        self._batches = 0
         self._fusers: WeakKeyDictionary[Any, Fuser] | None = None
         self._modules = 0  # The program had imported this many when stand-ins were last installed.
         self._has_transformed = False
@@ -72,6 +78,16 @@ class WorkerFusing:
                 self._install()
                 stack.enter_context(stand_ins.OF_OPENCV)
             yield
+
+    def new_findings(self) -> Findings | None:
+        """Call this after each batch. It looks ever more rarely, since most comes at the start."""
+        self._batches += 1
+        if not self.has_process or self._batches.bit_count() != 1:
+            return None
+        slots = frozenset() if self._slots is None else self._slots.worthwhile
+        outcomes = take_new_outcomes()
+        is_new = outcomes or slots != self._spec.lessons.findings.slots
+        return Findings(outcomes, slots) if is_new else None
 
     def _learn(self) -> None:
         counts = image_counts()

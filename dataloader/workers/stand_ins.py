@@ -5,7 +5,7 @@ A row has the function, the arguments that we serve, our version, and its trial.
 
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -65,10 +65,11 @@ def install_for_operators() -> None:
         StandIn(kind, "__call__", serves=tensors.serves, ours=tensors.call, wraps=True).install()
 
 
-def of_libraries() -> Iterator[StandIn | InnerStandIn]:
+def of_libraries() -> list[StandIn | InnerStandIn]:
     """These rows are beside their functions, since those import torch."""
-    if "torchvision.transforms" in sys.modules:
-        yield from import_module("dataloader.translators.torchvision.functions").rows()
+    if "torchvision.transforms" not in sys.modules:
+        return []
+    return list(import_module("dataloader.translators.torchvision.functions").rows())
 
 
 def _open_watched(original: Callable[..., None], image: Any, /, *args: Any, **kwargs: Any) -> None:

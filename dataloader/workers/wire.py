@@ -111,6 +111,8 @@ def to_result(
             errors = [SampleFailure(at, load_error(sent, worker)) for at, sent in report.failures]
             report = report._replace(failures=errors)
         spec = session.spec()
+        if spec and report.findings:
+            spec.lessons.add(report.findings)
         if spec and spec.pinning:
             start = perf_counter()
             batch = spec.pinning.pin(batch)

@@ -6,7 +6,6 @@ But each ends in one of torch's operators. Such an operator is an object, and ge
 TorchScript still finds the operator that it knows.
 """
 
-import ctypes
 import functools
 import sys
 from collections.abc import Callable, Iterator
@@ -17,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dataloader.core.compiling import is_under_compile
+from dataloader.core.memory import memory_at
 from dataloader.core.steps import DECODE, timed_as
 from dataloader.core.switch import is_fusing
 from dataloader.fusion.cached.access import is_caching, this_thread
@@ -48,8 +48,6 @@ _LIBRARIES = (
     ),
 )
 
-# One type of array serves all sizes, since ctypes keeps each type that it has made.
-_MOST_BYTES = sys.maxsize
 
 _names: dict[Any, str] = {}  # Each operator that has a subclass is here, with its version.
 
@@ -107,7 +105,7 @@ def call(original: Callable[..., Any], operator: Any, data: Any, /, *options: in
         return encoded
     if data.dim() != 1 or not data.numel() or not data.is_contiguous():
         return as_written()
-    content = _memory(data.data_ptr(), data.numel())
+    content = memory_at(data.data_ptr(), data.numel())
     decoder = ForeignDecoder(f"{name} {options}", partial(_try, original, operator, options))
 
     def decode() -> Any:
@@ -128,11 +126,6 @@ def _try(original: Callable[..., Any], operator: Any, options: Any, content: byt
     return original(operator, data, *options).permute(1, 2, 0).numpy()
 
 
-def _memory(address: int, count: int) -> memoryview:
-    """Unlike `numpy()`, this leaves a tensor as it is. That would forbid resizing it."""
-    return memoryview((ctypes.c_ubyte * _MOST_BYTES).from_address(address)).cast("B")[:count]
-
-
 def _describe(image: Any) -> tuple[Any, memoryview] | None:
     if type(image) is not sys.modules["torch"].Tensor or not image.is_cpu or not image.numel():
         return None
@@ -140,14 +133,14 @@ def _describe(image: Any) -> tuple[Any, memoryview] | None:
     dtype = str(image.dtype).removeprefix("torch.")
     count = storage.nbytes() // image.element_size()
     note = dtype, count, tuple(image.shape), image.stride(), image.storage_offset()
-    return note, _memory(storage.data_ptr(), storage.nbytes())
+    return note, memory_at(storage.data_ptr(), storage.nbytes())
 
 
 def _allocate(note: Any) -> Memory:
     torch = sys.modules["torch"]
     dtype, count, shape, strides, offset = note
     flat = torch.empty(count, dtype=getattr(torch, dtype), device="cpu")
-    return Memory(flat.as_strided(shape, strides, offset), _memory(flat.data_ptr(), flat.nbytes))
+    return Memory(flat.as_strided(shape, strides, offset), memory_at(flat.data_ptr(), flat.nbytes))
 
 
 _TENSORS = ArrayKind(_describe, _allocate)

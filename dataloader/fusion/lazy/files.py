@@ -10,7 +10,7 @@ from dataloader.core.stand_ins import find_patched
 from dataloader.core.steps import DECODE, timed_as
 from dataloader.core.switch import switch
 from dataloader.core.tally import image_counts
-from dataloader.core.trials import Trial
+from dataloader.core.trials import LocalTrial
 from dataloader.core.unsupported import Unsupported
 from dataloader.fusion.lazy.disguise import Disguised, disguise
 from dataloader.fusion.lazy.image import RECORDED, LazyImage, become_lazy, settle
@@ -66,7 +66,7 @@ def as_lazy(image: ImageFile.ImageFile) -> ImageFile.ImageFile:
     return image
 
 
-@Trial
+@LocalTrial
 def pillow_differs() -> Unsupported | None:
     if "_im" not in vars(Image.Image()):
         return Unsupported(f"images decode late from Pillow 11 on, and this is {PIL.__version__}")

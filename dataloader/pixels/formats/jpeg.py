@@ -13,6 +13,7 @@ from PIL import Image
 from PIL.JpegImagePlugin import JpegImageFile
 
 from dataloader.core.extension import native
+from dataloader.core.trials import Trial
 from dataloader.core.unsupported import Unsupported
 from dataloader.pixels.formats.format import Format
 from dataloader.pixels.images import as_image
@@ -32,9 +33,7 @@ class Jpeg(Format):
     def trial(self, kernel: Kernel) -> Unsupported | None:
         if not getattr(native, "HAS_JPEG", False):
             return Unsupported("Pillow reads JPEG files")
-        if not self._decodes_as_pillow(kernel):
-            return Unsupported(f"Pillow {PIL.__version__} has its own JPEG pixels and reads those")
-        return None
+        return _try_pixels(kernel, format=self)
 
     def refuse_header(self, image: Any) -> Unsupported | None:
         usual_tile = ("jpeg", (0, 0, *image.size), 0, (image.mode, ""))
@@ -47,20 +46,25 @@ class Jpeg(Format):
     def shrink_of(self, image: Any) -> int:
         return int(image.decoderconfig[0]) if image.decoderconfig else 1
 
-    def _decodes_as_pillow(self, kernel: Kernel) -> bool:
-        """Pillow may be built on another libjpeg, whose pixels differ."""
-        noise = Image.frombytes("RGB", (37, 19), np.random.default_rng(0).bytes(37 * 19 * 3))
-        for subsampling in range(3):
-            file = io.BytesIO()
-            noise.save(file, "JPEG", subsampling=subsampling)
-            for shrink in (1, 2, 4, 8):
-                expected = self.from_pillow(file.getvalue(), shrink)
-                if self._ours(file.getvalue(), shrink, kernel) != expected.tobytes():
-                    return False
-        return True
 
-    def _ours(self, content: bytes, shrink: int, kernel: Kernel) -> bytes | None:
-        options = ReadOptions(most_shrink=shrink)
-        (opened,) = open_in_c([content], [self.name], options, kernel.vector).images
-        pixels = opened and kernel.pixels(opened, View.whole(opened.size))
-        return as_image(pixels).tobytes() if pixels else None
+@Trial
+def _try_pixels(kernel: Kernel, format: Jpeg) -> Unsupported | None:
+    """Pillow may be built on another libjpeg, whose pixels differ."""
+    noise = Image.frombytes("RGB", (37, 19), np.random.default_rng(0).bytes(37 * 19 * 3))
+    for subsampling in range(3):
+        file = io.BytesIO()
+        noise.save(file, "JPEG", subsampling=subsampling)
+        for shrink in (1, 2, 4, 8):
+            expected = format.from_pillow(file.getvalue(), shrink)
+            if _ours(file.getvalue(), shrink, kernel) != expected.tobytes():
+                return Unsupported(
+                    f"Pillow {PIL.__version__} has its own JPEG pixels and reads those"
+                )
+    return None
+
+
+def _ours(content: bytes, shrink: int, kernel: Kernel) -> bytes | None:
+    options = ReadOptions(most_shrink=shrink)
+    (opened,) = open_in_c([content], ["JPEG"], options, kernel.vector).images
+    pixels = opened and kernel.pixels(opened, View.whole(opened.size))
+    return as_image(pixels).tobytes() if pixels else None

@@ -43,9 +43,11 @@ class _Policy(Step):
             transform._AUGMENTATION_SPACE = dict(transform._AUGMENTATION_SPACE)
         self._space = functools.lru_cache(64)(self._find_space)
         self._operations = functools.lru_cache(1024)(self._find_operations)
+        state = stock.state_of([transform])
         for name, (magnitudes, _) in self._space((32, 32)).items():
             magnitude = magnitudes[len(magnitudes) // 2] if magnitudes else 0.0
             require_operations(
+                (state, name),
                 functools.partial(self._apply, name, magnitude),
                 functools.partial(self._find_operations, name, magnitude),
             )

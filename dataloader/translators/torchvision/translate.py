@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
-from dataloader.core.trials import Trial
+from dataloader.core.trials import LocalTrial
 from dataloader.core.unsupported import Unsupported
 from dataloader.fusion.translator import Ending, Refusal, title_of
 from dataloader.pixels.choosing import find_kernel
@@ -84,7 +84,7 @@ def _remembered(
     return found
 
 
-@Trial
+@LocalTrial
 def _try(
     state: str,
     translate: Callable[[Sequence[Any], str], Any],

@@ -2,8 +2,9 @@
 
 import copy
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import nullcontext, suppress
+from enum import Enum, auto
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from PIL import Image
 from torch.overrides import TorchFunctionMode
 
 from dataloader.core.sizes import Size
+from dataloader.core.trials import Trial
 from dataloader.core.unsupported import Unsupported
 from dataloader.pixels.choosing import find_kernel
 from dataloader.pixels.images import as_image
@@ -28,6 +30,12 @@ from dataloader.translators.torchvision.steps import Always, Step
 _DRAWING = (torch.rand, torch.randint, torch.randperm, torch.multinomial)
 _FILLING = (torch.Tensor.uniform_, torch.Tensor.normal_, torch.Tensor.random_)
 _PROBABILITIES = ("p", "prob", "probability")
+
+
+class _Verdict(Enum):
+    AGREES = auto()
+    DISAGREES = auto()
+    FAILS = auto()  # The library's own code raises.
 
 
 class Disagrees(stock.Unfusable):
@@ -61,6 +69,42 @@ def require_agreement(
     transforms: Sequence[Any], steps: Sequence[Step], mode: str, output: Output | None = None
 ) -> None:
     """Compare the pixels, and what is left of the generators. Without `output`, images result."""
+    key = stock.state_of(transforms), mode, output is None, _kernel()
+    _require(_verdict(*key, compare=lambda: _compare_steps(transforms, steps, mode, output)))
+
+
+def require_operations(
+    key: Hashable,
+    function: Callable[[Image.Image], Any],
+    operations: Callable[[Size], list[Operation]],
+    mode: str = "RGB",
+) -> None:
+    """Compare a function that `key` names, and that draws nothing, with its operations."""
+    _require(
+        _verdict(
+            key, mode, _kernel(), compare=lambda: _compare_operations(function, operations, mode)
+        )
+    )
+
+
+@Trial
+def _verdict(*key: Hashable, compare: Callable[[], _Verdict]) -> _Verdict:
+    """Unlike a step, this can be handed on to a later worker."""
+    return compare()
+
+
+def _require(verdict: _Verdict | Unsupported) -> None:
+    if isinstance(verdict, Unsupported):
+        raise ValueError(verdict.reason)
+    if verdict is _Verdict.FAILS:
+        raise stock.Unfusable("fails on trial images", None)
+    if verdict is _Verdict.DISAGREES:
+        raise Disagrees
+
+
+def _compare_steps(
+    transforms: Sequence[Any], steps: Sequence[Step], mode: str, output: Output | None
+) -> _Verdict:
     sizes = [vars(each)["size"] for each in transforms if _crops(each)]
     side = max([32, *map(max, sizes)])
     images = [noise((side + x, side + y), mode) for x, y in ((37, 9), (3, 50), (20, 20))]
@@ -76,11 +120,11 @@ def require_agreement(
         written = draws.bind(list(transforms))
         expected = run_all(lambda image: functools.reduce(_call, written, image), draws)
     if not any(expected[0]):
-        raise stock.Unfusable("fails on trial images", None)
+        return _Verdict.FAILS
     with _OwnGenerator(1) if uses_globals else nullcontext():
         draws = SandboxDraws(1) if uses_globals else private_draws(1)
-        if run_all(functools.partial(_run_steps, steps, draws, output), draws) != expected:
-            raise Disagrees
+        ours = run_all(functools.partial(_run_steps, steps, draws, output), draws)
+    return _Verdict.AGREES if ours == expected else _Verdict.DISAGREES
 
 
 def _call(image: Any, transform: Any) -> Any:
@@ -104,20 +148,17 @@ def with_marks(container: Any, count: int) -> tuple[Any, list[Step]]:
     return marked, list(map(Always, marks))
 
 
-def require_operations(
-    function: Callable[[Image.Image], Any],
-    operations: Callable[[Size], list[Operation]],
-    mode: str = "RGB",
-) -> None:
-    """Compare a function that draws nothing with the operations for an image's size."""
+def _compare_operations(
+    function: Callable[[Image.Image], Any], operations: Callable[[Size], list[Operation]], mode: str
+) -> _Verdict:
     image = noise((24, 20), mode)
     expected = _result_of(function, image)
     if expected is None:
-        raise stock.Unfusable("fails on trial images", None)
+        return _Verdict.FAILS
     plan = Plan(image.size, image.mode)
     plan.extend(operations(image.size))
-    if _result_of(lambda each: _rendered(each, plan), image) != expected:
-        raise Disagrees
+    ours = _result_of(lambda each: _rendered(each, plan), image)
+    return _Verdict.AGREES if ours == expected else _Verdict.DISAGREES
 
 
 def _crops(transform: Any) -> bool:

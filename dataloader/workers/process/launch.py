@@ -10,6 +10,7 @@ from typing import Any
 
 from dataloader.core.errors import DataLoaderError
 from dataloader.core.spec import WorkerSpec
+from dataloader.workers import stand_ins
 from dataloader.workers.inherited import files
 from dataloader.workers.process import child
 from dataloader.workers.process.garbage import without_collecting
@@ -53,6 +54,8 @@ class Launch:
             inherited = None
             if method == "fork":
                 find_thread_pools()
+                if spec.fuse:
+                    stand_ins.of_libraries()  # Each worker would otherwise import their code anew.
                 inherited = files.find_open_files() if config.linux else None
             process = context.Process(
                 target=child.main,

@@ -1,4 +1,4 @@
-/* Images in arrays of any layout, as the pixels that the kernel reads. */
+/* Images that are held in arrays: copying them into pixels for the kernel, and normalizing them. */
 #include "binding.h"
 #include "cpu/loops.h"
 
@@ -58,9 +58,48 @@ static PyObject *py_array_pixels(PyObject *module, PyObject *args) {
     return images;
 }
 
+/* Each run of `plane` values belongs to the next of three channels. */
+static void normalize_all(const float *in, size_t count, size_t plane, const float *mean, const float *std,
+                          float *out) {
+    enum { PERIOD = 3 * 128 };
+    float means[PERIOD], stds[PERIOD];
+    const size_t run = plane == 1 ? count : plane;
+    for (size_t at = 0; at < count; at += run) {
+        for (int i = 0; i < PERIOD; i++) {
+            const int channel = plane == 1 ? i % 3 : (int)(at / run % 3);
+            means[i] = mean[channel];
+            stds[i] = std[channel];
+        }
+        best_loops->normalize(in + at, run, means, stds, PERIOD, out + at);
+    }
+}
+
+static PyObject *py_normalize(PyObject *module, PyObject *args) {
+    PyObject *source, *target;
+    Py_ssize_t plane;
+    float mean[3], std[3];
+    if (!PyArg_ParseTuple(args, "On(fff)(fff)O", &source, &plane, mean, mean + 1, mean + 2, std, std + 1,
+                          std + 2, &target))
+        return NULL;
+    const Borrowed in = borrow(source, false), out = in.view ? borrow(target, true) : in;
+    const size_t count = in.size / sizeof(float);
+    const bool is_aligned = ((uintptr_t)in.bytes | (uintptr_t)out.bytes | in.size) % sizeof(float) == 0;
+    const bool ok = out.view && ((is_aligned && in.size == out.size && plane > 0 && count % plane == 0) ||
+                                 fail("arrays of the wrong size"));
+    if (ok) {
+        Py_BEGIN_ALLOW_THREADS
+        normalize_all(in.bytes, count, plane, mean, std, out.bytes);
+        Py_END_ALLOW_THREADS
+    }
+    Py_XDECREF(in.view);
+    Py_XDECREF(out.view);
+    return ok ? Py_NewRef(Py_None) : NULL;
+}
+
 static PyMethodDef methods[] = {
     {"array_pixels", py_array_pixels, METH_VARARGS,
      "Copy the images at some offsets of a buffer, which all have one shape and the same strides."},
+    {"normalize", py_normalize, METH_VARARGS, "Subtract each channel's mean from floats, and divide them."},
     {NULL, NULL, 0, NULL},
 };
 

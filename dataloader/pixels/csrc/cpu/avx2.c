@@ -36,7 +36,7 @@ static void pack(const uint8_t *in, int count, bool reversed, uint8_t *out) {
     for (; x < count; x++, out += 3) pack_pixel(in + x * 4, reversed, out);
 }
 
-#include "arrays/planes.h"
+#include "arrays/loops.h"
 #include "resize/formula.h"
 #include "resize/loops_avx2.h"
 #include "resize/write_vectors.h"
@@ -63,5 +63,6 @@ const Loops avx2_loops = {
     .spread = spread,
     .pack = pack,
     .merge = merge,
+    .normalize = normalize,
 };
 #endif

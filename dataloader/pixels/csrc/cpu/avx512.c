@@ -45,7 +45,7 @@ static void pack(const uint8_t *in, int count, bool reversed, uint8_t *out) {
     }
 }
 
-#include "arrays/planes.h"
+#include "arrays/loops.h"
 #include "resize/formula.h"
 #include "resize/loops_avx512.h"
 #include "resize/write_vectors.h"
@@ -73,5 +73,6 @@ const Loops avx512_loops = {
     .spread = spread,
     .pack = pack,
     .merge = merge,
+    .normalize = normalize,
 };
 #endif

@@ -48,6 +48,8 @@ struct Loops {
     void (*pack)(const uint8_t *in, int count, bool reversed, uint8_t *out);
     /* This turns three planes, each `plane` bytes after the last, into RGBX pixels. */
     void (*merge)(const uint8_t *in, size_t plane, int count, uint8_t *out);
+    void (*normalize)(const float *in, size_t count, const float *means, const float *stds, size_t period,
+                      float *out);
 
     Checksums checksums; /* Only `choose.c` fills these in. */
 };

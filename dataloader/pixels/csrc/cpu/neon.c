@@ -30,7 +30,7 @@ static void pack(const uint8_t *in, int count, bool reversed, uint8_t *out) {
     for (; x < count; x++, out += 3) pack_pixel(in + x * 4, reversed, out);
 }
 
-#include "arrays/planes.h"
+#include "arrays/loops.h"
 #include "resize/formula.h"
 #include "resize/loops_neon.h"
 #include "resize/write_vectors.h"
@@ -56,5 +56,6 @@ const Loops neon_loops = {
     .spread = spread,
     .pack = pack,
     .merge = merge,
+    .normalize = normalize,
 };
 #endif

@@ -16,7 +16,7 @@ static const EffectKind no_kinds[] = {{0}};
 static const Effects effects = {.kinds = no_kinds};
 #endif
 
-#include "arrays/planes.h"
+#include "arrays/loops.h"
 #include "resize/loops_portable.h"
 
 #ifdef WITH_READERS
@@ -48,4 +48,5 @@ const Loops portable_loops = {
     .spread = spread,
     .pack = pack,
     .merge = merge,
+    .normalize = normalize,
 };

@@ -4,12 +4,16 @@ So they serve a subclass, a wrapper or a home-made `Compose` as well, and leave 
 torchvision. A resize, a crop or a flip of a PIL image needs none, since a lazy image records it.
 """
 
-import sys
 from collections.abc import Iterator
 
 from dataloader.core.stand_ins import InnerStandIn, StandIn
-from dataloader.core.switch import is_fusing
-from dataloader.translators.torchvision.functions import conversions, on_images, on_tensors, values
+from dataloader.translators.torchvision.functions import (
+    conversions,
+    on_images,
+    on_tensors,
+    processors,
+    values,
+)
 
 _V1 = "torchvision.transforms"
 _V2 = "torchvision.transforms.v2.functional"
@@ -42,8 +46,4 @@ _FUNCTIONS = [
 
 def rows() -> Iterator[StandIn | InnerStandIn]:
     yield from _FUNCTIONS
-    # Hugging Face's processors make their tensors themselves, and then call the functions above.
-    home = sys.modules.get("transformers.image_processing_backends")
-    backend = getattr(home, "TorchvisionBackend", None)
-    if backend is not None:
-        yield StandIn(backend, "process_image", is_fusing, conversions.process_image, wraps=True)
+    yield from processors.rows()

@@ -4,7 +4,6 @@ The original converts an image of the 256 levels, which gives the table and the 
 """
 
 from collections.abc import Callable, Hashable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -33,33 +32,15 @@ Convert = Callable[[Any], torch.Tensor]
 def to_tensor(original: Convert, pic: Any) -> Any:
     if type(pic) is np.ndarray:
         return _convert_array(original, pic)
-    return _convert("to_tensor", original, pic)
+    return convert_image("to_tensor", original, pic)
 
 
 def pil_to_tensor(original: Convert, pic: Any) -> Any:
-    return _convert("pil_to_tensor", original, pic)
-
-
-def process_image(
-    original: Callable[..., Any], processor: Any, /, *args: Any, **kwargs: Any
-) -> Any:
-    """This is a method of Hugging Face's processors. It ignores most of their options."""
-    made = None
-    if len(args) == 1 and kwargs.get("device") is None and _has_no_transparency(args[0]):
-        heeded = kwargs.get("do_convert_rgb"), kwargs.get("input_data_format")
-        if all(each is None or isinstance(each, bool | str) for each in heeded):
-            key = type(processor).__module__, type(processor).__qualname__, heeded
-            made = _convert(key, partial(original, processor, **kwargs), args[0])
-    return original(processor, *args, **kwargs) if made is None else made
-
-
-def _has_no_transparency(image: Any) -> bool:
-    """Loading a file may add to its `info`, so one that is unread is left to the original."""
-    return is_large_pil(image) and not vars(image).get("tile") and "transparency" not in image.info
+    return convert_image("pil_to_tensor", original, pic)
 
 
 @timed_as(FUSED)
-def _convert(key: Hashable, convert: Convert, image: Any) -> torch.Tensor | None:
+def convert_image(key: Hashable, convert: Convert, image: Any) -> torch.Tensor | None:
     kernel = find_kernel()
     if not is_large_pil(image) or isinstance(kernel, Unsupported) or not is_unwatched():
         return None
@@ -75,14 +56,15 @@ def _convert_array(convert: Convert, array: Any) -> torch.Tensor | None:
     """torch warns of a read-only array, and for one channel the strides follow the array's."""
     kernel = find_kernel()
     is_usual = array.ndim == 3 and array.shape[2] == 3 and array.flags.writeable
-    if not is_usual or not ImageStack.can_hold(array[None]) or isinstance(kernel, Unsupported):
+    stack = ImageStack.of(array[None]) if is_usual else None
+    if stack is None or isinstance(kernel, Unsupported):
         return None
     if min(array.shape) < 2 or array.size < 3 * LARGE_PIXELS or not is_unwatched():
         return None
     output = _find_output("array", "RGB", kernel, convert=lambda image: convert(np.array(image)))
     if isinstance(output, Unsupported):
         return None
-    (pixels,) = ImageStack(array[None]).pixels([0])
+    (pixels,) = stack.pixels([0])
     note_gain(pixels.size)
     out = array_for_sample(output.shape(pixels.size), output.dtype)
     kernel.write(pixels, Plan(pixels.size, pixels.mode), output, out)

@@ -6,21 +6,19 @@ each layout that comes, and finds the layout of the result.
 """
 
 from collections.abc import Sequence
-from enum import Enum, auto
+from enum import IntEnum, auto
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from dataloader.fusion.slots import array_for_sample
 from dataloader.pixels.images import LARGE_PIXELS
-from dataloader.translators.torchvision.stock import has_stock_defaults
 
 _GAP = 3  # A trial's tensor leaves this many pixels out, wherever its layout has gaps.
 
 
-class Batch(Enum):
+class Batch(IntEnum):
     """What a tensor has before its channels."""
 
     NOTHING = auto()
@@ -37,8 +35,9 @@ class Layout(NamedTuple):
     is_shortened: bool = False
 
     def shape(self, width: int, height: int, count: int = 2) -> tuple[int, ...]:
-        before = {Batch.NOTHING: (), Batch.SEVERAL: (count,)}.get(self.batch, (1,))
-        return (*before, self.depth, height, width)
+        if self.batch is Batch.NOTHING:
+            return self.depth, height, width
+        return count if self.batch is Batch.SEVERAL else 1, self.depth, height, width
 
     def strides(self, width: int, height: int) -> tuple[int, ...]:
         width += _GAP * self.is_narrowed
@@ -58,15 +57,18 @@ class Layout(NamedTuple):
         levels = torch.from_numpy(np.random.default_rng(0).integers(0, 256, count, np.uint8))
         return levels.as_strided(self.shape(width, height), self.strides(width, height))
 
-    def empty(
-        self, width: int, height: int, count: int, dtype: Any
-    ) -> tuple[torch.Tensor, NDArray[Any]]:
-        """Return a dense tensor, and its memory as `count` images in the kernel's shape."""
-        image = (self.depth, height, width) if self.planar else (height, width, self.depth)
-        memory = array_for_sample((count, *image), np.dtype(dtype))
+    def memory_shape(self, width: int, height: int, count: int) -> tuple[int, ...]:
+        """This is that of `count` images as the kernel writes them."""
+        return (
+            (count, self.depth, height, width)
+            if self.planar
+            else (count, height, width, self.depth)
+        )
+
+    def tensor(self, memory: NDArray[Any], width: int, height: int) -> torch.Tensor:
         strides = [stride * memory.itemsize for stride in self.strides(width, height)]
-        view: Any = np.ndarray(self.shape(width, height, count), dtype, memory, strides=strides)
-        return torch.from_numpy(view), memory
+        shape = self.shape(width, height, len(memory))
+        return torch.from_numpy(np.ndarray(shape, memory.dtype, memory, strides=strides))
 
 
 def layout_of(tensor: torch.Tensor) -> Layout | None:
@@ -106,7 +108,7 @@ def is_unwatched() -> bool:
     """Whether torch's calls have their usual meaning, and nothing records or redirects them."""
     has_modes = torch._C._len_torch_function_stack() or torch._C._len_torch_dispatch_stack()
     is_recorded = torch._C._is_tracing() or torch._C._are_functorch_transforms_active()
-    return not (has_modes or is_recorded) and has_stock_defaults()
+    return not (has_modes or is_recorded) and torch.get_default_dtype() == torch.float32
 
 
 def is_large_image(tensor: Any, dtype: torch.dtype) -> bool:
@@ -116,11 +118,6 @@ def is_large_image(tensor: Any, dtype: torch.dtype) -> bool:
         return False
     is_plain = not (tensor.requires_grad or tensor.is_neg())
     return is_plain and tensor.ndim >= 3 and tensor.shape[-1] * tensor.shape[-2] >= LARGE_PIXELS
-
-
-def as_array(tensor: torch.Tensor) -> NDArray[Any]:
-    """Unlike `numpy()`, this leaves the tensor as it is. That would forbid resizing it."""
-    return np.from_dlpack(tensor)
 
 
 def are_same(ours: Any, theirs: Any) -> bool:

@@ -145,5 +145,8 @@ def _try(
     name: str, mode: str, arguments: Any, kernel: Kernel, call: Original, describe: Describe
 ) -> None:
     require_operations(
-        lambda image: call(image, *arguments), lambda _: [describe(*arguments)], mode
+        (name, arguments),
+        lambda image: call(image, *arguments),
+        lambda _: [describe(*arguments)],
+        mode,
     )

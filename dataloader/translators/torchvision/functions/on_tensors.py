@@ -26,7 +26,6 @@ from dataloader.translators.torchvision import stock
 from dataloader.translators.torchvision.functions.layouts import (
     Layout,
     are_same,
-    as_array,
     is_large_image,
     layout_of,
 )
@@ -138,17 +137,19 @@ def _apply(
 def _render(
     image: torch.Tensor, operation: Operation, layout: Layout, kernel: Kernel
 ) -> torch.Tensor:
-    array = as_array(image)
-    stack = ImageStack((array if array.ndim == 4 else array[None]).transpose(0, 2, 3, 1))
-    count, height, width, depth = stack.array.shape
+    count, depth, height, width = (1, *image.shape)[-4:]
+    step, plane, down, across = (0, *image.stride())[-4:]
+    stack = ImageStack(
+        image, image.data_ptr(), (count, height, width, depth), (step, down, across, plane)
+    )
     plan = Plan((width, height), "L" if depth == 1 else "RGB")
     plan.add(operation)
-    made, memory = layout.empty(*plan.size, count, np.uint8)
+    memory = np.empty(layout.memory_shape(*plan.size, count), np.uint8)
     output = Output.of_bytes(depth, layout.planar)
     for number in range(count):
         (pixels,) = stack.pixels([number])
         kernel.write(pixels, plan, output, memory[number])
-    return made
+    return layout.tensor(memory, *plan.size)
 
 
 @Trial
