@@ -10,6 +10,7 @@ from importlib.util import find_spec
 import pytest
 from hypothesis import HealthCheck, settings
 
+from dataloader.core.trials import TRIALS
 from dataloader.core.unsupported import Unsupported
 from dataloader.engine import lifecycle
 from dataloader.pixels.choosing import choose_kernel
@@ -96,6 +97,13 @@ def sidecars(tmp_path_factory, monkeypatch):
 def short_grace(monkeypatch):
     """For a test whose sample never ends, so that it need not sit out the whole deadline."""
     monkeypatch.setattr(lifecycle, "GRACE", 0.5)
+
+
+@pytest.fixture
+def untried(monkeypatch):
+    """Every trial runs again, and its outcome is forgotten after the test."""
+    for trial in TRIALS.values():
+        monkeypatch.setattr(trial, "outcomes", {})
 
 
 @pytest.fixture

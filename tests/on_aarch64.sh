@@ -33,7 +33,7 @@ aarch64-linux-gnu-gcc -shared -fPIC $flags -DPy_LIMITED_API=0x030a0000 -I"$inclu
 
 # The emulator cannot start a thread in a forked process, which rules out worker processes.
 [ $# -gt 0 ] || set -- -m "not slow" \
-    tests/pixels/test_{pixels,jpeg,png,draft,operations,cache_file,ranges}.py tests/vision/test_preprocess.py \
+    tests/pixels/test_{pixels,jpeg,png,draft,operations,cache_file,ranges,arrays}.py tests/vision/test_preprocess.py \
     tests/translators/test_batch_plans.py::test_any_{steps_of_torchvision,stream_of_a_preprocess} \
     tests/translators/test_fusion.py::test_private_draws_equal_torchs
 CI=true QUICK_TESTS=${QUICK_TESTS-1} PYTHONPATH="$home/site" qemu-aarch64 -cpu neoverse-n1 -L "$home/root" \

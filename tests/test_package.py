@@ -79,17 +79,11 @@ def run_main_job(path, cwd):
     return done
 
 
-@pytest.mark.parametrize(
-    ("compiler", "zlib"), [(True, True), slow(True, False), slow(False, False)]
-)
-def test_a_wheel_built_from_the_sdist_runs_the_main_job(
-    compiler, zlib, tmp_path, monkeypatch, needs
-):
+@pytest.mark.parametrize("compiler", [True, slow(False)])
+def test_a_wheel_built_from_the_sdist_runs_the_main_job(compiler, tmp_path, monkeypatch, needs):
     needs(not compiler or shutil.which("cc"), "a C compiler")
     if not compiler:
         monkeypatch.setenv("CC", "false")
-    if not zlib:
-        monkeypatch.setenv("CFLAGS", """-DZLIB_FILE='"missing"'""")
     with tarfile.open(build("sdist", copy_of_the_clone(tmp_path), monkeypatch)) as sdist:
         sdist.extraction_filter = lambda member, _: member
         sdist.extractall(tmp_path / "unpacked")
@@ -105,7 +99,7 @@ def test_a_wheel_built_from_the_sdist_runs_the_main_job(
     done = run_main_job(site, tmp_path)
     assert str(site) in done.stdout
     assert ("tuned path (C kernel" in done.stdout) == compiler
-    assert ("zlib was not found" in done.stdout) == (compiler and not zlib)
+    assert "libdeflate was not found" not in done.stdout
     assert ("the C extension is missing" in done.stdout) != compiler
     assert ("slower Pillow and NumPy path" in done.stderr) != compiler
 

@@ -10,7 +10,7 @@ import inspect
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pkgutil import resolve_name
 from types import BuiltinFunctionType, CodeType, FunctionType
@@ -132,11 +132,15 @@ class _LikeBuiltin:
 class WhileNeeded:
     """Stand-ins for functions of modules, which are in place only while some thread is in a block.
 
-    A program may hold such a function, and can pickle it only while its module does too.
+    A program may hold such a function, and can pickle it only while its module does too. It could
+    also tell the two apart with `is`. So with `peers`, a function is left alone while anything but
+    its module holds it. That shows in a higher count of references than those functions have.
     """
 
-    def __init__(self, rows: Iterable[StandIn]) -> None:
+    def __init__(self, rows: Iterable[StandIn], peers: Sequence[str] = ()) -> None:
         self._rows = list(rows)
+        self._peers = peers
+        self._own_references: dict[tuple[str, str], int] = {}  # The stand-ins hold this many.
         self._made: dict[tuple[str, str], Any] = {}  # Making them for each batch would show.
         self._start_over()
         if hasattr(os, "register_at_fork"):
@@ -161,16 +165,26 @@ class WhileNeeded:
 
     def _install(self, row: StandIn) -> None:
         names = _names_in(row.owner)
-        found = names.get(row.name)
+        place = row.owner, row.name
         # Anything else has been put there by the program, as a test does with a mock.
-        if type(found) not in (FunctionType, BuiltinFunctionType):
+        if type(names.get(row.name)) not in (FunctionType, BuiltinFunctionType):
             return
-        made = self._made.get((row.owner, row.name))
-        if made is not None and original_of(made) is found:
-            names[row.name] = made
-        else:
+        is_made = original_of(self._made.get(place)) is names[row.name]
+        if self._peers and self._holders(row) > (self._own_references[place] if is_made else 0):
+            return
+        if not is_made:
             row.install()
-            self._made[row.owner, row.name] = names[row.name]
+            self._made[place] = names[row.name]
+            names[row.name] = original_of(names[row.name])
+            self._own_references[place] = self._holders(row)
+        names[row.name] = self._made[place]
+
+    def _holders(self, row: StandIn) -> int:
+        names = _names_in(row.owner)
+        counts = [
+            sys.getrefcount(names[name]) for name in (row.name, *self._peers) if name in names
+        ]
+        return counts[0] - min(counts)
 
     def remove(self) -> None:
         """Put the originals back, until the next block begins."""

@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 from PIL import Image
 
+from dataloader.core.stand_ins import original_of
+
 # In a worker, a lazy image keeps Pillow's class and holds its lazy one under this name.
 LAZY_CLASS = "_lazy_class"
 LARGE_PIXELS = 96 * 96  # On fewer, the C code saves less time than its bookkeeping takes.
@@ -26,7 +28,7 @@ def as_image(image: Decoded) -> Image.Image:
     if isinstance(image, Image.Image):
         return image
     stored = "L" if image.mode == "L" else "RGBX"
-    made = Image.new(image.mode, image.size, None)
+    made: Image.Image = original_of(Image.new)(image.mode, image.size, None)
     made.frombytes(image.data, "raw", stored)
     return made
 

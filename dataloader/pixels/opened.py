@@ -1,8 +1,8 @@
 """Our readers in the place of `load`, for a file whose header Pillow has parsed."""
 
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from PIL import Image, ImageFile
+from PIL import Image
 
 from dataloader.core.stand_ins import find_patched
 from dataloader.core.unsupported import Unsupported
@@ -14,6 +14,7 @@ from dataloader.pixels.images import LARGE_PIXELS, Pixels, as_image, lazy_class
 from dataloader.pixels.kernel import Kernel
 from dataloader.pixels.plan import Plan
 from dataloader.pixels.readers import ReadOptions
+from dataloader.storage.streams import read_whole
 
 
 class SoundFile(NamedTuple):
@@ -65,7 +66,7 @@ def _check(image: Any, format: Format) -> SoundFile | Unsupported:
     decoder = decoder_for(kernel)
     if format in decoder.refusals:
         return decoder.refusals[format]
-    content = _content(image.fp, format.max_bytes)
+    content = read_whole(image.fp, format.max_bytes)
     if not format.is_usual(image, content):
         return DAMAGED
     shrink = format.shrink_of(image)
@@ -76,18 +77,6 @@ def _check(image: Any, format: Format) -> SoundFile | Unsupported:
     if in_own_mode is None and pixels.mode != image.mode:
         return DAMAGED
     return SoundFile(pixels, format, kernel, content, shrink, in_own_mode)
-
-
-def _content(file: IO[bytes] | None, most: int) -> bytes:
-    """Read in blocks as Pillow does, since a file may be any object. Too long a one is empty."""
-    assert file is not None
-    file.seek(0)
-    blocks = []
-    size = 0
-    while size <= most and (block := file.read(ImageFile.MAXBLOCK)):
-        blocks.append(block)
-        size += len(block)
-    return b"".join(blocks) if size <= most else b""
 
 
 def load_at_once(image: Any) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from dataloader.core.batch_loader import Allocate
+from dataloader.core.references import references_of
 from dataloader.core.stand_ins import is_stand_in
 from dataloader.fusion.patience import Patience
 from dataloader.fusion.stacking import offer
@@ -17,11 +18,16 @@ _REST = 128
 
 class Stacking:
     def __init__(self) -> None:
+        self._may_tell: bool | None = (
+            None  # If so, the function holds the original, and may use `is`.
+        )
         self._patience = Patience(_FRUITLESS_BATCHES, _REST)
 
     def call(self, collate_fn: Callable[[Any], Any], samples: Any, allocate: Allocate) -> Any:
         torch = sys.modules.get("torch")
-        if torch is None or self._patience.is_resting:
+        if torch is not None and self._may_tell is None:
+            self._may_tell = any(each.value is torch.stack for each in references_of(collate_fn))
+        if torch is None or self._may_tell or self._patience.is_resting:
             self._patience.rest()
             return collate_fn(samples)
         offer.allocate = allocate

@@ -495,10 +495,11 @@ def test_a_failing_store_costs_only_time(method, tmp_path, monkeypatch):
     assert epoch(loader) == (without_cache(dataset), 0.5)
 
 
-def test_without_a_cache_opencv_is_left_alone(tmp_path):
+@pytest.mark.parametrize("cache", [None, "memory"])
+def test_a_function_of_opencv_that_the_program_holds_is_left_alone(tmp_path, cache):
     original = cv2.imread
     dataset = Reading(write_photos(tmp_path), lambda path: cv2.imread is original)
-    assert all(batch.all() for batch in Loader(dataset, 2, num_workers=2))
+    assert all(batch.all() for batch in Loader(dataset, 2, num_workers=2, cache=cache))
 
 
 def test_the_stand_in_for_opencv_behaves_as_a_built_in_function(tmp_path):

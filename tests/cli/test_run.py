@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers import REPO, noise, slow
+from tests.helpers import PILLOW, REPO, noise, slow
 
 BIN = Path(sys.executable).parent
 RUN = [str(BIN / "dataloader"), "run"]
@@ -289,3 +289,52 @@ def test_a_mistake_in_the_cache_option_is_named(words, message, project):
     project.write("train.py", "")
     _, err = project.run(*RUN, *words, "train.py", status=2)
     assert message in err
+
+
+WITHOUT_WORKERS = """
+    import gc, hashlib, json, pickle, threading, weakref
+    import cv2, torch
+    from PIL import Image
+    from torch.utils.data import DataLoader
+    from torchvision import transforms as t
+
+    def is_lazy():
+        return "_lazy" in vars(Image.open("a.jpg").convert("RGB"))
+
+    class Photos:
+        def __init__(self):
+            steps = [t.RandomResizedCrop(99), lambda image: self and image, t.ToTensor()]
+            self.transform = t.Compose(steps)
+
+        def __len__(self):
+            return 12
+
+        def __getitem__(self, index):
+            beside = threading.Thread(target=lambda: lazy.update(beside=is_lazy()))
+            beside.start()
+            beside.join()
+            lazy["inside"] = is_lazy()
+            return self.transform(Image.open("a.jpg").convert("RGB")), cv2.imread("a.jpg")
+
+    torch.manual_seed(0)
+    lazy, digest, dataset = {}, hashlib.sha256(), Photos()
+    for images, arrays in DataLoader(dataset, 3, shuffle=True):
+        digest.update(images.numpy().tobytes() + arrays.numpy().tobytes() + bytes(torch.randperm(9)))
+        lazy["between"] = is_lazy()
+        assert type(cv2.imread) is type(len) and pickle.dumps(t.functional.to_tensor)
+    alive = weakref.ref(dataset)
+    del dataset
+    gc.collect()
+    print(json.dumps([digest.hexdigest(), lazy, alive() is None]))
+"""
+
+
+def test_without_workers_only_the_loading_thread_gets_lazy_images(project, tmp_path):
+    noise(150, 120).save(tmp_path / "a.jpg")
+    project.write("train.py", WITHOUT_WORKERS)
+    expected, *_ = json.loads(project.run(sys.executable, "train.py")[0])
+    out, err = project.run(*RUN, "train.py")
+    digest, lazy, is_freed = json.loads(out)
+    assert digest == expected and is_freed
+    assert lazy == {"inside": PILLOW >= (11,), "beside": False, "between": False}
+    assert "only worker processes" not in err

@@ -330,7 +330,7 @@ def test_a_process_that_the_dataset_forks_cannot_write_into_the_batch(paths):
 
 
 def test_a_call_whose_result_was_kept_gets_no_more_slots():
-    slots, kept, allocated = BatchSlots(abandon=lambda batch: None), [], []
+    slots, kept, allocated = BatchSlots(abandon=lambda batch: None, worthwhile=frozenset()), [], []
     for batch in range(8):
         context = SampleContext(seed=0)
         slots.begin(context, 1, lambda *spec: allocated.append(batch) or np.empty(*spec))  # noqa: B023

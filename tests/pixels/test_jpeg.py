@@ -11,7 +11,6 @@ from PIL import Image
 
 from dataloader import ImageError, Loader
 from dataloader.core.extension import native
-from dataloader.pixels import decoder
 from dataloader.pixels.choosing import choose_kernel
 from dataloader.pixels.decoder import Decoder
 from dataloader.pixels.formats.jpeg import Jpeg
@@ -244,10 +243,10 @@ def test_a_truncated_file_is_an_error_even_if_the_crop_is_whole(tmp_path):
         list(Loader(ImageList(index, transform=Preprocess(8, crop="center"))))
 
 
-def test_another_libjpeg_costs_speed_not_pixels(monkeypatch):
+def test_another_libjpeg_costs_speed_not_pixels(monkeypatch, request):
     assert not Decoder(choose_kernel()).refusals
     theirs = Jpeg.from_pillow
     monkeypatch.setattr(Jpeg, "from_pillow", lambda *a: theirs(*a).point(lambda v: v | 1))
-    monkeypatch.setattr(decoder._try_format, "outcomes", {})
+    request.getfixturevalue("untried")
     (refusal,) = Decoder(choose_kernel()).refusals.values()
     assert "own JPEG pixels" in refusal.reason

@@ -1,51 +1,99 @@
 """Whatever the PNG route accepts, Pillow accepts too, with the same pixels."""
 
+import io
+import re
 import struct
 import zlib
+from unittest.mock import Mock, patch
 
 import numpy as np
 import pytest
 from PIL import Image, PngImagePlugin
 
+from dataloader import open_image
 from dataloader.core.extension import native
+from dataloader.pixels import opened, pillow
+from dataloader.pixels.choosing import choose_kernel
 from dataloader.pixels.images import as_image
-from dataloader.pixels.pillow import decode
+from dataloader.pixels.pillow import decode, load
+from dataloader.pixels.view import View
 from dataloader.storage.folder import LOCAL_FILES
-from tests.helpers import noise, read_ahead
+from tests.helpers import PILLOW, apply_view, examples, noise, read_ahead
+from tests.pixels.test_jpeg import random_view
 
 DEPTHS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
 EXTRAS = b"gAMA cHRM sRGB pHYs tIME bKGD sBIT tRNS acTL PLTE IDAT IEND IHDR tEXt".split()
+EXTRAS += b"iCCP zTXt iTXt eXIf prVt".split()
+KEYS = ["Comment", "Title", "date:create", "interlace", "transparency", "exif", "bbox"]
+BITS = {0: [1, 2, 4, 8, 16], 3: [1, 2, 4, 8]}
 
 
 @pytest.fixture(autouse=True)
 def built(needs):
-    needs(getattr(native, "HAS_PNG", False), "the PNG reader")
+    needs(hasattr(native, "png_rows"), "the PNG reader")
+
+
+def by_pillow(path):
+    with patch.object(pillow, "load_at_once"):
+        return decode(LOCAL_FILES, str(path), exif=True)
 
 
 def read(path):
-    (pixels,) = read_ahead([str(path)], 1)
+    (file,) = read_ahead([str(path)], 1)
+    pixels = file and choose_kernel().pixels(file, View.whole(file.size))
     if pixels is not None:
-        expected = decode(LOCAL_FILES, str(path), exif=True)
+        expected = by_pillow(path)
         assert (pixels.mode, pixels.size) == (expected.mode, expected.size)
         assert as_image(pixels).tobytes() == expected.tobytes()
     return pixels
 
 
-def random_chunks(rng, filters=5):
+def after_loading(open_file, data):
+    """All that a program can see of a file once it has been loaded, or the error."""
+    try:
+        image = open_file(file := io.BytesIO(data))
+        image.load()
+    except Exception as error:
+        return type(error), re.sub("0x[0-9a-f]+", "", str(error))
+    palette = image.palette and (image.palette.mode, image.palette.palette, image.palette.dirty)
+    state = image.info.copy(), image.text, image.private_chunks, image.tile, image.fp, file.tell()
+    colours = image.im.convert("RGB").getpixel((0, 0)) if image.mode == "P" else None
+    return image.mode, image.size, palette, state, image.tobytes(), colours
+
+
+def random_chunks(rng, filters=5, any_depth=False, longest=20):
     """Random bytes are valid rows under every filter."""
-    width, height, colour = rng.integers(1, 20), rng.integers(1, 20), rng.choice(list(DEPTHS))
-    rows = b"".join(
-        bytes([rng.integers(filters)]) + rng.bytes(width * DEPTHS[colour]) for _ in range(height)
-    )
+    width, height = rng.integers(1, longest, 2)
+    colour = rng.choice(list(DEPTHS))
+    bits = rng.choice(BITS.get(colour, [8, 16])) if any_depth else 8
+    length = (width * DEPTHS[colour] * bits + 7) // 8
+    rows = b"".join(bytes([rng.integers(filters)]) + rng.bytes(length) for _ in range(height))
     packed = zlib.compress(rows, rng.integers(10))
     cut = rng.integers(1, len(packed))
     return [
-        [b"IHDR", struct.pack(">IIBBBBB", width, height, 8, colour, 0, 0, 0)],
-        *([[b"PLTE", rng.bytes(768)]] if colour == 3 else []),
+        [b"IHDR", struct.pack(">IIBBBBB", width, height, bits, colour, 0, 0, 0)],
+        *([[b"PLTE", rng.bytes(3 << bits)]] if colour == 3 else []),
         [b"IDAT", packed[:cut]],
         [b"IDAT", packed[cut:]],
         [b"IEND", b""],
     ]
+
+
+def fuzzed_file(rng, round, **options):
+    chunks = random_chunks(rng, filters=6 if round % 10 == 0 else 5, **options)
+    at, kind = rng.integers(len(chunks)), round % 4
+    if kind == 0:  # under a right checksum, so that it reaches the decoder
+        chunks[at][1] = damage(chunks[at][1], rng)
+    elif kind == 1:
+        extra = EXTRAS[rng.integers(len(EXTRAS))]
+        body = rng.bytes(rng.choice([0, 1, 2, 3, 4, 6, 7, 9, 13, 32]))
+        is_packed = extra in (b"iCCP", b"zTXt") and rng.random() < 0.8
+        key = rng.choice(KEYS) if is_packed or extra == b"tEXt" else ""
+        head = f"{key}\0".encode() if key else b""
+        chunks.insert(at, [extra, head + (b"\0" + zlib.compress(body) if is_packed else body)])
+    elif kind == 2:
+        chunks.insert(rng.integers(len(chunks)), chunks.pop(at))
+    return damage(encode(chunks), rng) if kind == 3 else encode(chunks)
 
 
 def encode(chunks):
@@ -73,19 +121,48 @@ def test_every_colour_type_and_filter(tmp_path):
 def test_fuzzed_files(tmp_path):
     rng, path, accepted = np.random.default_rng(1), tmp_path / "a.png", 0
     for round in range(6000):
-        chunks = random_chunks(rng, filters=6 if round % 10 == 0 else 5)
-        at, kind = rng.integers(len(chunks)), round % 4
-        if kind == 0:  # under a right checksum, so that it reaches the decoder
-            chunks[at][1] = damage(chunks[at][1], rng)
-        elif kind == 1:
-            extra = EXTRAS[rng.integers(len(EXTRAS))]
-            text = b"Comment\0" if extra == b"tEXt" else b""
-            chunks.insert(at, [extra, text + rng.bytes(rng.choice([0, 1, 3, 4, 6, 7, 9, 13, 32]))])
-        elif kind == 2:
-            chunks.insert(rng.integers(len(chunks)), chunks.pop(at))
-        path.write_bytes(damage(encode(chunks), rng) if kind == 3 else encode(chunks))
+        path.write_bytes(fuzzed_file(rng, round))
         accepted += read(path) is not None
     assert 300 < accepted < 3000
+
+
+def test_any_box_equals_that_part_of_the_whole(tmp_path):
+    rng, path = np.random.default_rng(2), tmp_path / "a.png"
+    for _ in range(200):
+        path.write_bytes(encode(random_chunks(rng, longest=70)))
+        (file,) = read_ahead([str(path)])
+        view = random_view(file.size, rng)
+        expected = apply_view(view, by_pillow(path))
+        assert as_image(choose_kernel().pixels(file, view)).tobytes() == expected.tobytes()
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("open_file", [open_image, load])
+def test_any_mode_loads_as_with_pillow_alone(open_file, monkeypatch):
+    monkeypatch.setattr(opened, "LARGE_PIXELS", 0)
+    monkeypatch.setattr(opened, "SoundFile", counted := Mock(wraps=opened.SoundFile))
+    rng = np.random.default_rng(3)
+    for round in range(rounds := examples(9000)):
+        is_sound = round % 3 == 0
+        data = (
+            encode(random_chunks(rng, any_depth=True))
+            if is_sound
+            else fuzzed_file(rng, round, any_depth=True)
+        )
+        assert after_loading(open_file, data) == after_loading(Image.open, data)
+    assert counted.call_count > rounds / 3 or (open_file is open_image and PILLOW < (11,))
+
+
+def test_a_file_of_many_megabytes_is_taken(tmp_path):
+    noise(1800, 1500).save(tmp_path / "a.png", compress_level=0)
+    assert (tmp_path / "a.png").stat().st_size > 8e6 and read(tmp_path / "a.png")
+
+
+def test_a_small_file_that_claims_a_huge_image_is_declined(tmp_path):
+    chunks = random_chunks(np.random.default_rng(0))
+    chunks[0][1] = struct.pack(">II", 9000, 9000) + chunks[0][1][8:]
+    (tmp_path / "a.png").write_bytes(encode(chunks))
+    assert read_ahead([str(tmp_path / "a.png")]) == [None]
 
 
 @pytest.mark.parametrize("mode", ["L", "LA", "P", "RGB", "RGBA"])

@@ -8,6 +8,9 @@ import pytest
 from dataloader.core.extension import native
 from dataloader.pixels.choosing import choose_kernel
 from dataloader.pixels.decoder import decoder_for
+from dataloader.pixels.images import as_image
+from dataloader.pixels.readers import ReadOptions
+from dataloader.pixels.view import View
 from dataloader.storage import zips
 from tests.helpers import noise
 
@@ -24,13 +27,17 @@ def test_ranges_are_read_whole_or_left_to_python(kernel, tmp_path):
 
 
 def test_ranges_in_memory_open_as_their_bytes_do(kernel, tmp_path):
+    def pixels(content):
+        opened = decoder_for(choose_kernel()).open(content, ReadOptions())
+        return opened and choose_kernel().pixels(opened, View.whole(opened.size))
+
     noise(9, 7).save(tmp_path / "a.png")
-    data, decoder = (tmp_path / "a.png").read_bytes(), decoder_for(choose_kernel())
+    data = (tmp_path / "a.png").read_bytes()
     (released := memoryview(data)).release()
     doubled = bytes(byte for byte in data for _ in range(2))
     for view in (memoryview(b"ab" + data)[2:], memoryview(doubled)[::2]):
-        assert decoder.open(view) == decoder.open(data) is not None
-    assert decoder.open(released) is decoder.open(memoryview(b"")) is None
+        assert as_image(pixels(view)) == as_image(pixels(data))
+    assert pixels(released) is pixels(memoryview(b"")) is None
 
 
 def test_the_checksum_of_ranges_is_zlibs(kernel):

@@ -4,20 +4,27 @@ import os
 import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
 
 from tests.helpers import FREE_THREADED, REPO, noise, slow
 from tests.pixels.test_jpeg import METADATA, exif_bytes, random_file, with_segments
+from tests.pixels.test_png import encode, random_chunks
 
 FLAGS = "-g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-wrapv"
-OF_PIXELS = ("pixels", "png", "jpeg", "cache_file", "operations", "draft", "ranges")
+OF_PIXELS = ("pixels", "png", "jpeg", "cache_file", "operations", "draft", "ranges", "arrays")
 FILES = (*(f"tests/pixels/test_{name}.py" for name in OF_PIXELS), "tests/fusion/test_lazy_image.py")
-WITH_TORCH = ("tests/pixels/test_seams.py", "tests/translators/test_batch_plans.py")
+WITH_TORCH = (
+    "tests/pixels/test_seams.py",
+    "tests/translators/test_batch_plans.py",
+    "tests/translators/test_functions.py",
+    "tests/fusion/test_lazy_steps.py",
+)
 QUICK = (
     "any_plan or any_chain or refuses_sizes or refuses_wrong or version_1 or left_to_pillow"
-    " or truncated_file or packing or ranges"
+    " or truncated_file or packing or ranges or any_box or any_strides"
 )
 
 
@@ -69,24 +76,26 @@ def test_under_the_sanitizers(selection, tmp_path, needs):
 @pytest.mark.slow
 @pytest.mark.timeout(3600)
 @pytest.mark.skipif(not shutil.which("clang"), reason="needs clang with libFuzzer")
-def test_the_readers_under_libfuzzer(tmp_path):
+def test_the_readers_under_libfuzzer(tmp_path, monkeypatch):
     rng, source, seeds = np.random.default_rng(0), REPO / "dataloader/pixels/csrc", tmp_path / "in"
     seeds.mkdir()
     for at in range(90):
         data = random_file(rng, 60, exif=exif_bytes(at % 9))
         (seeds / f"{at}").write_bytes(with_segments(data, *METADATA[2:][: at % 6]))
     noise(9, 9).save(seeds / "two", "MPO", save_all=True, append_images=[noise(8, 8)])
-    for mode in ("L", "P", "RGB", "RGBA"):
-        noise(9, 7, mode).save(seeds / mode, "PNG")
+    for at in range(90):
+        (seeds / f"{at}.png").write_bytes(encode(random_chunks(rng, any_depth=at % 2)))
     for path in seeds.iterdir():
         path.write_bytes(path.read_bytes() + rng.bytes(8))
     build = ["clang", "-O2", *FLAGS.split(), "-fsanitize=fuzzer", f"-I{source}", "-o", "fuzz"]
     build += [
         REPO / "tests/pixels/fuzz_readers.c",
         *(path for folder in ("cpu", "jpeg", "png") for path in source.glob(f"{folder}/*.c")),
+        *(source / "resize" / name for name in ("render.c", "weights.c")),
         "-lm",
         "-ldl",
     ]
+    monkeypatch.setenv("LIBDEFLATE", find_spec("deflate._deflate").origin)
     seconds = os.environ.get("FUZZ_SECONDS", "30")
     for command in (
         build,

@@ -16,7 +16,6 @@ from dataloader import ConcatDataset, DataLoader, ImageError, ImageListDataset, 
 from dataloader.core.unsupported import Unsupported
 from dataloader.pixels.choosing import choose_kernel
 from dataloader.translators.torchvision import pipeline as fusion
-from dataloader.translators.torchvision import translate
 from dataloader.translators.torchvision.draws import DirectDraws, PrivateDraws, private_draws
 from tests.helpers import needs_lazy_images, noise, run_python, slow
 
@@ -404,8 +403,7 @@ def test_an_override_of_load_image_keeps_its_mode(index):
     assert compare(Grey(index, transform=v1.Compose([SMALL, TENSOR]))).path == "plain"
 
 
-def test_an_unknown_torchvision_costs_speed_not_pixels(index, monkeypatch):
-    monkeypatch.setattr(translate._try, "outcomes", {})
+def test_an_unknown_torchvision_costs_speed_not_pixels(index, monkeypatch, untried):
     monkeypatch.setattr(
         v1.functional, "resized_crop", lambda image, *_, **__: image.resize((16, 16))
     )

@@ -436,7 +436,7 @@ def test_a_dataset_may_test_the_exact_type_of_a_step(paths):  # noqa: F811
     assert compare(Picky(paths, steps), num_workers=2).fused_share == 1
 
 
-def test_a_trial_neither_uses_nor_moves_the_global_generators(monkeypatch):
+def test_a_trial_neither_uses_nor_moves_the_global_generators(monkeypatch, untried):
     def rendered(*given):
         stolen.append((random.random(), np.random.random()))  # as another thread would draw
         return render(*given)
@@ -448,12 +448,13 @@ def test_a_trial_neither_uses_nor_moves_the_global_generators(monkeypatch):
     stolen, render = [], trials._rendered
     recipe = create_transform(24, is_training=True, auto_augment="rand-m9-mstd0.5", re_prob=0.5)
     either = v1.RandomChoice([v1.RandomHorizontalFlip(), v1.ColorJitter(0.4)])
-    monkeypatch.setattr(translate._try, "outcomes", {})
     monkeypatch.setattr(trials, "_rendered", rendered)
     seed()
     for step in (*recipe.transforms[:3], either):
-        assert not isinstance(translate.translate_step(step), translate.Refusal)
-    assert not isinstance(translate.translate_ending(recipe.transforms[3:]), translate.Refusal)
+        assert not isinstance(translate.translate_step(step, "RGB"), translate.Refusal)
+    assert not isinstance(
+        translate.translate_ending(recipe.transforms[3:], "RGB"), translate.Refusal
+    )
     stolen.append((random.random(), np.random.random()))
     seed()
     assert len(stolen) > 9 and stolen == [(random.random(), np.random.random()) for _ in stolen]
@@ -466,8 +467,7 @@ def test_too_large_a_blur_raises_torchs_error(index):
     assert "line 1" in caught.value.__notes__[0]
 
 
-def test_a_step_that_differs_turns_itself_off(paths, index, monkeypatch):  # noqa: F811
-    monkeypatch.setattr(translate._try, "outcomes", {})
+def test_a_step_that_differs_turns_itself_off(paths, index, monkeypatch, untried):  # noqa: F811
     monkeypatch.setattr(v1.functional, "rgb_to_grayscale", lambda image, **_: image.rotate(180))
     steps = v1.Compose([v1.Resize((9, 9)), v1.RandomGrayscale(0.05), v1.ToTensor()])
     for dataset in (Usual(paths, steps), ImageListDataset(index, transform=steps)):

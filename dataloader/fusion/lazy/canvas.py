@@ -37,7 +37,7 @@ class _Blank(Recipe):
 
 def new(original: Callable[..., Image.Image], mode: Any, size: Any, color: Any) -> Any:
     """It is worth waiting only in a batch that has lazy images."""
-    if color is None or type(mode) is not str or not image_counts().gains:
+    if type(mode) is not str or not image_counts().gains:
         return None
     sides = calls.size_of(size)
     levels = calls.colour(color, mode)

@@ -10,9 +10,9 @@ from functools import cached_property
 from typing import IO, Any
 
 from dataloader.storage.folder import LOCAL_FILES, settled_stamp
+from dataloader.storage.streams import read_whole
 
 _MOST_BYTES = 1 << 28  # A longer stream is more than one image, and may never end.
-_BLOCK = 1 << 20
 
 
 class UncachedFile(io.BytesIO):
@@ -125,19 +125,10 @@ class Stream(Origin):
         if self._content is None:
             place = self._file.tell()
             try:
-                self._content = self._read()
+                self._content = read_whole(self._file, _MOST_BYTES)
             finally:
                 self._file.seek(place)
         return self._content
-
-    def _read(self) -> bytes:
-        self._file.seek(0)
-        content = io.BytesIO()
-        while block := self._file.read(_BLOCK):
-            content.write(block)
-            if content.tell() > _MOST_BYTES:
-                raise OSError("the stream is too long to be cached")
-        return content.getvalue()
 
 
 def origin_of_path(path: str | os.PathLike[str]) -> NamedFile | None:

@@ -8,7 +8,8 @@ import signal
 import socket
 import sys
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -117,10 +118,24 @@ def _adapt_paddle(paddle: Any, info: WorkerInfo) -> None:
 
 def _adapt_torch(torch: Any, info: WorkerInfo) -> None:
     torch.set_num_threads(1)  # Its thread pool does not survive a fork.
-    torch.manual_seed(info.seed)
+    with _without_stacks():
+        torch.manual_seed(info.seed)
     utils = torch.utils.data._utils
     utils.worker._worker_info = _watched(utils.worker.WorkerInfo, info, info.seed)
     table = utils.collate.default_collate_fn_map
     if table.get(torch.Tensor) is utils.collate.collate_tensor_fn:
         STACK_TENSORS.install()
         table[torch.Tensor] = utils.collate.collate_tensor_fn
+
+
+@contextmanager
+def _without_stacks() -> Iterator[None]:
+    """For each kind of device, torch notes who has seeded it. That reads many source files."""
+    limit = vars(sys).get("tracebacklimit")
+    sys.tracebacklimit = 0
+    try:
+        yield
+    finally:
+        del sys.tracebacklimit
+        if limit is not None:
+            sys.tracebacklimit = limit

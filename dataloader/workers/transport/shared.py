@@ -30,6 +30,8 @@ BlockLoan = tuple[int, int]  # This is a block's number, and how many of its byt
 # Linux allows a process about 65,000 mappings. Past this many, kept batches are copies.
 MAX_MAPPINGS = 20_000
 
+_ZEROS = bytes(1 << 16)
+
 _mapped: set[int] = set()
 _forks = [0]
 
@@ -207,8 +209,7 @@ class Lender:
         try:
             descriptor = memfd_create("dataloader")
             try:
-                # A lack of memory is an error here, where later it would be a bus error.
-                os.posix_fallocate(descriptor, 0, size)
+                _fill(descriptor, size)
                 block = _Block(next(self._numbers), _Mapping(descriptor, size))
                 self._announce(block.number, size, descriptor)
             finally:
@@ -217,6 +218,17 @@ class Lender:
             return None
         self._blocks[block.number] = block
         return block
+
+
+def _fill(descriptor: int, size: int) -> None:
+    """A lack of memory is an error here, where later it would be a bus error.
+
+    Pages that were written are mapped many at a time, and those from `fallocate` one by one.
+    """
+    done = 0
+    while done < size:
+        whole, rest = divmod(size - done, len(_ZEROS))
+        done += os.pwritev(descriptor, [_ZEROS] * min(whole, 256) or [_ZEROS[:rest]], done)
 
 
 class Borrower:

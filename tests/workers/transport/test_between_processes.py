@@ -150,7 +150,7 @@ def test_memory_that_a_forked_child_can_see_is_not_rewritten():
 
 
 @linux
-@pytest.mark.parametrize("call", ["memfd_create", "posix_fallocate"])
+@pytest.mark.parametrize("call", ["memfd_create", "pwritev"])
 def test_without_shared_memory_batches_travel_inline(monkeypatch, call):
     def full(*_):
         raise OSError(errno.ENOSPC, "full")

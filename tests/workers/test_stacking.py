@@ -1,0 +1,93 @@
+"""A user's `collate_fn` stacks straight into the memory that travels, and cannot tell."""
+
+import sys
+
+import pytest
+import torch
+
+from dataloader import DataLoader
+from dataloader.workers.transport.shared import Lender
+from tests.helpers import Made
+from tests.in_a_worker import facts
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux shares batches")
+
+SIDE = 128
+
+
+def sample(number):
+    return torch.arange(3.0 * SIDE * SIDE).view(3, SIDE, SIDE) + number
+
+
+def batches(collate_fn, get=sample, library=DataLoader):
+    return list(library(Made(24, get), 4, num_workers=1, collate_fn=collate_fn))
+
+
+@pytest.mark.parametrize(
+    "stack", [lambda x: torch.stack(x, dim=0), torch.utils.data.default_collate]
+)
+def test_the_stack_is_not_copied_again(stack, monkeypatch):
+    def counting(lender, size):
+        taken.append(size)
+        return take(lender, size)
+
+    taken, take = [], Lender._take
+    monkeypatch.setattr(Lender, "_take", counting)
+    found = batches(lambda samples: (stack(samples).add_(1), len(taken)))
+    assert [count for _, count in found] == [1, 2, 3, 4, 5, 6]
+    assert torch.equal(
+        torch.cat([images for images, _ in found]), torch.stack(list(map(sample, range(1, 25))))
+    )
+
+
+def test_a_function_that_keeps_its_stack_changes_no_batch():
+    def collate(samples):
+        for earlier in kept:
+            assert (earlier.fill_(-1) == -1).all()
+        kept.append(torch.stack(samples))
+        return kept[-1]
+
+    kept = []
+    assert torch.equal(torch.cat(batches(collate)), torch.stack(list(map(sample, range(24)))))
+
+
+def test_a_stack_that_is_only_kept_is_never_overwritten():
+    def collate(samples):
+        kept.append(torch.stack(samples))
+        return [float(each[0, 0, 0, 0]) for each in kept]
+
+    kept = []
+    assert batches(collate)[-1] == [0, 4, 8, 12, 16, 20]
+
+
+class Comparing(torch.Tensor):
+    @classmethod
+    def __torch_function__(cls, func, types, args=(), kwargs=None):
+        return func is torch.stack
+
+
+def scripted(samples: list[torch.Tensor]):
+    return torch.stack(samples)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "collate_fn",
+    [
+        lambda x: torch.stack(x, 1),
+        lambda x: torch.stack(tensors=x),
+        lambda x: torch.stack([each.permute(1, 2, 0) for each in x]),
+        lambda x: torch.stack([each.view(SIDE, SIDE, 3).permute(2, 0, 1) for each in x]),
+        lambda x: torch.stack([each[:1] for each in x] * 3),
+        lambda x: torch.stack([x[0].double(), *x]),
+        lambda x: torch.stack([each.requires_grad_() for each in x]).requires_grad,
+        lambda x: torch.stack([each.as_subclass(Comparing) for each in x]),
+        lambda x, held=torch.stack: held is torch.stack,
+        lambda x: torch.jit.script(scripted)(x),
+        lambda x: torch.compile(scripted, backend="eager")(x),
+    ],
+)
+def test_any_use_gives_torchs_results(collate_fn):
+    assert facts(batches(collate_fn)) == facts(
+        batches(collate_fn, library=torch.utils.data.DataLoader)
+    )
