@@ -32,6 +32,7 @@ COPIES = {
 class Project:
     make: Callable  # This takes the paths and the labels, and returns a dataset.
     files: str = "photos"
+    batch_size: int = 25
 
 
 class ByPath(Rows):
@@ -157,18 +158,16 @@ def patch(path):
     return torch.from_numpy(levels / np.float32(255))
 
 
-class SmallArrays(Rows):
-    """As torchvision's CIFAR classes do, it holds arrays and decodes nothing."""
-
-    def __init__(self, paths, labels):
-        floats = [t.ToTensor(), t.Normalize(MEAN, STD)]
-        steps = t.Compose([t.RandomCrop(32, padding=4), t.RandomHorizontalFlip(), *floats])
-        super().__init__(paths * 10, labels * 10, steps)
-        small = [Image.open(path).convert("RGB").resize((32, 32)) for path in paths]
-        self.data = np.stack(small * 10)
-
-    def __getitem__(self, row):
-        return self.transform(Image.fromarray(self.data[row])), self.labels[row]
+def cifar(paths, labels):
+    """These are the attributes that the class would read from its files."""
+    small = np.stack([Image.open(path).convert("RGB").resize((32, 32)) for path in paths] * 20)
+    floats = [t.ToTensor(), t.Normalize(MEAN, STD)]
+    dataset = object.__new__(torchvision.datasets.CIFAR10)
+    dataset.data = small.transpose(0, 3, 1, 2).copy().transpose(0, 2, 3, 1)
+    dataset.targets = labels * 20
+    dataset.transform = t.Compose([t.RandomCrop(32, padding=4), t.RandomHorizontalFlip(), *floats])
+    dataset.target_transform = None
+    return dataset
 
 
 PROJECTS = {
@@ -186,7 +185,7 @@ PROJECTS = {
     "png-patches": Project(partial(ByPath, transform=patch), files="png"),
     "webp": Project(cropped, files="webp"),
     "progressive": Project(cropped, files="progressive"),
-    "cifar": Project(SmallArrays),
+    "cifar": Project(cifar, batch_size=125),
 }
 
 

@@ -43,17 +43,22 @@ CASES = {
         needs=BOTH,
         defaults_in_all={"turns": 3},
     ),
-    "cache": Case(
-        "Real projects' kinds of code with `cache=`, against torch",
+    "projects": Case(
+        "Real projects' kinds of code against torch, with `cache=` and without",
         needs=PHOTOS,
         defaults_in_all={"turns": 3},
+    ),
+    "cache": Case(
+        "The same on 4,000 images, with new workers in each epoch",
+        needs=PHOTOS,
+        defaults_in_all={"turns": 1},
     ),
     "unedited": Case(
         "Training scripts with and without `dataloader run`",
         needs=PHOTOS,
         defaults_in_all={"turns": 1},
     ),
-    "peers": Case("An index file against torch, DALI, SPDL and mlx-data", needs_one_of=BOTH),
+    "peers": Case("An index file against torch and four other loaders", needs_one_of=BOTH),
     "scaling": Case("More workers, more rows, and where the time goes", needs_one_of=BOTH),
     "large-photos": Case(
         "Photos of 4000x3000 pixels, with `draft` and without",

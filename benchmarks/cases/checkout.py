@@ -10,6 +10,8 @@ from benchmarks.cases import datasets, peers
 from benchmarks.harness import ROOT, Table, in_own_process, median_rate, take_turns
 from benchmarks.workloads import BATCH, WORKERS, count_images, given_works, photo_transform
 
+CACHED = {"cache": "memory"}
+
 
 def own_dataset_rate(work):
     import torch
@@ -29,6 +31,7 @@ def measurements(works):
     """Each is a call that gives samples per second."""
     return {
         "photos": partial(peers.speed, works["photos"], "dataloader", {}),
+        "photos, cached": partial(peers.speed, works["photos"], "dataloader, cached", CACHED),
         "digits": partial(peers.speed, works["digits"], "dataloader", {}),
         "own-dataset, photos": partial(own_dataset_rate, works["photos"]),
         "own-dataset, digits": partial(own_dataset_rate, works["digits"]),

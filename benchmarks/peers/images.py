@@ -5,7 +5,10 @@ A contender takes the work and one setting, and returns a function that yields o
 """
 
 import math
+import tarfile
+import tempfile
 from itertools import cycle
+from pathlib import Path
 
 import numpy as np
 
@@ -193,6 +196,36 @@ def mlx_data(work, floats, prefetch):
     return epoch
 
 
+def turboloader(work, **options):
+    """It reads only tar files, so the rows are packed into one first. It has no Lanczos filter."""
+    import turboloader as turbo
+
+    paths, labels = work.rows()
+    folder = tempfile.TemporaryDirectory()
+    with tarfile.open(f"{folder.name}/images.tar", "w") as archive:
+        for row, path in enumerate(paths):
+            archive.add(path, f"{row:07}{Path(path).suffix.lower().replace('jpeg', 'jpg')}")
+    is_photos = work.name == "photos"
+    loader = turbo.DataLoader(
+        f"{folder.name}/images.tar",
+        batch_size=BATCH,
+        num_workers=WORKERS,
+        shuffle=work.shuffle,
+        image_size=SIZE,
+        output_format="pytorch",
+        transform=turbo.ImageNetNormalize() if is_photos else None,
+        train_aug=is_photos,
+        **options,
+    )
+    labels = np.array(labels)
+
+    def epoch(folder=folder):  # The folder lasts as long as this function does.
+        for images, about in loader:
+            yield images, labels[about["indices"]]
+
+    return epoch
+
+
 CONTENDERS = {
     "dataloader": Contender("dataloader", ours, [{"persistent_workers": p} for p in (True, False)]),
     "dataloader, cached": Contender(
@@ -209,5 +242,10 @@ CONTENDERS = {
         "mlx.data",
         mlx_data,
         [{"floats": f, "prefetch": p} for f in ("worker", "loop") for p in (2, 4)],
+    ),
+    "TurboLoader": Contender(
+        "turboloader",
+        turboloader,
+        [{"antialias": a, "prefetch_batches": p} for a in (True, False) for p in (2, 4)],
     ),
 }

@@ -10,12 +10,13 @@ import inspect
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pkgutil import resolve_name
 from types import BuiltinFunctionType, CodeType, FunctionType
 from typing import Any
 
+from dataloader.core.references import references_of
 from dataloader.core.switch import is_fusing
 from dataloader.core.unsupported import Unsupported
 
@@ -133,14 +134,11 @@ class WhileNeeded:
     """Stand-ins for functions of modules, which are in place only while some thread is in a block.
 
     A program may hold such a function, and can pickle it only while its module does too. It could
-    also tell the two apart with `is`. So with `peers`, a function is left alone while anything but
-    its module holds it. That shows in a higher count of references than those functions have.
+    also tell the two apart with `is`, so code that holds an original should run without a block.
     """
 
-    def __init__(self, rows: Iterable[StandIn], peers: Sequence[str] = ()) -> None:
+    def __init__(self, rows: Iterable[StandIn]) -> None:
         self._rows = list(rows)
-        self._peers = peers
-        self._own_references: dict[tuple[str, str], int] = {}  # The stand-ins hold this many.
         self._made: dict[tuple[str, str], Any] = {}  # Making them for each batch would show.
         self._start_over()
         if hasattr(os, "register_at_fork"):
@@ -165,26 +163,23 @@ class WhileNeeded:
 
     def _install(self, row: StandIn) -> None:
         names = _names_in(row.owner)
-        place = row.owner, row.name
+        found = names.get(row.name)
         # Anything else has been put there by the program, as a test does with a mock.
-        if type(names.get(row.name)) not in (FunctionType, BuiltinFunctionType):
+        if type(found) not in (FunctionType, BuiltinFunctionType):
             return
-        is_made = original_of(self._made.get(place)) is names[row.name]
-        if self._peers and self._holders(row) > (self._own_references[place] if is_made else 0):
-            return
-        if not is_made:
+        made = self._made.get((row.owner, row.name))
+        if made is not None and original_of(made) is found:
+            names[row.name] = made
+        else:
             row.install()
-            self._made[place] = names[row.name]
-            names[row.name] = original_of(names[row.name])
-            self._own_references[place] = self._holders(row)
-        names[row.name] = self._made[place]
+            self._made[row.owner, row.name] = names[row.name]
 
-    def _holders(self, row: StandIn) -> int:
-        names = _names_in(row.owner)
-        counts = [
-            sys.getrefcount(names[name]) for name in (row.name, *self._peers) if name in names
-        ]
-        return counts[0] - min(counts)
+    def is_held_by(self, *owners: Any) -> bool:
+        """Whether any of these objects refers to one of the originals."""
+        functions = (_names_in(row.owner).get(row.name) for row in self._rows)
+        originals = {id(original_of(each)) for each in functions if each is not None}
+        references = (each for owner in owners for each in references_of(owner))
+        return bool(originals) and any(id(each.value) in originals for each in references)
 
     def remove(self) -> None:
         """Put the originals back, until the next block begins."""

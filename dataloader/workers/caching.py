@@ -19,7 +19,6 @@ def caching(access: CacheAccess, task: Task, runs_users_code: bool) -> Iterator[
         stack.callback(access.end_batch)
         if runs_users_code:
             _stand_in()
-            stack.enter_context(stand_ins.OF_OPENCV)
         stack.enter_context(caching_with(access))
         yield
         size = access.store_the_rest()

@@ -1,5 +1,6 @@
 """From a task to a batch and its report: the work that a worker does, on any backend."""
 
+import sys
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from time import perf_counter, thread_time
@@ -14,7 +15,7 @@ from dataloader.core.context import SampleContext
 from dataloader.core.errors import DataLoaderError, UnevenBatchError, add_note
 from dataloader.core.machine import allowed_cores
 from dataloader.core.spec import WorkerSpec
-from dataloader.core.tally import Tally, timing
+from dataloader.core.tally import Tally, image_counts, timing
 from dataloader.core.tasks import Report, Result, Saved, StreamNews, Task, WorkerState
 from dataloader.core.unsupported import Unsupported
 from dataloader.core.worker_info import WorkerInfo, is_thread, this_worker
@@ -27,6 +28,7 @@ from dataloader.workers.fusing import WorkerFusing
 from dataloader.workers.route import Route, make_route
 from dataloader.workers.seeding import SampleSeeding
 from dataloader.workers.stacking import Stacking
+from dataloader.workers.stand_ins import OF_OPENCV
 from dataloader.workers.stream import StreamEnd
 from dataloader.workers.stream_reader import StreamReader
 from dataloader.workers.timing import StepTimer
@@ -81,6 +83,7 @@ class Fetcher:
         self._is_first_batch = True
         self._timer = StepTimer()
         self._cache = None if spec.cache is None else CacheAccess(spec.cache, spec.iterable)
+        self._holds_opencv: bool | None = None
         self._cpu_clock: _CpuClock | None = None  # The thread that it measures has to make it.
 
     @property
@@ -159,7 +162,7 @@ class Fetcher:
                     pinning.set_up_thread()
                     allocate = pinning.allocate
                 task = route.with_inner_keys(task)
-                with self._caching(task, route):
+                with self._caching(task, route), self._for_opencv(route):
                     loaded = self._load(task, route, context, allocate)
                 tally.cached_samples += downloaded_before
                 batch = loaded.batch
@@ -176,6 +179,17 @@ class Fetcher:
             return _NOTHING
         # Only the user's code can draw, and only that needs the stand-ins.
         return caching(self._cache, task, runs_users_code=route.may_draw)
+
+    def _for_opencv(self, route: Route) -> AbstractContextManager[None]:
+        is_wanted = self._cache is not None or (self._fusing is not None and self._fusing.is_on)
+        if not (is_wanted and route.may_draw and "cv2" in sys.modules):
+            return _NOTHING
+        if self._holds_opencv is None:
+            self._holds_opencv = OF_OPENCV.is_held_by(self.spec.dataset, self.spec.collate_fn)
+        if not self._holds_opencv:
+            return OF_OPENCV
+        image_counts().note("the dataset holds one of OpenCV's decoders, which is thus left alone")
+        return _NOTHING
 
     def _start_reads(self, task: Task) -> int:
         if self._read_ahead is None:

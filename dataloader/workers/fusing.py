@@ -57,6 +57,10 @@ class WorkerFusing:
         self._last_fruitless = ImageCounts()
         self.search_again()
 
+    @property
+    def is_on(self) -> bool:
+        return self._fusers is not None
+
     def search_again(self) -> None:
         """The training process may have sent changes, among which are new transforms."""
         self._patience = Patience(_FRUITLESS_IMAGES, _REST)
@@ -76,7 +80,6 @@ class WorkerFusing:
                 stack.enter_context(set_for_thread(self._fusers))
             if self._fusers is not None:
                 self._install()
-                stack.enter_context(stand_ins.OF_OPENCV)
             yield
 
     def new_findings(self) -> Findings | None:

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 from dataloader.core.batch_loader import Allocate
-from dataloader.core.references import references_of
 from dataloader.core.stand_ins import is_stand_in
 from dataloader.fusion.patience import Patience
 from dataloader.fusion.stacking import offer
@@ -26,7 +25,7 @@ class Stacking:
     def call(self, collate_fn: Callable[[Any], Any], samples: Any, allocate: Allocate) -> Any:
         torch = sys.modules.get("torch")
         if torch is not None and self._may_tell is None:
-            self._may_tell = any(each.value is torch.stack for each in references_of(collate_fn))
+            self._may_tell = STACK_FOR_SENDING.is_held_by(collate_fn)
         if torch is None or self._may_tell or self._patience.is_resting:
             self._patience.rest()
             return collate_fn(samples)

@@ -148,8 +148,7 @@ OF_OPENCV = WhileNeeded(
         _of_decoder("imread", opencv.imread),
         _of_decoder("imdecode", opencv.imdecode),
         _around("cv2", "imencode", opencv.imencode),
-    ],
-    peers=("haveImageReader", "imcount", "imreadmulti"),
+    ]
 )
 
 # This is in place only while a worker process runs the user's `collate_fn`.

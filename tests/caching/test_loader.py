@@ -1,6 +1,7 @@
 """`cache=` on a loader: where it acts, what it keeps, and what `stats()` says."""
 
 import gc
+import inspect
 import io
 import itertools
 import os
@@ -503,9 +504,8 @@ def test_a_function_of_opencv_that_the_program_holds_is_left_alone(tmp_path, cac
 
 
 def test_the_stand_in_for_opencv_behaves_as_a_built_in_function(tmp_path):
-    flags = {cv2.imread: cv2.IMREAD_COLOR}
-
     def read(path):
+        flags = {inspect.unwrap(cv2.imread): cv2.IMREAD_COLOR}
         reader = type("Reader", (), {"read": cv2.imread})()
         return reader.read(path, flags[cv2.imread])
 

@@ -319,7 +319,8 @@ WITHOUT_WORKERS = """
     torch.manual_seed(0)
     lazy, digest, dataset = {}, hashlib.sha256(), Photos()
     for images, arrays in DataLoader(dataset, 3, shuffle=True):
-        digest.update(images.numpy().tobytes() + arrays.numpy().tobytes() + bytes(torch.randperm(9)))
+        for tensor in (images, arrays, torch.rand(9)):
+            digest.update(tensor.numpy().tobytes())
         lazy["between"] = is_lazy()
         assert type(cv2.imread) is type(len) and pickle.dumps(t.functional.to_tensor)
     alive = weakref.ref(dataset)

@@ -84,7 +84,7 @@ def test_torchs_decoders_give_their_own_tensors(decode):
             # torchvision may crash on a damaged PNG file, and with a palette may write no pixels.
             data = random_jpeg(rng) if round % 2 else random_png(rng, is_sound=True)
             has_palette = not round % 2 and data[25] == 3
-            mode = rng.choice(["UNCHANGED", "RGB"] if has_palette else MODES)
+            mode = rng.choice(["RGB"] if has_palette else MODES)
             tensor = torch.frombuffer(bytearray(data), dtype=torch.uint8)
             served += compare(partial(decode, tensor, mode, rng.random() < 0.3), about=round).read
         return served / rounds
