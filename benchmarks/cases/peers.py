@@ -74,7 +74,8 @@ def describe_pixels(work, name, setting):
 
 def compare(work, names, turns):
     """Print the table, and return each loader's rates in its best setting."""
-    settings = {name: CONTENDERS[name].settings for name in names}
+    able = [name for name in names if work.name == "photos" or CONTENDERS[name].reads_png]
+    settings = {name: CONTENDERS[name].settings for name in able}
     found = best_settings(partial(in_own_process, speed, work), settings, turns)
     print(f"\n{work.name}: {DESCRIPTIONS[work.name]}")
     print(f"{len(read_index(work.index)):,} rows, batches of {BATCH}, {WORKERS} workers")

@@ -12,6 +12,7 @@ class Contender:
     module: str
     make: Callable
     settings: list[dict]
+    reads_png: bool = True
 
 
 def is_installed(module):

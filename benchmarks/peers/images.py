@@ -8,7 +8,6 @@ import math
 import tarfile
 import tempfile
 from itertools import cycle
-from pathlib import Path
 
 import numpy as np
 
@@ -197,15 +196,14 @@ def mlx_data(work, floats, prefetch):
 
 
 def turboloader(work, **options):
-    """It reads only tar files, so the rows are packed into one first. It has no Lanczos filter."""
+    """It reads only tar files, so the rows are packed into one first."""
     import turboloader as turbo
 
     paths, labels = work.rows()
     folder = tempfile.TemporaryDirectory()
     with tarfile.open(f"{folder.name}/images.tar", "w") as archive:
         for row, path in enumerate(paths):
-            archive.add(path, f"{row:07}{Path(path).suffix.lower().replace('jpeg', 'jpg')}")
-    is_photos = work.name == "photos"
+            archive.add(path, f"{row:07}.jpg")
     loader = turbo.DataLoader(
         f"{folder.name}/images.tar",
         batch_size=BATCH,
@@ -213,8 +211,8 @@ def turboloader(work, **options):
         shuffle=work.shuffle,
         image_size=SIZE,
         output_format="pytorch",
-        transform=turbo.ImageNetNormalize() if is_photos else None,
-        train_aug=is_photos,
+        transform=turbo.ImageNetNormalize(),
+        train_aug=True,
         **options,
     )
     labels = np.array(labels)
@@ -247,5 +245,6 @@ CONTENDERS = {
         "turboloader",
         turboloader,
         [{"antialias": a, "prefetch_batches": p} for a in (True, False) for p in (2, 4)],
+        reads_png=False,  # It serves black images in their place.
     ),
 }
