@@ -17,7 +17,7 @@ from dataloader.core.wrappers import (
     is_stock_wrapper,
     some_datasets_in,
 )
-from dataloader.engine.frozen import is_cheap_to_freeze
+from dataloader.engine.frozen import hold_few_images, is_cheap_to_freeze
 from dataloader.resume.order import SampleOrder
 from dataloader.workers.postprocessing import BatchPostprocessor
 
@@ -85,6 +85,8 @@ class LoaderConfig:
         if any(abilities_of(each).makes_many_requests() for each in datasets):
             return False
         if not is_cheap_to_freeze(list(filter(_is_library_code, self.inner_datasets))):
+            return False
+        if not hold_few_images(self.inner_datasets):
             return False
         if all(_is_library_code(d) or is_declared_thread_safe(d) for d in self.inner_datasets):
             return True

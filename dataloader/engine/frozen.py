@@ -18,6 +18,9 @@ MOST_COPIED_BYTES = 64 << 20  # Starting processes takes less time than copying 
 
 # The stock datasets and wrappers read these for each sample.
 _TABLES = ("indices", "cumulative_sizes", "tensors", "targets", "samples")
+# Those that hold their images, such as CIFAR, read these too. Threads gain more on them.
+_HELD_IMAGES = ("data", "labels")
+_MOST_COPIED_IMAGES = 256 << 20
 
 
 def frozen(dataset: Any, is_ours: Callable[[Any], bool]) -> Any:
@@ -34,11 +37,22 @@ def _freeze(dataset: Any, is_ours: Callable[[Any], bool], copies: dict[int, Any]
     twin = copies[id(dataset)] = object.__new__(type(dataset))
     state = vars(twin)
     state.update(vars(dataset))
-    for name in state.keys() & _TABLES:
+    for name in state.keys() & {*_TABLES, *_held_by(dataset)}:
         state[name] = _copy(state[name])
     if is_wrapper:
         set_parts(twin, [_freeze(part, is_ours, copies) for part in parts_of(dataset)])
     return twin
+
+
+def _held_by(dataset: Any) -> tuple[str, ...]:
+    home = str(getattr(getattr(type(dataset), "__getitem__", None), "__module__", ""))
+    holds_images = home.startswith("torchvision.datasets.") and not home.endswith(".folder")
+    return _HELD_IMAGES if holds_images else ()
+
+
+def hold_few_images(datasets: list[Any]) -> bool:
+    tables = (attributes(each).get(name) for each in datasets for name in _held_by(each))
+    return sum(map(_bytes_to_copy, tables)) <= _MOST_COPIED_IMAGES
 
 
 def is_cheap_to_freeze(datasets: list[Any]) -> bool:

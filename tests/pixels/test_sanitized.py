@@ -4,7 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
-from importlib.util import find_spec
+from ctypes.util import find_library
 
 import numpy as np
 import pytest
@@ -75,7 +75,9 @@ def test_under_the_sanitizers(selection, tmp_path, needs):
 
 @pytest.mark.slow
 @pytest.mark.timeout(3600)
-@pytest.mark.skipif(not shutil.which("clang"), reason="needs clang with libFuzzer")
+@pytest.mark.skipif(
+    not (shutil.which("clang") and find_library("deflate")), reason="needs clang and libdeflate"
+)
 def test_the_readers_under_libfuzzer(tmp_path, monkeypatch):
     rng, source, seeds = np.random.default_rng(0), REPO / "dataloader/pixels/csrc", tmp_path / "in"
     seeds.mkdir()
@@ -95,7 +97,7 @@ def test_the_readers_under_libfuzzer(tmp_path, monkeypatch):
         "-lm",
         "-ldl",
     ]
-    monkeypatch.setenv("LIBDEFLATE", find_spec("deflate._deflate").origin)
+    monkeypatch.setenv("LIBDEFLATE", find_library("deflate"))
     seconds = os.environ.get("FUZZ_SECONDS", "30")
     for command in (
         build,

@@ -9,6 +9,8 @@ from torchvision.transforms import v2
 
 from dataloader import DataLoader
 from dataloader.core.extension import native
+from dataloader.engine import frozen
+from dataloader.translators.torchvision.draws import DirectDraws
 from tests.helpers import slow
 from tests.in_a_worker import facts
 
@@ -144,6 +146,32 @@ def test_a_change_between_epochs_counts():
         dataset.targets[:] = 7
         ((images, labels),) = loader
     assert not images.any() and set(labels.tolist()) == {7}
+
+
+@pytest.mark.parametrize("name", ["CIFAR10", "MNIST", "SVHN"])
+def test_a_change_during_a_loop_waits_for_the_next(name):
+    def loop(library):
+        dataset, found = make(name, v1.ToTensor()), []
+        for batch in library(dataset, 2, num_workers=2):
+            found.append(batch)
+            dataset.data[:] = 0
+            getattr(dataset, "labels", vars(dataset).get("targets"))[-1] = 7
+        return facts(found)
+
+    assert loop(DataLoader) == loop(torch.utils.data.DataLoader)
+
+
+def test_many_images_get_processes_and_are_not_copied(monkeypatch):
+    monkeypatch.setattr(frozen, "_MOST_COPIED_IMAGES", 1000)
+    stats = compare(make("SVHN", usual()))
+    assert (stats.path, stats.backend) == ("tuned", "process")
+
+
+def test_the_global_generator_is_drawn_from_a_batch_at_a_time(monkeypatch):
+    dataset = make("CIFAR10", usual())
+    compare(dataset, num_workers=0)
+    monkeypatch.delattr(DirectDraws, "below")
+    compare(torch.utils.data.ConcatDataset([dataset] * 20), num_workers=0)
 
 
 @pytest.mark.parametrize("name", ["CIFAR10", "MNIST"])

@@ -4,7 +4,8 @@ import math
 import random
 import struct
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import product
 from typing import Any, TypeVar
 
@@ -118,6 +119,31 @@ def find_rounding() -> tuple[bool, bool] | Unsupported:
         if trial(PrivateDraws(way)) == expected:
             return way
     return Unsupported("torch draws other numbers")
+
+
+@contextmanager
+def drawing_for(generator: torch.Generator, rounding: tuple[bool, bool]) -> Iterator[Any]:
+    """Yield a twister that draws the generator's next numbers. The generator then catches up."""
+    twister = native.Twister(*rounding)
+    twister.follow(generator.get_state().numpy().tobytes())
+    yield twister
+    torch.rand(twister.drawn(), generator=generator, dtype=torch.float32, device="cpu")
+
+
+@Trial
+def try_following() -> tuple[bool, bool] | Unsupported:
+    """torch does not document its generator's state. This returns the way of rounding."""
+    rounding = find_rounding()
+    if isinstance(rounding, Unsupported):
+        return rounding
+    ours, theirs = (torch.Generator().manual_seed(1) for _ in range(2))
+    for count in (3, 621, 5, 640):  # The state is made anew after 624 words.
+        with drawing_for(ours, rounding) as twister:
+            numbers = [twister.below(1000) for _ in range(count)]
+        expected = torch.randint(1000, (count,), generator=theirs, device="cpu").tolist()
+        if numbers != expected or not torch.equal(ours.get_state(), theirs.get_state()):
+            return Unsupported("torch keeps its generator's state in another way")
+    return rounding
 
 
 class _Thread(threading.local):

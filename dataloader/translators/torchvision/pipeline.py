@@ -6,6 +6,8 @@ from functools import cached_property
 from itertools import takewhile
 from typing import Any
 
+import torch
+
 from dataloader.core.context import SampleContext
 from dataloader.core.unsupported import Unsupported
 from dataloader.fusion.driver import flatten, translate_whole
@@ -15,7 +17,13 @@ from dataloader.pixels.kernel import PassLayout
 from dataloader.pixels.output import Form, Output
 from dataloader.pixels.plan import Plan
 from dataloader.translators.torchvision import stock
-from dataloader.translators.torchvision.draws import PrivateDraws, current_draws
+from dataloader.translators.torchvision.draws import (
+    PrivateDraws,
+    current_draws,
+    drawing_for,
+    global_draws,
+    try_following,
+)
 from dataloader.translators.torchvision.steps import FixedStep, Step
 from dataloader.translators.torchvision.tensors import GEOMETRY
 from dataloader.translators.torchvision.translator import TRANSLATOR, TorchvisionTranslator
@@ -67,14 +75,26 @@ class FusedPipeline:
     def draws_in_c(
         self, context: SampleContext
     ) -> Callable[[list[PassLayout]], list[PassLayout]] | None:
-        if not self._in_c or not isinstance(draws := current_draws(), PrivateDraws):
+        if not self._in_c:
             return None
+        draws = current_draws()
+        if not isinstance(draws, PrivateDraws):
+            # With `seed`, each sample seeds the global generator anew.
+            is_one_stream = draws is global_draws() and context.seed_globals is None
+            return self._draw_for_global_generator if is_one_stream else None
 
         def draw(layouts: list[PassLayout]) -> list[PassLayout]:
             seeds = context.seeds(len(layouts)) if context.seeded else ()
             return draw_crops(self._in_c, draws.twister, seeds, layouts)
 
         return draw
+
+    def _draw_for_global_generator(self, layouts: list[PassLayout]) -> list[PassLayout]:
+        rounding = try_following()
+        if isinstance(rounding, Unsupported):
+            return []
+        with drawing_for(torch.default_generator, rounding) as twister:
+            return draw_crops(self._in_c, twister, (), layouts)
 
 
 def as_pipeline(transform: Any, mode: str = "RGB") -> FusedPipeline | Unsupported:

@@ -13,6 +13,8 @@ enum { TWISTER_WORDS = 624, TWISTER_FAR = 397 };
 typedef struct {
     uint32_t state[TWISTER_WORDS];
     int at;
+    int ready;      /* torch makes a whole block of words at once. This many of those are left. */
+    uint64_t drawn; /* This counts the words since `follow`. */
     int fused; /* If set, torch was built to multiply and add with one rounding. */
     int wraps; /* If set, a number that is rounded up to the end of its range becomes the start. */
 } Twister;
@@ -21,14 +23,19 @@ static inline void twister_seed(Twister *t, uint64_t seed) {
     t->state[0] = (uint32_t)seed;
     for (uint32_t i = 1; i < TWISTER_WORDS; i++)
         t->state[i] = 1812433253u * (t->state[i - 1] ^ t->state[i - 1] >> 30) + i;
-    t->at = 0;
+    t->at = t->ready = 0;
 }
 
 static inline uint32_t twister_word(Twister *t) {
     const int at = t->at, next = t->at = (at + 1) % TWISTER_WORDS;
-    uint32_t word = (t->state[at] & 0x80000000u) | (t->state[next] & 0x7fffffffu);
-    word = t->state[(at + TWISTER_FAR) % TWISTER_WORDS] ^ word >> 1 ^ (word & 1 ? 0x9908b0dfu : 0);
-    t->state[at] = word;
+    if (t->ready) {
+        t->ready--;
+    } else {
+        const uint32_t both = (t->state[at] & 0x80000000u) | (t->state[next] & 0x7fffffffu);
+        t->state[at] = t->state[(at + TWISTER_FAR) % TWISTER_WORDS] ^ both >> 1 ^ (both & 1 ? 0x9908b0dfu : 0);
+    }
+    t->drawn++;
+    uint32_t word = t->state[at];
     word ^= word >> 11;
     word ^= word << 7 & 0x9d2c5680u;
     word ^= word << 15 & 0xefc60000u;

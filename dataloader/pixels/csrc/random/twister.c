@@ -18,6 +18,30 @@ static PyObject *py_below(PyTwister *self, PyObject *limit) {
     return PyErr_Occurred() ? NULL : PyErr_Format(PyExc_ValueError, "an empty range");
 }
 
+/* This is how the state of one of torch's generators begins. */
+typedef struct {
+    uint64_t seed;
+    int32_t left, is_seeded;
+    uint64_t next, words[TWISTER_WORDS];
+} TorchState;
+
+static PyObject *py_follow(PyTwister *self, PyObject *bytes) {
+    TorchState state = {0};
+    if (PyBytes_Check(bytes) && PyBytes_Size(bytes) >= (Py_ssize_t)sizeof state)
+        memcpy(&state, PyBytes_AsString(bytes), sizeof state);
+    if (state.left < 1 || state.left > TWISTER_WORDS) return PyErr_Format(PyExc_ValueError, "an unknown state");
+    Twister *t = &self->twister;
+    for (int i = 0; i < TWISTER_WORDS; i++) t->state[i] = (uint32_t)state.words[i];
+    t->ready = state.left - 1;
+    t->at = (TWISTER_WORDS - t->ready) % TWISTER_WORDS;
+    t->drawn = 0;
+    return Py_NewRef(Py_None);
+}
+
+static PyObject *py_drawn(PyTwister *self, PyObject *unused) {
+    return PyLong_FromUnsignedLongLong(self->twister.drawn);
+}
+
 static int init(PyTwister *self, PyObject *args, PyObject *keywords) {
     return PyArg_ParseTuple(args, "pp", &self->twister.fused, &self->twister.wraps) ? 0 : -1;
 }
@@ -26,6 +50,8 @@ static PyMethodDef methods[] = {
     {"seed", (PyCFunction)py_seed, METH_O, "Start again, as `manual_seed` does."},
     {"uniform", (PyCFunction)py_uniform, METH_FASTCALL, "A float32 between two numbers."},
     {"below", (PyCFunction)py_below, METH_O, "An integer from zero on."},
+    {"follow", (PyCFunction)py_follow, METH_O, "Go on from the state of a torch generator."},
+    {"drawn", (PyCFunction)py_drawn, METH_NOARGS, "How many words have been drawn since `follow`."},
     {NULL, NULL, 0, NULL},
 };
 
