@@ -6,7 +6,7 @@ release thus costs speed, and never gives wrong results.
 
 A trial returns what it has found, or `Unsupported`. It runs once for each key in each process, and
 it must touch no generator that the user's code can see. A loader hands the outcomes on to its later
-workers, so that workers which are not persistent try nothing twice.
+workers, so that workers which are not persistent seldom try anything twice.
 """
 
 import pickle

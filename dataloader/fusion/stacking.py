@@ -46,7 +46,8 @@ def stack(original: Callable[..., Any], tensors: Any) -> Any:
     first = tensors[0]
     size = len(tensors) * first.nbytes
     is_recorded = torch.jit.is_tracing() or torch._C._len_torch_dispatch_stack()
-    if size < _LEAST_BYTES or is_recorded or offer.allocate is None:
+    has_tangents = torch.autograd.forward_ad._current_level >= 0
+    if size < _LEAST_BYTES or is_recorded or has_tangents or offer.allocate is None:
         return None
     strides = _strides_of_stack(original, tensors)
     if strides is None:

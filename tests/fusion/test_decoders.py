@@ -10,6 +10,7 @@ import torchvision
 from PIL import ImageFile
 
 from dataloader.core.extension import native
+from dataloader.pixels.decoder import Decoder
 from tests.fusion.test_lazy_steps import photo
 from tests.helpers import examples
 from tests.in_a_worker import compare, in_a_worker
@@ -100,3 +101,13 @@ def test_files_on_which_the_libraries_differ_are_left_to_them(options, is_read):
     assert (
         in_a_worker(lambda: compare(lambda: cv2.imdecode(data, cv2.IMREAD_COLOR)).read) == is_read
     )
+
+
+def test_a_png_file_is_not_inflated_for_a_call_that_is_declined(monkeypatch):
+    def check():
+        decode = partial(cv2.imdecode, np.frombuffer(photo(format="PNG"), np.uint8), 0)
+        decode()  # This runs the trial.
+        monkeypatch.delattr(Decoder, "open")
+        return compare(decode).read
+
+    assert in_a_worker(check) == 0

@@ -80,3 +80,8 @@ def test_any_steps_give_torchvisions_results():
 )
 def test_a_step_is_fused(step):
     assert compare([step], noise(130, 120, "L"), seed=0)
+
+
+def test_a_blur_is_left_to_torch():
+    """Its sum rounds otherwise for one channel, in too few levels for a small image to show."""
+    assert not compare([v1.GaussianBlur(3)], noise(130, 120, "L"), seed=0)

@@ -3,12 +3,15 @@
 import io
 import random
 from functools import partial
+from math import inf
 
 import pytest
 from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 
 from dataloader.core.extension import native
+from dataloader.fusion.lazy import canvas as canvas_module
 from dataloader.fusion.lazy.pending import Derived
+from dataloader.fusion.patience import Patience
 from tests.helpers import PILLOW, examples, noise
 from tests.in_a_worker import compare, in_a_worker
 
@@ -124,7 +127,8 @@ def story(data, seed):
 
 
 @pytest.mark.parametrize("kernel", ["auto", "portable"], indirect=True)
-def test_any_steps_give_pillows_images_and_errors(kernel):
+def test_any_steps_give_pillows_images_and_errors(kernel, monkeypatch):
+    monkeypatch.setattr(canvas_module, "_patience", Patience(inf, 0))
     files = [
         *(photo(mode=mode, orientation=turn) for mode in ("L", "RGB") for turn in (1, 6)),
         *(photo(mode=mode, format="PNG") for mode in ("L", "RGB", "P", "RGBA")),

@@ -1,4 +1,4 @@
-"""Workers that are not persistent try nothing twice."""
+"""Workers that are not persistent get the outcomes of earlier ones' trials."""
 
 import io
 

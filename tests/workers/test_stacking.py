@@ -4,6 +4,8 @@ import sys
 
 import pytest
 import torch
+from torch.autograd import forward_ad
+from torchvision.transforms.functional import normalize
 
 from dataloader import DataLoader
 from dataloader.workers.transport.shared import Lender
@@ -60,6 +62,26 @@ def test_a_stack_that_is_only_kept_is_never_overwritten():
     assert batches(collate)[-1] == [0, 4, 8, 12, 16, 20]
 
 
+def test_stacks_that_are_only_steps_share_one_block(monkeypatch):
+    def counting(lender, size):
+        made.append(size)
+        return new_block(lender, size)
+
+    def collate(samples):
+        sums = [torch.stack([each, each]).sum() for each in samples * 9]
+        return torch.stack(sums), len(made)
+
+    made, new_block = [], Lender._new_block
+    monkeypatch.setattr(Lender, "_new_block", counting)
+    assert [count for _, count in batches(collate)] == [1] * 6
+
+
+def with_tangents(samples):
+    with forward_ad.dual_level():
+        stack = torch.stack([forward_ad.make_dual(each, each + 1) for each in samples])
+        return forward_ad.unpack_dual(normalize(stack, [0.5], [0.25])).tangent
+
+
 class Comparing(torch.Tensor):
     @classmethod
     def __torch_function__(cls, func, types, args=(), kwargs=None):
@@ -76,6 +98,7 @@ def scripted(samples: list[torch.Tensor]):
     [
         lambda x: torch.stack(x, 1),
         lambda x: torch.stack(tensors=x),
+        with_tangents,
         lambda x: torch.stack([each.permute(1, 2, 0) for each in x]),
         lambda x: torch.stack([each.view(SIDE, SIDE, 3).permute(2, 0, 1) for each in x]),
         lambda x: torch.stack([each[:1] for each in x] * 3),

@@ -7,6 +7,7 @@ image, keeps its alpha or makes it grey leaves the call to the decoder.
 
 import io
 import re
+import struct
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, PngImagePlugin
 
+from dataloader.core.sizes import Size
 from dataloader.core.switch import is_fusing
 from dataloader.core.tally import image_counts
 from dataloader.core.trials import Trial
@@ -33,7 +35,7 @@ SIGNATURES = (JPEG.signature, PNG.signature)
 
 _MOST_PIXELS = 1 << 27  # Beyond these, some decoders have limits of their own.
 _LONGEST_SIDE = 65500
-_PNG_COLOUR_AT = 25
+_PNG_HEADER = struct.Struct(">16xIIBB")
 _PNG_MODES = {0: "L", 2: "RGB", 3: "P", 4: "LA", 6: "RGBA"}
 _APP1 = 0xE1
 _START_OF_SCAN = 0xDA
@@ -62,16 +64,16 @@ def read_as(decoder: ForeignDecoder, content: Content) -> NDArray[np.uint8] | No
         return None
     counts = image_counts()
     counts.opened += 1
-    pixels = decoder_for(kernel).open(content, ReadOptions(max_pixels=_MOST_PIXELS))
-    if pixels is None or not _has_usual_size(pixels):
-        return None
+    # Opening a PNG file is most of its work, so its header has to show that the call is served.
     is_png = content[: len(PNG.signature)] == PNG.signature
-    if not is_png and _may_be_turned(content):
+    shape = _shape_for(decoder, "PNG", _mode_of_png(content), kernel) if is_png else None
+    if is_png and shape is None:
         return None
-    kind = ("PNG", _PNG_MODES[content[_PNG_COLOUR_AT]]) if is_png else ("JPEG", pixels.mode)
-    shape = _find_shape(decoder.key, *kind, kernel, decode=decoder.decode)
-    if isinstance(shape, Unsupported):
-        counts.note(shape.reason)
+    pixels = decoder_for(kernel).open(content, ReadOptions(max_pixels=_MOST_PIXELS))
+    if pixels is None or not _is_usual(pixels.size) or (not is_png and _may_be_turned(content)):
+        return None
+    shape = shape or _shape_for(decoder, "JPEG", pixels.mode, kernel)
+    if shape is None:
         return None
     array = _render(pixels, shape, kernel)
     if array is not None:
@@ -80,9 +82,27 @@ def read_as(decoder: ForeignDecoder, content: Content) -> NDArray[np.uint8] | No
     return array
 
 
-def _has_usual_size(pixels: Pixels) -> bool:
-    width, height = pixels.size
-    return width * height >= LARGE_PIXELS and 1 < width <= _LONGEST_SIDE >= height > 1
+def _shape_for(
+    decoder: ForeignDecoder, format: str, mode: str | None, kernel: Kernel
+) -> _Shape | None:
+    if mode is None:
+        return None
+    shape = _find_shape(decoder.key, format, mode, kernel, decode=decoder.decode)
+    if isinstance(shape, Unsupported):
+        image_counts().note(shape.reason)
+        return None
+    return shape
+
+
+def _mode_of_png(content: Content) -> str | None:
+    if len(content) < _PNG_HEADER.size:
+        return None
+    width, height, bits, colour = _PNG_HEADER.unpack_from(content)
+    return _PNG_MODES.get(colour) if bits == 8 and _is_usual((width, height)) else None
+
+
+def _is_usual(size: Size) -> bool:
+    return size[0] * size[1] >= LARGE_PIXELS and min(size) > 1 and max(size) <= _LONGEST_SIDE
 
 
 def _may_be_turned(jpeg: Content) -> bool:

@@ -16,11 +16,14 @@ from dataloader.core.unsupported import Unsupported
 from dataloader.fusion.lazy import calls
 from dataloader.fusion.lazy.image import has_lent_access, lazy_image, pending_of
 from dataloader.fusion.lazy.pending import Pending, Recipe
+from dataloader.fusion.patience import Patience
 from dataloader.pixels.choosing import find_kernel
 from dataloader.pixels.images import LARGE_PIXELS
 from dataloader.pixels.ops import Colour
 
 _NO_METADATA = Image.Image()
+# After 8 new images in a row that Pillow had to make after all, the next 512 are plain ones.
+_patience = Patience(8, 64)
 
 
 @dataclass(frozen=True)
@@ -32,12 +35,16 @@ class _Blank(Recipe):
     levels: Colour
 
     def make(self) -> Image.Image:
+        _patience.lose()
         return self.new(self.mode, self.size, self.colour)
 
 
 def new(original: Callable[..., Image.Image], mode: Any, size: Any, color: Any) -> Any:
     """It is worth waiting only in a batch that has lazy images."""
     if type(mode) is not str or not image_counts().gains:
+        return None
+    if _patience.is_resting:
+        _patience.rest()
         return None
     sides = calls.size_of(size)
     levels = calls.colour(color, mode)
@@ -78,4 +85,5 @@ def _record_paste(canvas: Any, /, *args: Any, **kwargs: Any) -> bool:
     for operation in operations:
         pending = pending.then(operation)
     vars(canvas)["_lazy"] = pending, canvas.mode
+    _patience.gain()
     return True

@@ -4,7 +4,6 @@ Pillow reaches an image's pixels through its attribute `_im`. The first look at 
 and turns the image into one of Pillow's own class. So no other method needs to be known here.
 """
 
-from functools import cached_property
 from types import FunctionType, SimpleNamespace
 from typing import Any
 
@@ -178,28 +177,41 @@ def has_lent_access(image: Image.Image) -> bool:
 
 
 class _PixelAccess:
+    __slots__ = ("_core", "_get", "_image", "_lazy", "_set")
+
     def __init__(self, image: Image.Image, lazy: tuple[Pending, str], core: list[Any]) -> None:
         self._image = image
         self._lazy = lazy
         self._core = core
 
     def __getitem__(self, place: Any) -> Any:
-        return self._real[place]
+        return self._real()[place]
 
     def __setitem__(self, place: Any, colour: Any) -> None:
-        self._real[place] = colour
+        self._real()[place] = colour
 
     def __repr__(self) -> str:
-        return repr(self._real)
+        return repr(self._real())
 
-    @cached_property
     def _real(self) -> Any:
         if vars(self._image).get("_lazy") is self._lazy:
             settle(self._image)
         if not self._core:  # The image has been closed, which leaves such an object working.
             pending, mode = self._lazy
             self._core.append(pending.image(mode).im)
-        return self._core[0].pixel_access(False)
+        real = self._core[0].pixel_access(False)
+        self._get = real.__getitem__
+        self._set = real.__setitem__
+        set_class(self, _UsedPixelAccess)
+        return real
+
+
+class _UsedPixelAccess(_PixelAccess):
+    """Its two methods are Pillow's own, so a loop over the pixels runs no Python of ours."""
+
+    __slots__ = ()
+    __getitem__ = vars(_PixelAccess)["_get"]
+    __setitem__ = vars(_PixelAccess)["_set"]
 
 
 def _plain(image: Image.Image) -> type[Image.Image]:

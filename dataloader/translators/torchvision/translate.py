@@ -43,6 +43,9 @@ def translate_step(transform: Any, mode: str) -> Step | Refusal:
             return refusal
         if mode == "L" and stock.brings_colour(each):
             return Refusal(each, "changes the channels of a grey image")
+        # torch adds up one channel in another order than three, which a trial may miss.
+        if mode == "L" and stock.name_of(each) == "GaussianBlur":
+            return Refusal(each, "blurs a grey image")
     return _remembered([transform], _step, mode)
 
 

@@ -188,15 +188,23 @@ class Lender:
         np.asarray(_View(spare.mapping, size))[:] = np.asarray(_View(block.mapping, size))
         return spare.number, size
 
+    def _is_unused(self, block: _Block) -> bool:
+        """An array that was only a step on the way to this batch has given its block up."""
+        if block.is_held:
+            return False
+        was_dropped = block.view is not None and block.mapping.address in self._taken
+        return block.free or (was_dropped and all(block.number != n for n, _ in self._loans))
+
     def _take(self, size: int) -> _Block | None:
         if size < SMALL:
             return None
-        unused = (block for block in self._blocks.values() if block.free and not block.is_held)
+        unused = filter(self._is_unused, self._blocks.values())
         fitting = [block for block in unused if size <= block.mapping.size <= 4 * size]
         block = min(fitting, key=lambda b: (b.mapping.size, -b.last_used), default=None)
         block = block or self._new_block(size)
         if block is not None:
             block.free = False
+            block.view = None
             block.last_used = self._batch
             self._taken[block.mapping.address] = block
         return block

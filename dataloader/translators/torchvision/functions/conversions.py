@@ -18,7 +18,7 @@ from dataloader.fusion.sample import SampleRenderer
 from dataloader.fusion.slots import array_for_sample
 from dataloader.pixels.arrays import ImageStack
 from dataloader.pixels.choosing import find_kernel
-from dataloader.pixels.images import LARGE_PIXELS
+from dataloader.pixels.images import LARGE_PIXELS, LAZY_CLASS
 from dataloader.pixels.kernel import Kernel
 from dataloader.pixels.output import Output
 from dataloader.pixels.plan import Plan
@@ -31,18 +31,26 @@ Convert = Callable[[Any], torch.Tensor]
 
 def to_tensor(original: Convert, pic: Any) -> Any:
     if type(pic) is np.ndarray:
-        return _convert_array(original, pic)
+        return _convert_array(original, pic) if pic.size >= 3 * LARGE_PIXELS else None
     return convert_image("to_tensor", original, pic)
 
 
 def pil_to_tensor(original: Convert, pic: Any) -> Any:
+    # It only copies, so a small image that has its pixels is quicker as written.
+    if not is_large_pil(pic) or not (
+        LAZY_CLASS in vars(pic) or pic.width * pic.height > 4 * LARGE_PIXELS
+    ):
+        return None
     return convert_image("pil_to_tensor", original, pic)
 
 
 @timed_as(FUSED)
 def convert_image(key: Hashable, convert: Convert, image: Any) -> torch.Tensor | None:
-    kernel = find_kernel()
-    if not is_large_pil(image) or isinstance(kernel, Unsupported) or not is_unwatched():
+    if (
+        not is_large_pil(image)
+        or not is_unwatched()
+        or isinstance(kernel := find_kernel(), Unsupported)
+    ):
         return None
     output = _find_output(key, image.mode, kernel, convert=convert)
     if isinstance(output, Unsupported) or not stays_as_it_is(image):
@@ -59,7 +67,7 @@ def _convert_array(convert: Convert, array: Any) -> torch.Tensor | None:
     stack = ImageStack.of(array[None]) if is_usual else None
     if stack is None or isinstance(kernel, Unsupported):
         return None
-    if min(array.shape) < 2 or array.size < 3 * LARGE_PIXELS or not is_unwatched():
+    if min(array.shape) < 2 or not is_unwatched():
         return None
     output = _find_output("array", "RGB", kernel, convert=lambda image: convert(np.array(image)))
     if isinstance(output, Unsupported):

@@ -108,16 +108,21 @@ def is_unwatched() -> bool:
     """Whether torch's calls have their usual meaning, and nothing records or redirects them."""
     has_modes = torch._C._len_torch_function_stack() or torch._C._len_torch_dispatch_stack()
     is_recorded = torch._C._is_tracing() or torch._C._are_functorch_transforms_active()
-    return not (has_modes or is_recorded) and torch.get_default_dtype() == torch.float32
+    has_tangents = torch.autograd.forward_ad._current_level >= 0
+    return (
+        not (has_modes or is_recorded or has_tangents)
+        and torch.get_default_dtype() == torch.float32
+    )
 
 
 def is_large_image(tensor: Any, dtype: torch.dtype) -> bool:
-    if type(tensor) is not torch.Tensor or not is_unwatched() or tensor.dtype != dtype:
+    if type(tensor) is not torch.Tensor or torch._C._is_tracing() or tensor.is_nested:
         return False
-    if not tensor.is_cpu or tensor.layout is not torch.strided or tensor.is_nested:
+    shape = tensor.shape
+    if len(shape) < 3 or shape[-1] * shape[-2] < LARGE_PIXELS or tensor.dtype != dtype:
         return False
-    is_plain = not (tensor.requires_grad or tensor.is_neg())
-    return is_plain and tensor.ndim >= 3 and tensor.shape[-1] * tensor.shape[-2] >= LARGE_PIXELS
+    is_plain = tensor.is_cpu and tensor.layout is torch.strided
+    return is_plain and not (tensor.requires_grad or tensor.is_neg()) and is_unwatched()
 
 
 def are_same(ours: Any, theirs: Any) -> bool:

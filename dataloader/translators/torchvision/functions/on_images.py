@@ -128,8 +128,7 @@ def _enhance(original: Original, describe: Describe, image: Any, factor: Any) ->
 def _apply(
     original: Original, describe: Describe, image: Any, arguments: Any, trial: tuple[Any, ...]
 ) -> Image.Image | None:
-    kernel = find_kernel()
-    if not is_large_pil(image) or isinstance(kernel, Unsupported):
+    if not is_large_pil(image) or isinstance(kernel := find_kernel(), Unsupported):
         return None
     refusal = _try(original.__name__, image.mode, trial, kernel, call=original, describe=describe)
     if refusal is not None or not stays_as_it_is(image) or "transparency" in image.info:

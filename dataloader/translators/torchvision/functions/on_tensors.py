@@ -104,6 +104,8 @@ def adjust_saturation_v1(original: Original, img: Any, saturation_factor: Any) -
 
 
 def adjust_saturation_v2(original: Original, image: Any, saturation_factor: Any) -> Any:
+    if _try_multiply_add() is not None:
+        return None
     return _adjust(original, SaturationV2, image, saturation_factor)
 
 
@@ -169,3 +171,22 @@ def _find_layout(
             return Unsupported(f"{name} gives other results on a trial tensor")
     assert found is not None
     return found
+
+
+@Trial
+def _try_multiply_add() -> Unsupported | None:
+    """All of torch's loops have to round once. Few levels would show one that rounds twice."""
+    numbers = torch.from_numpy(
+        np.random.default_rng(0).uniform(1, 2, (2, 3, 9, 21)).astype(np.float32)
+    )
+    for first, second in (
+        numbers,
+        (numbers[0], numbers[1, :1]),
+        numbers[..., ::3],
+        numbers[..., :5],
+    ):
+        share = float(np.float32(0.587))
+        expected = (first.double() + second.double() * share).float()
+        if not torch.equal(first.add(second, alpha=share), expected):
+            return Unsupported("torch multiplies and adds with two roundings")
+    return None
