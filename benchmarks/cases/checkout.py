@@ -1,14 +1,26 @@
 """This checkout against another one of this library, to see what a change costs.
 
-Build the other's C code first. Each measurement has a process of its own, which runs these
-benchmarks on one of the two libraries. So all that this module imports uses only public names.
+Build the other's C code first. Each library runs in processes of its own, with these benchmarks.
+So all that this module imports uses only public names.
 """
 
+import functools
+import subprocess
+import sys
 from functools import partial
+from tempfile import TemporaryDirectory
 
 from benchmarks.cases import datasets, peers
-from benchmarks.harness import ROOT, Table, in_own_process, median_rate, take_turns
-from benchmarks.workloads import BATCH, WORKERS, count_images, given_works, photo_transform
+from benchmarks.harness import (
+    ROOT,
+    Table,
+    epoch_seconds,
+    in_own_process,
+    median_rate,
+    own_process,
+    take_turns,
+)
+from benchmarks.workloads import BATCH, WORKERS, count_images, given_works, listing, photo_transform
 
 CACHED = {"cache": "memory"}
 
@@ -39,7 +51,54 @@ def measurements(works):
     }
 
 
+def time_on_request():
+    """For each line of input, with a style of `own-code` and its index, print an epoch's time."""
+    import torch
+
+    from benchmarks.cases.own_code import STYLES
+    from dataloader import DataLoader
+
+    @functools.lru_cache(1)
+    def loader_of(line):
+        title, index = line.rstrip("\n").split("\t")
+        paths, labels = listing(index)
+        dataset = STYLES[title].make(paths[: len(paths) // 4], labels[: len(paths) // 4])
+        batch_size = 1 if "one-sample" in title else BATCH
+        return DataLoader(dataset, batch_size, True, num_workers=WORKERS, persistent_workers=True)
+
+    torch.set_num_threads(1)
+    for line in sys.stdin:
+        print(epoch_seconds(loader_of(line)), flush=True)
+
+
+def request(child, title, index):
+    print(title, index, sep="\t", file=child.process.stdin, flush=True)
+    return float(child.process.stdout.readline())
+
+
+def compare_styles(settings):
+    """These differences are small, so two lasting processes take many short turns."""
+    from benchmarks.cases.own_code import STYLES, index_of
+
+    start = partial(own_process, time_on_request, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    table = Table("Your own dataset", "This is")
+    with start() as this, start(checkout=settings.other) as other, TemporaryDirectory() as folder:
+        for title in settings.chosen(STYLES):
+            index = index_of(STYLES[title].files, folder, settings)
+            children = {"this": this, "other": other}
+            contenders = {
+                name: partial(request, child, title, index) for name, child in children.items()
+            }
+            seconds = take_turns(contenders, 4 * (settings.turns or 7), warm_up=2)
+            table.row(title, seconds["other"].over(seconds["this"]).with_middle_half(".2f", "x"))
+
+
 def run(settings):
+    compare_paths(settings)
+    compare_styles(settings)
+
+
+def compare_paths(settings):
     table = Table("Samples/s", "This", "Range", "Other", "Range", "This is")
     with given_works(settings) as works:
         calls = measurements(works)

@@ -181,8 +181,9 @@ class Fetcher:
         return caching(self._cache, task, runs_users_code=route.may_draw)
 
     def _for_opencv(self, route: Route) -> AbstractContextManager[None]:
-        is_wanted = self._cache is not None or (self._fusing is not None and self._fusing.is_on)
-        if not (is_wanted and route.may_draw and "cv2" in sys.modules):
+        if "cv2" not in sys.modules or not route.may_draw:
+            return _NOTHING
+        if self._cache is None and not (self._fusing is not None and self._fusing.is_on):
             return _NOTHING
         if self._holds_opencv is None:
             self._holds_opencv = OF_OPENCV.is_held_by(self.spec.dataset, self.spec.collate_fn)
@@ -210,10 +211,15 @@ class Fetcher:
             checks_room=self._is_first_batch,
             stacking=self._stacking,
         )
-        with _NOTHING if self._fusing is None else self._fusing.batch(task, context, allocate):
+        if self._fusing is not None:
+            self._fusing.begin_batch(task, context, allocate)
+        try:
             if task.keys is None:
                 return maker.from_stream(task, self.reader, self._seeding)
             return maker.from_keys(task, route)
+        finally:
+            if self._fusing is not None:
+                self._fusing.end_batch(context)
 
     def _report(
         self, task: Task, loaded: Loaded, context: SampleContext, tally: Tally, clock: "_CpuClock"

@@ -1,8 +1,8 @@
 """When a worker has lazy images and fused transforms, and when it does without."""
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -50,6 +50,7 @@ class WorkerFusing:
             accept_outcomes(known.outcomes)
         self._slots = BatchSlots(abandon, known.slots) if has_slots else None
         self._batches = 0
+        self._for_thread = ExitStack()
         self._fusers: WeakKeyDictionary[Any, Fuser] | None = None
         self._modules = 0  # The program had imported this many when stand-ins were last installed.
         self._has_transformed = False
@@ -69,18 +70,13 @@ class WorkerFusing:
         else:  # It may have been forked from another worker.
             self._use(None)
 
-    @contextmanager
-    def batch(self, task: Task, context: SampleContext, allocate: Allocate) -> Iterator[None]:
-        with ExitStack() as stack:
-            stack.callback(self._learn)
-            if self._slots is not None:
-                self._slots.begin(context, len(task.keys), allocate)
-                stack.callback(self._slots.end, context)
-            if not self.has_process:
-                stack.enter_context(set_for_thread(self._fusers))
-            if self._fusers is not None:
-                self._install()
-            yield
+    def begin_batch(self, task: Task, context: SampleContext, allocate: Allocate) -> None:
+        if self._fusers is not None and self._modules != len(sys.modules):
+            self._install()  # A sample may have imported a library.
+        if self._slots is not None:
+            self._slots.begin(context, len(task.keys), allocate)
+        if not self.has_process:
+            self._for_thread.enter_context(set_for_thread(self._fusers))
 
     def new_findings(self) -> Findings | None:
         """Call this after each batch. It looks ever more rarely, since most comes at the start."""
@@ -92,7 +88,11 @@ class WorkerFusing:
         is_new = outcomes or slots != self._spec.lessons.findings.slots
         return Findings(outcomes, slots) if is_new else None
 
-    def _learn(self) -> None:
+    def end_batch(self, context: SampleContext) -> None:
+        if not self.has_process:
+            self._for_thread.close()
+        if self._slots is not None:
+            self._slots.end(context)
         counts = image_counts()
         if self._patience.is_resting:
             self._go_on_resting(counts)
@@ -137,7 +137,6 @@ class WorkerFusing:
             if transform not in fusers:
                 fusers[transform] = Fuser(translator)
             stand_ins.call_of(type(transform)).install()
-        self._install()
         self._use(fusers)
 
     def _use(self, fusers: "WeakKeyDictionary[Any, Fuser] | None") -> None:
@@ -146,9 +145,6 @@ class WorkerFusing:
             set_for_process(fusers)
 
     def _install(self) -> None:
-        """A sample may import a library, whose functions then get their stand-ins."""
-        if self._modules == len(sys.modules):
-            return
         for row in stand_ins.FOR_LAZY_IMAGES:
             row.install()
         for any_row in (*(stand_ins.FOR_SPEED if graft() else ()), *stand_ins.of_libraries()):

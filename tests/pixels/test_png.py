@@ -153,6 +153,18 @@ def test_any_mode_loads_as_with_pillow_alone(open_file, monkeypatch):
     assert counted.call_count > rounds / 3 or (open_file is open_image and PILLOW < (11,))
 
 
+@pytest.mark.parametrize("behind", [[], [[b"tEXt", b"Title\0late"]]])
+def test_a_file_by_its_name_is_left_as_pillow_leaves_it(behind, tmp_path):
+    def state(image):
+        image.load()
+        return image.tobytes(), image.text, image.info, image.png, image.fp, set(vars(image))
+
+    chunks = random_chunks(np.random.default_rng(0))
+    chunks[-1:-1] = behind
+    (path := tmp_path / "a.png").write_bytes(encode(chunks))
+    assert state(open_image(path)) == state(Image.open(path))
+
+
 def test_a_file_of_many_megabytes_is_taken(tmp_path):
     noise(1800, 1500).save(tmp_path / "a.png", compress_level=0)
     assert (tmp_path / "a.png").stat().st_size > 8e6 and read(tmp_path / "a.png")

@@ -23,6 +23,7 @@ from dataloader.storage.cache.origins import UncachedFile
 
 _CHUNK_HEAD = 8  # A chunk's length and type come before its data, and a checksum after it.
 _CHECKSUM = 4
+_END = b"\0\0\0\0IEND"
 _UNREAD_DATA = "_PngImageFile__idat"
 
 
@@ -67,9 +68,15 @@ class Png(Format):
         at = start - _CHUNK_HEAD
         while content[at + 4 : at + _CHUNK_HEAD] == b"IDAT":
             at += _CHUNK_HEAD + int.from_bytes(content[at : at + 4], "big") + _CHECKSUM
-        image.fp.seek(at - _CHECKSUM)
         vars(image)[_UNREAD_DATA] = 0
-        image.load_end()
+        if image._exclusive_fp and content.startswith(_END, at):
+            # There are none, and asking the file again would show in the time of a small image.
+            image._text = image.png.im_text
+            image.png.close()
+            image.png = None
+        else:
+            image.fp.seek(at - _CHECKSUM)
+            image.load_end()
 
 
 def _load_libdeflate() -> bool:

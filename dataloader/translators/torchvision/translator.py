@@ -68,6 +68,8 @@ class TorchvisionTranslator(Translator):
 
     def is_light(self, transform: Any) -> bool:
         """A step that makes a large image is not, however small the one that it gets."""
+        if self.mode == "L" and stock.name_of(transform) in VALUES:
+            return True
         if stock.name_of(transform) not in _LIGHT:
             return False
         size = getattr(transform, "size", None)

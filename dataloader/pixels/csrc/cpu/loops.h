@@ -27,7 +27,7 @@ struct Loops {
     const char *vectors; /* This names the instruction set. */
     bool (*is_supported)(void);
 
-    bool wants_digits; /* If set, an `Axis` for the next two has its `digits`. */
+    bool wants_digits; /* If set, an `Axis` has its `digits`, unless it goes across grey. */
     void (*horizontal)(const Axis *axis, int bands, const uint8_t *in, size_t stride, int rows,
                        uint8_t *out);
     void (*vertical)(const Axis *axis, int y, const uint8_t *in, size_t stride, size_t bytes,

@@ -38,7 +38,7 @@ static Outcome render_window(Workspace *space, const Loops *loops, const Format 
     const bool vertical_first = resize_x && resize_y && p->vertical_first;
     Axis *ax = &space->x, *ay = &space->y;
     AxisKey kx = {v->filter, v->box.width, v->scaled_width, seen.left, seen.width, v->coarse,
-                  bands == 1 ? 8 : 2, v->across, loops->wants_digits};
+                  bands == 1 ? 8 : 2, v->across, loops->wants_digits && bands > 1};
     AxisKey ky = {v->filter, v->box.height, v->scaled_height, seen.top, seen.height, v->coarse, 1,
                   v->down, loops->wants_digits};
     if ((resize_x && !axis_prepare(ax, kx)) || (resize_y && !axis_prepare(ay, ky))) return NO_MEMORY;
