@@ -193,6 +193,15 @@ def apply_view(view, image):
     return image.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if view.flip else image
 
 
+def resizes_bytes():
+    """On a CPU with AVX-512, an old torchvision resizes uint8 tensors as floats."""
+    import torch
+    import torchvision
+
+    is_old = torchvision.__version__.startswith("0.19.")
+    return not (is_old and torch.backends.cpu.get_cpu_capability() == "AVX512")
+
+
 def examples(count):
     """For a property test that takes long: `make test` tries only the first of its examples."""
     return count // 6 if os.environ.get("QUICK_TESTS") else count

@@ -39,7 +39,10 @@ def random_file(rng, formats=tuple(FORMATS), always_sound=()):
     """A file with any metadata, which is damaged one time in four."""
     format = rng.choice(formats)
     modes, choices = FORMATS[format]
-    image = noise(rng.randint(34, 80), rng.randint(34, 60), rng.choice(modes), rng.randrange(99))
+    size = rng.randint(34, 80), rng.randint(34, 60)
+    mode = rng.choice(modes)
+    # Older Pillows make 16 bits only from grey.
+    image = noise(*size, "L" if mode == "I;16" else mode, rng.randrange(99)).convert(mode)
     options = dict(rng.choice(choices))
     if rng.random() < 0.3:
         options["exif"] = exif_with(rng.randint(1, 8))

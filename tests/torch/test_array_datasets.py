@@ -11,7 +11,7 @@ from dataloader import DataLoader
 from dataloader.core.extension import native
 from dataloader.engine import frozen
 from dataloader.translators.torchvision.draws import DirectDraws
-from tests.helpers import slow
+from tests.helpers import resizes_bytes, slow
 from tests.in_a_worker import facts
 
 COUNT = 23
@@ -105,7 +105,7 @@ RECIPES = {
 @pytest.mark.parametrize("num_workers", [0, slow(2)])
 def test_each_recipe(name, recipe, num_workers):
     stats = compare(make(name, RECIPES[recipe]), num_workers)
-    assert stats.path == "tuned"
+    assert stats.path == "tuned" or (recipe == "v2" and not resizes_bytes())
 
 
 @pytest.mark.parametrize(

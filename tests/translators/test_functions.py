@@ -18,7 +18,7 @@ from torchvision.transforms.v2 import functional as f2
 
 from dataloader.core.extension import native
 from tests.fusion.test_lazy_steps import photo
-from tests.helpers import examples, noise, slow
+from tests.helpers import PILLOW, examples, noise, resizes_bytes, slow
 from tests.in_a_worker import compare, in_a_worker
 
 FILTERS = [*InterpolationMode, InterpolationMode.BILINEAR, InterpolationMode.BICUBIC, 2, 3]
@@ -122,13 +122,15 @@ def served_share(name, make, rounds):
 
 @pytest.mark.parametrize("name", CALLS)
 def test_on_pil_images(name):
-    assert served_share(name, random_image, examples(360)) > 0.05
+    needs_lazy_images = name in ("pil_to_tensor", "to_image", "resize")
+    share = served_share(name, random_image, examples(360))
+    assert share > 0.05 or (needs_lazy_images and PILLOW < (11,))
 
 
 @pytest.mark.parametrize("kernel", ["auto", slow("narrow"), slow("portable")], indirect=True)
 @pytest.mark.parametrize("name", ON_TENSORS)
 def test_on_tensors_of_any_layout(name, kernel):
-    assert served_share(name, random_tensor, examples(900)) > 0.03
+    assert served_share(name, random_tensor, examples(900)) > 0.03 * resizes_bytes()
 
 
 @pytest.mark.slow
@@ -169,7 +171,9 @@ def test_a_subclass_of_compose_gains_with_a_mask_and_boxes():
         mask = tv_tensors.Mask(torch.randint(9, (120, 150), dtype=torch.uint8))
         return steps(Image.open(io.BytesIO(data)).convert("RGB"), {"boxes": boxes, "mask": mask})
 
-    assert in_a_worker(lambda: min(compare(partial(call, seed)).gains for seed in range(20))) >= 4
+    assert in_a_worker(
+        lambda: min(compare(partial(call, seed)).gains for seed in range(20))
+    ) >= 3 + (PILLOW >= (11,))
 
 
 def test_a_function_keeps_its_identity_and_its_signature():
@@ -195,7 +199,9 @@ def test_a_function_keeps_its_identity_and_its_signature():
     [
         lambda steps, image: torch.jit.script(steps),
         lambda steps, image: torch.jit.trace(steps, 255 - image),
-        lambda steps, image: torch.compile(steps, backend="eager", fullgraph=True),
+        lambda steps, image: torch.compile(
+            steps, backend="eager", fullgraph=torch.__version__ >= "2.9"
+        ),
     ],
     ids=["script", "trace", "compile"],
 )

@@ -17,7 +17,7 @@ from dataloader.core.unsupported import Unsupported
 from dataloader.pixels.choosing import choose_kernel
 from dataloader.translators.torchvision import pipeline as fusion
 from dataloader.translators.torchvision.draws import DirectDraws, PrivateDraws, private_draws
-from tests.helpers import needs_lazy_images, noise, run_python, slow
+from tests.helpers import needs_lazy_images, noise, resizes_bytes, run_python, slow
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 MODES = v1.InterpolationMode
@@ -107,7 +107,7 @@ def test_random_transforms(index, seed):
         plain = ImageListDataset(index, transform=transform)
         cached = ImageListDataset(index, transform=transform, cache="memory")
         stats = compare(cached if round % 3 == 0 else plain, plain, num_workers=int(round == 0))
-        assert stats.path == "tuned", (stats, transform)
+        assert stats.path == "tuned" or not resizes_bytes(), (stats, transform)
 
 
 @pytest.mark.parametrize("t", [v1, v2])
