@@ -14,6 +14,7 @@ from dataloader.fusion.cached.access import CacheAccess
 from dataloader.pixels.cache import make_cache
 from dataloader.storage.folder import settled_stamp
 from dataloader.workers.caching import caching
+from dataloader.workers.stand_ins import OF_OPENCV
 from tests.fusion.pillow_calls import damaged
 from tests.helpers import noise
 
@@ -93,7 +94,7 @@ def new_access(folder):
 def in_a_batch(access):
     """This is how a worker loads. It gives the batch's counts."""
     task = Task([], seed=0, seed_age=0, position=0, is_first_pass=True)
-    with Tally() as tally, caching(access, task, runs_users_code=True):
+    with Tally() as tally, caching(access, task, runs_users_code=True), OF_OPENCV:
         yield tally.images
 
 

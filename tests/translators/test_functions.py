@@ -209,7 +209,7 @@ def test_torch_can_still_record_them(wrap):
     class Steps(torch.nn.Module):
         def forward(self, image):
             image = f2.adjust_saturation(f1.adjust_saturation(image, 0.7), 1.2)
-            return f2.normalize(f2.resize(image, [110, 100]).float(), [0.5], [0.2])
+            return f2.normalize(f2.resize(image, [110, 100], 3).float(), [0.5], [0.2])
 
     def check():
         image = f1.pil_to_tensor(noise(120, 130))[None]
