@@ -17,9 +17,8 @@ _REST = 128
 
 class Stacking:
     def __init__(self) -> None:
-        self._may_tell: bool | None = (
-            None  # If so, the function holds the original, and may use `is`.
-        )
+        # If so, the function holds the original, and may use `is`.
+        self._may_tell: bool | None = None
         self._patience = Patience(_FRUITLESS_BATCHES, _REST)
 
     def call(self, collate_fn: Callable[[Any], Any], samples: Any, allocate: Allocate) -> Any:

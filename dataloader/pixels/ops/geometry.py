@@ -77,17 +77,14 @@ class Resize(Operation):
 def _fold_resize(resize: Resize, view: View) -> View | None:
     if resize.size == view.size:
         return view
+    return _resized(view, resize.size, resize.filter, resize.coarse)
+
+
+def _resized(view: View, size: Size, filter: int, coarse: bool) -> View | None:
     # Resizing is not quite symmetric, so it does not commute with a flip.
     if view.flip or view.resizes or not view.keeps_all:
         return None
-    return View(
-        box=view.box,
-        scaled=resize.size,
-        corner=(0, 0),
-        size=resize.size,
-        filter=resize.filter,
-        coarse=resize.coarse,
-    )
+    return View(box=view.box, scaled=size, corner=(0, 0), size=size, filter=filter, coarse=coarse)
 
 
 @dataclass(frozen=True)
@@ -108,7 +105,8 @@ class ResizeBox(Operation):
 
 @fold(ResizeBox)
 def _fold_resize_box(resize: ResizeBox, view: View) -> View | None:
-    if view.flip or view.resizes or not view.keeps_all:
+    resized = _resized(view, resize.size, resize.filter, coarse=False)
+    if resized is None:
         return None
 
     def range_of(axis: int) -> tuple[float, float]:
@@ -117,14 +115,7 @@ def _fold_resize_box(resize: ResizeBox, view: View) -> View | None:
         is_whole = not start and end == view.size[axis]
         return (0, 0) if is_whole else (start, float(np.float32(end) - np.float32(start)))
 
-    return View(
-        box=view.box,
-        scaled=resize.size,
-        corner=(0, 0),
-        size=resize.size,
-        filter=resize.filter,
-        ranges=(*range_of(0), *range_of(1)),
-    )
+    return resized._replace(ranges=(*range_of(0), *range_of(1)))
 
 
 @dataclass(frozen=True)

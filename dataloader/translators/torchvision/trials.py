@@ -80,11 +80,8 @@ def require_operations(
     mode: str = "RGB",
 ) -> None:
     """Compare a function that `key` names, and that draws nothing, with its operations."""
-    _require(
-        _verdict(
-            key, mode, _kernel(), compare=lambda: _compare_operations(function, operations, mode)
-        )
-    )
+    compare = functools.partial(_compare_operations, function, operations, mode)
+    _require(_verdict(key, mode, _kernel(), compare=compare))
 
 
 @Trial

@@ -36,21 +36,20 @@ def to_tensor(original: Convert, pic: Any) -> Any:
 
 
 def pil_to_tensor(original: Convert, pic: Any) -> Any:
+    if not is_large_pil(pic):
+        return None
     # It only copies, so a small image that has its pixels is quicker as written.
-    if not is_large_pil(pic) or not (
-        LAZY_CLASS in vars(pic) or pic.width * pic.height > 4 * LARGE_PIXELS
-    ):
+    if LAZY_CLASS not in vars(pic) and pic.width * pic.height <= 4 * LARGE_PIXELS:
         return None
     return convert_image("pil_to_tensor", original, pic)
 
 
 @timed_as(FUSED)
 def convert_image(key: Hashable, convert: Convert, image: Any) -> torch.Tensor | None:
-    if (
-        not is_large_pil(image)
-        or not is_unwatched()
-        or isinstance(kernel := find_kernel(), Unsupported)
-    ):
+    if not is_large_pil(image) or not is_unwatched():
+        return None
+    kernel = find_kernel()
+    if isinstance(kernel, Unsupported):
         return None
     output = _find_output(key, image.mode, kernel, convert=convert)
     if isinstance(output, Unsupported) or not stays_as_it_is(image):

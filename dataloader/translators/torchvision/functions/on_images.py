@@ -24,6 +24,7 @@ Original = Callable[..., Image.Image]
 # This makes the operation for the arguments after the image.
 Describe = Callable[..., Operation]
 
+PAD_MODES = ("edge", "reflect", "symmetric")
 _TRIAL_FACTOR = 1.3
 _MOST_PADDING = 1 << 12
 
@@ -68,7 +69,7 @@ def to_grayscale(original: Original, img: Any, num_output_channels: Any) -> Any:
 
 def pad(original: Original, img: Any, padding: Any, fill: Any, padding_mode: Any) -> Any:
     """Constant padding is a paste onto a new image, which a lazy image records."""
-    if type(padding_mode) is not str or padding_mode not in ("edge", "reflect", "symmetric"):
+    if type(padding_mode) is not str or padding_mode not in PAD_MODES:
         return None
     sides = list(padding) if type(padding) in (list, tuple) else [padding]
     if len(sides) not in (1, 2, 4) or not (fill is None or type(fill) in (int, float, list, tuple)):

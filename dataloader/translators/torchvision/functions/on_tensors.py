@@ -29,7 +29,7 @@ from dataloader.translators.torchvision.functions.layouts import (
     is_large_image,
     layout_of,
 )
-from dataloader.translators.torchvision.functions.on_images import is_number
+from dataloader.translators.torchvision.functions.on_images import PAD_MODES, is_number
 from dataloader.translators.torchvision.functions.tensor_colour import (
     HueV1,
     HueV2,
@@ -44,7 +44,6 @@ Cases = Callable[[], list[tuple[tuple[Any, ...], Operation]]]
 
 _TRIAL_SIZE = (45, 38)
 _TRIAL_RESIZES = ((23, 17), (61, 19), (45, 50))
-_PAD_MODES = ("edge", "reflect", "symmetric")
 
 
 def resize(
@@ -75,7 +74,7 @@ def resize(
 
 
 def pad(original: Original, image: Any, torch_padding: Any, fill: Any, padding_mode: Any) -> Any:
-    if padding_mode not in _PAD_MODES or not is_large_image(image, torch.uint8):
+    if padding_mode not in PAD_MODES or not is_large_image(image, torch.uint8):
         return None
     if type(torch_padding) is not list or list(map(type, torch_padding)) != [int] * 4:
         return None
@@ -164,10 +163,8 @@ def _find_layout(
     for arguments, operation in cases():
         expected = original(image, *arguments)
         found = found or layout_of(expected)
-        is_usual = found is not None and found.is_dense
-        if not (
-            found and is_usual and are_same(_render(image, operation, found, kernel), expected)
-        ):
+        ours = _render(image, operation, found, kernel) if found and found.is_dense else None
+        if ours is None or not are_same(ours, expected):
             return Unsupported(f"{name} gives other results on a trial tensor")
     assert found is not None
     return found

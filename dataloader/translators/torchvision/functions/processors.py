@@ -112,9 +112,9 @@ def _is_stock(processor: Any) -> bool:
     backend = sys.modules[_HOME].TorchvisionBackend
     if any(getattr(kind, name, None) is not getattr(backend, name, ...) for name in _STEPS):
         return False
-    return vars(processor).keys().isdisjoint(_STEPS) and not find_patched(
-        kind, _STEPS, "transformers."
-    )
+    if not vars(processor).keys().isdisjoint(_STEPS):
+        return False
+    return not find_patched(kind, _STEPS, "transformers.")
 
 
 def _is_plain(value: Any) -> bool:
