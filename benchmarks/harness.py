@@ -5,6 +5,7 @@ turns, in an order that changes, and a figure is the median over the turns.
 """
 
 import pickle
+import reprlib
 import statistics
 import subprocess
 import sys
@@ -203,7 +204,7 @@ def in_own_process(function, *arguments, checkout=ROOT):
     with own_process(function, *arguments, checkout=checkout, **streams) as child:
         errors = child.process.stderr.read()
         if child.process.wait():
-            sys.exit(f"{function.__name__}{arguments} failed:\n{errors}")
+            sys.exit(f"{function.__name__}{reprlib.repr(arguments)} failed:\n{errors}")
         return pickle.loads(child.result_file.read_bytes())
 
 

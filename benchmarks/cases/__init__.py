@@ -58,6 +58,21 @@ CASES = {
         needs=PHOTOS,
         defaults_in_all={"turns": 1},
     ),
+    "compare": Case(
+        "What `dataloader run --compare` says of those, and costs; takes --timm",
+        needs=PHOTOS,
+        defaults_in_all={"turns": 1},
+    ),
+    "advice": Case(
+        "The gain that the report promises, and the one that comes",
+        needs=PHOTOS,
+        defaults_in_all={"turns": 3},
+    ),
+    "stateful": Case(
+        "torchdata's loader with and without `dataloader run`",
+        needs=PHOTOS,
+        defaults_in_all={"turns": 3},
+    ),
     "peers": Case("An index file against torch and four other loaders", needs_one_of=BOTH),
     "scaling": Case("More workers, more rows, and where the time goes", needs_one_of=BOTH),
     "large-photos": Case(

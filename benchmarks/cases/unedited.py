@@ -1,4 +1,4 @@
-"""Three training scripts, with and without `dataloader run`. Their losses must be the same."""
+"""Four training scripts, with and without `dataloader run`. Their losses must be the same."""
 
 import re
 import subprocess
@@ -12,6 +12,7 @@ TORCHRUN = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0
 LAUNCHERS = {
     "timm_loader": [],
     "lightning_module": [],
+    "hugging_face_trainer": [],
     "two_ranks": [*TORCHRUN, "--nproc-per-node=2"],
 }
 SPANS = {"training": "training_seconds", "whole command": "whole_seconds"}

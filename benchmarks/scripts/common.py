@@ -1,5 +1,6 @@
 """What the training scripts share. Like them, it knows nothing of this library."""
 
+import hashlib
 import sys
 import time
 from dataclasses import dataclass
@@ -70,9 +71,16 @@ def train(model, loader, epochs):
             loss.backward()
             optimizer.step()
             losses.append(loss.item())
-    report(losses, began)
+    report(losses, model, began)
 
 
-def report(losses, began):
+def report(losses, model, began):
     seconds = time.perf_counter() - began
-    print(f"losses {' '.join(map(float.hex, losses))}\nseconds {seconds}\n", end="", flush=True)
+    lines = [f"losses {' '.join(map(float.hex, losses))}", f"seconds {seconds}"]
+    lines.append(f"weights {digest_of(model.state_dict())}")
+    print("\n".join(lines) + "\n", end="", flush=True)
+
+
+def digest_of(weights):
+    content = b"".join(tensor.numpy().tobytes() for tensor in weights.values())
+    return hashlib.sha256(content).hexdigest()

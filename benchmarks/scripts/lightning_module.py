@@ -36,4 +36,4 @@ if __name__ == "__main__":
     trainer = lightning.Trainer(accelerator="cpu", max_epochs=arguments.epochs, barebones=True)
     began = time.perf_counter()
     trainer.fit(module)
-    report(module.losses, began)
+    report(module.losses, module, began)

@@ -95,8 +95,9 @@ class _Inspected:
 
 
 def _problem(error: ImageError | IndexFileError) -> dict[str, Any]:
-    text = with_flags(error).removeprefix(f"{error.index_file}, line {error.line}: ")
-    text = text.removeprefix(f"{error.index_file}, record {error.line}: ")
+    text = with_flags(error)
+    for unit in ("line", "record", "image"):
+        text = text.removeprefix(f"{error.index_file}, {unit} {error.line}: ")
     return {
         "line": error.line,
         "path": getattr(error, "path", None),
@@ -171,7 +172,9 @@ def run(arguments: argparse.Namespace) -> Findings:
 
 def _check_output(clean: str, arguments: argparse.Namespace) -> None:
     if inputs.are_shards(arguments.inputs):
-        raise ValueError("--write-clean is for an index file. For shards, use on_error='skip'")
+        raise ValueError(
+            "--write-clean is for an index file or a folder. For shards, use on_error='skip'"
+        )
     refuse_to_overwrite(clean, [*arguments.inputs, arguments.against])
     # A row that cannot be read may name an image too.
     if os.path.exists(clean) and (has_suffix(clean) or has_suffix(os.path.realpath(clean))):

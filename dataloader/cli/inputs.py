@@ -1,4 +1,4 @@
-"""The images that a command is given: an index file with its root, or shards."""
+"""The images that a command is given: a folder, an index file with its root, or shards."""
 
 import argparse
 import json
@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from dataloader.core.rows import Rows
+from dataloader.index import folder
 from dataloader.index.columns import Paths
 from dataloader.index.result import Index
 from dataloader.storage.archive import ArchiveSource
@@ -55,7 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "inputs",
         nargs="+",
         metavar="INDEX",
-        help="a text file that lists images, or .tar or .parquet shards; each may be a URL",
+        help="a folder of images, a file that lists them, or .tar or .parquet shards",
     )
     add_index_arguments(parser)
     parser.add_argument("--image", help="in shards, the image's extension or column")
@@ -65,6 +66,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=["each"],
         default=True,
         help="turn an image and its mask each by its own orientation",
+    )
+    parser.add_argument(
+        "--alpha",
+        choices=["white", "drop"],
+        default="white",
+        help="lay transparent pixels on white, or ignore their alpha",
     )
     parser.add_argument(
         "--mask-values",
@@ -98,11 +105,24 @@ def add_index_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def are_shards(inputs: Sequence[str]) -> bool:
-    if all(_SHARD.search(shown(each)) or os.path.isdir(each) for each in inputs):
+    if all(map(_names_shards, inputs)):
         return True
     if len(inputs) > 1:
-        raise ValueError("name one index file, or shards that all end in .tar or .parquet")
+        raise ValueError(
+            "name one folder of images or one index file, or shards that all end in .tar or "
+            ".parquet"
+        )
     return False
+
+
+def _names_shards(address: str) -> bool:
+    path = os.path.expanduser(address)
+    if not os.path.isdir(path):
+        return bool(_SHARD.search(shown(address)))
+    if not any(_SHARD.search(entry.name) and entry.is_file() for entry in folder.visible(path)):
+        return False
+    # A folder of classes may still hold the archive that it came from.
+    return folder.metadata_of(path) is None and len(folder.classes_in(path)) < 2
 
 
 def _shared_options(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -119,7 +139,7 @@ def index_options(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def image_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    return {"exif": arguments.exif, "mask_values": arguments.mask_values}
+    return {"exif": arguments.exif, "mask_values": arguments.mask_values, "alpha": arguments.alpha}
 
 
 def shard_options(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -128,7 +148,7 @@ def shard_options(arguments: argparse.Namespace) -> dict[str, Any]:
         given.append("exif" if arguments.exif else "no-exif")
     if given:
         raise ValueError(f"--{given[0].replace('_', '-')} is for an index file, and not for shards")
-    options = _shared_options(arguments) | {"image": arguments.image}
+    options = _shared_options(arguments) | {"image": arguments.image, "alpha": arguments.alpha}
     if options["label"] in ("auto", "none"):
         options["label"] = None if options["label"] == "auto" else False
     return options

@@ -7,24 +7,39 @@ import shutil
 import signal
 import sys
 from collections.abc import Sequence
-from itertools import takewhile
 
 from dataloader import _startup
 from dataloader.core.options import RUN_CACHE, refuse_unlikely_folder
+from dataloader.stats import report_file
 
-USAGE = "%(prog)s [--quiet] [--cache[=FOLDER]] (SCRIPT | -m MODULE | COMMAND) [ARGS ...]"
+USAGE = "%(prog)s [OPTIONS] (SCRIPT | -m MODULE | COMMAND) [ARGS ...]"
 _CACHE_FOLDER = "--with-cache-in"
+_TAKING_A_VALUE = ("--workers", "--report")
 
 
 def spell_out(words: Sequence[str]) -> list[str]:
     """An optional value would swallow the script's name, so `=` makes another option."""
-    options = list(takewhile(lambda word: word.startswith("-") and word != "--", words))
-    renamed = [re.sub("^--cache=", f"{_CACHE_FOLDER}=", option) for option in options]
-    return [*renamed, *words[len(options) :]]
+    spelled = list(words)
+    at = 0
+    while at < len(words) and words[at].startswith("-") and words[at] != "--":
+        spelled[at] = re.sub("^--cache=", f"{_CACHE_FOLDER}=", words[at])
+        at += 2 if words[at] in _TAKING_A_VALUE else 1
+    return spelled
+
+
+def _count_or_auto(text: str) -> str:
+    if text != "auto" and not (text.isascii() and text.isdecimal() and len(text) < 5):
+        raise argparse.ArgumentTypeError(f"{text!r} is neither a number of workers nor auto")
+    return text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--quiet", action="store_true", help="print no stats at exit")
+    about = "first load some batches with torch's loader too, and compare their bits and speed"
+    parser.add_argument("--compare", action="store_true", help=about)
+    about = "give every loader this many workers, or with auto one for each core"
+    parser.add_argument("--workers", type=_count_or_auto, metavar="N", help=about)
+    parser.add_argument("--report", metavar="FILE", help="also write the report here, as JSON")
+    parser.add_argument("--quiet", action="store_true", help="print no report and no advice")
     about = "keep decoded images for later epochs, in memory or with --cache=FOLDER on disk"
     parser.add_argument("--cache", action="store_const", const="memory", help=about)
     parser.add_argument(_CACHE_FOLDER, dest="cache", help=argparse.SUPPRESS)
@@ -49,13 +64,15 @@ def become_program(arguments: argparse.Namespace) -> str:
     if program is None:
         hint = ". A cache's folder is written --cache=FOLDER" if arguments.cache else ""
         return f"cannot run {words[0]}: there is no such script or command{hint}"
-    problem = _set_cache(arguments.cache)
+    problem = _set_cache(arguments.cache) or _set_report(arguments.report)
     if problem:
         return problem
     # Every Python that the program starts finds `sitecustomize` there, and so does every rank.
     folders = [*_startup.__path__, os.environ.get("PYTHONPATH")]
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
     os.environ[_startup.QUIET] = "1" if arguments.quiet else ""
+    os.environ[_startup.COMPARE] = "1" if arguments.compare else ""
+    os.environ[_startup.WORKERS] = arguments.workers or ""
     for name in ("SIGPIPE", "SIGXFSZ"):  # Python ignores these, and a program would inherit that.
         signal.signal(getattr(signal, name), signal.SIG_DFL)
     try:
@@ -78,6 +95,20 @@ def _set_cache(place: str | None) -> str | None:
         except OSError as error:
             return f"cannot keep a cache in {place}: {error.strerror}"
     os.environ[RUN_CACHE] = place or ""
+    return None
+
+
+def _set_report(file: str | None) -> str | None:
+    """Return what is wrong with the file, before the script has spent any time."""
+    if file is not None:
+        file = os.path.abspath(os.path.expanduser(file))  # The script may change its folder.
+        try:
+            report_file.begin(file)
+        except ValueError as error:
+            return str(error)
+        except OSError as error:
+            return f"cannot write a report to {file}: {error.strerror or error}"
+    os.environ[_startup.REPORT] = file or ""
     return None
 
 

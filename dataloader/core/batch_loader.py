@@ -1,7 +1,7 @@
 """The contract of a dataset that loads a whole batch at once, in place of `__getitem__`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeGuard
 
@@ -42,8 +42,8 @@ class BatchLoader(Protocol):
         """Whether `load` uses neither the user's code nor global state, so threads can share it."""
 
     @property
-    def remedies(self) -> Mapping[str, str]:
-        """What the user can do about each stage, should it be the slowest."""
+    def cache_remedy(self) -> str | None:
+        """What the dataset's own cache needs. It is None without one, or empty if none helps."""
 
     def load(
         self, keys: Sequence[Any], context: SampleContext, allocate: Allocate, wants_levels: bool

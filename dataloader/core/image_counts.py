@@ -12,6 +12,7 @@ class ImageCounts:
     transformed: int = 0
     fused: int = 0
     obstacle: str = ""
+    whole_decoder: str = ""  # This library was asked for whole images, which cannot be lazy.
     gains: int = 0  # Lazy images have taken on this many large decodes and resizes.
     turned_off: set[str] = field(default_factory=set)  # These operations failed their trials.
     looked_up: int = 0  # The user's code has decoded this many images under the loader's cache.
@@ -35,6 +36,7 @@ class ImageCounts:
         self.measured_samples += other.measured_samples
         self.measured_bytes += other.measured_bytes
         self.note(other.obstacle)
+        self.whole_decoder = self.whole_decoder or other.whole_decoder
         # Another thread may be reading the old set.
         self.turned_off = self.turned_off | other.turned_off
 

@@ -7,10 +7,12 @@ import os
 import platform
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 _GROUPS = "/proc/self/cgroup"
 _GROUP_ROOT = "/sys/fs/cgroup"
 _MEMORY_INFO = "/proc/meminfo"
+_CORE_TIMES = "/proc/stat"
 # For each version of control groups, these are two files and the start of the names in a third.
 _GROUP_MEMORY = (
     ("memory.max", "memory.current", ""),
@@ -58,6 +60,27 @@ def count_cores() -> int:
     return math.ceil(min(len(allowed_cores()), cpu_quota()))
 
 
+class CoreTimes(NamedTuple):
+    """The seconds of the allowed cores since the machine started, added up."""
+
+    idle: float
+    stolen: float  # The host of a virtual machine has given these to others.
+
+
+def read_core_times() -> CoreTimes | None:
+    """Return None outside Linux."""
+    names = {b"cpu%d" % core for core in allowed_cores()}
+    with suppress(OSError, ValueError, IndexError), open(_CORE_TIMES, "rb") as lines:
+        rows = [line.split() for line in lines if line.partition(b" ")[0] in names]
+        tick = 1 / os.sysconf("SC_CLK_TCK")
+        # A core on which a process waits for storage is free for another.
+        idle = sum(int(row[4]) + int(row[5]) for row in rows)
+        stolen = sum(int(row[8]) for row in rows)
+        # A sandbox such as gVisor lists cores that have never counted anything.
+        return CoreTimes(idle * tick, stolen * tick) if idle else None
+    return None
+
+
 def total_memory() -> float:
     """Return the bytes of the machine or else of the container, or infinity if they are unknown."""
     total = math.inf
@@ -74,11 +97,11 @@ def free_memory() -> float:
     """Return the bytes that the machine and the container both have left, or could get back."""
     free = total_memory()
     with suppress(OSError, KeyError):
-        free = min(free, _read_counts(Path(_MEMORY_INFO))["MemAvailable:"] * 1024)
+        free = min(free, read_counts(Path(_MEMORY_INFO))["MemAvailable:"] * 1024)
     for folder in _group_folders("memory"):
         for limit, usage, prefix in _GROUP_MEMORY:
             with suppress(OSError, ValueError, KeyError):
-                counts = _read_counts(folder / "memory.stat")
+                counts = read_counts(folder / "memory.stat")
                 # The page cache counts as used, but gives way.
                 files = counts[f"{prefix}active_file"] + counts[f"{prefix}inactive_file"]
                 used = int((folder / usage).read_text()) - files
@@ -86,9 +109,10 @@ def free_memory() -> float:
     return max(free, 0)
 
 
-def _read_counts(path: Path) -> dict[str, int]:
+def read_counts(path: Path) -> dict[str, int]:
+    """Read those lines of a kernel's file that have a name and a number."""
     lines = map(str.split, path.read_text().splitlines())
-    return {words[0]: int(words[1]) for words in lines}
+    return {words[0]: int(words[1]) for words in lines if words[1:] and words[1].isdecimal()}
 
 
 @functools.cache

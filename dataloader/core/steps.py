@@ -27,6 +27,11 @@ MARKED: dict[int, StepMark] = {}
 CALLING_A_STEP: set[int] = set()
 
 
+def is_fused(step: str) -> bool:
+    """Each kind of operation in C has a name of this form."""
+    return step.startswith("fused ")
+
+
 def timed_as(step: str, breakdown: Breakdown | None = None) -> Callable[[_F], _F]:
     """Count a function's time for this step."""
 

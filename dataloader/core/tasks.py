@@ -71,13 +71,23 @@ class SampleFailure(NamedTuple):
     error: Any
 
 
+class Usage(NamedTuple):
+    """What a worker has had of the machine while it loaded one batch."""
+
+    seconds: float
+    running: float  # It had a core for this many of them.
+    queued: float | None  # For this many it could have run, and had no core. Only Linux tells.
+    copied_bytes: int = 0  # A forked worker has by now copied this much of its parent's memory.
+
+
 class Report(NamedTuple):
     """How the loading of one batch went."""
 
     stage_seconds: dict[str, float]  # Each later stage adds its own.
     samples: int = 0
     cached_samples: int = 0
-    cpu_seconds: float = 0.0
+    listed_samples: int = 0  # Without batching, a key may list the samples of a whole batch.
+    usage: Usage | None = None  # Only some batches are measured.
     step_seconds: Mapping[str, float] = {}  # These are parts of a stage, of some samples.
     timing_debt: float = 0.0  # Timing the steps took this many seconds more than was allowed.
     images: ImageCounts | None = None

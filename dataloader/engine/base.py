@@ -4,10 +4,12 @@ from functools import partial
 from time import perf_counter
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
+from dataloader.core.batch_loader import BatchLoader
 from dataloader.core.compiling import uncompiled
 from dataloader.core.imports import is_library_module
 from dataloader.core.options import PASSED, check_context, check_count, resolve_workers
 from dataloader.core.stored import Keys, Stored
+from dataloader.core.unsupported import Unsupported
 from dataloader.engine.config import LoaderConfig
 from dataloader.engine.iterator import LoaderIterator
 from dataloader.engine.loops import LoaderLoops
@@ -17,7 +19,8 @@ from dataloader.resume.checkpoint import Checkpoint
 from dataloader.resume.tracker import EpochTracker
 from dataloader.stats.budget import TimingBudget
 from dataloader.stats.collector import StatsCollector
-from dataloader.stats.report import Stats, summarize
+from dataloader.stats.report import Stats
+from dataloader.stats.summary import summarize
 
 _L = TypeVar("_L", bound="BaseLoader")
 _LOOPS = "_loader_activity"
@@ -121,12 +124,9 @@ class BaseLoader(Stored):
         collector = self.__loops.collector
         if collector is None:
             config = self._loader_config(running=False)
-            route = config.spec.batch_loader()
-            order = config.order
-            collector = StatsCollector(
-                config.options, route, order.scatters_row_groups, TimingBudget()
-            )
-        return summarize(collector, self.__loops.remedies)
+            route = self._loader_route(config)
+            collector = StatsCollector(config.options, route, config.circumstances, TimingBudget())
+        return summarize(collector, self.__loops.cache_remedy)
 
     @uncompiled
     def close(self) -> None:
@@ -148,6 +148,9 @@ class BaseLoader(Stored):
     def _loader_config(self, running: bool) -> LoaderConfig:
         """Describe the loader as it is now. Unless `running`, touch no device and do not warn."""
         raise NotImplementedError
+
+    def _loader_route(self, config: LoaderConfig) -> BatchLoader | Unsupported:
+        return config.spec.batch_loader()
 
     def _loader_bookmark(self, behind: bool = False) -> Bookmark:
         """Note the present place, or that before the last batch. It costs less than a state."""
@@ -177,8 +180,7 @@ class BaseLoader(Stored):
 
     @property
     def __loops(self) -> LoaderLoops:
-        loops: LoaderLoops = vars(self).get(_LOOPS) or vars(self).setdefault(_LOOPS, LoaderLoops())
-        return loops
+        return loops_of(self)
 
     @uncompiled
     def __start(self, endless: bool) -> LoaderIterator:
@@ -201,6 +203,11 @@ class BaseLoader(Stored):
             profiler=config.profiler,
             remember=remember,
         )
+
+
+def loops_of(loader: Any) -> LoaderLoops:
+    loops: LoaderLoops = vars(loader).get(_LOOPS) or vars(loader).setdefault(_LOOPS, LoaderLoops())
+    return loops
 
 
 @uncompiled

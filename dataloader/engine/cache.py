@@ -1,12 +1,11 @@
 """A loader's cache, which it keeps from one loop to the next."""
 
 from collections.abc import Sized
-from contextlib import suppress
 from typing import Any
 
 from dataloader.core.tasks import Task
 from dataloader.core.wrappers import without_subsets
-from dataloader.engine.config import LoaderConfig
+from dataloader.engine.config import LoaderConfig, length_of
 from dataloader.pixels.cache import make_cache
 from dataloader.storage.cache.cache import Cache
 
@@ -20,7 +19,7 @@ class LoaderCache:
         self.cache: Cache | None = None
         self.name = ""
         self._options: tuple[Any, ...] = (None, None)
-        self._first_pass_left = 0.0  # This counts samples.
+        self.first_pass_left = 0.0  # This counts samples.
 
     def follow(self, config: LoaderConfig) -> None:
         """Have the cache that the loader's attributes ask for now."""
@@ -31,7 +30,7 @@ class LoaderCache:
             return
         dataset, _ = without_subsets(spec.dataset, spec.adapter.framework)
         # A stream may count its samples by reading them.
-        length = 0 if spec.iterable else _length_of(dataset)
+        length = 0 if spec.iterable else length_of(dataset)
         # The keys tell all images apart, so the name only decides who shares a budget. A folder
         # has one file for all loaders. Memory must not stay full of another job's images.
         name = f"/loader {type(dataset).__qualname__} {length} {budget}"
@@ -39,17 +38,11 @@ class LoaderCache:
         chains = min(budget // _BUDGET_PER_CHAIN, _MOST_CHAINS) if budget else _MOST_CHAINS
         self.cache = make_cache(place, budget, self.name, chains)
         self._options = place, budget
-        self._first_pass_left = _FIRST_PASS * length
+        self.first_pass_left = _FIRST_PASS * length
 
     def with_pass(self, task: Task) -> Task:
         """Tell a task whether it is among those that go through the dataset for the first time."""
-        if self.cache is None or self._first_pass_left <= 0:
+        if self.cache is None or self.first_pass_left <= 0:
             return task
-        self._first_pass_left -= len(task.keys) if isinstance(task.keys, Sized) else 1
+        self.first_pass_left -= len(task.keys) if isinstance(task.keys, Sized) else 1
         return task._replace(is_first_pass=True)
-
-
-def _length_of(dataset: Any) -> int:
-    with suppress(Exception):  # With a sampler, a dataset needs none.
-        return len(dataset)
-    return 0

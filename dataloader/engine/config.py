@@ -1,7 +1,7 @@
 """A loader as it is at one moment, which is all that a front tells the engine."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -19,6 +19,7 @@ from dataloader.core.wrappers import (
 )
 from dataloader.engine.frozen import hold_few_images, is_cheap_to_freeze
 from dataloader.resume.order import SampleOrder
+from dataloader.stats.collector import Circumstances
 from dataloader.workers.postprocessing import BatchPostprocessor
 
 
@@ -68,6 +69,17 @@ class LoaderConfig:
             )
         staged = self.postprocessor is not None and self.postprocessor.needs_thread
         return replace(options, backend=backend, staged=staged)
+
+    @property
+    def circumstances(self) -> Circumstances:
+        spec = self.spec
+        return Circumstances(
+            length=0 if spec.iterable else length_of(spec.dataset),
+            is_batched=spec.batched,
+            is_stream=spec.iterable,
+            is_remote=spec.reads_ahead,
+            scatters_row_groups=self.order.scatters_row_groups,
+        )
 
     def is_loaded_by_library(self, dataset: Any) -> bool:
         """Whether none of the user's code makes the samples of a dataset inside the wrappers."""
@@ -140,6 +152,12 @@ def inner_datasets(dataset: Any, framework: str) -> list[Any]:
         return is_stock_wrapper(each, framework)
 
     return innermost(dataset, enters)
+
+
+def length_of(dataset: Any) -> int:
+    with suppress(Exception):  # With a sampler, a dataset needs none.
+        return len(dataset)
+    return 0
 
 
 def _is_library_code(dataset: Any) -> bool:

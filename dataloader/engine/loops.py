@@ -1,7 +1,7 @@
 """What a loader keeps from one loop to the next, and how it starts a loop."""
 
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from time import perf_counter
@@ -12,7 +12,6 @@ from dataloader.core.classes import require_same_numbers
 from dataloader.core.lessons import Lessons
 from dataloader.core.options import LoaderOptions
 from dataloader.core.spec import WorkerSpec
-from dataloader.core.steps import DECODE
 from dataloader.core.stored import stored_value
 from dataloader.core.unsupported import Unsupported
 from dataloader.core.wrappers import sources_of
@@ -32,8 +31,8 @@ from dataloader.stats.budget import TimingBudget
 from dataloader.stats.collector import StatsCollector
 from dataloader.workers.next_keys import with_next_keys
 
-# Each of these is told of every loop that starts. Only `dataloader run` adds one.
-observers: list[Callable[["LoaderLoops", LoaderConfig], None]] = []
+# Each of these is told of every loop that starts, with its dataset. Only `dataloader run` adds one.
+observers: list[Callable[["LoaderLoops", Any], None]] = []
 
 
 class LoaderLoops:
@@ -42,8 +41,8 @@ class LoaderLoops:
         self.persistent_pool: PersistentPool | None = None
         self.reported_length: int | None = None  # An iterable dataset has given this to `len`.
         self.cache = LoaderCache()
-        self._timing = TimingBudget()
-        self._lessons = Lessons()
+        self.timing = TimingBudget()
+        self.lessons = Lessons()
         self.skipped: dict[Any, Skipped] = {}
         # These three belong to the latest loop.
         self.collector: StatsCollector | None = None
@@ -57,25 +56,25 @@ class LoaderLoops:
         return stored_value("epochs of a loader", self.epochs.lasting_state().to_dict())
 
     @property
-    def remedies(self) -> Mapping[str, str]:
+    def cache_remedy(self) -> str | None:
         route = self._route
-        remedies = {} if route is None or isinstance(route, Unsupported) else route.remedies
-        cache = self.cache.cache
-        if cache is None:
-            return remedies
-        return dict.fromkeys([*remedies, DECODE], cache.remedy())
+        if route is not None and not isinstance(route, Unsupported):
+            own = route.cache_remedy
+            if own is not None:
+                return own
+        return None if self.cache.cache is None else self.cache.cache.remedy()
 
     def start(self, config: LoaderConfig, endless: bool, began: float) -> Prefetcher:
         options = config.options
         self.cache.follow(config)
-        spec = replace(config.spec, cache=self.cache.cache, lessons=self._lessons)
+        spec = replace(config.spec, cache=self.cache.cache, lessons=self.lessons)
         pending = self.epochs.state.pending
         _check_before_loop(config, endless)
         # Asking for the batch loader also chooses the kernel, so any warning comes only once.
         route = spec.batch_loader()
         if isinstance(route, Unsupported):
-            self._timing.begin_loop(config.inner_datasets)
-        collector = StatsCollector(options, route, config.order.scatters_row_groups, self._timing)
+            self.timing.begin_loop(config.inner_datasets)
+        collector = StatsCollector(options, route, config.circumstances, self.timing)
         pool = self.persistent_pool = self._choose_pool(config)
         budget = self.error_budget = ErrorBudget(self.skipped, options)
         schedule = self.epochs.start(config.order, options, pool.seed if pool else None, endless)
@@ -102,11 +101,17 @@ class LoaderLoops:
         prefetcher.start()
         self.epochs.note_samplers(config.order)  # A sampler may move its own epoch on as it draws.
         collector.startup = perf_counter() - began
+        self.note_loop(collector, route, spec.dataset)
+        return prefetcher
+
+    def note_loop(
+        self, collector: StatsCollector, route: BatchLoader | Unsupported, dataset: Any
+    ) -> None:
+        """Make this loop the one that `stats()` describes."""
         self.collector = collector
         self._route = route
         for observe in observers:
-            observe(self, config)
-        return prefetcher
+            observe(self, dataset)
 
     def confirm(self, config: LoaderConfig, endless: bool, prefetcher: Prefetcher) -> Prefetcher:
         """Before the first batch, start again if the epoch has been changed since `iter`."""

@@ -13,10 +13,12 @@ from dataloader.core.ranks import process_group
 # For each subject, these are the marks that this process has had, in order.
 _marks: dict[str, list[str]] = {}
 
+is_cut_off = False  # A forked copy of a rank sets this, since the store is not its to use.
+
 
 def can_compare(rank: int, world_size: int) -> bool:
     """In a part of the group, the ranks may well have other data."""
-    group = process_group()
+    group = None if is_cut_off else process_group()
     return group is not None and (group.get_rank(), group.get_world_size()) == (rank, world_size)
 
 

@@ -1,9 +1,9 @@
 """How much a loader may spend on timing the steps of its samples.
 
 Timing a sample costs several times as much as loading it. A program may run thousands of short
-loops, so the budget is the loader's, and not each loop's or each worker's. A loop that times no
-sample is described by the steps that an earlier one has measured. Those are forgotten once samples
-take quite another time, as when a first epoch has filled a cache.
+loops, so the budget is the loader's, and not each loop's or each worker's. A loop is described by
+the steps that it and the earlier ones have measured. Those are forgotten once samples take quite
+another time, as when a first epoch has filled a cache.
 """
 
 from collections import deque
@@ -17,6 +17,8 @@ from dataloader.core.wrappers import evenly
 from dataloader.workers.known_steps import steps_in, title_of_step
 
 _SHARE = 0.0025  # Timing may add this share to the workers' time.
+_EARLY_SHARE = 0.02  # One or two samples say little, so the first ones may add more,
+_EARLY_CREDIT = 0.04  # until this many seconds have been given.
 _LEAST_CREDIT = 0.001  # Credit goes to a worker once this many seconds have been saved up.
 _FIRST_CREDIT = 0.003  # With this, a short first loop has some timed samples too.
 _SEARCHED_DATASETS = 8
@@ -25,9 +27,10 @@ _OTHER_PACE = 2.0  # Samples that are this many times slower or quicker spend th
 
 class TimingBudget:
     def __init__(self) -> None:
-        self.step_seconds: Mapping[str, float] = {}  # These are of the latest loop that has any.
+        self.step_seconds: Mapping[str, float] = {}  # It is replaced whole, as others read it.
         self._measured = ImageCounts()
         self._credit = 0.0
+        self._early_credit = _EARLY_CREDIT
         self._titles: list[str] = []
         self._pace = _Pace()
 
@@ -40,12 +43,16 @@ class TimingBudget:
             self._start_over()
 
     def with_credit(self, task: Task) -> Task:
+        credit = self.take_credit()
+        return task._replace(timing_credit=credit) if credit else task
+
+    def take_credit(self) -> float:
         """Hand over what has been saved up, if it is enough."""
-        if self._credit < _LEAST_CREDIT:
-            return task
-        task = task._replace(timing_credit=self._credit)
+        credit = self._credit
+        if credit < _LEAST_CREDIT:
+            return 0.0
         self._credit = 0.0
-        return task
+        return credit
 
     @property
     def bytes_per_sample(self) -> float:
@@ -55,9 +62,13 @@ class TimingBudget:
     def settle(self, report: Report) -> None:
         if report.images is not None and report.images.measured_samples:
             self._measured.add(report.images)
-        earned = _SHARE * report.stage_seconds.get("dataset", 0.0)
-        self._credit += earned - report.timing_debt
+        loading = report.stage_seconds.get("dataset", 0.0)
+        early = min(_EARLY_SHARE * loading, self._early_credit)
+        self._early_credit -= early
+        self._credit += _SHARE * loading + early - report.timing_debt
         if report.step_seconds:
+            if loading:
+                self.step_seconds = added(self.step_seconds, report.step_seconds)
             self._pace.start_over()
         elif report.samples and self.step_seconds:
             self._pace.add(report.stage_seconds.get("dataset", 0.0) / report.samples)
@@ -67,6 +78,10 @@ class TimingBudget:
     def _start_over(self) -> None:
         self.step_seconds = {}
         self._credit = _FIRST_CREDIT
+
+
+def added(totals: Mapping[str, float], more: Mapping[str, float]) -> dict[str, float]:
+    return {name: totals.get(name, 0.0) + more.get(name, 0.0) for name in {**totals, **more}}
 
 
 class _Pace:

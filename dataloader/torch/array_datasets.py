@@ -52,7 +52,6 @@ _FAMILIES = (
 
 class _HeldImages(ImageFiles):
     is_in_memory = True
-    how_to_cache = ""
 
     def __init__(self, dataset: Any, family: _Family, stack: ImageStack) -> None:
         self._data = dataset.data

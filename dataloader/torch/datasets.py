@@ -4,7 +4,7 @@ import functools
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
@@ -160,7 +160,7 @@ class _TensorRows:
     dataset: TensorDataset
     description = "one lookup for each tensor"
     library_only = True
-    remedies: ClassVar[dict[str, str]] = {}
+    cache_remedy = ""
 
     def load(
         self, keys: Sequence[Any], context: SampleContext, allocate: Allocate, wants_levels: bool

@@ -8,12 +8,18 @@ import torch.utils.data as base
 
 from dataloader.core.errors import DataLoaderError, escaped
 from dataloader.core.options import chosen_extras
+from dataloader.core.unsupported import Unsupported
 
 REASON = "_loader_handed_over"  # A loader that torch has served holds the reason under this name.
 
 
 def is_torchs(iterator: Any) -> bool:
     return isinstance(iterator, base.dataloader._BaseDataLoaderIter)
+
+
+def is_torchdatas(kind: type) -> bool:
+    """Under `dataloader run`, torchdata's loader derives from ours."""
+    return kind.__name__ == "StatefulDataLoader" and kind.__module__.startswith("torchdata.")
 
 
 def find_obstacle(loader: Any) -> str | None:
@@ -28,6 +34,8 @@ def find_obstacle(loader: Any) -> str | None:
 
 def find_reason(loader: Any) -> str | None:
     """A subclass that makes torch's iterator itself shows that only in its first loop."""
+    if any(map(is_torchdatas, type(loader).__mro__)):
+        return "it is torchdata's"
     return vars(loader).get(REASON) or find_obstacle(loader)
 
 
@@ -42,6 +50,13 @@ def accept(loader: Any, iterator: Any) -> None:
         print(f"dataloader: {_describe(loader, reason)}", file=sys.stderr)
     if loader.persistent_workers and loader.num_workers:
         loader._iterator = iterator
+
+
+def route(loader: Any, reason: str) -> Unsupported:
+    """This is what `stats()` says of such a loader."""
+    if any(map(is_torchdatas, type(loader).__mro__)):
+        return Unsupported(f"torchdata's own iterator serves this {escaped(type(loader).__name__)}")
+    return Unsupported(_describe(loader, reason))
 
 
 def refuse_state(loader: Any) -> None:

@@ -28,7 +28,6 @@ class _FolderFiles(ImageFiles):
     """torchvision's loader defines the pixels, and its errors keep their types."""
 
     source = LOCAL_FILES
-    how_to_cache = "pass cache='memory' or cache=FOLDER to the loader"
     decoder_key = "torchvision;"
 
     def __init__(self, folder: Any) -> None:

@@ -10,6 +10,7 @@ import torch
 import torch.utils.data as base
 
 from dataloader.core.abilities import Abilities, abilities_of
+from dataloader.core.batch_loader import BatchLoader
 from dataloader.core.compiling import uncompiled
 from dataloader.core.errors import warn
 from dataloader.core.machine import allowed_cores
@@ -23,11 +24,12 @@ from dataloader.core.options import (
 )
 from dataloader.core.spec import FrameworkAdapter
 from dataloader.core.stored import Keys
+from dataloader.core.unsupported import Unsupported
 from dataloader.engine.base import BaseLoader, check_loader
 from dataloader.engine.config import LoaderConfig, Profiler, inner_datasets, make_spec
 from dataloader.engine.iterator import LoaderIterator
 from dataloader.resume.order import SampleOrder
-from dataloader.torch import handover, lightning
+from dataloader.torch import handover, hooks, lightning, ray_train
 from dataloader.torch.array_datasets import abilities_of_arrays
 from dataloader.torch.collate import collate_into, default_collate, default_convert, from_array
 from dataloader.torch.device import LOOKS_UP_LEVELS, TorchPostprocessor, find_device
@@ -52,7 +54,7 @@ if TYPE_CHECKING:  # With a default, a loader of a plain list needs no annotatio
 else:
     _T_co = TypeVar("_T_co", covariant=True)
 
-_TORCHS = base.DataLoader  # `dataloader run` gives that name to our class.
+TORCHS = base.DataLoader  # `dataloader run` gives that name to our class.
 
 
 def _abilities_of(dataset: Any) -> Abilities:
@@ -168,7 +170,7 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
         if seed is not None and generator is not None:
             raise ValueError("pass either seed or generator: each would decide the order")
         if isinstance(dataset, base.IterDataPipe):
-            _TORCHS.__init__(
+            TORCHS.__init__(
                 self,
                 dataset,
                 batch_size,
@@ -226,11 +228,21 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
         self._dataset_kind = base._DatasetKind.Iterable if stream else base._DatasetKind.Map
         self._IterableDataset_len_called = None
 
+        hooks.call(hooks.on_loader, self)
+        ray_train.keep_options(DataLoader)
         check_loader(self)
         check_held_transforms(inner_datasets(dataset, "torch"))
         self.check_worker_number_rationality()
         # The base class has the same name, so this arms its guard against changing the order.
         self.__initialized = True
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        hooks.call(hooks.on_subclass, cls)
+
+    def __setstate__(self, state: Any) -> None:
+        super().__setstate__(state)
+        ray_train.keep_options(DataLoader)
 
     @property
     def multiprocessing_context(self) -> Any:
@@ -293,7 +305,7 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
     @uncompiled
     def __iter__(self) -> LoaderIterator:  # type: ignore[override]
         if handover.is_torchs(self._iterator):  # It has persistent workers.
-            return cast(LoaderIterator, _TORCHS.__iter__(self))
+            return cast(LoaderIterator, TORCHS.__iter__(self))
         batches = self._get_iterator()
         if handover.is_torchs(batches):
             handover.accept(self, batches)
@@ -301,10 +313,15 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
 
     def _get_iterator(self) -> LoaderIterator:  # type: ignore[override]
         """Subclasses of torch's class call or override this."""
+        hooks.call(hooks.before_loop, self)
         if handover.find_obstacle(self) is not None:
-            return cast(LoaderIterator, _TORCHS._get_iterator(self))
+            return cast(LoaderIterator, TORCHS._get_iterator(self))
         lightning.before_loop()
         return BaseLoader.__iter__(self)
+
+    def _loader_route(self, config: LoaderConfig) -> BatchLoader | Unsupported:
+        reason = handover.find_reason(self)
+        return super()._loader_route(config) if reason is None else handover.route(self, reason)
 
     def _loader_config(self, running: bool) -> LoaderConfig:
         options = LoaderOptions.of(self)

@@ -49,12 +49,11 @@ class ImageBatchLoader(SampleLoader):
         return all(part.pipeline.form for part in self.parts.values())
 
     @property
-    def remedies(self) -> Mapping[str, str]:
+    def cache_remedy(self) -> str | None:
         files = next(iter(self.parts.values())).files()
-        if files.own_loading or files.is_in_memory:
-            return {}
-        remedy = files.how_to_cache if files.cache is None else files.cache.remedy()
-        return {"read": remedy, "decode": remedy}
+        if files.is_in_memory:
+            return ""
+        return None if files.cache is None else files.cache.remedy()
 
     def _runs(self, keys: Sequence[Any]) -> list[KeyRun]:
         if self.locate is None:

@@ -173,6 +173,7 @@ class BatchBuilder:
         waiting = self._waiting
         samples = range(self._done, self._done + len(waiting))
         is_cached = all(self._readers[at].entries[self._numbers[at]].pixels for at in samples)
+        self._measure()
         take_seconds()
         while waiting:
             check_cancelled()
@@ -190,6 +191,13 @@ class BatchBuilder:
         self._note_effects()
         self._opened_bytes = 0
         self._decoded_pixels = 0
+
+    def _measure(self) -> None:
+        """One image of each call shows well enough how large a cache would be."""
+        for _, layout in self._waiting[:1]:
+            depth = min(layout.pixel_bytes, 3)
+            self._tally.images.measured_samples += 1
+            self._tally.images.measured_bytes += math.prod(layout.source_size) * depth
 
     def _from_pillow(self, flawed: Picture) -> Picture:
         _, layout = flawed

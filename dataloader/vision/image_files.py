@@ -52,7 +52,6 @@ class ImageFiles:
     on_white = False  # If not, an image's alpha is dropped.
     keeps_mode = False
     cache: Cache | None = None
-    how_to_cache: str
     decoder_key = ""  # In a cache, this tells `load_for_kernel` from that of our own datasets.
 
     def paths(self, keys: Sequence[Any]) -> list[str]:

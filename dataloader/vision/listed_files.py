@@ -24,8 +24,6 @@ from dataloader.vision.image_files import ImageOrigin
 
 
 class ListedFiles(DatasetFiles):
-    how_to_cache = "pass cache='memory' or cache=FOLDER to the dataset"
-
     def __init__(self, images: Any) -> None:
         super().__init__(images)
         self._images = images

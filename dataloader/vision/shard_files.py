@@ -14,7 +14,6 @@ from dataloader.vision.image_files import ImageOrigin, image_error
 
 
 class ShardFiles(DatasetFiles):
-    how_to_cache = "pass cache=FOLDER to the dataset"
     exif = True
 
     def __init__(self, shards: Any) -> None:

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from dataloader.core.tally import image_counts
-from dataloader.core.tasks import Task
 from dataloader.fusion.cached.access import CacheAccess, caching_with
 from dataloader.fusion.lazy.files import pillow_differs
 from dataloader.fusion.lazy.grafting import graft
@@ -13,8 +12,8 @@ from dataloader.workers import stand_ins
 
 
 @contextmanager
-def caching(access: CacheAccess, task: Task, runs_users_code: bool) -> Iterator[None]:
-    access.begin_batch(task.is_first_pass)
+def caching(access: CacheAccess, is_first_pass: bool, runs_users_code: bool) -> Iterator[None]:
+    access.begin_batch(is_first_pass)
     with ExitStack() as stack:
         stack.callback(access.end_batch)
         if runs_users_code:

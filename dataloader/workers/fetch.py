@@ -1,9 +1,7 @@
 """From a task to a batch and its report: the work that a worker does, on any backend."""
 
-import sys
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from time import perf_counter, thread_time
 from typing import Any
 
 import numpy as np
@@ -15,7 +13,7 @@ from dataloader.core.context import SampleContext
 from dataloader.core.errors import DataLoaderError, UnevenBatchError, add_note
 from dataloader.core.machine import allowed_cores
 from dataloader.core.spec import WorkerSpec
-from dataloader.core.tally import Tally, image_counts, timing
+from dataloader.core.tally import Tally, timing
 from dataloader.core.tasks import Report, Result, Saved, StreamNews, Task, WorkerState
 from dataloader.core.unsupported import Unsupported
 from dataloader.core.worker_info import WorkerInfo, is_thread, this_worker
@@ -25,13 +23,14 @@ from dataloader.workers.batch_maker import BatchMaker, Loaded
 from dataloader.workers.caching import caching
 from dataloader.workers.draws import WorkerDraws
 from dataloader.workers.fusing import WorkerFusing
+from dataloader.workers.opencv import OpenCvStandIns
 from dataloader.workers.route import Route, make_route
 from dataloader.workers.seeding import SampleSeeding
 from dataloader.workers.stacking import Stacking
-from dataloader.workers.stand_ins import OF_OPENCV
 from dataloader.workers.stream import StreamEnd
 from dataloader.workers.stream_reader import StreamReader
 from dataloader.workers.timing import StepTimer
+from dataloader.workers.usage import UsageMeter
 
 _NOTHING = nullcontext()
 
@@ -83,8 +82,8 @@ class Fetcher:
         self._is_first_batch = True
         self._timer = StepTimer()
         self._cache = None if spec.cache is None else CacheAccess(spec.cache, spec.iterable)
-        self._holds_opencv: bool | None = None
-        self._cpu_clock: _CpuClock | None = None  # The thread that it measures has to make it.
+        self._opencv = OpenCvStandIns(spec)
+        self._meter = UsageMeter()
 
     @property
     def may_draw(self) -> bool:
@@ -153,7 +152,7 @@ class Fetcher:
 
     def _fetch(self, task: Task, route: Route, allocate: Allocate) -> tuple[Any, Report]:
         pinning = self.spec.pinning
-        clock = self._cpu_clock = self._cpu_clock or _CpuClock()
+        self._meter.begin_batch()
         context = SampleContext(task.seed, task.seed_age, task.position, self.spec.seeded)
         with Tally() as tally, context:
             try:
@@ -169,7 +168,7 @@ class Fetcher:
                 if pinning is not None:
                     with timing("pin"):
                         batch = pinning.pin(batch)
-                return batch, self._report(task, loaded, context, tally, clock)
+                return batch, self._report(task, loaded, context, tally)
             except (Exception, SystemExit) as error:
                 self._explain(error, task, route, context)
                 raise
@@ -178,19 +177,12 @@ class Fetcher:
         if self._cache is None:
             return _NOTHING
         # Only the user's code can draw, and only that needs the stand-ins.
-        return caching(self._cache, task, runs_users_code=route.may_draw)
+        return caching(self._cache, task.is_first_pass, runs_users_code=route.may_draw)
 
     def _for_opencv(self, route: Route) -> AbstractContextManager[None]:
-        if "cv2" not in sys.modules or not route.may_draw:
-            return _NOTHING
-        if self._cache is None and not (self._fusing is not None and self._fusing.is_on):
-            return _NOTHING
-        if self._holds_opencv is None:
-            self._holds_opencv = OF_OPENCV.is_held_by(self.spec.dataset, self.spec.collate_fn)
-        if not self._holds_opencv:
-            return OF_OPENCV
-        image_counts().note("the dataset holds one of OpenCV's decoders, which is thus left alone")
-        return _NOTHING
+        is_fusing = self._fusing is not None and self._fusing.is_on
+        is_wanted = route.may_draw and (is_fusing or self._cache is not None)
+        return self._opencv.block() if is_wanted else _NOTHING
 
     def _start_reads(self, task: Task) -> int:
         if self._read_ahead is None:
@@ -221,22 +213,22 @@ class Fetcher:
             if self._fusing is not None:
                 self._fusing.end_batch(context)
 
-    def _report(
-        self, task: Task, loaded: Loaded, context: SampleContext, tally: Tally, clock: "_CpuClock"
-    ) -> Report:
+    def _report(self, task: Task, loaded: Loaded, context: SampleContext, tally: Tally) -> Report:
         saved = news = None
         if task.keys is None:
             saved = self.reader.stream.save()
             news = self.reader.news()
         elif self._is_stateful:
             saved = stateful.save([self.spec.dataset])
+        has_one_key = not self.spec.batched and task.keys is not None
         is_first = self._is_first_batch
         self._is_first_batch = False
         return Report(
             stage_seconds=tally.watch.read(),
             samples=loaded.samples,
             cached_samples=tally.cached_samples,
-            cpu_seconds=clock.used(),
+            listed_samples=count_listed(task.keys[0]) if has_one_key else 0,
+            usage=self._meter.end_batch(),
             step_seconds=self._timer.take_seconds() or tally.step_seconds,
             timing_debt=self._timer.take_debt(),
             images=tally.images if tally.images.is_worth_reporting else None,
@@ -266,19 +258,7 @@ class Fetcher:
         add_note(error, f"Raised {where}.")
 
 
-class _CpuClock:
-    """One thread's CPU time. Reading it can cost the thread its turn, so that is done rarely."""
-
-    def __init__(self) -> None:
-        self._last = thread_time()
-        self._due = 0.0
-
-    def used(self) -> float:
-        now = perf_counter()
-        if now < self._due:
-            return 0.0
-        before = self._last
-        self._last = thread_time()
-        self._due = now + 0.02
-        # It can run backwards if a loader without workers is passed between threads.
-        return max(self._last - before, 0.0)
+def count_listed(key: Any) -> int:
+    """Count the indices in a key that is a list or an array of them. Any other key gives 0."""
+    is_array = getattr(key, "ndim", None) == 1
+    return len(key) if is_array or type(key) in (list, range) else 0

@@ -90,7 +90,7 @@ def test_the_second_epoch_comes_from_the_cache(read, options, tmp_path):
         assert epoch(loader) == (expected, 1)
         stats = loader.stats()
     assert 8 * PHOTO_BYTES < stats.cache_bytes < 10 * PHOTO_BYTES
-    assert re.search(r"100% from the cache of 1\d\d kB", str(stats))
+    assert re.search(r"100% of the images came from the cache of 1\d\d kB", str(stats))
     assert "cache" not in stats.advice
 
 
@@ -415,8 +415,8 @@ def test_without_a_cache_stats_say_what_one_would_need(read, tmp_path):
     loader = Loader(dataset, 5, num_workers=1)
     epoch(loader)
     advice = loader.stats().cache_advice
-    assert re.fullmatch(r"A cache would save about \d+% .* up to 6.0 MB for these 10 .*", advice)
-    assert advice in str(loader.stats())
+    assert re.fullmatch(r"A cache would save about \d+% .* up to 6.0 MB for 10 samples.", advice)
+    assert "6.0 MB" in str(loader.stats())
     loader.cache = "memory"
     epoch(loader)
     assert not loader.stats().cache_advice

@@ -133,3 +133,37 @@ def test_index_leaves_no_list_of_an_earlier_split(run, index):
 def test_advice_can_be_typed(run, index):
     index.write_text("img/0.png,pug,3")
     assert "as in --label 1." in run("preview", index)[1]["error"]
+
+
+@pytest.fixture
+def classes(tmp_path):
+    for number in range(6):
+        (tmp_path / "train" / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
+        noise(9, 9, "RGBA", number).save(tmp_path / "train" / "ab"[number % 2] / f"{number}.png")
+    return tmp_path / "train"
+
+
+def test_the_commands_take_a_folder_of_classes(run, classes, tmp_path):
+    (classes / "download.tar").touch()
+    assert run("preview", classes, "-o", tmp_path / "sheet.png")[1]["lines"] == list(range(6))
+    assert run("bench", classes, "--seconds", 0, "--size", 8)[0] == 0
+    (classes / "b/empty.png").touch()
+    clean = tmp_path / "clean.csv"
+    code, result = run("check", classes, "--against", classes / "a", "--write-clean", clean)
+    assert (code, result["classes"], len(result["shared"])) == (1, {"a": 3, "b": 3}, 3)
+    assert result["bad"][0]["error"].startswith(f"cannot load {classes / 'b/empty.png'}")
+    assert read_index(clean).targets.tolist() == [0, 0, 0, 1, 1, 1]
+
+
+def test_check_takes_a_folder_with_its_own_index(run, classes):
+    (classes / "metadata.csv").write_text("file_name,label\na/0.png,x\nb/1.png,y\n")
+    assert run("check", classes)[1]["classes"] == {"x": 1, "y": 1}
+
+
+def test_preview_may_drop_alpha(run, tmp_path):
+    Image.new("RGBA", (9, 9), (0, 99, 0, 0)).save(tmp_path / "a.png")
+    sheet = tmp_path.with_suffix(".png")
+    for alpha in ("white", "drop"):
+        assert run("preview", tmp_path, "-o", sheet, "--alpha", alpha)[0] == 0
+        with Image.open(sheet) as image:
+            assert (image.getpixel((20, 20)) == (0, 99, 0)) == (alpha == "drop")

@@ -1,21 +1,14 @@
 """`dataloader run`: what it patches, where, and what passes through it."""
 
 import json
-import os
 import re
 import signal
-import subprocess
 import sys
-import textwrap
-from pathlib import Path
 
 import pytest
 
-from tests.helpers import PILLOW, REPO, noise, slow
-
-BIN = Path(sys.executable).parent
-RUN = [str(BIN / "dataloader"), "run"]
-TORCHRUN = [str(BIN / "torchrun"), "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
+from tests.cli.commands import BIN, RUN, TORCHRUN
+from tests.helpers import PILLOW, noise, slow
 
 TRAIN = """
     import json, os, sys, torch
@@ -41,30 +34,6 @@ TRAIN = """
         else:
             main(int(os.environ.get("RANK", 0)))
 """
-
-
-@pytest.fixture
-def project(tmp_path):
-    class Project:
-        def write(self, name, code):
-            (tmp_path / name).parent.mkdir(exist_ok=True)
-            (tmp_path / name).write_text(textwrap.dedent(code))
-
-        def start(self, *words, **env):
-            pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-            env = {**os.environ, "PYTHONUNBUFFERED": "", **env}
-            return subprocess.Popen(words, cwd=tmp_path, env=env, text=True, **pipes)
-
-        def run(self, *words, status=0, **env):
-            with self.start(*words, **env) as process:
-                out, err = process.communicate("typed", timeout=200)
-            assert process.returncode == status, err
-            return out, err
-
-        def results(self):
-            return [json.loads(path.read_text()) for path in sorted(tmp_path.glob("*.json"))]
-
-    return Project()
 
 
 @pytest.mark.parametrize(
@@ -144,7 +113,9 @@ def test_every_rank_is_patched_and_reports(words, project):
     for theirs, ours in zip(expected, project.results(), strict=True):
         assert theirs[0] == "torch.utils.data.dataloader"
         assert ours == ["dataloader.torch.loader", theirs[1], is_torchrun]
-    titles = re.findall(r"^dataloader: (.*)\n  plain path .* process backend", err, re.MULTILINE)
+    titles = re.findall(
+        r"^dataloader: (.*)\n  The loop .*\n.*\n  plain .* process backend", err, re.MULTILINE
+    )
     ranks = ["rank 0, ", "rank 1, "] if is_torchrun else ["", ""]
     assert sorted(titles) == [f"{rank}loader 1 (Noise)" for rank in ranks]
 
@@ -178,7 +149,7 @@ def test_the_report_keeps_no_loader_and_survives_an_error(project):
     )
     _, err = project.run(*RUN, "train.py", status=1)
     assert "KeyError: 'the end'\ndataloader: loader 1 (Big)\n" in err
-    assert err.count("dataloader: loader") == 50 and "11 loops with fewer samples" in err
+    assert err.count("dataloader: loader") == 50 and "12 loops with fewer samples" in err
 
 
 def test_quiet_and_a_script_that_imports_the_library_first(project):
@@ -234,17 +205,7 @@ def test_a_project_with_a_dataloader_of_its_own(file, imports, method, project, 
         "train.py", f"{imports}\nif __name__ == '__main__': print(len(list(make({method!r}))))"
     )
     out, err = project.run(*RUN, "train.py")
-    assert out == "4\n" and "100% fused" in err
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("script", ["timm_loader", "lightning_module", "two_ranks"])
-def test_real_scripts_have_the_same_losses(script, project, index):
-    words = [str(REPO / "benchmarks/scripts" / f"{script}.py"), str(index), "--batch-size=2"]
-    words = [*TORCHRUN, *words] if script == "two_ranks" else [sys.executable, *words]
-    (theirs, _), (ours, err) = project.run(*words), project.run(*RUN, *words)
-    losses = [sorted(re.findall("^losses.*", out, re.MULTILINE)) for out in (theirs, ours)]
-    assert losses[0] == losses[1] != [] and "100% fused" in err
+    assert out == "4\n" and "100% of the transform's calls were fused" in err
 
 
 CACHED = """

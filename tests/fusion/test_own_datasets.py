@@ -153,7 +153,7 @@ def test_usual_styles_are_read_and_fused(paths, style, t):
         assert shares(stats) == (0, 1) and "from Pillow 11 on" in stats.obstacle
     else:
         assert (*shares(stats), stats.obstacle) == (1, 1, "")
-        assert "100% read by our readers, 100% fused" in str(stats)
+        assert "100% of those opened were read by our readers, and 100% of the" in str(stats)
 
 
 @needs_lazy_images

@@ -148,7 +148,7 @@ def test_the_budget_holds(index, cache):
     images = ImageList(index, transform=RANDOM, cache=cache, cache_size=2e4)
     hits(images, num_workers=2)
     assert 0 < hits(images) < 1 and 15_000 < os.path.getsize(file_of(images)) <= 20_000
-    assert "raise cache_size" in abilities_of(images).batch_loader().remedies["decode"]
+    assert "raise cache_size" in abilities_of(images).batch_loader().cache_remedy
 
 
 @pytest.mark.parametrize("transform", [TRANSFORMS[1], TRANSFORMS[3], *TRANSFORMS[-2:]])
@@ -205,7 +205,7 @@ def test_a_deleted_folder_is_made_again_if_it_can_be(index, tmp_path):
     (tmp_path / "cache").touch()
     with pytest.warns(UserWarning, match="Cannot add to the cache"):
         assert hits(images) == 0
-    assert "writable" in abilities_of(images).batch_loader().remedies["decode"]
+    assert "writable" in abilities_of(images).batch_loader().cache_remedy
 
 
 def test_a_tolerated_truncation_does_not_reach_a_strict_job(index, cache, monkeypatch):

@@ -1,17 +1,18 @@
+import dataclasses
 import itertools
-from types import SimpleNamespace
+import json
+import sys
 
+import numpy as np
 import pytest
 
 from dataloader import Loader
-from dataloader.core import stopwatch
-from dataloader.core.options import LoaderOptions
-from dataloader.core.unsupported import Unsupported
+from dataloader.core import machine, pacing, stopwatch
 from dataloader.engine import base, loops, prefetch
-from dataloader.stats import advice, collector, report
-from dataloader.stats.budget import TimingBudget
+from dataloader.stats import collector, cores
 from dataloader.vision import ImageList, Preprocess
-from tests.helpers import Numbers
+from dataloader.workers import usage
+from tests.helpers import Made, Numbers
 
 
 def test_the_figures_follow_the_clock(monkeypatch):
@@ -32,7 +33,8 @@ def test_the_figures_follow_the_clock(monkeypatch):
         assert (found.samples, found.images_per_second, found.wait_share) == (8, 8 / 32.5, 0.25)
         assert found.first_batch_seconds == 2.5
         assert found.stages == {"dataset": 1, "collate": 0.25}
-        assert "waited 25.0%" in str(found) and str(found).endswith(found.advice)
+        assert found.verdict == "The loop waited for data: 10.00 s of its 32.50 s, or 31%."
+        assert str(found).splitlines()[:2] == [found.verdict, found.advice]
 
 
 @pytest.mark.parametrize("backend", ["thread", "process"])
@@ -67,35 +69,63 @@ def test_the_path_is_the_one_that_ran(index):
     assert (loader.stats().path, loader.stats().backend) == ("plain", "process")
 
 
-PLAIN = Unsupported("")
-TUNED = SimpleNamespace(description="")
+def test_the_report_is_plain_values(index):
+    loader = Loader(ImageList(index, transform=Preprocess(8)), 2)
+    list(loader)
+    found = loader.stats()
+    values = found.to_dict()
+    assert json.loads(json.dumps(values)) == values
+    assert values.keys() == {field.name for field in dataclasses.fields(found)}
+    assert (values["samples"], values["batches"], values["verdict"]) == (10, 5, found.verdict)
+    assert values["stages"] == found.stages
 
 
-@pytest.mark.parametrize(
-    ("slowest", "workers", "route", "changes", "words"),
-    [
-        ("dataset", 2, PLAIN, {"span": 0}, "too few batches"),
-        ("dataset", 0, PLAIN, {"waited": 0.1}, "change nothing"),
-        ("dataset", 0, PLAIN, {}, "num_workers=4"),
-        ("dataset", 4, Unsupported("a step", "drop it"), {}, "tuned path, drop it."),
-        ("dataset", 2, PLAIN, {}, "from 2 towards this machine's 4"),
-        ("dataset", 4, PLAIN, {}, "make it cheaper"),
-        ("dataset", 4, PLAIN, {"cpu": 1}, "mostly wait: raise num_workers"),
-        ("dataset", 4, PLAIN, {"span": 50}, "idle"),
-        ("dataset", 4, PLAIN, {"startup": 50}, "persistent_workers"),
-        ("collate", 4, PLAIN, {}, "smaller arrays"),
-        ("decode", 4, TUNED, {}, "75% of the workers' time: use a cache."),
-        ("transform", 4, TUNED, {}, "more cores"),
-    ],
-)
-def test_advice(monkeypatch, slowest, workers, route, changes, words):
-    monkeypatch.setattr(advice, "count_cores", lambda: 4)
-    monkeypatch.setattr(report, "confinement", lambda totals: "")
-    totals = collector.StatsCollector(
-        LoaderOptions("process", workers, 2), route, False, TimingBudget()
-    )
-    usual = {"samples": 9, "span": 10, "waited": 5, "cpu": 40}
-    usual["stage_seconds"] = {"x": 10, slowest: 30}
-    vars(totals).update(usual | changes)
-    said = report.summarize(totals, {"decode": "use a cache"}).advice
-    assert words in said and said.count(".") == 1
+def test_a_batch_is_not_counted_as_one_sample():
+    listed = Loader(np.arange(12), None, sampler=[[0, 1, 2], np.arange(3, 12)])
+    batched = Loader(iter([np.arange(6)] * 2), None)
+    for loader in (listed, batched):
+        list(loader)
+    assert (listed.stats().samples, listed.stats().unit) == (12, "sample")
+    assert (batched.stats().samples, batched.stats().unit) == (2, "item")
+    assert "2 items, each of which may be a whole batch" in str(batched.stats())
+    assert "samples/s" not in str(batched.stats()) and "per item" in str(batched.stats())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells")
+@pytest.mark.parametrize("is_list", [True, False])
+def test_memory_that_a_worker_copies_is_reported(is_list, monkeypatch):
+    monkeypatch.setattr(pacing.Pacer, "is_due", lambda _: True)
+    count = 100_000
+    rows = [bytes(1000) + b"%d" % n for n in range(count)] if is_list else np.ones((count, 125))
+    loader = Loader(Made(count, lambda row: len(rows[row])), 10_000, num_workers=1)
+    list(loader)
+    found = loader.stats()
+    assert (found.copied_bytes > 90e6) == ("copy-on-write" in str(found)) == is_list
+
+
+def test_a_wait_for_a_core_is_told_from_any_other(monkeypatch, tmp_path):
+    def wait(seconds, for_core):
+        now[0] += seconds
+        queued[0] += for_core
+        (tmp_path / "schedstat").write_text(f"1 {queued[0] * 10**9} 1\n")
+
+    now, queued = [0.0], [0]
+    wait(0, 0)
+    monkeypatch.setattr(usage, "_SCHEDULING", tmp_path / "schedstat")
+    monkeypatch.setattr(usage, "perf_counter", lambda: now[0])
+    monkeypatch.setattr(cores.CoreWatch, "use", lambda _: None)
+    loader = Loader(Made(4, lambda _: wait(100, for_core=70) or 0), 2)
+    list(loader)
+    found = loader.stats()
+    assert (found.core_wait_share, found.other_wait_share) == pytest.approx((0.7, 0.3), abs=0.01)
+    assert "70% waiting for a core, 30% for storage" in str(found)
+
+
+def test_idle_cores_are_read_for_the_allowed_ones(monkeypatch, tmp_path):
+    rows = [
+        f"cpu{name} 9 9 9 {idle} 100 9 9 50 0 0" for name, idle in (("", 9), (0, 200), (1, 700))
+    ]
+    (tmp_path / "stat").write_text("\n".join([*rows, "intr 1 2"]))
+    monkeypatch.setattr(machine, "_CORE_TIMES", tmp_path / "stat")
+    monkeypatch.setattr(machine, "allowed_cores", lambda: {1})
+    assert machine.read_core_times() == pytest.approx((8.0, 0.5))

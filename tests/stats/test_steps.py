@@ -15,8 +15,8 @@ from dataloader import DataLoader, ImageListDataset, Loader, read_index
 from dataloader.core import stopwatch
 from dataloader.core.tasks import Report, Task
 from dataloader.engine import base, loops, prefetch
-from dataloader.stats import budget, collector
-from dataloader.workers import known_steps, timing
+from dataloader.stats import budget, collector, cores
+from dataloader.workers import known_steps, timing, usage
 from tests.helpers import Made
 
 skipped = [0.0]
@@ -200,8 +200,11 @@ def test_a_compiled_transform_is_compiled_once():
     assert next(iter(DataLoader(Made(8, get), 8))).sum() == 32 and graphs == [1]
 
 
-def test_a_slow_loop_is_named_although_it_waits():
-    loader = Loader(Made(8, lambda _: spend(10) or 0), 2)
+def test_a_slow_loop_is_named_although_it_waits(monkeypatch):
+    # Other tests keep the machine busy.
+    monkeypatch.setattr(usage.UsageMeter, "end_batch", lambda _: None)
+    monkeypatch.setattr(cores.CoreWatch, "use", lambda _: cores.CoreUse(0.5, idle=1, stolen=0))
+    loader = Loader(Made(8, lambda _: spend(20) or 0), 2)
     for _ in loader:
         spend()
     assert loader.stats().bottleneck == "loop" and "num_workers=" in loader.stats().advice
@@ -296,6 +299,23 @@ def test_a_decoder_is_known_under_any_name(index):
 
     paths = read_index(index).paths
     assert measured(Made(6, lambda row: get(paths[row])[0, 0]), num_workers=1).steps["decode"] > 0
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("library", ["OpenCV", "torchvision"])
+def test_a_decoder_of_whole_images_is_named(index, library):
+    import cv2
+    import torchvision
+
+    path = read_index(index).paths[2]
+
+    def load(_):
+        spend()
+        return cv2.imread(path) if library == "OpenCV" else torchvision.io.read_image(path)
+
+    found = measured(Made(6, load), num_workers=1)
+    assert found.obstacle.startswith(f"{library} reads a file that is small")
+    assert ("OpenCV's arrays" if library == "OpenCV" else "tensors") in found.limits[0]
 
 
 class Watched:

@@ -15,7 +15,7 @@ import pytest
 
 from dataloader import Loader
 from dataloader.core import machine
-from dataloader.stats import advice
+from dataloader.stats import cores
 from dataloader.vision import ImageList, Preprocess
 from dataloader.workers.inherited import files
 from tests.helpers import Made, SharedGate, run_python, values
@@ -193,7 +193,7 @@ def test_stats_name_a_containers_quota(tmp_path, monkeypatch, limits, confined):
     monkeypatch.setattr(machine, "_GROUPS", tmp_path / "groups")
     monkeypatch.setattr(machine, "_GROUP_ROOT", tmp_path)
     monkeypatch.setattr(machine, "_group_folders", machine._group_folders.__wrapped__)
-    monkeypatch.setattr(advice, "allowed_cores", lambda: frozenset(range(8)))
+    monkeypatch.setattr(cores, "allowed_cores", lambda: frozenset(range(8)))
     said = Loader(range(8), num_workers=2).stats().advice
     assert said.startswith("The container's CPU quota confines 2 workers to 1.5") == confined
 

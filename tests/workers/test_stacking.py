@@ -114,3 +114,13 @@ def test_any_use_gives_torchs_results(collate_fn):
     assert facts(batches(collate_fn)) == facts(
         batches(collate_fn, library=torch.utils.data.DataLoader)
     )
+
+
+def test_a_kept_stack_changes_no_batch_when_memory_runs_out(monkeypatch):
+    def only_one(lender, size):
+        is_first = not lender._taken
+        return new_block(lender, size) if is_first else None
+
+    new_block = Lender._new_block
+    monkeypatch.setattr(Lender, "_new_block", only_one)
+    test_a_function_that_keeps_its_stack_changes_no_batch()

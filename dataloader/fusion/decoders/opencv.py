@@ -99,7 +99,8 @@ def _read_or(as_written: Callable[[], Any], flags: int | None, read: Callable[[]
     if not is_fusing() or _has_own_limits():
         return as_written()
     flags = sys.modules["cv2"].IMREAD_COLOR if flags is None else flags
-    array = read_as(ForeignDecoder(("OpenCV", flags), partial(_try_imdecode, flags)), read())
+    decoder = ForeignDecoder("OpenCV", ("OpenCV", flags), partial(_try_imdecode, flags))
+    array = read_as(decoder, read())
     if array is None:
         return as_written()
     if array.shape[2] == 1:

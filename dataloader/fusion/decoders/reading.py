@@ -33,6 +33,7 @@ from dataloader.storage.spans import Content
 
 SIGNATURES = (JPEG.signature, PNG.signature)
 
+_DECLINED = "small, progressive, turned, unusual, or neither JPEG nor PNG"
 _MOST_PIXELS = 1 << 27  # Beyond these, some decoders have limits of their own.
 _LONGEST_SIDE = 65500
 _PNG_HEADER = struct.Struct(">16xIIBB")
@@ -47,6 +48,7 @@ _TURNS = (
 
 
 class ForeignDecoder(NamedTuple):
+    library: str
     key: Hashable  # This names the decoder and its flags.
     # This gives its result as a view with the channels last, or None if it is no such array.
     decode: Callable[[bytes], NDArray[Any] | None]
@@ -64,6 +66,16 @@ def read_as(decoder: ForeignDecoder, content: Content) -> NDArray[np.uint8] | No
         return None
     counts = image_counts()
     counts.opened += 1
+    counts.whole_decoder = decoder.library
+    array = _read(decoder, content, kernel)
+    if array is None:
+        counts.note(f"{decoder.library} reads a file that is {_DECLINED}")
+    else:
+        counts.read += 1
+    return array
+
+
+def _read(decoder: ForeignDecoder, content: Content, kernel: Kernel) -> NDArray[np.uint8] | None:
     # Opening a PNG file is most of its work, so its header has to show that the call is served.
     is_png = content[: len(PNG.signature)] == PNG.signature
     shape = _shape_for(decoder, "PNG", _mode_of_png(content), kernel) if is_png else None
@@ -77,7 +89,6 @@ def read_as(decoder: ForeignDecoder, content: Content) -> NDArray[np.uint8] | No
         return None
     array = _render(pixels, shape, kernel)
     if array is not None:
-        counts.read += 1
         note_gain(pixels.size)
     return array
 

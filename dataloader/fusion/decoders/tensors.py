@@ -106,7 +106,11 @@ def call(original: Callable[..., Any], operator: Any, data: Any, /, *options: in
     if data.dim() != 1 or not data.numel() or not data.is_contiguous():
         return as_written()
     content = memory_at(data.data_ptr(), data.numel())
-    decoder = ForeignDecoder(f"{name} {options}", partial(_try, original, operator, options))
+    decoder = ForeignDecoder(
+        library=name.partition(" ")[0],
+        key=f"{name} {options}",
+        decode=partial(_try, original, operator, options),
+    )
 
     def decode() -> Any:
         array = read_as(decoder, content)

@@ -20,6 +20,7 @@ from dataloader.core.worker_info import WorkerInfo, process_worker, this_worker
 from dataloader.workers.process.heap import keep_freed_memory
 from dataloader.workers.process.thread_pools import limit_thread_pools
 from dataloader.workers.stand_ins import STACK_TENSORS
+from dataloader.workers.usage import watch_inherited_memory
 from dataloader.workers.worker_thread import this_thread
 
 if sys.platform == "linux":
@@ -80,6 +81,8 @@ def become_worker(
     process_worker[:] = [info]
     limit_thread_pools(forked)
     keep_freed_memory()
+    if forked:
+        watch_inherited_memory()
     random.seed(info.seed)
     np.random.seed(np.random.SeedSequence([id, base & 0xFFFFFFFF, base >> 32, 0]).generate_state(4))
     torch = sys.modules.get("torch")
@@ -122,10 +125,15 @@ def _adapt_torch(torch: Any, info: WorkerInfo) -> None:
         torch.manual_seed(info.seed)
     utils = torch.utils.data._utils
     utils.worker._worker_info = _watched(utils.worker.WorkerInfo, info, info.seed)
-    table = utils.collate.default_collate_fn_map
-    if table.get(torch.Tensor) is utils.collate.collate_tensor_fn:
+    stack_without_files(torch)
+
+
+def stack_without_files(torch: Any) -> None:
+    collate = torch.utils.data._utils.collate
+    table = collate.default_collate_fn_map
+    if table.get(torch.Tensor) is collate.collate_tensor_fn:
         STACK_TENSORS.install()
-        table[torch.Tensor] = utils.collate.collate_tensor_fn
+        table[torch.Tensor] = collate.collate_tensor_fn
 
 
 @contextmanager

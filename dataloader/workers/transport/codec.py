@@ -51,16 +51,16 @@ class Encoder:
             return type(value)(map(self._portable, value))  # An ExceptionGroup holds these.
         return value if self._travels(value) else repr(value)
 
-    def _portable_error(self, error: BaseException) -> "_Call":
+    def _portable_error(self, error: BaseException) -> "Call":
         kind: Any = type(error)
         builtin: Any = next(base for base in kind.__mro__ if _is_builtin_exception(base))
         if kind.__reduce__ is not builtin.__reduce__ and self._travels(error):
-            return _Call(_restore_notes, error, vars(error).get("__notes__"))
+            return Call(_restore_notes, error, vars(error).get("__notes__"))
         # Pickle would call the class's constructor, with arguments that it may not take.
         _, arguments, *state = builtin.__reduce__(error)
         attributes = {**(state[0] if state else {}), **_slots(error)}
         attributes = {name: self._portable(value) for name, value in attributes.items()}
-        return _Call(_rebuild, kind, builtin, list(map(self._portable, arguments)), attributes)
+        return Call(_rebuild, kind, builtin, list(map(self._portable, arguments)), attributes)
 
     def _travels(self, value: Any) -> bool:
         try:
@@ -92,7 +92,7 @@ class _Pickler(pickle.Pickler):
     """Unlike its base, it takes attributes."""
 
 
-class _Call:
+class Call:
     """Unpickles as the result of a call."""
 
     def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:

@@ -22,6 +22,7 @@ from numpy.typing import NDArray
 
 from dataloader.core.errors import DataLoaderError
 from dataloader.core.machine import memfd_create
+from dataloader.core.mappings import replace_with_copy
 from dataloader.core.unsupported import Unsupported
 from dataloader.workers.transport.buffers import SMALL, require_room
 
@@ -182,8 +183,13 @@ class Lender:
         """The user's code has kept such an array, and may write to it again."""
         number, size = loan
         block = self._blocks[number]
-        spare = self._take(size) if block.is_held else None
-        if spare is None:
+        if not block.is_held:
+            return loan
+        spare = self._take(size)
+        if spare is None:  # The block goes to the other side, and the user's code keeps a copy.
+            replace_with_copy(block.mapping.address, block.mapping.size)
+            del self._taken[block.mapping.address]
+            self._abandoned.append(self._blocks.pop(number).number)
             return loan
         np.asarray(_View(spare.mapping, size))[:] = np.asarray(_View(block.mapping, size))
         return spare.number, size
