@@ -1,7 +1,8 @@
 """Whether the report's first advice is true, for real projects' kinds of code.
 
 Each loader runs for two epochs, and the advice is that of the second. It is then followed, and the
-two loaders take turns. The same is asked once more while other processes keep every core busy.
+two loaders take turns. If it names no option, three are tried all the same. The advice is asked
+for once more while other processes keep every core busy.
 """
 
 import os
@@ -12,6 +13,7 @@ import warnings
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
+from operator import attrgetter
 
 from benchmarks.cases.projects import ROWS, files_of
 from benchmarks.harness import Figures, Table, epoch_seconds, in_own_process, take_turns
@@ -21,13 +23,18 @@ STARTS = {
     "Two persistent workers": {"num_workers": WORKERS, "persistent_workers": True},
     "No workers, under dataloader run": {},
 }
+OTHER_OPTIONS = [
+    {"cache": "memory"},
+    {"num_workers": 2 * WORKERS},
+    {"num_workers": WORKERS, "backend": "process"},
+]
 
 
 @dataclass(frozen=True)
 class Result:
     action: str
     promised: float
-    came: Figures | None  # It is None if the advice is no option.
+    came: Figures  # If no option was advised, this is the best of the others.
     wants_workers_when_busy: bool
 
 
@@ -61,12 +68,11 @@ def measure(title, paths, start, turns):
     make = partial(torch.utils.data.DataLoader, dataset, PROJECTS[title].batch_size, True)
     before = make(**start)
     stats = advice_for(before)
-    came = None
-    if stats.advised_options:
-        after = make(**start | stats.advised_options)
-        contenders = {each: partial(epoch_seconds, each) for each in (before, after)}
-        seconds = take_turns(contenders, turns, warm_up=2)
-        came = seconds[before].over(seconds[after])
+    changes = [stats.advised_options] if stats.advised_options else OTHER_OPTIONS
+    changed = [make(**start | change) for change in changes]
+    contenders = {each: partial(epoch_seconds, each) for each in (before, *changed)}
+    seconds = take_turns(contenders, turns, warm_up=2)
+    came = max((seconds[before].over(seconds[each]) for each in changed), key=attrgetter("median"))
     with busy_cores():
         # With a worker for each core, more could hardly be advised.
         loader = make(**start | {"num_workers": min(start.get("num_workers", 0), 1)})
@@ -84,7 +90,7 @@ def run(settings):
             for title in settings.chosen(PROJECTS):
                 paths = files_of(title, settings.rows or ROWS, folder, settings)
                 result = in_own_process(measure, title, paths, start, settings.turns or 5)
-                came = result.came.with_middle_half(".2f", "x") if result.came else ""
+                came = result.came.with_middle_half(".2f", "x")
                 wants_workers = result.wants_workers_when_busy
                 promised = f"{result.promised:.2f}x" if result.promised > 1 else ""
                 table.row(

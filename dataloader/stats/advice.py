@@ -134,7 +134,7 @@ def _causes(totals: StatsCollector, spent: Mapping[str, float], forecast: Foreca
     if shares.queued >= LACKS_CORES:
         why = "so more workers would not help"
         if _is_crowded_out(forecast):
-            why = f"as other processes keep {in_cores(round(forecast.taken_cores, 1))} busy"
+            why = f"as other work keeps {in_cores(round(forecast.taken_cores, 1))} busy"
         sentences.append(f"Loading waits for a core for {shares.queued:.0%} of its time, {why}.")
     if forecast.now.blocked >= _NOTABLE * forecast.loading:
         is_storage = spent.get(READ, 0.0) >= _MOSTLY * forecast.now.blocked

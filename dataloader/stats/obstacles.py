@@ -9,6 +9,7 @@ from dataloader.stats.workload import STAGED
 from dataloader.workers import fusing
 
 _NOTABLE = 0.35  # With this share of the time out of our reach, the gain stays small.
+_NOTABLE_FOR_WHOLE = 0.2  # What follows such a decoder gains less too.
 _NAMED_STEPS = 3
 
 
@@ -44,7 +45,8 @@ def limits_of_gain(totals: StatsCollector, spent: Mapping[str, float]) -> tuple[
 
 def _of_decoding(totals: StatsCollector, share: float) -> str:
     images = totals.images
-    if share < _NOTABLE or images.hits + totals.cached_samples > images.opened / 2:
+    least = _NOTABLE_FOR_WHOLE if images.whole_decoder else _NOTABLE
+    if share < least or images.hits + totals.cached_samples > images.opened / 2:
         return ""
     lead = f"decoding takes {share:.0%} of the loading time"
     if images.read <= images.opened / 2:

@@ -64,9 +64,12 @@ def _images(stats: Values) -> str:
     may_have_images = stats["stages"].get("dataset", _LEAST_FOR_IMAGE) >= _LEAST_FOR_IMAGE
     if not (stats["read_share"] or stats["fused_share"] or (stats["obstacle"] and may_have_images)):
         return ""
-    line = f"images: {stats['read_share']:.0%} of those opened were read by our readers"
+    shares = []
+    if stats["read_share"] or stats["obstacle"]:  # Otherwise the images may have no files.
+        shares.append(f"{stats['read_share']:.0%} of those opened were read by our readers")
     if stats["fused_share"]:
-        line += f", and {stats['fused_share']:.0%} of the transform's calls were fused"
+        shares.append(f"{stats['fused_share']:.0%} of the transform's calls were fused")
+    line = f"images: {', and '.join(shares)}"
     return f"{line}; first obstacle: {stats['obstacle']}" if stats["obstacle"] else line
 
 

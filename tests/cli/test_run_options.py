@@ -6,6 +6,10 @@ import sys
 
 import pytest
 
+from dataloader import DataLoader
+from dataloader.engine.base import loops_of
+from dataloader.torch.takeover import report
+from dataloader.torch.takeover.compare.outcome import Comparison
 from tests.cli.commands import RUN, TORCHRUN
 from tests.helpers import REPO, noise, slow
 
@@ -89,6 +93,19 @@ def test_a_mistake_in_an_option_is_named(words, message, project, tmp_path):
     project.write("train.py", "pass")
     assert message in project.run(*RUN, *words, "train.py", status=2)[1]
     assert (tmp_path / "train.py").read_text() == "pass"
+
+
+def test_a_report_keeps_the_keys_of_its_first_version():
+    def keys(entry):
+        return {*entry, *entry["stats"], *entry["comparison"]}
+
+    loader = DataLoader(range(4))
+    list(loader)
+    entry = report._new_entry(1, loader.dataset)
+    entry.begin_loop(loops_of(loader).collector)
+    entry.comparison = Comparison("equal", "")
+    (stored,) = loaders_in(REPO / "tests/cli/data/report-1.json")
+    assert keys(stored) <= keys(report._as_dict(entry))
 
 
 def test_a_report_replaces_an_earlier_one_and_has_every_rank(project, tmp_path):

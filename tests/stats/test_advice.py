@@ -81,7 +81,7 @@ def test_a_busy_machine_gets_no_more_workers(workers):
     own = 0 if workers else 0.5
     found = report(workers, {"fused hue": 10 * (workers or 1)}, running=0.5, queued=0.5, own=own)
     assert "num_workers" not in found.advice and "storage" not in found.advice
-    assert "waits for a core for 50% of its time, as other processes keep" in found.advice
+    assert "waits for a core for 50% of its time, as other work keeps" in found.advice
 
 
 def test_cores_that_others_use_are_not_counted_on():
