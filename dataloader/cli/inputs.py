@@ -6,11 +6,13 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from dataloader.core.rows import Rows
 from dataloader.index import folder
 from dataloader.index.columns import Paths
+from dataloader.index.files import has_suffix
 from dataloader.index.result import Index
 from dataloader.storage.archive import ArchiveSource
 from dataloader.storage.urls import shown
@@ -119,10 +121,10 @@ def _names_shards(address: str) -> bool:
     path = os.path.expanduser(address)
     if not os.path.isdir(path):
         return bool(_SHARD.search(shown(address)))
-    if not any(_SHARD.search(entry.name) and entry.is_file() for entry in folder.visible(path)):
-        return False
-    # A folder of classes may still hold the archive that it came from.
-    return folder.metadata_of(path) is None and len(folder.classes_in(path)) < 2
+    shards = sum(bool(_SHARD.search(entry.name)) for entry in folder.visible(path))
+    # Images may lie beside the archive that they came from, and shards beside a picture of them.
+    images = islice(filter(has_suffix, folder.files_below(path)), shards + 1)
+    return bool(shards) and len(list(images)) <= shards
 
 
 def _shared_options(arguments: argparse.Namespace) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from dataloader.stats.workload import STAGED, Forecast
 LOOP = "loop"
 KEEPING_UP = 0.05  # The loop may wait this share of the time.
 
-_WORTH_IT = 1.1
+WORTH_IT = 1.1
 _COST_OF_AN_EDIT = 2  # An edit has to promise this many times the speed that an option adds.
 _MOSTLY = 0.5
 _NOTABLE = 0.25
@@ -71,12 +71,11 @@ def advise(
     causes = "" if keeps_up else f" {_causes(totals, spent, forecast)}"
     if change is None:
         return Advice(f"No option would gain a tenth on this machine.{causes}")
-    promise = change.promise.replace("{gain}", f"{change.gain:.1f}x")
-    return Advice(f"{change.action}. {promise}{causes}", change.gain, change.arguments)
+    return Advice(change.describe() + causes, change.gain, change.arguments)
 
 
 def _best(changes: Iterator[Change]) -> Change | None:
-    worthwhile = (change for change in changes if change.gain >= _WORTH_IT)
+    worthwhile = (change for change in changes if change.gain >= WORTH_IT)
     return max(worthwhile, key=attrgetter("gain"), default=None)
 
 
@@ -113,7 +112,7 @@ def _edit_of(name: str, totals: StatsCollector) -> str | None:
     """Return None for work that is ours, or that the user could hardly make cheaper."""
     route = totals.route
     is_tuned = not isinstance(route, Unsupported)
-    if is_fused(name) or name in ("cache", "lookup") or (is_tuned and name == "transform"):
+    if is_fused(name) or (is_tuned and name not in (*_EDITS, "target_transform")):
         return None
     if name == DECODE and totals.images.read + totals.images.hits >= totals.images.opened:
         return None
@@ -130,6 +129,9 @@ def _causes(totals: StatsCollector, spent: Mapping[str, float], forecast: Foreca
     slowest = _slowest(spent)
     share = spent[slowest] / forecast.loading
     sentences = [f"{_subject(slowest, totals)} takes {share:.0%} of the loading time."]
+    if forecast.now.starting >= _NOTABLE * totals.elapsed:
+        once = ", which happens only once" if totals.options.persistent else ""
+        sentences.insert(0, f"The start of the workers took {forecast.now.starting:.2f} s{once}.")
     shares = forecast.shares
     if shares.queued >= LACKS_CORES:
         why = "so more workers would not help"

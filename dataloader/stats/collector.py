@@ -50,6 +50,7 @@ class StatsCollector:
         self.batches = 0
         self.samples = 0
         self.counts_items = not circumstances.is_batched  # If so, a "sample" may be a batch.
+        self.is_shared_out = False  # If so, a stream has asked which of several workers it is in.
         self.cached_samples = 0
         # These are seconds. `startup` ends with the first batch, and `span` runs from there on.
         self.startup = 0.0
@@ -97,6 +98,8 @@ class StatsCollector:
         if report.listed_samples:
             self.counts_items = False
         self.cached_samples += report.cached_samples
+        if report.stream is not None and self.options.num_workers > 1:
+            self.is_shared_out = report.stream.bag is None
         if report.usage is not None:
             self.usage = _together(self.usage, report.usage)
         if report.images is not None:

@@ -28,6 +28,9 @@ class Change(NamedTuple):
     promise: str = "The loop should then be about {gain} as fast."
     arguments: Mapping[str, object] = {}  # A loader's own arguments make this change.
 
+    def describe(self) -> str:
+        return f"{self.action}. {self.promise.replace('{gain}', f'{self.gain:.1f}x')}"
+
 
 def changes_of_options(
     totals: StatsCollector, spent: Mapping[str, float], forecast: Forecast, remedy: str | None
@@ -35,6 +38,7 @@ def changes_of_options(
     """`remedy` says what the cache needs, if there is one. It is empty if none would help."""
     found = (
         more_workers(totals, forecast),
+        _no_workers(totals, forecast),
         _cache(totals, spent, forecast, remedy),
         _persistent_workers(totals, forecast),
         _processes(totals, forecast),
@@ -44,9 +48,9 @@ def changes_of_options(
 
 def more_workers(totals: StatsCollector, forecast: Forecast) -> Change | None:
     now = forecast.now
-    # Under another library's iterator, each worker may repeat the whole stream.
-    may_repeat = totals.circumstances.is_foreign and totals.circumstances.is_stream
-    if may_repeat or forecast.shares.queued >= LACKS_CORES:
+    # Each worker of a stream that never asks for its share may be reading all of it.
+    may_repeat = totals.circumstances.is_stream and not totals.is_shared_out
+    if (may_repeat and now.workers > 1) or forecast.shares.queued >= LACKS_CORES:
         return None
     is_blocked = now.blocked >= _MOSTLY_BLOCKED * forecast.loading
     most = 2 * now.workers if totals.options.backend == "ray" else cores_of_rank()
@@ -65,8 +69,29 @@ def more_workers(totals: StatsCollector, forecast: Forecast) -> Change | None:
         promise = "If what they wait for keeps up, the loop should then be about {gain} as fast."
     elif _would_begin_to_fuse(totals):
         promise = "The loop should then be about {gain} as fast, and more if it loads images."
-    action = f"Set num_workers={count}, or pass --workers {count} to dataloader run"
-    return Change(action, gains[count], promise, {"num_workers": count})
+    if count > cores_of_rank():
+        promise += " As they mostly wait, it does no harm that they outnumber the cores."
+    if may_repeat and count > 1:
+        action = (
+            "Have the stream yield only its worker's share, if it does not yet use "
+            f"get_worker_info(), and set num_workers={count} in the script"
+        )
+        return Change(action, gains[count], promise)
+    return Change(_how_to_set_workers(count), gains[count], promise, {"num_workers": count})
+
+
+def _how_to_set_workers(count: int) -> str:
+    return f"Set num_workers={count}, or pass --workers {count} to dataloader run"
+
+
+def _no_workers(totals: StatsCollector, forecast: Forecast) -> Change | None:
+    """A very cheap batch costs more to hand over than to load."""
+    now = forecast.now
+    if not now.workers or totals.images or forecast.loading > 2 * now.exchanging:
+        return None
+    gain = forecast.gain(replace(now, workers=0, locked=0.0))
+    promise = "Handing these small batches over costs more than it saves, so the loop should then"
+    return Change(_how_to_set_workers(0), gain, f"{promise} be about {{gain}} as fast.")
 
 
 def _with_workers(totals: StatsCollector, now: Workload, count: int) -> Workload:
@@ -77,7 +102,10 @@ def _with_workers(totals: StatsCollector, now: Workload, count: int) -> Workload
         changed = replace(changed, running=now.running * (1 + _SENDING))
     if totals.options.persistent:
         return changed
-    return replace(changed, starting=now.starting + _SECONDS_TO_FORK * (count - now.workers))
+    # A loop that is under way has yet to spread its start over the rest of the epoch.
+    done = min(totals.samples / (totals.circumstances.length or totals.samples or 1), 1.0)
+    forking = _SECONDS_TO_FORK * (count - now.workers) * done
+    return replace(changed, starting=now.starting + forking)
 
 
 def _would_begin_to_fuse(totals: StatsCollector) -> bool:

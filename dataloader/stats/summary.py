@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from dataloader.core.errors import escaped
 from dataloader.core.steps import FUSED, OTHER
 from dataloader.core.unsupported import Unsupported
-from dataloader.stats.advice import KEEPING_UP, LOOP, Advice, advise, find_bottleneck
+from dataloader.stats.advice import KEEPING_UP, LOOP, WORTH_IT, Advice, advise, find_bottleneck
 from dataloader.stats.cache_advice import describe_saving, share_of_hits
 from dataloader.stats.collector import StatsCollector
 from dataloader.stats.cores import confinement
 from dataloader.stats.obstacles import first_obstacle, limits_of_gain
+from dataloader.stats.options_advice import more_workers
 from dataloader.stats.report import Stats
 from dataloader.stats.workload import Forecast
 
@@ -31,8 +32,9 @@ def summarize(totals: StatsCollector, remedy: str | None) -> Stats:
     images = totals.images
     bottleneck = find_bottleneck(totals, finest)
     advice = _advice(totals, finest, forecast, remedy)
+    said = verdict(totals.waited_in_all, totals.elapsed, totals.startup)
     return Stats(
-        verdict=verdict(totals.waited_in_all, totals.elapsed) if totals.batches else "",
+        verdict=said if totals.batches else "",
         advice=advice.text,
         expected_gain=advice.gain,
         advised_options=dict(advice.arguments) or None,
@@ -65,11 +67,20 @@ def summarize(totals: StatsCollector, remedy: str | None) -> Stats:
     )
 
 
-def verdict(waited: float, seconds: float) -> str:
+def advise_on_workers(totals: StatsCollector) -> str:
+    """Return nothing unless more workers are worth it."""
+    _, spent = divide(totals)
+    change = more_workers(totals, Forecast(totals, spent))
+    return change.describe() if change is not None and change.gain >= WORTH_IT else ""
+
+
+def verdict(waited: float, seconds: float, at_first: float = 0.0) -> str:
     share = waited / seconds if seconds else 0.0
     figures = f"{waited:,.2f} s of its {seconds:,.2f} s, or {share:.0%}"
     if share < KEEPING_UP:
         return f"The loop hardly waited for data: {figures}."
+    if at_first > waited / 2:
+        figures += ", mostly for the first batch"
     return f"The loop waited for data: {figures}."
 
 

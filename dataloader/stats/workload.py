@@ -17,6 +17,7 @@ from dataloader.stats.collector import StatsCollector
 
 STAGED = "batch_transform"
 
+_PER_BATCH = 7e-5  # The loop and a worker each take about this long to exchange a task and a batch.
 _HOLDS_THE_GIL = 0.75  # In a process that uses fewer cores, no thread waits long for the GIL.
 
 
@@ -41,13 +42,16 @@ class Workload:
     blocked: float
     locked: float = 0.0  # Worker threads have waited for the GIL, so more of them would not help.
     starting: float = 0.0
+    exchanging: float = 0.0  # Only a loop with workers spends this.
 
     def seconds(self) -> float:
         loading = self.running + self.blocked + self.locked
         on_cores = (self.running + self.locked + self.loop_running) / self.cores
         if not self.workers:
             return max(self.loop + loading, self.staged, on_cores)
-        return self.starting + max(self.loop, self.staged, loading / self.workers, on_cores)
+        each_worker = (loading + self.exchanging) / self.workers
+        on_cores += 2 * self.exchanging / self.cores
+        return self.starting + max(self.loop + self.exchanging, self.staged, each_worker, on_cores)
 
 
 class Forecast:
@@ -71,6 +75,7 @@ class Forecast:
             blocked=blocked - locked,
             locked=locked,
             starting=self._starting(),
+            exchanging=_PER_BATCH * totals.batches,
         )
 
     @property
@@ -111,7 +116,7 @@ class Forecast:
         if totals.options.shares_dataset:
             own -= running * totals.span / (totals.elapsed or 1.0)
         if totals.options.num_workers:
-            return max(own, 0.0)
+            return max(own - _PER_BATCH * totals.batches, 0.0)
         # torch's threads spin between the small operations of a sample, and a worker has none.
         return min(max(own, 0.0), (totals.span - totals.waited) * count_cores())
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 on_subclass: list[Callable[[type], None]] = []
-on_loader: list[Callable[[Any], None]] = []  # These get a new one, before it is checked.
+on_loader: list[Callable[[Any], None]] = []
 before_loop: list[Callable[[Any], None]] = []
 
 

@@ -155,6 +155,11 @@ def test_the_commands_take_a_folder_of_classes(run, classes, tmp_path):
     assert read_index(clean).targets.tolist() == [0, 0, 0, 1, 1, 1]
 
 
+def test_images_beside_their_archive_are_no_shards(run, classes):
+    (classes / "a/old.tar").touch()
+    assert run("check", classes / "a")[1]["good"] == 3
+
+
 def test_check_takes_a_folder_with_its_own_index(run, classes):
     (classes / "metadata.csv").write_text("file_name,label\na/0.png,x\nb/1.png,y\n")
     assert run("check", classes)[1]["classes"] == {"x": 1, "y": 1}

@@ -3,7 +3,9 @@
 import multiprocessing
 import os
 import random
+import sqlite3
 import sys
+import threading
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +13,7 @@ import pytest
 import torch
 from PIL import Image
 
-from dataloader import DataLoader, DistributedSampler, IterableDataset
+from dataloader import DataLoader, DistributedSampler, ImageListDataset, IterableDataset, Preprocess
 from dataloader.core import generators
 from dataloader.core.worker_info import process_worker
 from dataloader.torch.takeover.compare import Comparer, compare, copies, trials
@@ -71,7 +73,7 @@ class Record:
 @pytest.mark.parametrize(
     ("make", "options", "words"),
     [
-        (lambda odd: (torch.full([9], 1.0 + odd), 0), {}, "batch[0] of batch"),
+        (lambda odd: (torch.full([9], 1.0 + odd), 0), {}, "field [0] of batch"),
         (lambda odd: (0, int(odd)), {}, "has 0 with torch, and 1 here"),
         (lambda odd: {"a": 0, "b": "xy"[odd]}, {}, "has 'x' with torch, and 'y' here"),
         (lambda odd: torch.tensor(-0.0 if odd else 0.0), {}, "and -0.0 here"),
@@ -187,6 +189,9 @@ def test_options_that_torch_lacks_are_left_out_and_named():
 
 def test_each_dataset_is_compared_once_and_only_the_first_few():
     class Listener(list):
+        def note_start(self, loader):
+            pass
+
         def note_comparison(self, loader, comparison):
             self.append(comparison.result)
 
@@ -196,3 +201,76 @@ def test_each_dataset_is_compared_once_and_only_the_first_few():
         for _ in range(2):
             comparer.before_loop(DataLoader(dataset))
     assert results == ["equal"] * 5 + ["not compared"]
+
+
+def test_a_deadlock_ends_the_trial_early():
+    (held := threading.Lock()).acquire()
+    found = compare(DataLoader(Made(4, lambda _: held.acquire()), 2))
+    assert found.result == "not compared" and "deadlocked" in found.explanation
+
+
+def test_no_file_that_is_open_for_both_is_written(tmp_path):
+    database = sqlite3.connect(tmp_path / "rows.db", isolation_level=None)
+    database.execute("create table seen (row)")
+    with open(tmp_path / "log", "a+b", buffering=0) as log:
+        writers = [
+            lambda _: log.write(b"loaded"),
+            lambda row: database.execute("insert into seen values (?)", [row]).rowcount,
+        ]
+        results = [compare(DataLoader(Made(4, write), 2)).result for write in writers]
+    reading = Made(4, lambda _: database.execute("select count(*) from seen").fetchone())
+    assert results == ["not compared"] * 2 and compare(DataLoader(reading, 2)).result == "equal"
+    assert reading[0] == (0,) and not (tmp_path / "log").read_bytes()
+    database.close()
+
+
+def test_a_generator_excuses_no_other_difference():
+    rng = np.random.default_rng(0)
+    dataset = Made(8, lambda _: (rng.random(), is_ours()))
+    assert compare(DataLoader(dataset, 2, num_workers=2)).result == "different"
+
+
+def test_a_generator_that_the_first_sample_makes_is_a_mended_fault():
+    class Late(Holding):
+        def __init__(self):
+            self.rng = None
+
+        def __getitem__(self, row):
+            self.rng = self.rng or np.random.default_rng(0)
+            return self.rng.random()
+
+    assert compare(DataLoader(Late(), 2, num_workers=2)).result == "mended"
+
+
+def test_a_stream_over_an_inherited_file_has_two_mended_faults(tmp_path):
+    (tmp_path / "lines").write_text("".join(f"{number}\n" for number in range(20_000)))
+    with open(tmp_path / "lines") as file:
+        found = compare(DataLoader(Stream(lambda: map(int, file)), 1000, num_workers=2))
+    assert found.result == "mended"
+
+
+def test_keys_may_be_iterators():
+    class Batches:
+        def __iter__(self):
+            return (iter(range(start, start + 2)) for start in (0, 2))
+
+    found = compare(DataLoader(Made(4, noisy), batch_sampler=Batches()))
+    assert found.result == "equal" and found.ratio
+
+
+def test_a_later_error_in_both_is_told_briefly(index):
+    (index.parent / "img/5.png").write_text("damaged")
+    images = ImageListDataset(index, transform=Preprocess(8))
+    found = compare(DataLoader(images, 2, num_workers=1))
+    assert (found.result, found.batches, found.ratio) == ("equal", 2, None)
+    assert "5.png" in found.explanation and "Traceback" not in found.explanation
+
+
+def test_the_scripts_cache_stays_empty(index):
+    def load(row):
+        return np.array(Image.open(index.parent / "img/1.png").resize((4, 4)))
+
+    loader = DataLoader(Made(1, load), cache="memory")
+    assert compare(loader).cached_rate > 0
+    list(loader)
+    assert loader.stats().cached_share == 0

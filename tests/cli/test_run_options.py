@@ -62,16 +62,25 @@ def test_workers_give_torchs_batches_for_that_number(written, given, project):
     assert out == expected and "changes the random numbers, as it does in torch" in err
 
 
-def test_automatic_workers_reach_no_loader_inside_a_dataset(project):
+def test_automatic_workers_neither_multiply_nor_repeat_a_stream(project):
     project.write(
         "train.py",
         """
-        from torch.utils.data import DataLoader
+        import random
+        from torch.utils.data import DataLoader, IterableDataset
         from dataloader.core.ranks import cores_of_rank
 
         class Outer(list):
             def __getitem__(self, index):
-                return DataLoader([0]).num_workers
+                inner = DataLoader([0])
+                list(inner)
+                return inner.num_workers
+
+        class Noisy(IterableDataset):
+            def __iter__(self):
+                return (random.random() for _ in range(9))
+
+        assert len(list(DataLoader(Noisy()))) == 9
 
         loader = DataLoader(Outer([0]))
         assert list(loader) == [0] and loader.stats().num_workers == cores_of_rank()
@@ -167,9 +176,10 @@ def test_loaders_that_gain_nothing_are_named(project, tmp_path):
         assert len(list(DataLoader(IterableWrapper(range(4)), 2))) == 2
         """,
     )
-    _, err = project.run(*RUN, "--workers", "0", "--report", "r.json", "train.py")
+    _, err = project.run(*RUN, "--workers", "1", "--report", "r.json", "train.py")
     assert [each["is_sped_up"] for each in loaders_in(tmp_path / "r.json")] == [False, True, False]
     assert err.count("does not speed this loader up") == 2 and "serves this Direct" in err
+    assert err.count("--workers has left this loader alone") == 1
     assert re.findall(r"(\w+) has an __iter__ of its own", err) == ["Apart"]
 
 
@@ -261,7 +271,7 @@ def test_torchdatas_loader_gains_and_keeps_its_batches_and_states(options, proje
     assert "torchdata's own iterator serves this StatefulDataLoader" in err
 
 
-def test_torchdatas_loader_is_compared_and_gets_workers_unless_it_streams(project, tmp_path):
+def test_torchdatas_loader_is_compared_and_gets_workers(project, tmp_path):
     project.write(
         "train.py",
         """
@@ -281,7 +291,7 @@ def test_torchdatas_loader_is_compared_and_gets_workers_unless_it_streams(projec
     _, err = project.run(*RUN, "--compare", "--workers", "2", "--report", "r.json", "train.py")
     loaders = loaders_in(tmp_path / "r.json")
     found = [(each["stats"]["num_workers"], each["comparison"]["result"]) for each in loaders]
-    assert found == [(2, "equal"), (0, "equal")] and "has left this loader alone" in err
+    assert found == [(2, "equal"), (1, "equal")] and "might each repeat its stream" in err
 
 
 @pytest.mark.slow

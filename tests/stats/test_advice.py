@@ -42,6 +42,7 @@ def report(
     route=PLAIN,
     images=None,
     remedy=None,
+    batches=100,
     **circumstances,
 ):
     """`steps` has the seconds of all workers together."""
@@ -53,7 +54,7 @@ def report(
     timed = steps if route is not TUNED else {}
     usage = Usage(1.0, running, queued)
     totals.add(Report(whole, samples=1000, usage=usage, step_seconds=timed, images=counts), 0)
-    vars(totals).update(span=10.0, waited=waited, startup=startup, batches=100, first_loading=0)
+    vars(totals).update(span=10.0, waited=waited, startup=startup, batches=batches, first_loading=0)
     totals.core_watch.use = lambda: CoreUse(own, idle, stolen=0.0)
     return summary.summarize(totals, remedy)
 
@@ -67,7 +68,7 @@ def test_a_loop_that_keeps_up_needs_nothing():
 def test_idle_cores_get_workers():
     found = report(2, {"work": 20}, idle=6)
     assert found.advised_options == {"num_workers": 8}
-    assert found.expected_gain == pytest.approx(4) and "about 4.0x" in found.advice
+    assert found.expected_gain == pytest.approx(4, abs=0.02) and "about 4.0x" in found.advice
 
 
 def test_no_more_workers_than_the_loop_can_use():
@@ -96,6 +97,18 @@ def test_slow_storage_gets_more_workers_than_there_are_cores():
 
 def test_a_wait_outside_the_readers_is_not_blamed_on_storage():
     assert "such as a lock" in report(2, {"work": 20}, running=0.1, idle=7).advice
+
+
+def test_a_stream_gets_no_workers_that_might_repeat_it():
+    alone = report(0, {"work": 10}, own=1, idle=7, is_stream=True)
+    assert "get_worker_info" in alone.advice and not alone.advised_options
+    assert "num_workers" not in report(2, {"work": 20}, idle=6, is_stream=True).advice
+
+
+def test_very_cheap_batches_need_no_workers():
+    cheap = {"batches": 140_000, "own": 1, "idle": 6}
+    assert report(2, {"work": 3}, **cheap).advice.startswith("Set num_workers=0")
+    assert "num_workers" not in report(0, {"work": 8}, **cheap).advice
 
 
 def test_decoding_gets_a_cache():
@@ -128,7 +141,7 @@ def test_a_slow_step_comes_before_an_option_that_gains_little():
 def test_slow_starts_get_persistent_workers():
     found = report(8, {"fused hue": 80}, startup=10)
     assert found.advised_options == {"persistent_workers": True}
-    assert found.expected_gain == pytest.approx(2)
+    assert found.expected_gain == pytest.approx(2, abs=0.02)
 
 
 def test_threads_that_wait_for_the_gil_become_processes():

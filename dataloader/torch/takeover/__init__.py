@@ -26,10 +26,6 @@ def take_over() -> None:
     foreign.watch_torchs_iterators()
     stateful.serve_torchdatas_workers()
     workers = os.environ.get(WORKERS)
-    if workers:
-        count = WorkerCount(workers)
-        hooks.on_loader.append(count.set_for_new_loader)
-        hooks.before_loop.append(count.set_for_loop)
     if os.environ.get(RUN_CACHE):
         loops.observers.append(partial(_keep_cache, {}))
     report = RunReport(
@@ -39,6 +35,8 @@ def take_over() -> None:
     )
     hooks.on_loader.append(report.note_loader)
     loops.observers.append(report.note_loop)
+    if workers:
+        hooks.before_loop.append(WorkerCount(workers, report.note_workers).before_loop)
     if os.environ.get(COMPARE):
         hooks.before_loop.append(Comparer(report).before_loop)
 

@@ -20,7 +20,7 @@ from dataloader.engine.base import loops_of
 from dataloader.engine.loops import LoaderLoops
 from dataloader.stats import report_file
 from dataloader.stats.collector import StatsCollector
-from dataloader.stats.summary import summarize, verdict
+from dataloader.stats.summary import advise_on_workers, summarize, verdict
 from dataloader.torch.takeover.compare.outcome import Comparison
 
 _MOST_REPORTED = 50  # Some programs make a loader for each step.
@@ -40,6 +40,7 @@ class _Entry:
     shown: StatsCollector | None = None  # An earlier loop is kept in case the latest is a glance.
     cache_remedy: str | None = None
     comparison: Comparison | None = None
+    about_workers: str = "--workers has left this loader alone, since it makes its own iterator."
     # These add up the loops before the latest.
     loops: int = 0
     seconds: float = 0.0
@@ -96,6 +97,13 @@ class RunReport:
         if lacks_workers and not (self._is_quiet or self._has_set_workers or self._has_told_early):
             totals.on_batch = partial(self._tell_early, weakref.ref(entry))
 
+    def note_workers(self, loader: Any, words: str) -> None:
+        self._entry_of(loops_of(loader), loader.dataset).about_workers = words
+
+    def note_start(self, loader: Any) -> None:
+        title = self._entry_of(loops_of(loader), loader.dataset).title
+        _tell(f"dataloader: comparing {title} with torch's, which takes some seconds\n")
+
     def note_comparison(self, loader: Any, comparison: Comparison) -> None:
         entry = self._entry_of(loops_of(loader), loader.dataset)
         entry.comparison = comparison
@@ -140,7 +148,7 @@ class RunReport:
         if totals.batches < 3 or waited < max(_EARLY_SECONDS, _EARLY_SHARE * seconds):
             return
         self._has_told_early = True
-        advice = summarize(totals, entry.cache_remedy).advice
+        advice = advise_on_workers(totals) or summarize(totals, entry.cache_remedy).advice
         _tell(_block(f"{entry.title} has no workers", [verdict(waited, seconds), advice]))
 
     def _finish(self) -> None:
@@ -172,7 +180,7 @@ class RunReport:
             if loops > 1:
                 yield f"in all {loops:,} loops: waited {waited:,.2f} s of {seconds:,.2f} s"
             if self._has_set_workers:
-                yield _about_workers(totals)
+                yield entry.about_workers
         if entry.comparison is not None:
             yield from entry.comparison.lines()
 
@@ -187,15 +195,6 @@ def _new_entry(number: int, dataset: Any) -> _Entry:
 
 def _weight(entry: _Entry) -> tuple[bool, int]:
     return entry.comparison is not None, entry.samples
-
-
-def _about_workers(totals: StatsCollector) -> str:
-    if totals.circumstances.is_foreign and totals.circumstances.is_stream:
-        return "--workers has left this loader alone, since each worker might repeat its stream."
-    lead = f"--workers has set num_workers={totals.options.num_workers}."
-    if totals.options.seed is not None and not totals.circumstances.is_stream:
-        return lead
-    return f"{lead} Another number of workers changes the random numbers, as it does in torch."
 
 
 def _as_dict(entry: _Entry) -> dict[str, Any]:

@@ -27,6 +27,8 @@ _NOT_TORCHS = ("batch_transform", "device", "on_error", "seed")
 
 
 class Listener(Protocol):
+    def note_start(self, loader: Any) -> None: ...
+
     def note_comparison(self, loader: Any, comparison: Comparison) -> None: ...
 
 
@@ -49,6 +51,7 @@ class Comparer:
         if len(self._compared) > _MOST_COMPARED:
             comparison = _declined(f"Only the first {_MOST_COMPARED} loaders are compared.")
         else:
+            self._listener.note_start(loader)
             comparison = compare(loader)
         self._listener.note_comparison(loader, comparison)
 
@@ -61,7 +64,7 @@ def compare(loader: Any) -> Comparison:
         comparison = _compare(loader)
     except (CopyFailed, OSError) as error:
         how = str(error) if isinstance(error, CopyFailed) else f"could not start: {error}"
-        return _declined(f"The trial, which runs in a fork of the script, {escaped(how)}.")
+        return _declined(f"The trial, which runs in a fork of the script, {escaped(how)[:500]}.")
     extras = chosen_extras(loader)
     return replace(comparison, left_out=tuple(name for name in _NOT_TORCHS if name in extras))
 
@@ -105,10 +108,13 @@ def _compare(loader: Any) -> Comparison:
 def _describe_equal(recording: Recording) -> str:
     count = len(recording.batches)
     text = f"The first {count:,} batches have" if count > 1 else "The first batch has"
+    text += " the same bits"
     unread = {each.field for batch in recording.batches for each in batch if each.mark is None}
     if unread:
-        return escaped(f"{text} the same bits, apart from {min(unread)}, which cannot be read.")
-    return f"{text} the same bits."
+        text += f", apart from field {min(unread)}, which cannot be read"
+    if recording.ending.startswith("raises"):
+        text += f". Neither loader was timed, since the loop then {recording.ending}"
+    return escaped(f"{text}.")
 
 
 def _with_rates(

@@ -4,7 +4,9 @@ A loop moves generators, samplers and streams, and a dataset may change anything
 a copy, all of that is thrown away, and every copy begins from the same random state. A fork still
 shares some things with its parent, and the copy lets go of each:
 
-- It has its own offset in each file that is read, and no inherited connection.
+- It has its own offset in each file that is read, and can write to none of those. A copy of such a
+  file would not do, since a database keeps its journal beside the real one.
+- It has no inherited connection.
 - Pipes, Unix sockets and files that are only written lead nowhere. So it takes nothing out of a
   queue, and adds nothing to a log.
 - It has its own copy of small pieces of shared memory, such as counters and locks. It cannot write
@@ -17,6 +19,7 @@ import os
 import signal
 import stat
 import sys
+import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -32,6 +35,7 @@ from dataloader.sampling import agreement
 from dataloader.torch import hooks
 from dataloader.workers.inherited import connections, files
 from dataloader.workers.inherited.descriptors import Descriptor, open_descriptors
+from dataloader.workers.process import deadlock
 from dataloader.workers.process.garbage import without_collecting
 
 if sys.platform == "linux":
@@ -41,7 +45,9 @@ _T = TypeVar("_T")
 
 _PATIENCE = 60
 _FAREWELL = 10  # A copy has this many seconds to end its workers.
+_BETWEEN_LOOKS = 10  # It is checked for a deadlock after this many tenths of a second.
 _COPIED_BYTES = 64 << 20
+_CAUSE_OF_HANGS = "as it does if the dataset or the sampler needs a thread or another rank"
 
 
 class CopyFailed(Exception):
@@ -52,13 +58,22 @@ class _Inherited(NamedTuple):
     states: generators.States
     files: list[files.OpenFile]
     descriptors: list[Descriptor]
+    scratch: str
 
 
 def in_copy(function: Callable[[], _T]) -> _T:
+    # A copy that is killed cannot remove its temporary files.
+    with tempfile.TemporaryDirectory(prefix="") as scratch:
+        result: _T = _fork(function, scratch)
+    return result
+
+
+def _fork(function: Callable[[], Any], scratch: str) -> Any:
     inherited = _Inherited(
         states=generators.get_states(generators.global_generators()),
         files=files.find_open_files(),
         descriptors=list(open_descriptors()),
+        scratch=scratch,
     )
     reader, writer = multiprocessing.Pipe(duplex=False)
     process: Any = multiprocessing.get_context("fork").Process(
@@ -69,7 +84,7 @@ def in_copy(function: Callable[[], _T]) -> _T:
             # `start` would refuse to work in a daemon.
             popen = without_collecting(partial(process._Popen, process))
         try:
-            result: _T = _receive(reader, popen)
+            result = _receive(reader, popen)
             popen.wait(_FAREWELL)
             return result
         finally:
@@ -78,7 +93,13 @@ def in_copy(function: Callable[[], _T]) -> _T:
 
 def _receive(reader: Connection, popen: Any) -> Any:
     # The copy's workers hold the pipe too, so its death need not close that.
-    for _ in range(_PATIENCE * 10):
+    sleepers = None
+    for tenths in range(1, _PATIENCE * 10 + 1):
+        if not tenths % _BETWEEN_LOOKS:
+            before = sleepers
+            sleepers = deadlock.find_sleepers(popen.pid)
+            if sleepers is not None and sleepers == before:
+                raise CopyFailed(f"deadlocked, {_CAUSE_OF_HANGS}")
         has_died = popen.poll() is not None
         with suppress(EOFError):
             if reader.poll(0 if has_died else 0.1):
@@ -90,7 +111,7 @@ def _receive(reader: Connection, popen: Any) -> Any:
             raise CopyFailed("crashed, as it does if the dataset writes to large shared memory")
         if has_died:
             raise CopyFailed(f"ended with the status {popen.returncode}")
-    raise CopyFailed(f"did not finish within {_PATIENCE} seconds")
+    raise CopyFailed(f"did not finish within {_PATIENCE} seconds, {_CAUSE_OF_HANGS}")
 
 
 def _end(popen: Any) -> None:
@@ -124,10 +145,17 @@ def _set_apart(inherited: _Inherited) -> None:
     # A fork server belongs to the process that has started it.
     vars(forkserver._forkserver).update(vars(forkserver.ForkServer()))
     _cut_channels(inherited.descriptors)
-    files.reopen(inherited.files)
+    if files.reopen(list(map(_for_reading, inherited.files))):
+        raise OSError("an open file cannot be opened again, and would share its offset")
+    tempfile.tempdir = inherited.scratch
+    vars(multiprocessing.current_process())["_config"].pop("tempdir", None)
     _unshare_memory()
     # Python gives `random` a new seed in every fork.
     generators.set_states(generators.global_generators(), inherited.states)
+
+
+def _for_reading(file: files.OpenFile) -> files.OpenFile:
+    return file._replace(flags=file.flags & ~(os.O_ACCMODE | os.O_APPEND) | os.O_RDONLY)
 
 
 def _cut_channels(descriptors: list[Descriptor]) -> None:

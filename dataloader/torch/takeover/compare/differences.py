@@ -8,7 +8,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import torch.utils.data as base
+
 from dataloader.core.errors import escaped
+from dataloader.core.generators import seed_one
+from dataloader.core.held import find_ahead
+from dataloader.core.seeds import mix_seed
 from dataloader.torch.takeover.compare.copies import in_copy
 from dataloader.torch.takeover.compare.outcome import Result
 from dataloader.torch.takeover.compare.prints import Print, first_difference
@@ -45,7 +50,7 @@ def describe(theirs: Recording, ours: Recording, other: str = "here") -> str | N
 
 
 def _place(where: Print, number: int, keys: list[Any]) -> str:
-    field = f"{where.field} of batch {number}"
+    field = f"field {where.field} of batch {number}" if where.field else f"batch {number}"
     if number >= len(keys):
         return (
             field if where.position is None else f"the sample at place {where.position} in {field}"
@@ -90,17 +95,35 @@ def _is_repeated_by_workers(theirs: Recording, ours: Recording, workers: int) ->
 
 
 def _held_generator(loader: Any) -> str | None:
-    theirs = in_copy(Trial(loader, is_ours=False, **WITHOUT_WORKERS).record)
-    if not theirs.drawn_from:
+    """We leave a generator alone that `worker_init_fn` has seeded, so both then draw alike."""
+    alone = in_copy(Trial(loader, is_ours=False, **WITHOUT_WORKERS).record)
+    if not alone.drawn_from:
         return None
-    ours = in_copy(partial(Trial(loader, is_ours=True, **WITHOUT_WORKERS).record, theirs))
-    if describe(theirs, ours) is not None:
+    keys = alone.keys[0] if alone.keys and loader.batch_sampler is not None else alone.keys
+    seed = partial(_seed_generators, loader.collate_fn, list(keys)[:1])
+    init = partial(_mend_first, seed, loader.worker_init_fn)
+    theirs = in_copy(Trial(loader, is_ours=False, worker_init_fn=init).record)
+    ours = in_copy(partial(Trial(loader, is_ours=True, worker_init_fn=init).record, theirs))
+    if not _agree(theirs, ours, loader.num_workers):
         return None
     return (
-        f"The dataset draws from a generator of its own ({escaped(theirs.drawn_from[0])}), whose "
-        "numbers torch repeats in every worker and epoch. This library gives each its own, and "
-        "without workers the batches are equal"
+        f"The dataset draws from a generator of its own ({escaped(alone.drawn_from[0])}), whose "
+        "numbers torch repeats in every worker and epoch. This library gives each its own. With "
+        "that generator seeded in worker_init_fn, the batches are equal"
     )
+
+
+def _seed_generators(collate_fn: Any, keys: list[Any]) -> None:
+    worker: Any = base.get_worker_info()
+    for key in keys:
+        worker.dataset[key]  # A dataset may make its generator for its first sample.
+    for held in find_ahead(worker.dataset, collate_fn) or ():
+        seed_one(held.generator, mix_seed(worker.id, held.salt))
+
+
+def _agree(theirs: Recording, ours: Recording, workers: int) -> bool:
+    """A stream may have this fault and be repeated too."""
+    return describe(theirs, ours) is None or _is_repeated_by_workers(theirs, ours, workers)
 
 
 def _by_mending_workers(
@@ -108,7 +131,7 @@ def _by_mending_workers(
 ) -> str | None:
     init = partial(_mend_first, mend, loader.worker_init_fn)
     mended = in_copy(partial(Trial(loader, is_ours=False, worker_init_fn=init).record, ours))
-    return cause if describe(mended, ours) is None else None
+    return cause if _agree(mended, ours, loader.num_workers) else None
 
 
 def _mend_first(mend: Callable[[], None], init: Callable[[int], Any] | None, worker: int) -> None:

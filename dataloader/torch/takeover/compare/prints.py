@@ -42,7 +42,7 @@ class _Place(NamedTuple):
 
 def prints_of(batch: Any, size: int | None) -> list[Print]:
     """`size` is the number of samples, if that is known."""
-    return list(_walk(batch, _Place("batch", position=None, depth=0), size))
+    return list(_walk(batch, _Place("", position=None, depth=0), size))
 
 
 def first_difference(theirs: list[Print], ours: list[Print]) -> tuple[Print, Print] | None:

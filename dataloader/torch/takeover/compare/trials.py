@@ -2,16 +2,19 @@
 
 import itertools
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import re
+import textwrap
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing, contextmanager
 from time import perf_counter
 from typing import Any, NamedTuple
 
 import torch.utils.data as base
 
 from dataloader.core.held import find_ahead
-from dataloader.core.options import RUN_CACHE, LoaderOptions
+from dataloader.core.options import RUN_CACHE, LoaderOptions, set_extras
 from dataloader.core.references import attributes
+from dataloader.engine.config import length_of
 from dataloader.torch import handover
 from dataloader.torch.collate import default_collate, default_convert
 from dataloader.torch.loader import TORCHS, DataLoader
@@ -24,6 +27,8 @@ _RECORDING = 1.2
 _WARMING_UP = 0.4
 _TIMING = 1.5
 _MOST_PRINTS = 200_000
+_MOST_LETTERS = 300
+_CACHE_BYTES = 2 << 30
 
 _TORCHS_COLLATION = {default_collate: base.default_collate, default_convert: base.default_convert}
 _COPIED_ARGUMENTS = (
@@ -71,15 +76,15 @@ class Trial:
         began = _states_of_generators(self._loader)
         batches: list[list[Print]] = []
         ending = ""
-        loader = self._make(noting or sampler)
-        try:
-            with _loop_of(loader) as loop:
-                for batch in _while_wanted(loop, batches, like, self._turn):
-                    batches.append(prints_of(batch, self._size(keys, len(batches))))
-        except _Ended:
-            ending = "ends"
-        except Exception as error:
-            ending = f"raises {type(error).__name__} ({_last_line(error)})"
+        wanted = _Wanted(like, self._turn)
+        with closing(_batches_and_ending(self._make(noting or sampler))) as loop:
+            for batch in loop:
+                if type(batch) is _Ending:
+                    ending = batch.words
+                    break
+                batches.append(prints_of(batch, self._size(keys, len(batches))))
+                if wanted.is_enough(batches):
+                    break
         now = _states_of_generators(self._loader)
         drawn_from = [path for path, state in now.items() if began.get(path) != state]
         return Recording(batches, keys[: len(batches)], ending, drawn_from)
@@ -107,25 +112,28 @@ class Trial:
             size: int | None = self._loader.batch_size
             return size
         has_keys = number < len(keys) and self._loader.batch_sampler is not None
-        return len(keys[number]) if has_keys else None
+        return (length_of(keys[number]) or None) if has_keys else None
 
     def _make(self, sampler: Any) -> Any:
         loader = self._loader
         arguments = self._arguments | self._order(sampler)
         options = LoaderOptions.of(loader)
-        if not self._has_cache:
-            os.environ[RUN_CACHE] = ""
+        os.environ[RUN_CACHE] = ""
+        # With a budget of its own, a cache is shared with no other loader.
+        cache = {"cache": "memory", "cache_size": _CACHE_BYTES + os.getpid()}
+        extras = cache if self._has_cache else {}
         torchdatas = next(filter(handover.is_torchdatas, type(loader).__mro__), None)
         if torchdatas is not None:
             stateful.is_serving = self._is_ours
-            return torchdatas(loader.dataset, **arguments)
+            made = torchdatas(loader.dataset, **arguments)
+            set_extras(made, **extras)
+            return made
         if not self._is_ours:
             collate_fn = arguments["collate_fn"]
             theirs = (_TORCHS_COLLATION[each] for each in _TORCHS_COLLATION if each is collate_fn)
             arguments["collate_fn"] = next(theirs, collate_fn)
             return TORCHS(loader.dataset, **arguments)
-        if self._has_cache:
-            arguments |= {"cache": options.cache, "cache_size": options.cache_size}
+        arguments |= extras
         backend = options.backend if options.num_workers else "auto"
         return DataLoader(loader.dataset, **arguments, backend=backend, fuse=options.fuse)
 
@@ -148,30 +156,42 @@ def _loop_of(loader: Any) -> Iterator[Iterator[Any]]:
             loop._shutdown_workers()
 
 
-class _Ended(Exception):
-    pass
+class _Ending(NamedTuple):
+    words: str
 
 
-def _while_wanted(
-    loop: Iterator[Any], done: list[list[Print]], like: Recording | None, turn: int
-) -> Iterator[Any]:
-    deadline = None
-    prints = 0
-    for batch in loop:
-        deadline = deadline or perf_counter() + _RECORDING
-        yield batch
-        prints += len(done[-1])
-        if like is not None:
-            if len(done) >= len(like.batches) + bool(like.ending):
-                return
-        elif len(done) >= max(turn, 2) and (perf_counter() > deadline or prints > _MOST_PRINTS):
-            return
-    raise _Ended
+def _batches_and_ending(loader: Any) -> Generator[Any, None, None]:
+    """Only an error of the loader's counts as its ending, and none of the code that looks on."""
+    try:
+        with _loop_of(loader) as loop:
+            for batch in loop:  # noqa: UP028 (`yield from` would close the loop's own iterator.)
+                yield batch
+    except Exception as error:
+        yield _Ending(f"raises {type(error).__name__} ({_last_line(error)})")
+    else:
+        yield _Ending("ends")
 
 
 def _last_line(error: Exception) -> str:
-    """torch puts a worker's whole traceback into the message."""
-    return str(error).strip().rpartition("\n")[2].removeprefix(f"{type(error).__name__}: ")
+    """torch puts a worker's whole traceback into the message, which ours then escape."""
+    line = re.split(r"\n|\\n", re.sub(r"(\s|\\n)+$", "", str(error)))[-1]
+    return textwrap.shorten(line.rpartition(f"{type(error).__name__}: ")[2], _MOST_LETTERS)
+
+
+class _Wanted:
+    def __init__(self, like: Recording | None, turn: int) -> None:
+        self._like = like
+        self._least = max(turn, 2)
+        self._deadline: float | None = None
+        self._prints = 0
+
+    def is_enough(self, batches: list[list[Print]]) -> bool:
+        if self._like is not None:
+            return len(batches) >= len(self._like.batches) + bool(self._like.ending)
+        self._deadline = self._deadline or perf_counter() + _RECORDING
+        self._prints += len(batches[-1])
+        is_spent = perf_counter() > self._deadline or self._prints > _MOST_PRINTS
+        return is_spent and len(batches) >= self._least
 
 
 class _Noting:
@@ -186,6 +206,8 @@ class _Noting:
         return map(self._note, self._sampler)
 
     def _note(self, keys: Any) -> Any:
+        if isinstance(keys, Iterator):
+            keys = list(keys)
         self.keys.append(keys[:] if type(keys) is list else keys)  # The dataset may change a list.
         return keys
 
