@@ -72,6 +72,7 @@ def scripts_in(data, settings):
     found = {
         name: Script(launcher, [str(SCRIPTS / f"{name}.py"), *options])
         for name, launcher in LAUNCHERS.items()
+        if not (settings.timm and name == "timm_loader")
     }
     if settings.timm:
         lay_out(listing(settings.photos).paths, 2000, data)

@@ -16,6 +16,7 @@ LACKS_CORES = 0.15  # Workers that wait this share of their time for a core have
 
 _MOSTLY_CACHED = 0.9
 _MOSTLY_BLOCKED = 0.3
+_CHEAP = 4  # A batch is very cheap if it loads within this many times its exchange.
 _NEARLY_BEST = 0.95
 _MOST_BLOCKED_WORKERS = 4  # Storage seldom serves more than this many times the requests at once.
 _SECONDS_TO_FORK = 0.05  # A worker process takes about this long to start, warm up and end.
@@ -87,9 +88,10 @@ def _how_to_set_workers(count: int) -> str:
 def _no_workers(totals: StatsCollector, forecast: Forecast) -> Change | None:
     """A very cheap batch costs more to hand over than to load."""
     now = forecast.now
-    if not now.workers or totals.images or forecast.loading > 2 * now.exchanging:
+    if not now.workers or totals.images or forecast.loading > _CHEAP * now.exchanging:
         return None
-    gain = forecast.gain(replace(now, workers=0, locked=0.0))
+    # With such batches, what the model does not explain is spent on handing them over too.
+    gain = totals.elapsed / (replace(now, workers=0, locked=0.0).seconds() + now.exchanging)
     promise = "Handing these small batches over costs more than it saves, so the loop should then"
     return Change(_how_to_set_workers(0), gain, f"{promise} be about {{gain}} as fast.")
 
