@@ -91,7 +91,7 @@ def _no_workers(totals: StatsCollector, forecast: Forecast) -> Change | None:
     if not now.workers or totals.images or forecast.loading > _CHEAP * now.exchanging:
         return None
     # With such batches, what the model does not explain is spent on handing them over too.
-    gain = totals.elapsed / (replace(now, workers=0, locked=0.0).seconds() + now.exchanging)
+    gain = totals.elapsed / (replace(now, workers=0, locked=0.0).seconds() + now.exchanging / 2)
     promise = "Handing these small batches over costs more than it saves, so the loop should then"
     return Change(_how_to_set_workers(0), gain, f"{promise} be about {{gain}} as fast.")
 

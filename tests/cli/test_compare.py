@@ -270,7 +270,7 @@ def test_the_scripts_cache_stays_empty(index):
     def load(row):
         return np.array(Image.open(index.parent / "img/1.png").resize((4, 4)))
 
-    loader = DataLoader(Made(1, load), cache="memory")
+    loader = DataLoader(Made(1, load), num_workers=1, cache="memory")
     assert compare(loader).cached_rate > 0
     list(loader)
     assert loader.stats().cached_share == 0
