@@ -21,9 +21,10 @@ def time_epochs(loader):
             pass
         seconds.append(time.perf_counter() - began)
     print(f"seconds {sum(seconds[1:])}\n", end="", flush=True)
+    loader._iterator = None  # This ends persistent workers.
     if torch.distributed.is_initialized():
         torch.distributed.barrier()
-    sys.exit()
+    os._exit(0)  # Lightning's teardown fails on an exception from here.
 
 
 if __name__ == "__main__":
