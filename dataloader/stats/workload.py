@@ -64,7 +64,8 @@ class Forecast:
         self.shares = self._find_shares()
         running = self.loading * self.shares.running
         blocked = self.loading * self.shares.blocked
-        locked = max(blocked - spent.get(READ, 0.0), 0.0) if self._contends_for_gil() else 0.0
+        apart_from_reading = max(blocked - spent.get(READ, 0.0), 0.0)
+        locked = apart_from_reading if self._contends_for_gil(running) else 0.0
         self.now = Workload(
             workers=totals.options.num_workers,
             cores=self._usable_cores(running),
@@ -104,9 +105,11 @@ class Forecast:
         queued = min(queued, 1.0 - running)
         return Shares(running, queued, blocked=1.0 - running - queued)
 
-    def _contends_for_gil(self) -> bool:
-        is_busy = self._use is not None and self._use.own >= _HOLDS_THE_GIL
-        return is_busy and self._totals.options.backend == "thread"
+    def _contends_for_gil(self, running: float) -> bool:
+        totals = self._totals
+        # In a very short loop, only the workers' own use of the cores is known.
+        own = running / (totals.elapsed or 1.0) if self._use is None else self._use.own
+        return own >= _HOLDS_THE_GIL and totals.options.backend == "thread"
 
     def _loop_running(self, running: float) -> float:
         totals = self._totals

@@ -43,6 +43,7 @@ def report(
     images=None,
     remedy=None,
     batches=100,
+    is_watched=True,
     **circumstances,
 ):
     """`steps` has the seconds of all workers together."""
@@ -55,7 +56,7 @@ def report(
     usage = Usage(1.0, running, queued)
     totals.add(Report(whole, samples=1000, usage=usage, step_seconds=timed, images=counts), 0)
     vars(totals).update(span=10.0, waited=waited, startup=startup, batches=batches, first_loading=0)
-    totals.core_watch.use = lambda: CoreUse(own, idle, stolen=0.0)
+    totals.core_watch.use = lambda: CoreUse(own, idle, stolen=0.0) if is_watched else None
     return summary.summarize(totals, remedy)
 
 
@@ -147,6 +148,24 @@ def test_slow_starts_get_persistent_workers():
 def test_threads_that_wait_for_the_gil_become_processes():
     found = report(4, {"work": 40}, running=0.25, own=1, idle=7, backend="thread")
     assert found.advised_options == {"backend": "process"}
+
+
+def test_a_short_loop_does_not_take_the_gil_for_a_server():
+    found = report(
+        8, {"transform": 80}, running=0.6, backend="thread", route=TUNED, is_watched=False
+    )
+    assert not found.advised_options and "a server" not in found.advice
+
+
+def test_first_writes_to_memory_do_not_count_as_a_step_for_long():
+    options = LoaderOptions("process", num_workers=2, prefetch_factor=2)
+    totals = StatsCollector(options, PLAIN, Circumstances(), TimingBudget())
+    for _ in range(6):
+        totals.add(Report({"dataset": 9.0}, samples=1, step_seconds={"decode": 1, "write": 8}), 0)
+    assert totals.step_seconds() == {"decode": 6, "write": 48}
+    for _ in range(2):
+        totals.add(Report({"dataset": 2.0}, samples=1, step_seconds={"decode": 1, "write": 1}), 0)
+    assert totals.step_seconds() == {"decode": 2, "write": 2}
 
 
 def test_idle_workers_get_larger_batches():
