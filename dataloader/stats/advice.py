@@ -69,6 +69,8 @@ def advise(
     if change is None and keeps_up:
         return Advice("The loop itself is the slowest part, so change nothing in the loader.")
     causes = "" if keeps_up else f" {_causes(totals, spent, forecast)}"
+    if change is None and not forecast.has_seen_cores:
+        return Advice(f"The loop was too short to tell whether more workers would help.{causes}")
     if change is None:
         return Advice(f"No option would gain a tenth on this machine.{causes}")
     return Advice(change.describe() + causes, change.gain, change.arguments)

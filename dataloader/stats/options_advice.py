@@ -54,6 +54,8 @@ def more_workers(totals: StatsCollector, forecast: Forecast) -> Change | None:
     if (may_repeat and now.workers > 1) or forecast.shares.queued >= LACKS_CORES:
         return None
     is_blocked = now.blocked >= _MOSTLY_BLOCKED * forecast.loading
+    if not is_blocked and not forecast.has_seen_cores:
+        return None
     most = 2 * now.workers if totals.options.backend == "ray" else cores_of_rank()
     if is_blocked:
         most = max(most, _MOST_BLOCKED_WORKERS * max(now.workers, 1))

@@ -84,6 +84,11 @@ class Forecast:
         return max(self._totals.elapsed - self.now.seconds(), 0.0)
 
     @property
+    def has_seen_cores(self) -> bool:
+        """A loop may end before it has shown whether any core is idle."""
+        return self._use is not None
+
+    @property
     def taken_cores(self) -> float:
         """Other processes have used this many of the cores that the job may use."""
         return max(count_cores() - self.now.cores, 0.0)

@@ -157,6 +157,11 @@ def test_a_short_loop_does_not_take_the_gil_for_a_server():
     assert not found.advised_options and "a server" not in found.advice
 
 
+def test_a_short_loop_does_not_count_on_idle_cores():
+    found = report(1, {"transform": 10}, backend="thread", route=TUNED, is_watched=False)
+    assert not found.advised_options and "too short to tell" in found.advice
+
+
 def test_first_writes_to_memory_do_not_count_as_a_step_for_long():
     options = LoaderOptions("process", num_workers=2, prefetch_factor=2)
     totals = StatsCollector(options, PLAIN, Circumstances(), TimingBudget())

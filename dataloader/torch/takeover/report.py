@@ -147,6 +147,8 @@ class RunReport:
         _, seconds, waited = entry.in_all()
         if totals.batches < 3 or waited < max(_EARLY_SECONDS, _EARLY_SHARE * seconds):
             return
+        if totals.core_watch.use() is None:  # This loop has yet to show whether cores are idle.
+            return
         self._has_told_early = True
         advice = advise_on_workers(totals) or summarize(totals, entry.cache_remedy).advice
         _tell(_block(f"{entry.title} has no workers", [verdict(waited, seconds), advice]))
