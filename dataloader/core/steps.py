@@ -11,6 +11,8 @@ READ = "read"
 DECODE = "decode"
 FUSED = "fused crops and resizes"
 OTHER = "other code"
+# This is left out. It is rare, and so slow that one timed sample with it would outweigh the rest.
+NEW_MEMORY = "new shared memory"
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 # This says how the seconds since it was last called were spent in C code.

@@ -4,9 +4,6 @@ Timing a sample costs several times as much as loading it. A program may run tho
 loops, so the budget is the loader's, and not each loop's or each worker's. A loop is described by
 the steps that it and the earlier ones have measured. Those are forgotten once samples take quite
 another time, as when a first epoch has filled a cache.
-
-The first batches of worker processes go into new shared memory, whose first writes can take many
-times as long as a sample. So their steps count only until a later batch has been timed.
 """
 
 from collections import deque
@@ -32,8 +29,6 @@ class TimingBudget:
     def __init__(self) -> None:
         self.step_seconds: Mapping[str, float] = {}  # It is replaced whole, as others read it.
         self._measured = ImageCounts()
-        self._batches = 0
-        self._has_cold_steps = False
         self._credit = 0.0
         self._early_credit = _EARLY_CREDIT
         self._titles: list[str] = []
@@ -64,9 +59,7 @@ class TimingBudget:
         """This is the size of a sample's decoded images, as far as it has been measured."""
         return self._measured.measured_bytes / max(self._measured.measured_samples, 1)
 
-    def settle(self, report: Report, cold_batches: int = 0) -> None:
-        """The loader's first `cold_batches` go into new memory."""
-        self._batches += 1
+    def settle(self, report: Report) -> None:
         if report.images is not None and report.images.measured_samples:
             self._measured.add(report.images)
         loading = report.stage_seconds.get("dataset", 0.0)
@@ -75,17 +68,12 @@ class TimingBudget:
         self._credit += _SHARE * loading + early - report.timing_debt
         if report.step_seconds:
             if loading:
-                self._add_steps(report.step_seconds, is_cold=self._batches <= cold_batches)
+                self.step_seconds = added(self.step_seconds, report.step_seconds)
             self._pace.start_over()
         elif report.samples and self.step_seconds:
             self._pace.add(report.stage_seconds.get("dataset", 0.0) / report.samples)
             if self._pace.take_change():
                 self._start_over()
-
-    def _add_steps(self, steps: Mapping[str, float], is_cold: bool) -> None:
-        earlier = {} if self._has_cold_steps and not is_cold else self.step_seconds
-        self.step_seconds = added(earlier, steps)
-        self._has_cold_steps = is_cold
 
     def _start_over(self) -> None:
         self.step_seconds = {}

@@ -109,16 +109,9 @@ class StatsCollector:
         _add_to(self.stage_seconds, report.stage_seconds)
         if report.step_seconds:
             _add_to(self._step_seconds, report.step_seconds)
-        self.budget.settle(report, _count_cold_batches(self.options))
+        self.budget.settle(report)
         # If the budget has started over, this loop's own samples still describe it.
         self._timed_steps = self.budget.step_seconds or self._step_seconds
-
-
-def _count_cold_batches(options: LoaderOptions) -> int:
-    """A worker process needs memory for the batches that it loads ahead, and for the loop's."""
-    if options.shares_dataset:
-        return 0
-    return options.num_workers * ((options.prefetch_factor or 0) + 1)
 
 
 def _together(totals: Usage, more: Usage) -> Usage:

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from dataloader.core.bytecode import shares_variables
 from dataloader.core.imports import is_library_module
-from dataloader.core.steps import CALLING_A_STEP, DECODE, OTHER, StepMark
+from dataloader.core.steps import CALLING_A_STEP, DECODE, NEW_MEMORY, OTHER, StepMark
 from dataloader.core.stopwatch import Stopwatch
 from dataloader.core.tally import image_counts
 from dataloader.core.worker_info import process_worker
@@ -80,7 +80,8 @@ class StepTimer:
             counts.measured_samples += samples
             counts.measured_bytes += profile.decoded_bytes
             for step, seconds in profile.watch.read().items():
-                self._seconds[step] = self._seconds.get(step, 0.0) + max(seconds, 0.0)
+                if step != NEW_MEMORY:
+                    self._seconds[step] = self._seconds.get(step, 0.0) + max(seconds, 0.0)
 
     def _can_time(self) -> bool:
         """The first call is never timed, as it imports modules and runs trials."""

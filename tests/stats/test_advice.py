@@ -162,17 +162,6 @@ def test_a_short_loop_does_not_count_on_idle_cores():
     assert not found.advised_options and "too short to tell" in found.advice
 
 
-def test_first_writes_to_memory_do_not_count_as_a_step_for_long():
-    options = LoaderOptions("process", num_workers=2, prefetch_factor=2)
-    totals = StatsCollector(options, PLAIN, Circumstances(), TimingBudget())
-    for _ in range(6):
-        totals.add(Report({"dataset": 9.0}, samples=1, step_seconds={"decode": 1, "write": 8}), 0)
-    assert totals.step_seconds() == {"decode": 6, "write": 48}
-    for _ in range(2):
-        totals.add(Report({"dataset": 2.0}, samples=1, step_seconds={"decode": 1, "write": 1}), 0)
-    assert totals.step_seconds() == {"decode": 2, "write": 2}
-
-
 def test_idle_workers_get_larger_batches():
     assert report(8, {"work": 8}, idle=6).advice.startswith("Use larger batches")
 

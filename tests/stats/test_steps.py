@@ -5,6 +5,7 @@ import sys
 import threading
 import time
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageFile
@@ -17,6 +18,7 @@ from dataloader.core.tasks import Report, Task
 from dataloader.engine import base, loops, prefetch
 from dataloader.stats import budget, collector, cores
 from dataloader.workers import known_steps, timing, usage
+from dataloader.workers.transport.shared import Lender
 from tests.helpers import Made
 
 skipped = [0.0]
@@ -380,3 +382,23 @@ def test_steps_are_timed_again_once_samples_take_another_time():
     assert credits_given([0.004, 0.005] * 20) == [0]
     assert credits_given([0.004] * 8 + [0.0004] * 30) == [0, 11]
     assert len(credits_given(([0.004] * 8 + [0.0004] * 8) * 100)) <= 3
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux has this shared memory.")
+def test_new_shared_memory_counts_for_no_step(monkeypatch):
+    now = [0.0]
+
+    def announce(*_):
+        now[0] += 100
+
+    def load(_):
+        now[0] += 1
+        Lender(announce, patience=1).allocate((1 << 22,), np.dtype(np.uint8))
+
+    monkeypatch.setattr(timing, "perf_counter", lambda: now[0])
+    monkeypatch.setattr(timing, "_event_cost", lambda: 0.0)
+    timer = timing.StepTimer()
+    timer.add_credit(1)
+    for _ in range(2):  # The first sample is never timed.
+        timer.if_due(load)(0)
+    assert now == [202] and timer.take_seconds() == {"other code": 1}

@@ -23,6 +23,7 @@ from numpy.typing import NDArray
 from dataloader.core.errors import DataLoaderError
 from dataloader.core.machine import memfd_create
 from dataloader.core.mappings import replace_with_copy
+from dataloader.core.steps import NEW_MEMORY, timed_as
 from dataloader.core.unsupported import Unsupported
 from dataloader.workers.transport.buffers import SMALL, require_room
 
@@ -215,6 +216,7 @@ class Lender:
             self._taken[block.mapping.address] = block
         return block
 
+    @timed_as(NEW_MEMORY)
     def _new_block(self, size: int) -> _Block | None:
         if self._announce is None or len(self._blocks) >= MAX_MAPPINGS:
             return None
