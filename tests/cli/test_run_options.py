@@ -132,7 +132,8 @@ def test_a_loop_without_workers_is_told_early_and_once(project):
         """
         import sys, time
         from torch.utils.data import DataLoader
-        from dataloader.stats import collector
+        from dataloader.core import pacing
+        from dataloader.stats import collector, cores
 
         class Slow(list):
             def __getitem__(self, index):
@@ -141,7 +142,8 @@ def test_a_loop_without_workers_is_told_early_and_once(project):
 
         skipped = [0]
         now = time.perf_counter
-        collector.perf_counter = time.perf_counter = lambda: now() + skipped[0]
+        for module in (time, collector, cores, pacing):
+            module.perf_counter = lambda: now() + skipped[0]
         for _ in range(2):
             list(DataLoader(Slow(range(9))))
             print("epoch", file=sys.stderr)
