@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from dataloader.core.context import rng
     from dataloader.core.worker_info import get_worker_info
     from dataloader.generic.loader import Loader
+    from dataloader.storage.shared_list import SharedList
     from dataloader.torch.collate import default_collate, default_convert
     from dataloader.torch.datasets import (
         ChainDataset,
@@ -30,7 +31,9 @@ if TYPE_CHECKING:
         Dataset,
         ImageListDataset,
         IterableDataset,
+        MixedDataset,
         ShardDataset,
+        ShardedStream,
         StackDataset,
         Subset,
         TensorDataset,
@@ -39,10 +42,12 @@ if TYPE_CHECKING:
     from dataloader.torch.loader import DataLoader
     from dataloader.torch.padding import pad_collate
     from dataloader.torch.samplers import (
+        BalancedBatchSampler,
         BatchSampler,
         BlockShuffleSampler,
         BucketBatchSampler,
         DistributedSampler,
+        GroupedBatchSampler,
         RandomSampler,
         Sampler,
         SequentialSampler,
@@ -54,6 +59,7 @@ if TYPE_CHECKING:
 
 
 __all__ = [
+    "BalancedBatchSampler",
     "BatchSampler",
     "BlockShuffleSampler",
     "BucketBatchSampler",
@@ -63,17 +69,21 @@ __all__ = [
     "DataLoaderError",
     "Dataset",
     "DistributedSampler",
+    "GroupedBatchSampler",
     "ImageError",
     "ImageListDataset",
     "IndexFileError",
     "IterableDataset",
     "Loader",
+    "MixedDataset",
     "Preprocess",
     "RandomSampler",
     "Sampler",
     "SequentialSampler",
     "ShardDataset",
     "ShardedSampler",
+    "ShardedStream",
+    "SharedList",
     "StackDataset",
     "Subset",
     "SubsetRandomSampler",
@@ -92,13 +102,15 @@ __all__ = [
     "rng",
 ]
 
+_OF_DATASETS = ("Dataset", "Stream", "Subset", "split")
 _HOMES = {
     "dataloader": ["_DatasetKind"],
     "generic.loader": ["Loader"],
     "core.context": ["rng"],
     "core.worker_info": ["get_worker_info"],
     "torch.collate": ["default_collate", "default_convert"],
-    "torch.datasets": [name for name in __all__ if name.endswith(("Dataset", "Subset", "split"))],
+    "storage.shared_list": ["SharedList"],
+    "torch.datasets": [name for name in __all__ if name.endswith(_OF_DATASETS)],
     "torch.loader": ["DataLoader"],
     "torch.padding": ["pad_collate"],
     "torch.samplers": [name for name in __all__ if name.endswith("Sampler")],

@@ -39,6 +39,40 @@ _LAUNCHERS = (
 )
 
 
+class StoreAddress(NamedTuple):
+    """Where the key-value store is through which the ranks of a job have found each other."""
+
+    framework: str
+    host: str
+    port: int
+
+
+class Job(NamedTuple):
+    """What a worker has to be told of the job, since it need not have the process group."""
+
+    rank: int = 0
+    world_size: int = 1
+    store: StoreAddress | None = None
+
+    @classmethod
+    def of_process(cls) -> "Job":
+        return cls(process_rank(), process_world_size(), _store_address())
+
+
+def _store_address() -> StoreAddress | None:
+    group = process_group()
+    if group is not None:
+        store = group.distributed_c10d._get_default_store()
+        while hasattr(store, "underlying_store"):
+            store = store.underlying_store
+        return StoreAddress("torch", store.host, store.port) if hasattr(store, "host") else None
+    if getattr(sys.modules.get("paddle.distributed.collective"), "_default_store", None) is None:
+        return None
+    endpoints = os.environ.get("PADDLE_MASTER") or os.environ.get("PADDLE_TRAINER_ENDPOINTS", "")
+    host, _, port = endpoints.partition(",")[0].rpartition(":")
+    return StoreAddress("paddle", host, int(port)) if port.isdecimal() else None
+
+
 def process_rank() -> int:
     group = process_group()
     if group is not None:

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from dataloader.core.batch_loader import Allocate, BatchLoader, SampleLoader, has_samples
 from dataloader.core.lessons import Lessons
+from dataloader.core.passes import Pass
+from dataloader.core.ranks import Job
 from dataloader.core.unsupported import Unsupported
 from dataloader.core.wrappers import without_subsets
 
@@ -61,12 +63,16 @@ class WorkerSpec:
     reads_ahead: bool = False  # If so, a dataset is remote, and can fetch later batches early.
     resuming: bool = False
     epoch: int = 0  # This is the number of the loop's first epoch.
+    job: Job | None = None  # Only the workers of an iterable dataset need this.
     is_persistent: bool = False
     may_hold_generators: bool = True  # If not, the training process has looked and found none.
     keeps_generators: bool = False  # If so, one worker has the only copies that are ever made.
     seed_of_generators: int | None = None  # This keeps them in step with another loader's.
     # New workers go on from these states of the global generators, which go by the worker's id.
     generator_states: Mapping[int, str] = field(default_factory=dict)
+
+    def pass_of(self, epoch: int, seed: int | None) -> Pass:
+        return Pass(epoch, seed, self.batch_size, self.job)
 
     def unwrapped(self) -> tuple[Any, list[Sequence[Any]]]:
         """Look through subsets, so that a split of an image list keeps the tuned path."""

@@ -57,6 +57,8 @@ class Task(NamedTuple):
     next_keys: Sequence[tuple[int, ...]] = ()  # The worker's next batches have these.
     timing_credit: float = 0.0  # The worker may spend this many more seconds on timing steps.
     is_first_pass: bool = False  # Only a loader with a cache tells this.
+    epoch: int = 0
+    loader_seed: int | None = None
 
     def __str__(self) -> str:
         if self.keys is None:

@@ -25,6 +25,7 @@ class WorkerInfo(Stored):
 
 class _ThisWorker(threading.local):
     info: WorkerInfo | None = None  # This is set only while a worker runs the user's code.
+    is_hidden = False  # This is set while code runs whose samples are shared out for it.
 
 
 this_worker = _ThisWorker()
@@ -38,6 +39,8 @@ def get_worker_info() -> WorkerInfo | None:
     The result has the worker's `id`, counted from 0, `num_workers`, the worker's `seed`, and its
     `dataset`. Unlike torch's function, this one answers in worker threads too.
     """
+    if this_worker.is_hidden:
+        return None
     own = this_worker.info or next(iter(process_worker), None)
     if own is not None:
         own.looks.add("id")

@@ -22,12 +22,14 @@ _SOME_PARTS = 32
 class Wrapping(Enum):
     SUBSET = auto()
     CONCATENATION = auto()
+    MIXTURE = auto()
     OTHER = auto()  # A key does not lead to just one part.
 
 
 _WRAPPINGS = {
     "Subset": Wrapping.SUBSET,
     "ConcatDataset": Wrapping.CONCATENATION,
+    "MixedDataset": Wrapping.MIXTURE,
     "ChainDataset": Wrapping.OTHER,
     "StackDataset": Wrapping.OTHER,
     "ComposeDataset": Wrapping.OTHER,
@@ -57,6 +59,8 @@ def wrapping_of(dataset: Any) -> Wrapping | None:
 
 def _wrapping_of_class(kind: type, framework: str | None = None) -> Wrapping | None:
     wrapping = _WRAPPINGS.get(kind.__name__)
+    if wrapping is Wrapping.MIXTURE:  # No framework has one, and ours serves them all.
+        return wrapping if is_library_module(kind.__module__) else None
     return wrapping if wrapping is not None and is_stock(kind, framework) else None
 
 
@@ -99,7 +103,7 @@ def is_frameworks_chain(dataset: Any) -> bool:
 
 def passes_keys_on(dataset: Any, framework: str | None = None) -> bool:
     """Whether it is a stock wrapper that hands each key to one of its parts."""
-    return stock_wrapping(dataset, framework) in (Wrapping.SUBSET, Wrapping.CONCATENATION)
+    return stock_wrapping(dataset, framework) not in (None, Wrapping.OTHER)
 
 
 def datasets_in(
@@ -144,7 +148,7 @@ def without_subsets(dataset: Any, framework: str) -> tuple[Any, list[Sequence[An
 
 
 def follow_key(dataset: Any, key: Any, framework: str | None = None) -> tuple[Any, Any]:
-    """Return the dataset within stock subsets and concatenations that has a key, and its key."""
+    """Return the dataset within the stock wrappers that has a key, and its key."""
     while True:
         wrapping = stock_wrapping(dataset, framework)
         if wrapping is Wrapping.SUBSET:
@@ -153,6 +157,8 @@ def follow_key(dataset: Any, key: Any, framework: str | None = None) -> tuple[An
         elif wrapping is Wrapping.CONCATENATION:
             part, key = locate(dataset.cumulative_sizes, key)
             dataset = dataset.datasets[part]
+        elif wrapping is Wrapping.MIXTURE:
+            dataset, key = dataset._loader_locate(key)
         else:
             return dataset, key
 

@@ -11,6 +11,7 @@ from dataloader.core.batch_loader import BatchLoader
 from dataloader.core.classes import require_same_numbers
 from dataloader.core.lessons import Lessons
 from dataloader.core.options import LoaderOptions
+from dataloader.core.ranks import Job
 from dataloader.core.spec import WorkerSpec
 from dataloader.core.stored import stored_value
 from dataloader.core.unsupported import Unsupported
@@ -80,10 +81,10 @@ class LoaderLoops:
         schedule = self.epochs.start(config.order, options, pool.seed if pool else None, endless)
         if spec.reads_ahead and options.in_order:  # Otherwise nobody knows who gets which task.
             schedule = _with_next_keys(schedule, workers=options.num_workers or 1)
-        if pending is not None:
+        if pending is not None or schedule.worker_states:
             spec = replace(spec, resuming=True)
-            if schedule.resumed:
-                budget.resume(pending.checkpoint)
+        if pending is not None and schedule.resumed:
+            budget.resume(pending.checkpoint)
         pool = self.persistent_pool = self._up_to_date(pool, spec, schedule)
         spec, copies = _for_workers(config, spec, schedule.progress.position.start, pool)
         prefetcher = Prefetcher(
@@ -184,6 +185,8 @@ def _for_workers(
     """Complete the spec with what this loop's workers need to know."""
     options = config.options
     spec = replace(spec, epoch=start.number, is_persistent=options.persistent)
+    if spec.iterable:
+        spec = replace(spec, job=Job.of_process())
     copies = None
     makes_copies = not options.shares_dataset and (pool is None or pool.is_new)
     if options.backend == "thread":

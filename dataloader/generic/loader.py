@@ -13,6 +13,7 @@ from dataloader.engine.config import LoaderConfig, make_spec
 from dataloader.resume.order import SampleOrder
 from dataloader.sampling.samplers import IndexBatchSampler, IndexSampler
 from dataloader.sampling.trainers import TrainerSamplerRules
+from dataloader.streams.source import is_stream
 from dataloader.vision.finder import BatchLoaderFinder
 from dataloader.workers.collate import numpy_collate
 from dataloader.workers.postprocessing import BatchPostprocessor
@@ -31,12 +32,9 @@ _ADAPTER = FrameworkAdapter(
 
 
 def _is_iterable(dataset: Any) -> bool:
-    # The frameworks' iterable datasets inherit a `__getitem__` that only raises.
-    if any(kind.__name__ == "IterableDataset" for kind in type(dataset).__mro__):
-        return True
     if not hasattr(dataset, "__getitem__") and not isinstance(dataset, Iterable):
         raise TypeError(f"a dataset needs __getitem__ or __iter__, which {dataset!r} lacks")
-    return not hasattr(dataset, "__getitem__")
+    return is_stream(dataset)
 
 
 class Loader(BaseLoader):

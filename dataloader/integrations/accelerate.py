@@ -16,6 +16,7 @@ from dataloader.core.options import read_extras
 from dataloader.engine.base import BaseLoader
 from dataloader.integrations.prepared import DispatchedLoader, LoopState, PreparedLoader
 from dataloader.resume.checkpoint import Checkpoint, CheckpointError
+from dataloader.sampling.clocks import RankClock, find_clocks
 from dataloader.sampling.ranked import RankSampler
 from dataloader.sampling.trainers import TrainerSamplerRules, is_accelerate_shard
 from dataloader.torch.loader import DataLoader
@@ -130,6 +131,7 @@ def convert(accelerator: Any, loader: Any, options: dict[str, Any]) -> PreparedL
         seeds = [draw_seed(loader.generator)]
         kept["seed"] = import_module("accelerate.utils").broadcast_object_list(seeds)[0]
     rank, world = _data_parallel(accelerator)
+    _require_same_share(loader.dataset, rank, world)
     share = _share_out(accelerator, loader, rank, world)
     if _is_dispatched(accelerator, loader):
         prepared: PreparedLoader = _dispatched(
@@ -150,8 +152,25 @@ def _is_dispatched(accelerator: Any, loader: Any) -> bool:
     """If asked to, accelerate gives each process its own shards of a Hugging Face dataset."""
     if not isinstance(loader.dataset, base.IterableDataset) or accelerator.num_processes == 1:
         return False
+    if _own_share(loader.dataset) is not None:
+        return False
     is_shared_out = type(loader) is import_module("accelerate.data_loader").DataLoaderShard
     return not is_shared_out or is_accelerate_shard(loader.dataset)
+
+
+def _own_share(dataset: Any) -> RankClock | None:
+    """Find the place of a `ShardedStream` that deals its sources to the ranks itself."""
+    clocks = (each for each in find_clocks(dataset) if isinstance(each, RankClock))
+    return next((each for each in clocks if each.num_replicas > 1), None)
+
+
+def _require_same_share(dataset: Any, rank: int, world: int) -> None:
+    own = _own_share(dataset)
+    if own is not None and (own.rank, own.num_replicas) != (rank, world):
+        raise ValueError(
+            f"the stream is share {own.rank} of {own.num_replicas}, but accelerate gives this "
+            f"process share {rank} of {world}: pass num_replicas={world} and rank={rank}"
+        )
 
 
 def _dispatched(accelerator: Any, options: dict[str, Any], rank: int, world: int) -> Any:
@@ -194,7 +213,7 @@ def _share_of_stream(accelerator: Any, loader: Any, world: int) -> _Share:
     theirs = import_module("accelerate.data_loader")
     dataset = loader.dataset
     size = loader.batch_size
-    if _is_dispatched(accelerator, loader):
+    if _is_dispatched(accelerator, loader) or _own_share(dataset) is not None:
         if is_accelerate_shard(dataset) and type(loader) is theirs.DataLoaderShard:
             dataset = loader.dataset.dataset
             size = size and loader.dataset.batch_size

@@ -6,6 +6,7 @@ from dataloader.core import imports as _imports
 from dataloader.core.worker_info import get_worker_info
 from dataloader.paddle import reader
 from dataloader.paddle.reader.serial import batch
+from dataloader.storage.shared_list import SharedList
 from dataloader.vision import fuse, open_image
 
 if TYPE_CHECKING:
@@ -16,17 +17,21 @@ if TYPE_CHECKING:
         Dataset,
         ImageListDataset,
         IterableDataset,
+        MixedDataset,
         ShardDataset,
+        ShardedStream,
         Subset,
         TensorDataset,
         random_split,
     )
     from dataloader.paddle.loader import DataLoader
     from dataloader.paddle.samplers import (
+        BalancedBatchSampler,
         BatchSampler,
         BlockShuffleSampler,
         BucketBatchSampler,
         DistributedBatchSampler,
+        GroupedBatchSampler,
         RandomSampler,
         Sampler,
         SequenceSampler,
@@ -36,6 +41,7 @@ if TYPE_CHECKING:
     )
 
 __all__ = [
+    "BalancedBatchSampler",
     "BatchSampler",
     "BlockShuffleSampler",
     "BucketBatchSampler",
@@ -45,13 +51,17 @@ __all__ = [
     "DataLoader",
     "Dataset",
     "DistributedBatchSampler",
+    "GroupedBatchSampler",
     "ImageListDataset",
     "IterableDataset",
+    "MixedDataset",
     "RandomSampler",
     "Sampler",
     "SequenceSampler",
     "ShardDataset",
     "ShardedSampler",
+    "ShardedStream",
+    "SharedList",
     "Subset",
     "SubsetRandomSampler",
     "TensorDataset",
@@ -64,8 +74,9 @@ __all__ = [
     "reader",
 ]
 
+_OF_DATASETS = ("Dataset", "Stream", "Subset", "split")
 _HOMES = {
-    "datasets": [name for name in __all__ if name.endswith(("Dataset", "Subset", "split"))],
+    "datasets": [name for name in __all__ if name.endswith(_OF_DATASETS)],
     "loader": ["DataLoader"],
     "samplers": [name for name in __all__ if name.endswith("Sampler")],
 }

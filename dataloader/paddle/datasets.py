@@ -15,6 +15,7 @@ from dataloader.core.classes import require_same_numbers
 from dataloader.core.stored import Stored
 from dataloader.core.wrappers import locate, sources_of
 from dataloader.generic.datasets import FrameworkSubclassMixin, split
+from dataloader.streams import mixture, sharded
 from dataloader.vision import shard_dataset as shards
 from dataloader.vision.image_list import ImageList
 
@@ -43,6 +44,19 @@ class ImageListDataset(ImageList, Dataset[tuple[Any, Any]]):
 
 class ShardDataset(shards.ShardDataset, Dataset[tuple[Any, Any]]):
     __doc__ = shards.ShardDataset.__doc__
+
+
+class ShardedStream(sharded.ShardedStream, IterableDataset[Any]):
+    __doc__ = sharded.ShardedStream.__doc__
+
+
+class MixedStream(mixture.MixedStream, IterableDataset[Any]):
+    __doc__ = mixture.MixedStream.__doc__
+
+
+class MixedDataset(mixture.MixedDataset, Dataset[Any]):
+    __doc__ = mixture.MixedDataset.__doc__
+    _loader_stream_class = MixedStream
 
 
 class TensorDataset(base.TensorDataset, Dataset[Any], HasAbilities, Stored):
@@ -131,6 +145,7 @@ def random_split(
         lengths: The parts' numbers of samples, or their shares, which add up to 1.
         generator: It is not used. As in Paddle, `paddle.seed` decides the split.
     """
+    mixture.refuse_split(dataset)
     cuts = split(len(dataset), lengths)
     order = paddle.randperm(len(dataset)).tolist()
     return [Subset(dataset, order[cut]) for cut in cuts]

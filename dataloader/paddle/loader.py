@@ -28,6 +28,7 @@ from dataloader.generic.loader import unchanged
 from dataloader.paddle.samplers import BatchSampler, PaddleSamplerRules, SequenceSampler, require
 from dataloader.paddle.tensors import PaddlePostprocessor, as_places, collate_into, for_executor
 from dataloader.resume.order import SampleOrder
+from dataloader.streams.base import SeatedStream
 from dataloader.vision.finder import BatchLoaderFinder
 
 _ADAPTER = FrameworkAdapter(
@@ -114,7 +115,7 @@ class DataLoader(BaseLoader, base.DataLoader):
         require(named, "return_list=False needs a feed_list, which names the tensors")
         if places is not None and device is not None:
             raise ValueError("pass either places or device: both say where the batches go")
-        stream = isinstance(dataset, base.IterableDataset)
+        stream = isinstance(dataset, base.IterableDataset | SeatedStream)
         if stream:
             check_stream(shuffle, None, batch_sampler)
         if batch_sampler is not None:

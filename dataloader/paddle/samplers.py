@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from dataloader.core.options import check_count
 from dataloader.core.stored import Stored
 from dataloader.generic.datasets import FrameworkSubclassMixin
-from dataloader.sampling import blocks, buckets, sharding
+from dataloader.sampling import balanced, blocks, buckets, groups, sharding
 from dataloader.sampling.keys import as_ints, count_batches, in_batches
 from dataloader.sampling.trainers import TrainerSamplerRules
 
@@ -142,6 +142,14 @@ class ShardedSampler(sharding.ShardedSampler, Sampler[Any]):
 
 class BucketBatchSampler(buckets.BucketBatchSampler, Sampler[list[int]]):
     __doc__ = buckets.BucketBatchSampler.__doc__
+
+
+class GroupedBatchSampler(groups.GroupedBatchSampler, Sampler[list[int]]):
+    __doc__ = groups.GroupedBatchSampler.__doc__
+
+
+class BalancedBatchSampler(balanced.BalancedBatchSampler, Sampler[list[int]]):
+    __doc__ = balanced.BalancedBatchSampler.__doc__
 
 
 class BatchSampler(base.BatchSampler, Sampler[Sequence[int]], Stored):

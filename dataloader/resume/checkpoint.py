@@ -295,7 +295,8 @@ class Checkpoint:
         """Return the state of a loader that leaves the rest of this epoch out."""
         if not self.running:
             return self
-        workers = [] if self.signature["stream"] else self.workers
+        starts_over = self.signature["stream"] and not self.signature.get("carries on")
+        workers = [] if starts_over else self.workers
         return replace(self, running=False, epoch=self.epoch + 1, workers=workers)
 
     def in_batches_of(self, own: "Checkpoint", order: SampleOrder) -> "Checkpoint":

@@ -96,7 +96,13 @@ class Epoch:
         spec = self.order.spec
         if self.order.index_sampler is None:
             model = Task(
-                keys=None, seed=start.seed, seed_age=start.seed_age, position=0, lap=self._lap
+                keys=None,
+                seed=start.seed,
+                seed_age=start.seed_age,
+                position=0,
+                lap=self._lap,
+                epoch=start.number,
+                loader_seed=self.order.seed,
             )
             for samples in count(0, spec.batch_size):
                 yield model._replace(position=samples), self.position
@@ -116,6 +122,7 @@ class Epoch:
                 position=samples,
                 lap=self._lap,
                 fallback_keys=start.fallback_keys,
+                epoch=start.number,
             )
             batches = batches + 1
             samples = samples + len(keys)

@@ -20,7 +20,7 @@ _SIGNATURE_WORDS = {
     "blocks": "BlockShuffleSampler",
 }
 # These words of a sampler's signature depend on the size of its batches.
-_BATCHING = re.compile(r"batch_size=\w+, max_tokens=\w+|^\w+ items")
+_BATCHING = re.compile(r"batch_size=\w+(, max_tokens=\w+)?|^\w+ items")
 
 
 def check_fits(saved: Checkpoint, own: Checkpoint, dataset: Any) -> None:
@@ -29,6 +29,11 @@ def check_fits(saved: Checkpoint, own: Checkpoint, dataset: Any) -> None:
         raise CheckpointError(
             f"{_MISFIT}: the sampler has a state of its own, so the number of ranks must be "
             f"{saved.world_size} again. Or load none, and call set_epoch"
+        )
+    if _is_resized(saved, own) and own.signature["stream"] and saved.running and saved.batches:
+        raise CheckpointError(
+            f"{_MISFIT}: {type(dataset).__name__} has a place of its own in each rank, so the "
+            f"number of ranks must be {saved.world_size} again. Or load none, and call set_epoch"
         )
     is_per_worker = own.signature["stream"] or (saved.num_workers > 1 and not saved.shares_dataset)
     has_begun = saved.workers and saved.running and saved.batches
@@ -58,7 +63,7 @@ def _require_same_signature(saved: Checkpoint, own: Checkpoint) -> None:
     ours = {**own.signature, "world": own.world_size, "seed": own.seed}
     theirs = {**saved.signature, "world": saved.world_size, "seed": saved.seed}
     theirs.setdefault("sampler_seed", ours["sampler_seed"])  # This key is optional.
-    for key in ("blocks", "sampler"):  # Only a loader with such a sampler has these.
+    for key in ("blocks", "sampler", "dataset"):  # Only some loaders have these.
         ours.setdefault(key, None)
     may_differ = _keys_that_may_differ(saved, own)
     for key, value in ours.items():

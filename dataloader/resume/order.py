@@ -16,6 +16,7 @@ from dataloader.core.spec import WorkerSpec
 from dataloader.core.wrappers import parts_of, some_datasets_in
 from dataloader.sampling import agreement
 from dataloader.sampling.blocks import BlockShuffleSampler
+from dataloader.sampling.clocks import Clock, RankClock, carries_on, find_clocks
 from dataloader.sampling.keys import count_batches, in_batches
 from dataloader.sampling.ranked import RankSampler, follows_loader
 from dataloader.sampling.samplers import (
@@ -57,7 +58,13 @@ class SampleOrder:
         # A `ShardedSampler` looks after the epoch, generators and state of the sampler inside it.
         for outer in [each for each in found if isinstance(each, ShardedSampler)]:
             found = [each for each in found if each is not outer.sampler] + [outer._place]
+        found += self.clocks
         return list({id(each): each for each in found if each is not None}.values())
+
+    @cached_property
+    def clocks(self) -> list[Clock]:
+        """The epochs of the datasets that make their own order."""
+        return find_clocks(self.spec.dataset)
 
     def length(self) -> int:
         spec = self.spec
@@ -71,9 +78,12 @@ class SampleOrder:
         drop_last = getattr(spec if spec.iterable else self.index_sampler, "drop_last", False)
         # One rank's state cannot vouch for the keys of another, so the sampler's seed does.
         seed = getattr(self.shard.sampler, "seed", None) if self.shard and self.is_stock else None
-        ours = (each for each in self.samplers if isinstance(each, RankSampler))
+        ranked = (each for each in self.samplers if isinstance(each, RankSampler))
+        ours = (each for each in ranked if not isinstance(each, Clock))
         return {
             **{each._signature_key: each._signature() for each in ours},
+            **({"dataset": self._clock_signature} if self.clocks else {}),
+            **({"carries on": True} if carries_on(spec.dataset) else {}),
             "stream": spec.iterable,
             "size": self._dataset_size(),
             "batch_size": self.rank_batch_size,
@@ -81,6 +91,10 @@ class SampleOrder:
             "drop_last": drop_last is True,
             "shuffled": self.rules.shuffles(self._key_sampler),
         }
+
+    @property
+    def _clock_signature(self) -> str:
+        return "; ".join(clock.description for clock in self.clocks)
 
     def dataset_digest(self) -> int | None:
         """Hash which samples the keys stand for, if the datasets can say so."""
@@ -179,7 +193,7 @@ class SampleOrder:
     def counts_epochs(self) -> bool:
         """Whether the loader numbers the epochs, and tells each to the samplers."""
         followers = (each for each in self.samplers if follows_loader(each) or is_untold(each))
-        return self.seed is not None or next(followers, None) is not None
+        return self.seed is not None or bool(self.clocks) or next(followers, None) is not None
 
     def shuffling_shards(self) -> list[Any]:
         """List the distributed samplers that need `set_epoch` for a new order."""
@@ -199,15 +213,21 @@ class SampleOrder:
         mark_untold(new)
         return bool(new)
 
-    def check_samplers(self) -> None:
+    def check_samplers(self, num_workers: int) -> None:
         """Refuse samplers with which samples would be lost."""
         for sampler in self.samplers:
+            if isinstance(sampler, RankClock):
+                sampler._require_known_rank("ShardedStream")
             if isinstance(sampler, RankSampler) and (size := self._dataset_size()) is not None:
                 sampler._require_fit(size)
         if self.shard is None or self.shard.world_size == 1:
             return
         sampler, rank, world_size = self.shard
         if isinstance(sampler, ShardedSampler) or not agreement.can_compare(rank, world_size):
+            return
+        if self.clocks:
+            self._require_same_datasets(num_workers)
+        if isinstance(sampler, RankClock):
             return
         if isinstance(sampler, RankSampler):
             mark = sampler._signature()
@@ -218,6 +238,14 @@ class SampleOrder:
         subject = f"{type(sampler).__name__}/{self._dataset_size()}"
         remedy = "Build it alike on every rank, and with the same seed: each takes another share"
         agreement.require_same_order(sampler, subject, mark, remedy)
+
+    def _require_same_datasets(self, num_workers: int) -> None:
+        mark = self._clock_signature
+        remedy = "Build it alike on every rank, and with the same seed"
+        if self.spec.iterable:
+            mark += f", {max(num_workers, 1)} workers"
+            remedy += ". Give every rank's loader the same num_workers too"
+        agreement.require_same_order(self.spec.dataset, "dataset", mark, remedy)
 
     def _dataset_size(self) -> int | None:
         with suppress(Exception):  # With a sampler of its own, a dataset needs no length.

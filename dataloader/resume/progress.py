@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from dataloader.core.tasks import Result, Task, WorkerState
 from dataloader.resume.epoch import Epoch, Position
 from dataloader.resume.twins import Twins
+from dataloader.sampling.untold import mark_spent
 
 
 @dataclass
@@ -28,6 +29,7 @@ class Progress:
         self.next_worker = 0
         self._iterable = epoch.order.spec.iterable
         self._batch_size = epoch.order.spec.batch_size
+        self._clocks = epoch.order.clocks
         self.twins = Twins.begin(num_workers if self._iterable else 0, self._batch_size)
         self._after_position: deque[_Issued] = deque()
         self._undelivered: dict[int, _Issued] = {}
@@ -91,6 +93,8 @@ class Progress:
             self.position = batch.position
             self.workers = {}
             self.twins = Twins.begin(self.twins.num_workers, self._batch_size, batch.lap)
+        if result.ended:
+            mark_spent(self._clocks)
         state = self.workers.setdefault(worker, WorkerState(None))
         report = result.report
         if report is None or (news := report.stream) is None:

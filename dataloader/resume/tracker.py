@@ -27,6 +27,7 @@ from dataloader.core.seeds import mix_seed
 from dataloader.core.tasks import Task, WorkerState
 from dataloader.core.wrappers import epoch_listeners
 from dataloader.resume import restoring
+from dataloader.resume.carrying import Places
 from dataloader.resume.checkpoint import Checkpoint, CheckpointError, DrawsAs, is_complete
 from dataloader.resume.epoch import Epoch, EpochStart, Position
 from dataloader.resume.fitting import check_fits, require_same_samples
@@ -36,6 +37,7 @@ from dataloader.resume.order import SampleOrder
 from dataloader.resume.progress import Progress
 from dataloader.resume.starting import InheritedDraws, PersistentSeed, seeded_epoch, unseeded_epoch
 from dataloader.resume.state import EpochState, Numbering, PendingResume
+from dataloader.sampling.clocks import carries_on
 from dataloader.sampling.samplers import SamplerEpoch, tell_epoch
 from dataloader.sampling.untold import is_untold, mark_told, mark_untold
 
@@ -75,6 +77,7 @@ class EpochTracker:
         self._inherited: InheritedDraws | None = None
         self._cycle: _FirstOfCycle | None = None  # This is set if the latest iterator cycles.
         self._moves = Moves()
+        self._carried: Places | None = None  # The latest loop began here, as would a repeat of it.
         self._is_copy = is_copy
         self.previous: EpochTracker | None = None  # This is the place before the last batch.
 
@@ -110,7 +113,7 @@ class EpochTracker:
     def start(
         self, order: SampleOrder, options: LoaderOptions, seed: PersistentSeed | None, endless: bool
     ) -> Schedule:
-        self._before_loop(order)
+        self._before_loop(order, options)
         number = self._next_number(order)
         after_peek = self._was_peek(order)
         begin_epoch = partial(self._begin_epoch, order, options, seed)
@@ -127,7 +130,10 @@ class EpochTracker:
             epoch = begin_epoch(number, 0)
         progress = Progress(epoch, options.num_workers)
         workers = restoring.restore_datasets(order.spec, options, saved, progress) if saved else {}
-        if not progress.workers and not resumed:
+        if carries_on(order.spec.dataset) and not resumed:
+            workers = self._carried_states(order, options, number)
+            progress.workers = dict(workers)
+        elif not progress.workers and not resumed:
             progress.workers = self._unstarted_states(order, options, seed)
         if seed is not None:
             seed.has_served = True
@@ -215,8 +221,17 @@ class EpochTracker:
         self.state = self.state.checkpoint_loaded(pending).samplers_seen(order.samplers)
         self._progress = self._inherited = self._cycle = self.previous = None
 
-    def _before_loop(self, order: SampleOrder) -> None:
-        order.check_samplers()
+    def _carried_states(
+        self, order: SampleOrder, options: LoaderOptions, number: int
+    ) -> dict[int, WorkerState]:
+        if self.state.pending is not None:
+            self._carried = Places.of_checkpoint(self.state.pending.checkpoint, order)
+        elif self._progress is not None and self._progress.position.start.number != number:
+            self._carried = Places.of_loop(self._progress)
+        return self._carried.to_begin(number, options.num_workers) if self._carried else {}
+
+    def _before_loop(self, order: SampleOrder, options: LoaderOptions) -> None:
+        order.check_samplers(options.num_workers)
         if self._is_copy and not self.state.is_chosen:
             self._watch_samplers_again(order)
         self._is_copy = False

@@ -15,18 +15,16 @@ from numpy.typing import NDArray
 
 from dataloader.core.options import check_positive
 from dataloader.core.stored import Keys
-from dataloader.sampling.keys import count_batches
-from dataloader.sampling.ranked import RankSampler, Worlds, draw, permutation
+from dataloader.sampling.cuts import CutBatchSampler, Cuts
+from dataloader.sampling.ranked import draw, permutation
 
 # A sample may slip past all that are this much shorter. Where those are few, it may slip past a
 # quarter of a batch, or four samples of a small one, so that even the longest change their batches.
 _SLACK = 0.02
-_TIES, _SLIPS, _SURPLUS, _STEPS = range(4)  # Each has a random stream of its own.
-
-Cuts = NDArray[np.int64]  # Each row is a batch's start and end in the row of samples.
+_TIES, _SLIPS = range(2)  # Each has a random stream of its own.
 
 
-class BucketBatchSampler(RankSampler):
+class BucketBatchSampler(CutBatchSampler):
     """One rank's batches of samples with similar lengths. Each epoch has other batches.
 
     Args:
@@ -51,10 +49,7 @@ class BucketBatchSampler(RankSampler):
         "_lengths": "lengths",
         "_batch_size": "batch size",
         "_max_tokens": "max tokens",
-        "_shuffle": "shuffle",
-        "_drop_last": "drop last",
         "_digest": "digest",
-        "_cuts": "cuts",
     }
 
     def __init__(
@@ -75,7 +70,6 @@ class BucketBatchSampler(RankSampler):
         self._lengths = _read_lengths(lengths)
         self._batch_size = None if batch_size is None else check_positive("batch_size", batch_size)
         self._max_tokens = None if max_tokens is None else _check_limit(max_tokens, self._lengths)
-        # Lightning would take an object with a `drop_last` for a stock batch sampler.
         self._shuffle = bool(shuffle)
         self._drop_last = bool(drop_last)
         self._digest = zlib.crc32(self._lengths.astype("<f8").tobytes())
@@ -91,9 +85,6 @@ class BucketBatchSampler(RankSampler):
         """The largest padded size of a batch, if that is limited."""
         return self._max_tokens
 
-    def __len__(self) -> int:
-        return count_batches(len(self._cuts), self.num_replicas, self._drop_last)
-
     def _signature(self) -> str:
         return (
             f"lengths {self._digest:08x}, batch_size={self._batch_size}, "
@@ -107,16 +98,6 @@ class BucketBatchSampler(RankSampler):
                 f"BucketBatchSampler has {len(self._lengths):,} lengths, but the dataset has "
                 f"{samples:,} samples. Give it one for each, or take a Subset of the dataset"
             )
-
-    def _share_after(self, worlds: Worlds) -> tuple[int, Iterator[list[int]]]:
-        # NumPy takes no negative seed.
-        epoch = self._begin_pass() % 2**64
-        cuts = self._cuts
-        for ranks, taken in worlds:
-            cuts = np.unique(self._steps(cuts, ranks, epoch)[taken:].reshape(-1, 2), axis=0)
-        own = self._steps(cuts, self.num_replicas, epoch)[:, self.rank]
-        row = self._row(epoch)
-        return len(own), (row[start:end].tolist() for start, end in own)
 
     def _cut(self) -> Cuts:
         count = len(self._lengths)
@@ -155,7 +136,6 @@ class BucketBatchSampler(RankSampler):
         return reach
 
     def _row(self, epoch: int) -> NDArray[np.intp]:
-        """Give the samples' indices in the order that is cut."""
         count = len(self._lengths)
         seed = (self.seed, epoch)
         row = permutation(count, *seed, _TIES) if self._shuffle else np.arange(count)
@@ -168,27 +148,6 @@ class BucketBatchSampler(RankSampler):
         slipped = places + shares * (self._reach(self._lengths[row]) - places)
         mixed: NDArray[np.intp] = row[slipped.argsort(kind="stable")]
         return mixed
-
-    def _steps(self, cuts: Cuts, ranks: int, epoch: int) -> Cuts:
-        """Group the batches into steps. Those of a step are alike, so no rank waits for another."""
-        seed = self.seed, epoch
-        if not self._drop_last:
-            cuts = _with_more(cuts, -len(cuts) % ranks)
-        elif self._shuffle:
-            cuts = cuts[np.sort(permutation(len(cuts), *seed, _SURPLUS)[len(cuts) % ranks :])]
-        steps = cuts[: len(cuts) - len(cuts) % ranks].reshape(-1, ranks, 2)
-        return steps[permutation(len(steps), *seed, _STEPS)] if self._shuffle else steps
-
-
-def _with_more(cuts: Cuts, wanted: int) -> Cuts:
-    """Halve the largest batches. Only if all have a single sample is any repeated."""
-    while wanted and (sizes := cuts[:, 1] - cuts[:, 0]).max() > 1:
-        largest = (-sizes).argsort(kind="stable")[: min(wanted, int((sizes > 1).sum()))]
-        starts = np.union1d(cuts[:, 0], cuts[largest, 0] + sizes[largest] // 2)
-        ends = np.union1d(cuts[:, 1], cuts[largest, 0] + sizes[largest] // 2)
-        cuts = np.stack([starts, ends], axis=1)
-        wanted = wanted - len(largest)
-    return np.resize(cuts, (len(cuts) + wanted, 2))
 
 
 def _read_lengths(lengths: Any) -> NDArray[np.float64]:

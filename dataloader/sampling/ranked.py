@@ -77,19 +77,22 @@ class RankSampler(EpochListener):
         raise NotImplementedError
 
     def _begin_pass(self) -> int:
-        self._check_rank()
-        if self._num_replicas is None and (variable := schedulers_variable()) is not None:
-            raise ValueError(
-                f"{variable} says that there are {self.num_replicas} tasks, but they have formed "
-                f"no process group, so {type(self).__name__} cannot tell whether they share the "
-                "data. Pass num_replicas=1 if each is an experiment of its own, and otherwise "
-                f"num_replicas={self.num_replicas}"
-            )
+        self._require_known_rank(type(self).__name__)
         epoch = self.epoch
         # Among several ranks, a look at one batch on one of them would set them apart.
         if self.num_replicas == 1:
             self.epoch = epoch + 1
         return int(epoch)
+
+    def _require_known_rank(self, name: str) -> None:
+        self._check_rank()
+        if self._num_replicas is None and (variable := schedulers_variable()) is not None:
+            raise ValueError(
+                f"{variable} says that there are {self.num_replicas} tasks, but they have formed "
+                f"no process group, so {name} cannot tell whether they share the "
+                "data. Pass num_replicas=1 if each is an experiment of its own, and otherwise "
+                f"num_replicas={self.num_replicas}"
+            )
 
     def _check_rank(self) -> None:
         if self.rank >= self.num_replicas:

@@ -96,6 +96,6 @@ def _memory(stats: Values) -> str:
         return ""
     return (
         f"memory: a worker has copied {in_bytes(stats['copied_bytes'])} of the training process's "
-        "memory by copy-on-write. If that grows, keep the dataset's rows in NumPy arrays, since "
-        "reading a list of Python objects copies it"
+        "memory by copy-on-write. If that grows, keep the dataset's rows in a SharedList or in "
+        "NumPy arrays, since reading a list of Python objects copies it"
     )

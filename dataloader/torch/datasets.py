@@ -26,6 +26,7 @@ from dataloader.generic.datasets import FrameworkSubclassMixin, split
 from dataloader.index.box_column import Target
 from dataloader.pixels.choosing import choose_kernel
 from dataloader.pixels.pipeline import Pipeline
+from dataloader.streams import mixture, sharded
 from dataloader.translators.torchvision.pipeline import as_pipeline, as_pipeline_for_masks
 from dataloader.vision import shard_dataset as shards
 from dataloader.vision.image_dataset import KEPT_MODE
@@ -112,6 +113,19 @@ class ShardDataset(shards.ShardDataset, Dataset[tuple[Any, Any]]):
 
     def _loader_pipeline(self, transform: Any) -> Pipeline | Unsupported:
         return as_pipeline(transform)
+
+
+class ShardedStream(sharded.ShardedStream, IterableDataset[Any]):
+    __doc__ = sharded.ShardedStream.__doc__
+
+
+class MixedStream(mixture.MixedStream, IterableDataset[Any]):
+    __doc__ = mixture.MixedStream.__doc__
+
+
+class MixedDataset(mixture.MixedDataset, Dataset[Any]):
+    __doc__ = mixture.MixedDataset.__doc__
+    _loader_stream_class = MixedStream
 
 
 @functools.cache
@@ -252,6 +266,7 @@ def random_split(
         lengths: The parts' numbers of samples, or their shares, which add up to 1.
         generator: The torch generator that decides the split.
     """
+    mixture.refuse_split(dataset)
     size = len(dataset)  # type: ignore[arg-type]
     cuts = split(size, lengths)
     order = torch.randperm(size, generator=generator).tolist()

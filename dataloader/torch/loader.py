@@ -29,6 +29,7 @@ from dataloader.engine.base import BaseLoader, check_loader
 from dataloader.engine.config import LoaderConfig, Profiler, inner_datasets, make_spec
 from dataloader.engine.iterator import LoaderIterator
 from dataloader.resume.order import SampleOrder
+from dataloader.streams.base import SeatedStream
 from dataloader.torch import handover, hooks, lightning, ray_train
 from dataloader.torch.array_datasets import abilities_of_arrays
 from dataloader.torch.collate import collate_into, default_collate, default_convert, from_array
@@ -192,7 +193,7 @@ class DataLoader(BaseLoader, base.DataLoader[_T_co]):
             self.in_order = in_order  # The oldest torch does not take this argument.
             return
         check_order(batch_size, shuffle, sampler, batch_sampler, drop_last)
-        stream = isinstance(dataset, base.IterableDataset)
+        stream = isinstance(dataset, base.IterableDataset | SeatedStream)
         if stream:
             check_stream(shuffle, sampler, batch_sampler)
             sampler = NoKeys()

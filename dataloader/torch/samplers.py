@@ -10,7 +10,7 @@ import torch.utils.data as base
 from dataloader.core.options import check_positive
 from dataloader.core.stored import Keys, Stored
 from dataloader.generic.datasets import FrameworkSubclassMixin
-from dataloader.sampling import blocks, buckets, sharding
+from dataloader.sampling import balanced, blocks, buckets, groups, sharding
 from dataloader.sampling.keys import as_ints, count_batches, from_runs, in_batches
 from dataloader.sampling.ranked import follows_loader
 from dataloader.sampling.samplers import EpochListener
@@ -273,11 +273,23 @@ class BucketBatchSampler(buckets.BucketBatchSampler, Sampler[list[int]]):
     __doc__ = buckets.BucketBatchSampler.__doc__
 
     def __iter__(self) -> Iterator[list[int]]:
-        if is_called_by_accelerate_shard():
-            raise ValueError(
-                "accelerate would share these batches out again, and lose some: leave out "
-                "num_replicas, and use dataloader.integrations.prepare"
-            )
+        _check_batches_shared_once()
+        yield from super().__iter__()
+
+
+class GroupedBatchSampler(groups.GroupedBatchSampler, Sampler[list[int]]):
+    __doc__ = groups.GroupedBatchSampler.__doc__
+
+    def __iter__(self) -> Iterator[list[int]]:
+        _check_batches_shared_once()
+        yield from super().__iter__()
+
+
+class BalancedBatchSampler(balanced.BalancedBatchSampler, Sampler[list[int]]):
+    __doc__ = balanced.BalancedBatchSampler.__doc__
+
+    def __iter__(self) -> Iterator[list[int]]:
+        _check_batches_shared_once()
         yield from super().__iter__()
 
 
@@ -317,6 +329,14 @@ def _check_shared_once(num_replicas: int) -> None:
         raise ValueError(
             "accelerate would share this rank's samples out again, and most would be lost: "
             "pass num_replicas=1, or use dataloader.integrations.prepare"
+        )
+
+
+def _check_batches_shared_once() -> None:
+    if is_called_by_accelerate_shard():
+        raise ValueError(
+            "accelerate would share these batches out again, and lose some: leave out "
+            "num_replicas, and use dataloader.integrations.prepare"
         )
 
 

@@ -10,10 +10,9 @@ from dataloader.core.abilities import Abilities, abilities_of
 from dataloader.core.batch_loader import BatchLoader
 from dataloader.core.unsupported import Unsupported
 from dataloader.core.wrappers import (
-    Wrapping,
     follow_key,
+    passes_keys_on,
     sources_of,
-    stock_wrapping,
     without_subsets,
 )
 from dataloader.vision.batch import ImageBatchLoader
@@ -34,7 +33,7 @@ class BatchLoaderFinder:
 
     def __call__(self, dataset: Any, keys: Sequence[Any] | None) -> BatchLoader | Unsupported:
         inner, _ = without_subsets(dataset, self.framework)
-        if stock_wrapping(inner, self.framework) is not Wrapping.CONCATENATION:
+        if not passes_keys_on(inner, self.framework):
             return self.abilities_of(inner).batch_loader()
         return self._join(inner, self._parts_with(dataset, keys))
 

@@ -12,6 +12,7 @@ from dataloader.core.cancellation import Cancellable, Cancelled, IsCancelled
 from dataloader.core.context import SampleContext
 from dataloader.core.errors import DataLoaderError, UnevenBatchError, add_note
 from dataloader.core.machine import allowed_cores
+from dataloader.core.passes import present_pass
 from dataloader.core.spec import WorkerSpec
 from dataloader.core.tally import Tally, timing
 from dataloader.core.tasks import Report, Result, Saved, StreamNews, Task, WorkerState
@@ -118,16 +119,19 @@ class Fetcher:
             return Result(number, error=error)
 
     def fetch(self, task: Task, cancelled: IsCancelled, allocate: Allocate) -> tuple[Any, Report]:
-        route = self._route_for(task)
         self._timer.add_credit(task.timing_credit)
         outer = this_worker.info
-        this_worker.info = self.info or outer
+        outer_pass = present_pass.value
+        present_pass.value = self.spec.pass_of(task.epoch, task.loader_seed)
         try:
+            route = self._route_for(task)
+            this_worker.info = self.info or outer
             with Cancellable(cancelled), self._seeding or _NOTHING:
                 if task.resume is not None:
                     task = self._resume(task, task.resume, route)
                 return self._fetch(task, route, allocate)
         finally:
+            present_pass.value = outer_pass
             this_worker.info = outer
 
     def _route_for(self, task: Task) -> Route:

@@ -9,6 +9,7 @@ from dataloader.core.context import SampleContext
 from dataloader.core.spec import WorkerSpec
 from dataloader.core.tasks import Saved, StreamNews, WorkerState
 from dataloader.resume.hugging_face import forget_loaded_state
+from dataloader.sampling.clocks import carries_on
 
 
 class StreamEnd(BaseException):
@@ -27,16 +28,21 @@ class Stream:
         self._samples: Iterator[Any] | None = None
         self.state_holders: list[Any] = []
         self._restored = False  # This is set until the first batch from a loaded state.
+        self._carried: Any = None  # A stream that carries on begins its lap with this state.
         # These are samples that were read early, and the state from before them.
         self._ahead: tuple[list[Any], Saved] | None = None
 
     def begin(self, lap: int, resume: WorkerState | None = None) -> None:
         dataset = self._spec.dataset
+        if lap != self.lap and self.state_holders and carries_on(dataset):
+            self._carried = self.state_holders[1].state_dict()
         self._samples = None
         self.lap = lap
         self.taken = 0
         self._ahead = None
-        states = (resume and stateful.unpack(resume.saved)) or [None, None]
+        states = (resume and stateful.unpack(resume.saved)) or [None, self._carried]
+        if carries_on(dataset):
+            self._carried = states[1]
         dataset_state = states[0]
         is_restored = self._restore_early(dataset_state)
         if resume is not None and resume.saved is not None:

@@ -14,6 +14,7 @@ from dataloader.core.context import SampleContext
 from dataloader.core.errors import DataLoaderError
 from dataloader.core.generators import States
 from dataloader.core.held import Held, find_generators
+from dataloader.core.passes import during
 from dataloader.core.ranks import process_world_size
 from dataloader.core.seeds import mix_seed
 from dataloader.core.spec import WorkerSpec
@@ -47,7 +48,8 @@ class StreamReader:
 
     def begin_early(self) -> None:
         """Without workers or `seed`, torch calls `__iter__` within `iter(loader)`."""
-        self._begin(0, None, seed=0)  # No generator is seeded there.
+        with during(self._spec.pass_of(self._spec.epoch, None)):
+            self._begin(0, None, seed=0)  # No generator is seeded there.
 
     def take(
         self,

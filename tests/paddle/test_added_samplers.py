@@ -40,6 +40,8 @@ ORDERS = {
         paddle.io.BatchSampler(Keys(), shuffle=True, batch_size=3), 2, rank
     ),
     "buckets": lambda rank: ours.BucketBatchSampler(LENGTHS, 3, num_replicas=2, rank=rank),
+    "groups": lambda rank: ours.GroupedBatchSampler([0, 1] * 12, 3, num_replicas=2, rank=rank),
+    "classes": lambda rank: ours.BalancedBatchSampler([0, 1] * 12, 2, 1, num_replicas=2, rank=rank),
     "tokens": lambda rank: ours.BucketBatchSampler(LENGTHS, None, 50, num_replicas=2, rank=rank),
 }
 

@@ -8,6 +8,7 @@ from typing import Any
 import cloudpickle
 
 from dataloader.core.credentials import Secret
+from dataloader.storage.shared_list import SharedFile
 from dataloader.workers.changes import arrays
 from dataloader.workers.changes.patches import Change, Fields, NeedsNewWorkers, Patch, Unsent
 from dataloader.workers.changes.places import SCRIPT, Link, Path
@@ -76,6 +77,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if type(value) is Secret:
             return value.reduce_for_worker()
+        if type(value) is SharedFile:  # New workers share it, and these would each get a copy.
+            raise NeedsNewWorkers
         if isinstance(value, io.IOBase) or (arrays.is_array(value) and arrays.is_shared(value)):
             raise pickle.PicklingError("a copy of it would not do")
         reduced = super().reducer_override(value)
