@@ -160,7 +160,7 @@ def test_images_keep_the_tuned_path_and_the_cache(loader, images, mix, index):
         for ours, theirs in zip(tuned, plain, strict=True):
             assert all(map(np.array_equal, ours, theirs))
     stats = tuned.stats()
-    assert (stats.path, stats.backend, stats.cache_hit_rate) == ("tuned", "thread", 1)
+    assert (stats.path, stats.backend, stats.cached_share) == ("tuned", "thread", 1)
 
 
 def test_it_cannot_be_split():
