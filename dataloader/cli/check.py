@@ -1,4 +1,4 @@
-"""Decode every image, and report bad rows, duplicates, classes and sizes."""
+"""Decode every image, and report bad rows and boxes, duplicates, classes and sizes."""
 
 import argparse
 import hashlib
@@ -20,6 +20,7 @@ from dataloader.core.errors import ImageError, IndexFileError
 from dataloader.core.machine import count_cores
 from dataloader.core.progress import progress
 from dataloader.generic.loader import Loader
+from dataloader.index.box_column import Boxes
 from dataloader.index.columns import label_at
 from dataloader.index.files import has_suffix
 from dataloader.index.labels import Missing
@@ -30,6 +31,7 @@ from dataloader.vision.image_list import ImageList
 from dataloader.vision.shard_dataset import ShardDataset
 
 _SHOWN = 20  # Each list shows this many entries, but all errors are shown.
+_ROUNDING = 1  # A box may reach this many pixels beyond its image.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -66,7 +68,26 @@ def _comparable(label: Any) -> int | bytes:
 
 class _ListInspection(ImageList):
     def __getitem__(self, row: int) -> Any:
-        return _describe_sample(super().__getitem__, row, with_label=False)
+        return _describe_sample(self._load_checked, row, with_label=False)
+
+    def _load_checked(self, row: int) -> Any:
+        sample = super().__getitem__(row)
+        if not isinstance(self.targets, Boxes):
+            return sample
+        image, target = sample
+        for box in target["boxes"].tolist():
+            left, top, right, bottom = box
+            if max(-left, -top, right - image.width, bottom - image.height) > _ROUNDING:
+                path = self.paths[row]
+                corners = ", ".join(f"{side:g}" for side in box)
+                raise ImageError(
+                    f"{self._index._place(row)}: the box {corners} reaches outside {path}, which "
+                    f"is {image.width}x{image.height}",
+                    index_file=self._index.file,
+                    line=self._index.lines[row],
+                    path=path,
+                )
+        return sample
 
 
 class _ShardInspection(ShardDataset):
@@ -224,6 +245,9 @@ def _count_classes(found: _Inspected) -> dict[str, int] | None:
     names = found.index.classes
     if found.index._has_tags and names is not None:
         return dict(zip(names, np.count_nonzero(targets[found.good], axis=0).tolist(), strict=True))
+    if isinstance(targets, Boxes):
+        shown = Counter(n for row in found.good for n in set(targets[row]["labels"].tolist()))
+        return {names[label] if names else str(label): shown[label] for label in sorted(shown)}
     if not isinstance(targets, np.ndarray) or targets.ndim != 1 or targets.dtype.kind != "i":
         return None
     counts = Counter(targets[found.good].tolist())

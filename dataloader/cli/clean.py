@@ -68,7 +68,7 @@ def _classes_to_note(index: Index, rows: list[int]) -> list[str]:
 
 def _lines_of(index: Index, rows: Iterable[int]) -> set[int]:
     boxes = index.targets
-    if isinstance(boxes, Boxes):
+    if isinstance(boxes, Boxes) and boxes.lines is not None:
         return {line for row in rows for line in boxes.lines[boxes.rows_of(row)].tolist()}
     return {index.lines[row] for row in rows}
 

@@ -31,6 +31,10 @@ _SLACK = 1.1  # Annotations often reach a little beyond their image.
 _MOST_LOOKS = 32
 
 
+def is_background(name: str) -> bool:
+    return name.strip("_").casefold() == BACKGROUND.strip("_")
+
+
 class BoxRows:
     """Collects a box and its class for each row. A row without a box has four NaNs."""
 
@@ -78,7 +82,7 @@ class BoxRows:
         given = self.classes
         labels = self.of_class.column(int(has_box.sum()))
         self.classes = names = self.of_class.classes
-        if names and not (given and given[0].strip("_").casefold() == BACKGROUND.strip("_")):
+        if names and not (given and is_background(given[0])):
             self.classes = [BACKGROUND, *names]
             labels = labels + 1
         numbers[has_box] = labels

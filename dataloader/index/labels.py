@@ -256,6 +256,16 @@ class Classes:
         return np.array([*numbers, blank], np.int64)[labels]
 
 
+class FolderClasses(Classes):
+    """This is given each image's path, and takes the name of its folder."""
+
+    def add(self, fields: list[str], line: int) -> None:
+        folders = [name for name in re.split(r"[/\\]", fields[0])[:-1] if name.strip(".")]
+        if not folders:
+            raise ValueError("there is no label, and the path has no folder to name its class")
+        super().add(folders[-1:], line)
+
+
 def composed(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 

@@ -25,7 +25,7 @@ from dataloader.index.first_rows import (
 )
 from dataloader.index.label_columns import LABEL_NAME, TableColumns
 from dataloader.index.label_kinds import collector_for, guess_kind
-from dataloader.index.labels import Classes, Missing, Numbers, Texts
+from dataloader.index.labels import Classes, FolderClasses, Missing, Numbers, Texts
 from dataloader.index.reading import FORMS, AskedLabel, Reading, parse_label
 from dataloader.index.tags import Tags
 from dataloader.index.text import Text
@@ -62,6 +62,8 @@ class LabelLayout:
         self._kind_is_guessed = asked.kind == "auto"
         if asked.kind == "boxes":
             self._lay_out_boxes(asked, how)
+        elif asked == AskedLabel(columns=[], kind="class") and table.width == 1:
+            self._lay_out_folders(how)
         else:
             self._lay_out_labels(asked, how, found.rows)
         self.missing = how.missing
@@ -104,6 +106,12 @@ class LabelLayout:
         delimiter = self._table.splitter.delimiter
         return guess_kind(filled, how.classes, delimiter, asked=bool(asked.columns))
 
+    def _lay_out_folders(self, how: Reading) -> None:
+        self.kind = "class"
+        self.columns = [self._table.splitter.path]
+        self.labels = FolderClasses(how.classes, how.missing, how.known)
+        self.min_fields = self.max_fields = 1
+
     def _lay_out_boxes(self, asked: AskedLabel, how: Reading) -> None:
         if how.missing is not None:
             raise ValueError(
@@ -141,6 +149,8 @@ class LabelLayout:
 
     def _suits_bulk(self) -> bool:
         if not self.columns or self.kind in ("tags", "boxes"):
+            return False
+        if isinstance(self.labels, FolderClasses):
             return False
         if isinstance(self.splitter, Delimited) or self.is_plain:
             return True

@@ -4,6 +4,7 @@
 of `splitters`, `titles` and `path_column`. `layout` works out what the labels are, with the help of
 `label_columns` and `label_kinds`. `table` then reads every row, and `files` finds the images in
 their source. Rows that are already split, as in a list, a DataFrame or JSON, go through `records`.
+`annotations` has the formats in which tools write boxes.
 `reader` runs these steps, and refuses a reading against which `doubts` finds a sign.
 """
 

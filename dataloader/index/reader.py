@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 from dataloader.core.errors import IndexFileError, escaped
 from dataloader.core.messages import Message, Option, set_message
 from dataloader.index import folder, records
+from dataloader.index.annotations import coco, objects, opening
+from dataloader.index.annotations.collecting import Annotated, Request
 from dataloader.index.boxes import BACKGROUND, BoxRows
 from dataloader.index.columns import Labels, Lines, Paths
 from dataloader.index.files import ImageFinder, sample, without_root_url
@@ -36,6 +38,11 @@ class Draft(NamedTuple):
     doubt: IndexFileError | None = None
     noted_classes: Sequence[str] = ()
     columns: Sequence[str] = ()
+    is_numbered: bool = False  # If so, no other split decides the numbers of the classes.
+
+    @classmethod
+    def of(cls, found: Annotated) -> "Draft":
+        return cls(found.rows, columns=[_PATH_COLUMN], is_numbered=found.is_numbered)
 
     def accepted(self) -> Index:
         if self.doubt is not None:
@@ -68,7 +75,7 @@ class Reader:
         return self._numbered(address, self._draft(address))
 
     def _numbered(self, address: str, draft: Draft) -> Index:
-        if draft.rows.classes is None or self.how.classes is not None:
+        if draft.rows.classes is None or draft.is_numbered or self.how.classes is not None:
             return draft.accepted()
         known = self._noted_classes(draft) or self.earlier_classes(address, draft.rows.classes)
         if known and (draft.doubt or list(known) != draft.rows.classes):
@@ -80,8 +87,7 @@ class Reader:
         """Read rows in memory."""
         source, roots = find_roots("", self.root or os.getcwd(), self.options, self.own_loading)
         images = ImageFinder(source, *roots)
-        new_table = partial(records.table, records.in_memory(rows), images, self.how)
-        return self._read_table(new_table).accepted()
+        return self._read_records(records.in_memory(rows), images).accepted()
 
     def earlier_classes(self, address: str, own: Collection[str]) -> list[str]:
         """Return the classes of the split that comes before this one, if that lies beside it."""
@@ -109,7 +115,7 @@ class Reader:
         return []
 
     def _classes_at(self, path: str) -> list[str] | None:
-        if not os.path.isdir(path) or folder.metadata_of(path):
+        if not os.path.isdir(path) or folder.metadata_of(path) or self._wants_boxes:
             # A bad row may be one that other options make a class of.
             on_bad = raise_error if self.on_bad is raise_error else _ignore
             return replace(self, on_bad=on_bad).read(path).classes
@@ -168,20 +174,49 @@ class Reader:
             text = Text(shown(address), raw, self.encoding)
             if self.parse is not None:
                 return Draft(_parse_each(text, images, self.parse))
-            rows = records.in_json(text)
-            if rows is not None:
-                draft = self._read_table(partial(records.table, rows, images, self.how))
-            else:
-                draft = self._read_table(partial(_text_table, text, images, self.how))
+            draft = self._read_text(text, images)
         draft.rows.encoding = text.encoding
         return draft._replace(noted_classes=text.notes.classes)
 
+    @property
+    def _wants_boxes(self) -> bool:
+        return parse_label(self.how.label).kind == "boxes" and self.how.missing is None
+
+    def _request(self, origin: Origin, images: ImageFinder) -> Request:
+        return Request(origin, images, self.how, self.on_bad, self.encoding)
+
+    def _read_text(self, text: Text, images: ImageFinder) -> Draft:
+        request = self._request(text, images)
+        has_root = self.root is not None or images.source is not LOCAL_FILES
+        if self._wants_boxes and (found := opening.of_whole_file(text, request, has_root)):
+            return Draft.of(found)
+        if not self._wants_boxes and coco.looks_like_coco(text):
+            raise text.refusal(Message("this is COCO's format, so pass ", Option("label", "boxes")))
+        rows = records.in_json(text)
+        if rows is not None:
+            return self._read_records(rows, images)
+
+        def read_paths() -> Index:
+            return self._read_table(partial(_text_table, text, images, Reading(None))).rows
+
+        if self._wants_boxes and (found := opening.of_lines(text, request, has_root, read_paths)):
+            return Draft.of(found)
+        return self._read_table(partial(_text_table, text, images, self.how))
+
+    def _read_records(self, rows: records.Records, images: ImageFinder) -> Draft:
+        if self._wants_boxes and objects.are_in(rows):
+            return Draft.of(objects.read(rows, self._request(rows.origin, images)))
+        return self._read_table(partial(records.table, rows, images, self.how))
+
     def _read_folder(self, path: str) -> Draft:
-        if self.parse is not None or self.how.header is not None or self.encoding is not None:
+        has_idle_encoding = self.encoding is not None and not self._wants_boxes
+        if self.parse is not None or self.how.header is not None or has_idle_encoding:
             raise ValueError("parse_line, header and encoding are only for a text file")
         if self.root is not None or self.how.missing is not None:
             raise ValueError(escaped(f"{path} is a folder, so leave out root and missing"))
         origin = Origin(path, "image")
+        if self._wants_boxes:
+            return Draft.of(opening.of_folder(self._request(origin, ImageFinder(LOCAL_FILES))))
         found = folder.read_folder(origin, self.how)
         index = Index(
             file=path,

@@ -26,6 +26,7 @@ from dataloader.vision.image_files import ImageFiles
 from dataloader.vision.labels.mask_files import Exif, check_mask_values
 from dataloader.vision.listed_files import ListAbilities, ListedFiles, digest_of
 from dataloader.vision.selection import SelectableRows
+from dataloader.vision.sizes import ImageSizes
 from dataloader.vision.spatial import SpatialLabels
 
 
@@ -77,9 +78,11 @@ class ImageList(SpatialLabels, SelectableRows):
         "_byte_source": "source",
         "_extra_fields": "extra",
         "_mask_values": "mask values",
+        "_loader_sizes": None,
     }
     _byte_source: Source = LOCAL_FILES
     _extra_fields: tuple[str, ...] = ()
+    sizes = ImageSizes()
 
     def __init__(
         self,

@@ -95,6 +95,9 @@ class SelectableRows:
         if self.targets is not self._index.targets:
             index.targets = select(self.targets, rows)
         vars(part).update(_index=index, targets=index.targets, classes=copy.copy(self.classes))
+        if "_loader_sizes" in vars(self):
+            exif, sizes = vars(self)["_loader_sizes"]
+            vars(part)["_loader_sizes"] = exif, sizes[rows]
         for name, value in vars(self).items():  # A transform may be one of the dataset's methods.
             if isinstance(value, MethodType) and value.__self__ is self:
                 vars(part)[name] = MethodType(value.__func__, part)

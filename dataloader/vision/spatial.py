@@ -51,11 +51,19 @@ class SpatialLabels(ImageDataset):
         return isinstance(self.targets, SPATIAL_COLUMNS)
 
     def _with_spatial_label(self, row: int, image: Any) -> tuple[Any, ...]:
+        label: Any
         if self._has_masks:
             label = self._mask(row, image.size if isinstance(image, Image.Image) else None)
         else:
-            label = self.targets.in_pixels(row, _size_of(image))
+            label = self._boxes(row, size_of(image))
         return self._transform_sample(row, image, label)
+
+    def _boxes(self, row: int, size: Size) -> Target:
+        try:
+            target: Target = self.targets.in_pixels(row, size)
+        except ValueError as error:
+            self._loader_files().fail(row, self.paths[row], error)
+        return target
 
     def _mask(self, row: int, size: Size | None) -> Image.Image:
         """`size` is that of its image."""
@@ -68,7 +76,7 @@ class SpatialLabels(ImageDataset):
         return self._loader_files().read(row, load_mask, self.targets[row])
 
     def _followed_label(self, row: int, size: Size, plan: Plan) -> Any:
-        label = self._mask(row, size) if self._has_masks else self.targets.in_pixels(row, size)
+        label = self._mask(row, size) if self._has_masks else self._boxes(row, size)
         label = self._loader_files().blaming(row, self._follow, plan, label, size)
         return self._transform_target(row, label, size, plan.size)
 
@@ -102,7 +110,7 @@ class SpatialLabels(ImageDataset):
         return target
 
     def _for_framework(self, label: Any, image: Any) -> Any:
-        return label if self._has_masks else self._box_tensors(label, _size_of(image))
+        return label if self._has_masks else self._box_tensors(label, size_of(image))
 
     def _transform_both(self, steps: Pipeline, image: Any, label: Any) -> tuple[Any, Any]:
         array, plan = transform_image(steps, unclipped(image))
@@ -129,7 +137,7 @@ class SpatialLabels(ImageDataset):
     def _transform_sample(self, row: int, image: Any, label: Any) -> tuple[Any, Any]:
         pair = self._loader_files().blaming(row, self._transform_pair, image, label)
         if pair:
-            source = _size_of(image)
+            source = size_of(image)
             shape = shape_of(pair[0])
             size = source if shape is None else shape[::-1]
             return pair[0], self._transform_target(row, pair[1], source, size)
@@ -151,7 +159,7 @@ class SpatialLabels(ImageDataset):
         return masks.require_pair(transform(image, label), "mask" if self._has_masks else "boxes")
 
 
-def _size_of(image: Any) -> Size:
+def size_of(image: Any) -> Size:
     """An override of `load_image` may give an array, or a tensor with its channels first."""
     if isinstance(image, Image.Image):
         return image.size
