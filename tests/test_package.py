@@ -179,6 +179,7 @@ def test_the_oldest_versions_that_are_tested_are_the_stated_floors():
         slow(
             "influence.py", r"threads after each 2,000 draws: (\d+)(, \1){4}\n.*off by [0-4]\.\d%"
         ),
+        ("aspect_ratio_buckets.py", r"60 photos in 3 shapes"),
         slow("reuse_iterator.py", r"after both: 1 thread"),
     ],
 )

@@ -59,7 +59,13 @@ def best_split(lines: list[str], images: ImageFinder, kind: str) -> Split:
         _delimited_splits(lines),
         _spaced_splits(lines, first_suffix=kind in ("tags", "text", "image")),
     )
-    return max(splits, key=lambda split: _evidence(split, images, look_spaced))
+    best = max(splits, key=lambda split: _evidence(split, images, look_spaced))
+    if kind not in ("class", "none") or usual_width(best.rows) == max(map(len, best.rows)) == 1:
+        return best
+    # Without an extension, only the disk can show that "hot dog/17" is a path and no more.
+    whole = Split(Delimited("\t"), [try_split(Delimited("\t"), line) for line in lines])
+    has_more = count_found(whole.paths, images) > count_found(best.paths, images)
+    return whole if has_more else best
 
 
 def count_found(paths: list[str], images: ImageFinder) -> int:

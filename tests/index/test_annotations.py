@@ -64,22 +64,42 @@ LAYOUTS = {
         {"labels/val/a.txt": YOLO, "labels/val/b.txt": "", "data.yaml": "names: {1: bee, 0: ant}"},
         "images/val",
     ),
-    "YOLO's labels": ("val/images", {"val/labels/a.txt": YOLO, "d.yml": "names: [ant, bee]"}, "val/labels"),
+    "YOLO's labels": (
+        "val/images",
+        {"val/labels/a.txt": YOLO, "d.yml": "names: [ant, bee]"},
+        "val/labels",
+    ),
     "darknet": ("", {"a.TXT": "\ufeff" + YOLO.replace(" ", "\t"), "obj.names": "ant\nbee"}, ""),
-    "YOLO's list": ("images", {"l.txt": "./images/a.png\n./images/b.png", "labels/a.txt": YOLO}, None),
+    "YOLO's list": (
+        "images",
+        {"l.txt": "./images/a.png\n./images/b.png", "labels/a.txt": YOLO},
+        None,
+    ),
     "VOC": ("JPEGImages", {"Annotations/a.xml": VOC, "Annotations/b.xml": xml()}, ""),
-    "VOC's labels": ("images", {"annotations/a.xml": VOC, "annotations/b.xml": xml()}, "annotations"),
+    "VOC's labels": (
+        "images",
+        {"annotations/a.xml": VOC, "annotations/b.xml": xml()},
+        "annotations",
+    ),
     "VOC beside its images": ("", {"a.xml": "\n" + VOC, "b.XML": xml()}, ""),
     "VOC's split": (
         "JPEGImages",
-        {"ImageSets/Main/val.txt": "a\n\nb\n", "Annotations/a.xml": VOC, "Annotations/b.xml": xml()},
+        {
+            "ImageSets/Main/val.txt": "a\n\nb\n",
+            "Annotations/a.xml": VOC,
+            "Annotations/b.xml": xml(),
+        },
         None,
     ),
     "VOC's list": ("", {"l.txt": "a.png\nb.png", "a.xml": VOC, "b.xml": xml()}, None),
-    "lines": ("my pics", {"l.txt": "my pics/a.png 10,20,40,60,0 50,8,70,24,1\nmy pics/b.png"}, None),
+    "lines": (
+        "my pics",
+        {"l.txt": "my pics/a.png 10,20,40,60,0 50,8,70,24,1\nmy pics/b.png"},
+        None,
+    ),
     "objects": ("", {"metadata.jsonl": "\n".join(map(json.dumps, ROWS))}, ""),
     "objects in an array": ("", {"rows.json": ROWS}, None),
-}  # fmt: skip
+}
 
 
 def lay_out(folder, name, changes=()):
@@ -176,11 +196,17 @@ def test_a_coco_file_may_be_one_long_line(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"annotations": [annotation(box=[1, 2, 3])]}, "record 1: a.png: annotation 1: a box is four"),
+        (
+            {"annotations": [annotation(box=[1, 2, 3])]},
+            "record 1: a.png: annotation 1: a box is four",
+        ),
         ({"annotations": [annotation(box="1234")]}, "a box is four numbers"),
         ({"annotations": [annotation(box=[1, 2, np.nan, 4])]}, "a box is four numbers"),
         ({"annotations": [annotation(box=[1, 2, -3, 4])]}, "ends before it begins"),
-        ({"annotations": [annotation(), annotation(9)]}, "annotation 2: the file lists no category 9"),
+        (
+            {"annotations": [annotation(), annotation(9)]},
+            "annotation 2: the file lists no category 9",
+        ),
         ({"annotations": [{"image_id": 3, "caption": "a"}]}, "record 2: .* has no bbox"),
         ({"annotations": [None]}, "annotation 1 needs an image_id"),
         ({"annotations": [annotation(image=1)]}, "no annotation has the image_id of any"),
@@ -190,7 +216,7 @@ def test_a_coco_file_may_be_one_long_line(tmp_path):
         ({"images": [], "annotations": []}, "lists no images"),
         ({"categories": [{"id": 1, "name": "a"}, {"id": 1, "name": "b"}]}, "both have the id 1"),
     ],
-)  # fmt: skip
+)
 def test_a_bad_coco_file_is_explained(tmp_path, changes, message):
     with pytest.raises(IndexFileError, match=rf"coco\.json.*{message}"):
         with_coco(tmp_path, **changes)
@@ -246,7 +272,7 @@ def test_objects_in_memory_and_in_other_forms(tmp_path):
     for given in (rows, pd.DataFrame(rows)):
         images = ImageList(given, tmp_path, label="kind:xyxy")
         assert (plain(images[0][1]), images.classes) == ((BOXES, [1, 2]), NAMES)
-    with pytest.raises(IndexFileError, match="row 0: any of .'kind'. may be a box's class"):
+    with pytest.raises(IndexFileError, match=r"row 0: any of \['kind'\] may be a box's class"):
         ImageList(rows, tmp_path, label="xyxy")
 
 
@@ -256,12 +282,22 @@ LAUGHS = "".join(f'<!ENTITY e{n + 1} "{f"&e{n};" * 10}">' for n in range(12))
 @pytest.mark.parametrize(
     ("name", "file", "content", "message"),
     [
-        ("VOC", "Annotations/a.xml", f'<!DOCTYPE a [<!ENTITY e0 "ha">{LAUGHS}]>{xml("&e12;")}', "a.xml has a DOCTYPE"),
+        (
+            "VOC",
+            "Annotations/a.xml",
+            f'<!DOCTYPE a [<!ENTITY e0 "ha">{LAUGHS}]>{xml("&e12;")}',
+            "a.xml has a DOCTYPE",
+        ),
         ("VOC", "Annotations/a.xml", "<a>" * 10**6, "a.xml is nested more than 32 deep"),
         ("VOC", "Annotations/a.xml", " " * 2**24 + VOC, "a.xml has more than 16,777,216 bytes"),
         ("VOC", "Annotations/a.xml", VOC[:-3], "a.xml is not valid XML"),
         ("VOC", "Annotations/a.xml", "<project/>", "a.xml is no Pascal VOC file"),
-        ("VOC", "Annotations/a.xml", xml(thing("a", [9, 1, 2, 3])), "a.xml, object 1: .* ends before"),
+        (
+            "VOC",
+            "Annotations/a.xml",
+            xml(thing("a", [9, 1, 2, 3])),
+            "a.xml, object 1: .* ends before",
+        ),
         ("VOC", "Annotations/a.xml", xml(thing("", BOXES[0])), "object 1: it has no <name>"),
         ("VOC", "Annotations/b.xml", xml(thing("Ant", BOXES[0])), "two spellings"),
         ("VOC's split", "ImageSets/Main/val.txt", "a\nc", "line 2: cannot read .*c.xml"),
@@ -271,14 +307,34 @@ LAUGHS = "".join(f'<!ENTITY e{n + 1} "{f"&e{n};" * 10}">' for n in range(12))
         ("YOLO", "labels/a.txt", "0 .1 .1 .5 .1 .5 .5", "7 values. Polygons and keypoints need"),
         ("YOLO", "data.yaml", "names: " + "[" * 10**4, "data.yaml is not valid YAML"),
         ("YOLO", "data.yaml", "names: {1: a}", "numbered from 0"),
-        ("lines", "l.txt", "a.png 1,2,3,4,0\nb.png 1,2,3", "line 2: a box is four numbers and a class"),
+        (
+            "lines",
+            "l.txt",
+            "a.png 1,2,3,4,0\nb.png 1,2,3",
+            "line 2: a box is four numbers and a class",
+        ),
         ("lines", "l.txt", "a.png 1,2,3,4,-1", "line 1: a class is a name, or a whole number"),
-        ("objects", "metadata.jsonl", {"file_name": "a.png", "objects": {"bbox": SIZES, "label": [1]}}, "differ in length"),
-        ("COCO beside its images", "_annotations.coco.json", '{"images": ' + "[" * 10**6, "nested too deeply"),
-        ("COCO beside its images", "_annotations.coco.json", '{"images": [\n{', "line 2: this is not valid JSON"),
+        (
+            "objects",
+            "metadata.jsonl",
+            {"file_name": "a.png", "objects": {"bbox": SIZES, "label": [1]}},
+            "differ in length",
+        ),
+        (
+            "COCO beside its images",
+            "_annotations.coco.json",
+            '{"images": ' + "[" * 10**6,
+            "nested too deeply",
+        ),
+        (
+            "COCO beside its images",
+            "_annotations.coco.json",
+            '{"images": [\n{',
+            "line 2: this is not valid JSON",
+        ),
     ],
     ids=lambda value: str(value)[:30],
-)  # fmt: skip
+)
 def test_a_bad_file_is_named(tmp_path, name, file, content, message):
     with pytest.raises(IndexFileError, match=message):
         open_as(tmp_path, name, {file: content})
@@ -287,14 +343,19 @@ def test_a_bad_file_is_named(tmp_path, name, file, content, message):
 @pytest.mark.parametrize(
     ("name", "opened", "label", "message"),
     [
-        ("COCO", "annotations/instances_val2017.json", "auto", "COCO's format, so pass label='boxes'"),
+        (
+            "COCO",
+            "annotations/instances_val2017.json",
+            "auto",
+            "COCO's format, so pass label='boxes'",
+        ),
         ("COCO", "annotations/instances_val2017.json", "xyxy", "COCO fixes the form"),
         ("COCO", "", "boxes", "found no boxes .* in .*instances_val2017.json, open that"),
         ("YOLO's split", "data.yaml", "boxes", "Open one's folder"),
         ("YOLO's split", "", "boxes", r"holds the splits \['train', 'val'\]"),
         ("VOC", "Annotations/a.xml", "boxes", "open their folder"),
     ],
-)  # fmt: skip
+)
 def test_opening_the_wrong_thing_says_what_to_open(tmp_path, name, opened, label, message):
     lay_out(tmp_path, name)
     write(tmp_path / "images/train/c.png")
