@@ -1,6 +1,6 @@
 """Batches photos of many shapes without stretching them, as diffusion models are trained.
 
-Each photo goes to the bucket whose shape is nearest to its own, and each batch comes from one bucket.
+Each photo goes to the bucket whose shape is nearest to its own. Each batch comes from one bucket.
 """
 
 import tempfile
