@@ -109,6 +109,12 @@ def free_memory() -> float:
     return max(free, 0)
 
 
+def release_free_memory() -> None:
+    """Make glibc give back what was freed between blocks that are still in use."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def read_counts(path: Path) -> dict[str, int]:
     """Read those lines of a kernel's file that have a name and a number."""
     lines = map(str.split, path.read_text().splitlines())

@@ -4,62 +4,26 @@ import json
 import os
 import re
 import reprlib
-from array import array
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from dataloader.index.annotations.classes import ClassKey, Numbering
+from dataloader.index.annotations.coco_columns import Columns
 from dataloader.index.annotations.collecting import (
-    FARTHEST,
     Annotated,
     BoxArrays,
     Collector,
     Request,
     as_corners,
     as_size,
-    is_set,
 )
 from dataloader.index.files import ImageFinder
 from dataloader.index.text import Text
 
 _BEGINNING = re.compile(r'\s*\{\s*"(info|images|licenses|annotations|categories)"\s*:\s*[\[{]')
 _HIGHEST_ID = 1 << 16  # With higher ids, a model would need an output for each number between.
-
-
-class _Annotations:
-    """Takes each annotation as it is parsed. As Python objects, they would need gigabytes."""
-
-    def __init__(self) -> None:
-        self.numbers = array("d")
-        self.images = array("i")
-        self.categories = array("i")
-        self.crowds = array("b")
-        self.image_codes: dict[Any, int] = {}
-        self.category_codes: dict[Any, int] = {}
-
-    def take(self, found: dict[str, Any]) -> Any:
-        """Return the number under which it is kept, or the object itself if it is no annotation."""
-        if "bbox" not in found:
-            return found
-        try:
-            x, y, width, height = map(float, found["bbox"])
-            is_sound = 0 <= width < FARTHEST > height >= 0 and abs(x) + abs(y) < FARTHEST
-            if not is_sound or type(found["bbox"]) is not list:
-                return found
-            images = self.image_codes
-            categories = self.category_codes
-            image = images.setdefault(found["image_id"], len(images))
-            category = categories.setdefault(found["category_id"], len(categories))
-        except (KeyError, TypeError, ValueError, OverflowError):
-            return found
-        crowd = found.get("iscrowd")
-        self.numbers.extend((x, y, x + width, y + height))
-        self.images.append(image)
-        self.categories.append(category)
-        self.crowds.append(is_set(crowd) if crowd else 0)
-        return len(self.images) - 1
 
 
 def looks_like_coco(text: Text) -> bool:
@@ -70,7 +34,7 @@ def read(text: Text, request: Request, has_root: bool) -> Annotated | None:
     """Return None if the file is something else, such as JSON Lines."""
     if not text.beginning().lstrip().startswith("{"):
         return None
-    taken = _Annotations()
+    taken = Columns()
     try:
         content = json.loads(text.whole(), object_hook=taken.take)
     except json.JSONDecodeError as error:
@@ -82,6 +46,7 @@ def read(text: Text, request: Request, has_root: bool) -> Annotated | None:
         raise text.refusal("its JSON is nested too deeply") from None
     if not isinstance(content, dict) or not isinstance(content.get("images"), list):
         return None
+    taken.flush()
     request.require_form("xywh", "COCO")
     if not has_root:
         roots = dict.fromkeys([*_usual_roots(text.file), *request.images.roots])
@@ -107,7 +72,7 @@ def _usual_roots(file: str) -> list[str]:
     return [os.path.join(each, *names) for names in below for each in homes]
 
 
-def _index(content: dict[str, Any], taken: _Annotations, request: Request) -> Annotated:
+def _index(content: dict[str, Any], taken: Columns, request: Request) -> Annotated:
     numbering = _categories(_list_of(content, "categories"))
     names = numbering.names or {}
     keys = {str(key): key for key in names}
@@ -126,7 +91,7 @@ def _index(content: dict[str, Any], taken: _Annotations, request: Request) -> An
     for code in used.tolist():
         codes[code] = collector.keys.setdefault(keys[str(ids[code])], len(collector.keys))
     boxes = BoxArrays(
-        corners=np.frombuffer(taken.numbers).reshape(-1, 4)[kept],
+        corners=np.frombuffer(taken.corners).reshape(-1, 4)[kept],
         codes=codes[categories],
         owners=owners[owners >= 0],
         is_ignored=np.frombuffer(taken.crowds, np.bool_)[kept],
@@ -160,12 +125,16 @@ def _categories(categories: list[Any]) -> Numbering:
 
 
 def _sort_out(
-    annotations: list[Any], taken: _Annotations, categories: dict[str, ClassKey]
+    annotations: list[Any], taken: Columns, categories: dict[str, ClassKey]
 ) -> tuple[Any, dict[str, str]]:
     """Return the numbers of the sound annotations, and what is wrong with any image, by its id."""
     count = len(taken.images)
     kept = np.array([each if type(each) is int and each < count else -1 for each in annotations])
     kept = kept.astype(np.int64)
+    faulty = np.flatnonzero(np.isin(kept, list(taken.faulty)))
+    kept[faulty] = -1
+    for at in faulty.tolist():
+        annotations[at] = taken.faulty[annotations[at]]
     problems: dict[str, str] = {}
     for at in np.flatnonzero(kept < 0).tolist():
         found = annotations[at]
@@ -191,7 +160,7 @@ def _fault_of(annotation: dict[str, Any]) -> str:
         as_corners(annotation["bbox"], "xywh")
     except ValueError as error:
         return str(error)
-    return "it needs a bbox within reach of the image, and a category_id"
+    return "it needs a list as its bbox, and a category_id"
 
 
 def _add_images(images: list[Any], problems: dict[str, str], into: Collector) -> dict[str, int]:

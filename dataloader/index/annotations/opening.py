@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from itertools import islice
 
+from dataloader.core.machine import release_free_memory
 from dataloader.index import folder
 from dataloader.index.annotations import coco, lines, voc, yolo
 from dataloader.index.annotations.collecting import Annotated, Request
@@ -28,7 +29,10 @@ def of_whole_file(text: Text, request: Request, has_root: bool) -> Annotated | N
         raise text.refusal("it describes several splits. Open one's folder, such as images/train")
     if name.endswith(".xml"):
         raise text.refusal("Pascal VOC has an XML file for each image, so open their folder")
-    return coco.read(text, replace(request, origin=Origin(text.file, "record")), has_root)
+    found = coco.read(text, replace(request, origin=Origin(text.file, "record")), has_root)
+    if found is not None:
+        release_free_memory()  # Parsing leaves as much behind as the boxes need.
+    return found
 
 
 def of_lines(
