@@ -188,6 +188,20 @@ def test_ids_that_cannot_be_labels_are_numbered_from_one(tmp_path, ids):
     assert (images.classes, images.targets[0]["labels"].tolist()) == (NAMES, [1, 2])
 
 
+def test_ids_that_have_been_through_a_data_frame_still_match(tmp_path):
+    annotations = [annotation(1.0, image=7.0), annotation(2, image=3)]
+    categories = [{"id": 1, "name": " ant "}, {"id": 2.0, "name": None}]
+    images = with_coco(tmp_path, annotations=annotations, categories=categories)
+    assert images.classes == ["__background__", "ant", "2"]
+    assert list(map(plain, images.targets)) == [(BOXES[:1], [1]), (BOXES[:1], [2])]
+
+
+def test_a_fault_among_many_annotations_is_named(tmp_path):
+    sound = [annotation()] * 700
+    with pytest.raises(IndexFileError, match=r"b\.png: annotation 701: a box is four"):
+        with_coco(tmp_path, annotations=[*sound, annotation(box=[1, None, 3, 4], image=3), *sound])
+
+
 def test_a_coco_file_may_be_one_long_line(tmp_path):
     images = with_coco(tmp_path, annotations=[annotation()] * 30_000)
     assert len(images.targets[0]["labels"]) == 30_000

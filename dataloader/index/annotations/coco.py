@@ -23,6 +23,7 @@ from dataloader.index.files import ImageFinder
 from dataloader.index.text import Text
 
 _BEGINNING = re.compile(r'\s*\{\s*"(info|images|licenses|annotations|categories)"\s*:\s*[\[{]')
+_ID_TYPES = (int, str, float)
 _HIGHEST_ID = 1 << 16  # With higher ids, a model would need an output for each number between.
 
 
@@ -61,6 +62,11 @@ class _Malformed(Exception):
     """The fault lies in no one image."""
 
 
+def _as_id(value: Any) -> str:
+    """A file may have one id as 7, as "7" and, if it has been through a data frame, as 7.0."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
 def _usual_roots(file: str) -> list[str]:
     """COCO itself has the images of annotations/instances_val2017.json in val2017."""
     home, name = os.path.split(file)
@@ -79,7 +85,7 @@ def _index(content: dict[str, Any], taken: Columns, request: Request) -> Annotat
     kept, problems = _sort_out(_list_of(content, "annotations"), taken, keys)
     collector = Collector(request)
     rows = _add_images(content["images"], problems, collector)
-    row_of_code = np.array([rows.get(str(each), -1) for each in taken.image_codes], np.intc)
+    row_of_code = np.array([rows.get(_as_id(each), -1) for each in taken.image_codes], np.intc)
     owners = row_of_code[np.frombuffer(taken.images, np.intc)[kept]]
     if len(kept) and not problems and (owners < 0).all():
         raise _Malformed("no annotation has the image_id of any of its images")
@@ -89,7 +95,7 @@ def _index(content: dict[str, Any], taken: Columns, request: Request) -> Annotat
     ids = list(taken.category_codes)
     codes = np.zeros(len(ids), np.intc)
     for code in used.tolist():
-        codes[code] = collector.keys.setdefault(keys[str(ids[code])], len(collector.keys))
+        codes[code] = collector.keys.setdefault(keys[_as_id(ids[code])], len(collector.keys))
     boxes = BoxArrays(
         corners=np.frombuffer(taken.corners).reshape(-1, 4)[kept],
         codes=codes[categories],
@@ -110,11 +116,11 @@ def _list_of(content: dict[str, Any], key: str) -> list[Any]:
 def _categories(categories: list[Any]) -> Numbering:
     names: dict[ClassKey, str] = {}
     for number, each in enumerate(categories, 1):
-        if not isinstance(each, dict) or type(each.get("id")) not in (int, str):
+        if not isinstance(each, dict) or type(each.get("id")) not in _ID_TYPES:
             raise _Malformed(f"category {number} needs an id, and is {reprlib.repr(each)}")
-        id = each["id"]
-        key = int(id) if isinstance(id, str) and id.isdecimal() and len(id) < 20 else id
-        name = str(each.get("name", key))
+        id = _as_id(each["id"])
+        key = int(id) if re.fullmatch(r"0|-?[1-9][0-9]{0,18}", id) else id
+        name = str(key if each.get("name") is None else each["name"]).strip()
         if names.setdefault(key, name) != name:
             raise _Malformed(f"the categories {names[key]!r} and {name!r} both have the id {key!r}")
     ids = sorted(key for key in names if isinstance(key, int))
@@ -138,17 +144,17 @@ def _sort_out(
     problems: dict[str, str] = {}
     for at in np.flatnonzero(kept < 0).tolist():
         found = annotations[at]
-        if not isinstance(found, dict) or type(found.get("image_id")) not in (int, str):
+        if not isinstance(found, dict) or type(found.get("image_id")) not in _ID_TYPES:
             raise _Malformed(f"annotation {at + 1} needs an image_id, and is {reprlib.repr(found)}")
-        problems.setdefault(str(found["image_id"]), f"annotation {at + 1}: {_fault_of(found)}")
+        problems.setdefault(_as_id(found["image_id"]), f"annotation {at + 1}: {_fault_of(found)}")
     places = np.flatnonzero(kept >= 0)
     kept = kept[places]
     ids = list(taken.category_codes)
     image_ids = list(taken.image_codes)
-    is_unknown = np.array([str(each) not in categories for each in ids], bool)
+    is_unknown = np.array([_as_id(each) not in categories for each in ids], bool)
     for at in np.flatnonzero(is_unknown[np.frombuffer(taken.categories, np.intc)[kept]]).tolist():
         problem = f"the file lists no category {ids[taken.categories[kept[at]]]!r}"
-        image = str(image_ids[taken.images[kept[at]]])
+        image = _as_id(image_ids[taken.images[kept[at]]])
         problems.setdefault(image, f"annotation {places[at] + 1}: {problem}")
     return kept, problems
 
@@ -168,7 +174,7 @@ def _add_images(images: list[Any], problems: dict[str, str], into: Collector) ->
     rows: dict[str, int] = {}
     for number, image in enumerate(images, 1):
         fields = image if isinstance(image, dict) else {}
-        id = str(fields.get("id"))
+        id = _as_id(fields.get("id"))
         path = fields.get("file_name")
         if "id" not in fields or not path or not isinstance(path, str):
             problem = f"an image needs an id and a file_name, and this is {reprlib.repr(image)}"
