@@ -60,12 +60,14 @@ class LoaderConfig:
             backend = "thread" if thread_safe or self._suits_threads() else "process"
         shared_by_threads = backend == "thread" and options.num_workers > 1
         if shared_by_threads and self.spec.iterable and not thread_safe:
+            claim = "the dataset shards itself with dataloader.get_worker_info()"
+            if self.order.clocks:
+                claim = "its sources draw random numbers from dataloader.rng() alone"
             raise ValueError(
                 "several threads cannot share the iterable dataset "
                 f"{type(self.spec.dataset).__name__}: a framework's get_worker_info and the global "
                 "generators belong to the process, so samples would be repeated or lost. Use "
-                "backend='process', or set thread_safe = True if the dataset shards itself with "
-                "dataloader.get_worker_info()."
+                f"backend='process', or set thread_safe = True if {claim}."
             )
         staged = self.postprocessor is not None and self.postprocessor.needs_thread
         return replace(options, backend=backend, staged=staged)

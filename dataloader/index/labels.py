@@ -263,6 +263,8 @@ class FolderClasses(Classes):
         folders = [name for name in re.split(r"[/\\]", fields[0])[:-1] if name.strip(".")]
         if not folders:
             raise ValueError("there is no label, and the path has no folder to name its class")
+        if folders[-1].lower() == "images" and folders[-1] not in self.known:
+            raise ValueError(f"there is no label, and its folder {folders[-1]!r} names no class")
         super().add(folders[-1:], line)
 
 

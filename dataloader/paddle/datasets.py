@@ -15,6 +15,7 @@ from dataloader.core.classes import require_same_numbers
 from dataloader.core.stored import Stored
 from dataloader.core.wrappers import locate, sources_of
 from dataloader.generic.datasets import FrameworkSubclassMixin, split
+from dataloader.sampling.clocks import refuse_split
 from dataloader.streams import mixture, sharded
 from dataloader.vision import shard_dataset as shards
 from dataloader.vision.image_list import ImageList
@@ -145,7 +146,7 @@ def random_split(
         lengths: The parts' numbers of samples, or their shares, which add up to 1.
         generator: It is not used. As in Paddle, `paddle.seed` decides the split.
     """
-    mixture.refuse_split(dataset)
+    refuse_split(dataset)
     cuts = split(len(dataset), lengths)
     order = paddle.randperm(len(dataset)).tolist()
     return [Subset(dataset, order[cut]) for cut in cuts]

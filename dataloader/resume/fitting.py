@@ -30,13 +30,16 @@ def check_fits(saved: Checkpoint, own: Checkpoint, dataset: Any) -> None:
             f"{_MISFIT}: the sampler has a state of its own, so the number of ranks must be "
             f"{saved.world_size} again. Or load none, and call set_epoch"
         )
-    if _is_resized(saved, own) and own.signature["stream"] and saved.running and saved.batches:
+    # A mixture of streams keeps its places from one epoch to the next.
+    carries_on = bool(saved.workers) and "carries on" in own.signature
+    has_places = carries_on or (saved.running and saved.batches > 0)
+    if _is_resized(saved, own) and own.signature["stream"] and has_places:
         raise CheckpointError(
             f"{_MISFIT}: {type(dataset).__name__} has a place of its own in each rank, so the "
             f"number of ranks must be {saved.world_size} again. Or load none, and call set_epoch"
         )
     is_per_worker = own.signature["stream"] or (saved.num_workers > 1 and not saved.shares_dataset)
-    has_begun = saved.workers and saved.running and saved.batches
+    has_begun = saved.workers and has_places
     if is_per_worker and has_begun and max(saved.num_workers, 1) != max(own.num_workers, 1):
         raise CheckpointError(
             f"{_MISFIT}: {type(dataset).__name__} has a place of its own in each worker, so "

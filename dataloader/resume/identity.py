@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from dataloader.core.names import hash_names
 from dataloader.core.references import attributes
 from dataloader.core.wrappers import datasets_in, parts_of
 
 _FOLDER = "folder"
-_AT_ONCE = 1 << 16
 
 # A copy of each list shows at a small cost that its hash still holds.
 _known: "weakref.WeakKeyDictionary[Any, dict[str, tuple[list[Any], int | None]]]"
@@ -96,17 +96,9 @@ def _hash_indices(indices: Any) -> int | None:
 
 
 def _hash_names(rows: Any) -> int | None:
-    """Leave out the folder that they share, so that the data may move."""
     with suppress(TypeError, LookupError):  # Not every row has a name.
         fields = rows if _is_name(rows[0]) else map(itemgetter(_find_name(rows[0])), rows)
-        names = list(map(os.fspath, fields))
-        shared = os.path.commonprefix(names)  # noqa: RUF071
-        start = max(shared.rfind("/"), shared.rfind("\\")) + 1
-        digest = 0
-        for at in range(0, len(names), _AT_ONCE):
-            text = "\0".join([name[start:] for name in names[at : at + _AT_ONCE]])
-            digest = zlib.crc32(text.replace("\\", "/").encode(errors="surrogatepass"), digest)
-        return digest
+        return hash_names(list(map(os.fspath, fields)))
     return None
 
 

@@ -16,7 +16,13 @@ from dataloader.core.spec import WorkerSpec
 from dataloader.core.wrappers import parts_of, some_datasets_in
 from dataloader.sampling import agreement
 from dataloader.sampling.blocks import BlockShuffleSampler
-from dataloader.sampling.clocks import Clock, RankClock, carries_on, find_clocks
+from dataloader.sampling.clocks import (
+    Clock,
+    RankClock,
+    carries_on,
+    find_clocks,
+    require_free_indices,
+)
 from dataloader.sampling.keys import count_batches, in_batches
 from dataloader.sampling.ranked import RankSampler, follows_loader
 from dataloader.sampling.samplers import (
@@ -215,6 +221,9 @@ class SampleOrder:
 
     def check_samplers(self, num_workers: int) -> None:
         """Refuse samplers with which samples would be lost."""
+        if self.clocks:
+            inner = (each.sampler for each in self.samplers if isinstance(each, ShardedSampler))
+            require_free_indices(self.spec.dataset, [*self.samplers, *inner])
         for sampler in self.samplers:
             if isinstance(sampler, RankClock):
                 sampler._require_known_rank("ShardedStream")
@@ -239,9 +248,22 @@ class SampleOrder:
         remedy = "Build it alike on every rank, and with the same seed: each takes another share"
         agreement.require_same_order(sampler, subject, mark, remedy)
 
+    def epoch_check(self) -> agreement.EpochCheck | None:
+        """Ranks that share out a shuffled order need one epoch, which each has counted itself."""
+        if self.shard is None or self.shard.world_size == 1:
+            return None
+        sampler, rank, world_size = self.shard
+        if isinstance(sampler, ShardedSampler):
+            is_counted = self.rules.shuffles(sampler.sampler) is not False
+        else:
+            is_counted = follows_loader(sampler) and getattr(sampler, "_shuffle", True)
+        is_at_risk = is_counted or is_untold(sampler) or bool(self.clocks)
+        can_compare = agreement.can_compare(rank, world_size)
+        return agreement.EpochCheck() if is_at_risk and can_compare else None
+
     def _require_same_datasets(self, num_workers: int) -> None:
         mark = self._clock_signature
-        remedy = "Build it alike on every rank, and with the same seed"
+        remedy = "Build it alike on every rank, with the same seed and sorted lists of files"
         if self.spec.iterable:
             mark += f", {max(num_workers, 1)} workers"
             remedy += ". Give every rank's loader the same num_workers too"

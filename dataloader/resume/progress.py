@@ -30,6 +30,7 @@ class Progress:
         self._iterable = epoch.order.spec.iterable
         self._batch_size = epoch.order.spec.batch_size
         self._clocks = epoch.order.clocks
+        self._epoch_check = epoch.order.epoch_check()
         self.twins = Twins.begin(num_workers if self._iterable else 0, self._batch_size)
         self._after_position: deque[_Issued] = deque()
         self._undelivered: dict[int, _Issued] = {}
@@ -74,6 +75,8 @@ class Progress:
                 yield task
 
     def deliver(self, result: Result, worker: int) -> None:
+        if self._epoch_check is not None:
+            self._epoch_check.at_batch(self.position.start.number)
         batch = self._undelivered.pop(result.number)
         report = result.report
         batch.delivered = True

@@ -23,20 +23,59 @@ def can_compare(rank: int, world_size: int) -> bool:
 
 
 def require_same_order(sampler: Any, subject: str, mark: object, remedy: str) -> None:
-    """Samplers with one `subject` are matched between the ranks in the order of their first use."""
-    marks = _marks.setdefault(subject, [])
     own = str(mark)
+    if _standard(subject, own) != own:
+        raise different_orders(sampler, remedy)
+
+
+class EpochCheck:
+    """Finds out whether the ranks that train together are in one epoch.
+
+    One rank may have run a loop alone, which the others have not counted. The process group counts
+    its collectives, so loops that began at one count, and have seen it move, are run together.
+    """
+
+    def __init__(self) -> None:
+        self._began_at: int | None = None
+        self._is_done = False
+
+    def at_batch(self, epoch: int) -> None:
+        if self._is_done:
+            return
+        now = _count_collectives()
+        if self._began_at is None:
+            self._began_at = now
+        if now <= self._began_at:
+            return
+        self._is_done = True
+        other = _standard(f"epoch/{self._began_at}", str(epoch))
+        if other != str(epoch):
+            raise DataLoaderError(
+                f"this rank is in epoch {epoch} and another in epoch {other}, so their shares "
+                "would not fit together. A loop that only some ranks run counts as an epoch "
+                "there. After it, call loader.set_epoch with the same number on every rank"
+            )
+
+
+def _count_collectives() -> int:
+    try:
+        return int(process_group().group.WORLD._get_sequence_number_for_group())
+    except (AttributeError, RuntimeError):  # The group has ended, or its backend does not count.
+        return 0
+
+
+def _standard(subject: str, own: str) -> str:
+    """Marks with one `subject` are matched between the ranks in the order of their first use."""
+    marks = _marks.setdefault(subject, [])
     if own not in marks:
         marks.append(own)
     attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "")
     key = f"dataloader/{attempt}/{subject}/{marks.index(own)}"
     try:
         store = process_group().distributed_c10d._get_default_store()
-        first = store.compare_set(key, "", own).decode()
+        return str(store.compare_set(key, "", own).decode())
     except RuntimeError:  # The rank that serves the store has finished, or it cannot do this.
-        return
-    if first != own:
-        raise different_orders(sampler, remedy)
+        return own
 
 
 def different_orders(sampler: Any, remedy: str) -> DataLoaderError:

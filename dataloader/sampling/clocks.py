@@ -4,18 +4,29 @@ A loader treats such a dataset's clock as one more sampler. So it counts the epo
 program's `set_epoch`, forgives a peek and checks a checkpoint's fit, all as it does for those.
 """
 
+from collections.abc import Iterable
+from itertools import islice
 from typing import Any, ClassVar
 
 from dataloader.core.references import attributes, is_closed
 from dataloader.core.stored import Keys
 from dataloader.core.walk import Parts, Reference, walk
-from dataloader.core.wrappers import parts_of
+from dataloader.core.wrappers import Wrapping, datasets_in, parts_of, wrapping_of
 from dataloader.sampling.ranked import RankSampler
 from dataloader.sampling.samplers import EpochListener
 from dataloader.sampling.untold import mark_untold
 
 _DEEPEST = 8
 _MOST_PARTS = 64
+# These samplers are told something about the sample at each index.
+_BY_SAMPLE = (
+    "BalancedBatchSampler",
+    "BucketBatchSampler",
+    "GroupedBatchSampler",
+    "LengthGroupedSampler",
+    "SubsetRandomSampler",
+    "WeightedRandomSampler",
+)
 
 
 class Clock(EpochListener):
@@ -60,6 +71,30 @@ def carries_on(dataset: Any) -> bool:
     return issubclass(type(dataset), HasClock) and dataset._loader_carries_on()
 
 
+def require_free_indices(dataset: Any, samplers: Iterable[Any]) -> None:
+    """Refuse what takes an index of a mixture for one and the same sample."""
+    for each in datasets_in(dataset):
+        if wrapping_of(each) is Wrapping.SUBSET:
+            refuse_split(each)
+    if wrapping_of(dataset) is not Wrapping.MIXTURE:
+        return
+    for sampler in samplers:
+        if any(kind.__name__ in _BY_SAMPLE for kind in type(sampler).__mro__):
+            raise ValueError(
+                f"{type(sampler).__name__} cannot choose from a MixedDataset, in which an index "
+                "stands for another sample in each epoch. Use it with a ConcatDataset"
+            )
+
+
+def refuse_split(dataset: Any) -> None:
+    if any(wrapping_of(each) is Wrapping.MIXTURE for each in datasets_in(dataset)):
+        raise ValueError(
+            "the parts of a MixedDataset would share samples, since an index stands for another "
+            "one in each epoch. Split each dataset first, and mix the parts for training. For a "
+            "shorter epoch, pass length"
+        )
+
+
 def find_clocks(dataset: Any) -> list[Clock]:
     """Look inside the user's own wrappers too. Checkpoints rely on this order."""
     if not Clock.is_in_use:
@@ -76,6 +111,8 @@ def _datasets_in(holder: Reference) -> Parts:
         return ()
     if issubclass(kind, list | tuple):
         inner = value[:_MOST_PARTS]
+    elif issubclass(kind, dict):
+        inner = list(islice(dict.values(value), _MOST_PARTS))
     elif is_closed(kind):
         inner = []
     else:

@@ -5,6 +5,7 @@ them. Here the rows are pickled into a file in memory, followed by where each be
 one row at a time and maps nothing, so none of the file counts as its own memory.
 """
 
+import io
 import os
 import pickle
 import struct
@@ -110,14 +111,28 @@ def _inherit(passed: Any) -> SharedFile:
     return SharedFile(descriptor)
 
 
+class _RowPickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        """torch would pickle the whole of a tensor with each of its rows."""
+        torch = sys.modules.get("torch")
+        if torch is None or not isinstance(value, torch.Tensor) or value.layout != torch.strided:
+            return NotImplemented
+        if value.untyped_storage().nbytes() <= value.numel() * value.element_size():
+            return NotImplemented
+        return value.detach().clone().__reduce_ex__(_PROTOCOL)
+
+
 def _write_rows(rows: Iterable[Any], file: IO[bytes]) -> "array[int]":
     bounds = array("q", [0])
+    buffer = io.BytesIO()
     for row in rows:
         try:
-            data = pickle.dumps(row, _PROTOCOL)
+            _RowPickler(buffer, _PROTOCOL).dump(row)
         except Exception as error:
             raise TypeError(f"rows[{len(bounds) - 1}] cannot be pickled: {error}") from error
-        bounds.append(bounds[-1] + file.write(data))
+        bounds.append(bounds[-1] + file.write(buffer.getvalue()))
+        buffer.seek(0)
+        buffer.truncate()
     return bounds
 
 

@@ -41,6 +41,10 @@ class Seat(NamedTuple):
         rounds, worker = divmod(self.worker + steps, self.workers)
         return self._replace(rank=(self.rank + rounds) % self.ranks, worker=worker)
 
+    def as_rank(self) -> "Seat":
+        """Return the seat that it would have if each worker were a rank."""
+        return Seat(self.rank * self.workers + self.worker, self.ranks * self.workers)
+
 
 def deal(order: Sequence[int], seat: Seat, evenly: bool) -> list[Piece]:
     """List one seat's pieces. `evenly` splits the sources that are too few for a last round.

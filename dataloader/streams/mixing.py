@@ -23,7 +23,7 @@ class _Laps:
     """One worker's samples of a stream, which starts again whenever it ends."""
 
     def __init__(
-        self, stream: ShardedStream, told: Pass, seat: Seat, salt: int, pads: bool
+        self, stream: ShardedStream, told: Pass, seat: Seat, salt: int, has_length: bool
     ) -> None:
         self._stream = stream
         self._told = told
@@ -31,7 +31,8 @@ class _Laps:
         is_alone = stream._loader_clock._num_replicas == 1
         self._seat = seat._replace(rank=0, ranks=1) if is_alone else seat
         self._salt = salt
-        self._pads = pads and stream._loader_pads
+        self._has_length = has_length
+        self._pads = stream._loader_pads and not has_length
         self.begin(0)
 
     def begin(self, lap: int, reads_all: bool = False) -> None:
@@ -40,7 +41,8 @@ class _Laps:
         self.reads_all = reads_all
         seat = Seat() if reads_all else self._seat.moved_on(lap)
         told = self._told._replace(epoch=lap)
-        self.samples = self._stream._loader_read(told, seat, self._salt, self._pads)
+        read = self._stream._loader_read
+        self.samples = read(told, seat, self._salt, self._pads, in_laps=self._has_length)
 
     def first_of_next_lap(self) -> Any:
         self.begin(self.lap + 1)
@@ -66,7 +68,7 @@ class Mixing(Iterator[Any]):
         self._count = None if length is None else _share_of(length, told.batch_size, seat)
         own_epoch = told.epoch if length is None else 0
         self._parts = {
-            number: _Laps(stream, told, seat, mix_seed(seed, number, own_epoch), length is None)
+            number: _Laps(stream, told, seat, mix_seed(seed, number, own_epoch), bool(length))
             for number, stream in streams.items()
         }
         # Workers begin at different draws, or their roundings would add up. Ranks must agree.

@@ -10,7 +10,7 @@ from dataloader.core.passes import present_pass
 from dataloader.core.rows import row_number
 from dataloader.core.seeds import mix_seed
 from dataloader.core.stored import Keys
-from dataloader.core.wrappers import datasets_in, sources_of
+from dataloader.core.wrappers import sources_of
 from dataloader.sampling.clocks import Clock, RankClock
 from dataloader.streams.base import EpochDataset, SeatedStream
 from dataloader.streams.mixing import Mixing
@@ -100,7 +100,8 @@ class MixedDataset(_Mixture):
         super().__init__(datasets, weights, length, seed)
         if _has_stream(datasets):
             raise TypeError(f"{type(self).__name__} is map-style, so datasets cannot have a stream")
-        self._loader_sizes = tuple(map(len, datasets))
+        weighted = zip(datasets, self.weights, strict=True)
+        self._loader_sizes = tuple(len(each) if weight else 0 for each, weight in weighted)
         self._loader_clock = Clock(self._loader_describe(self._loader_sizes))
 
     def __len__(self) -> int:
@@ -172,14 +173,6 @@ class MixedStream(_Mixture, SeatedStream):
 
 
 MixedDataset._loader_stream_class = MixedStream  # type: ignore[attr-defined]
-
-
-def refuse_split(dataset: Any) -> None:
-    if any(isinstance(each, MixedDataset) for each in datasets_in(dataset)):
-        raise ValueError(
-            "the parts of a MixedDataset would share samples, since an index stands for another "
-            "one in each epoch. Split each dataset first, and mix the parts for training"
-        )
 
 
 def _has_stream(datasets: Any) -> bool:

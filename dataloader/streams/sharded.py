@@ -5,7 +5,6 @@ import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from collections.abc import Set as AbstractSet
-from functools import partial
 from typing import Any, ClassVar
 
 from dataloader.core.options import check_count
@@ -18,8 +17,9 @@ from dataloader.streams.base import SeatedStream
 from dataloader.streams.board import Board
 from dataloader.streams.buffer import ShuffledShare
 from dataloader.streams.dealing import Seat
+from dataloader.streams.naming import digest_of
 from dataloader.streams.share import Round, Share
-from dataloader.streams.source import is_function, is_map_style, is_stream
+from dataloader.streams.source import is_function, is_map_style, is_stream, is_table
 
 # This counts the streams that look alike, which all ranks make in one order.
 _made = Counter[int]()
@@ -33,7 +33,7 @@ class ShardedStream(SeatedStream):
 
     Args:
         sources: A list of iterables, or of functions that open one, such as `partial(open, path)`.
-            It must be the same on every rank.
+            It must be the same, in the same order, on every rank.
         shuffle: The number of samples in each worker's shuffle buffer. Above 0, the sources also
             have a new order in each epoch.
         num_replicas, rank: As for `DistributedSampler`. Outside a job there is one rank.
@@ -72,13 +72,14 @@ class ShardedStream(SeatedStream):
         if not isinstance(pad, bool):
             raise ValueError(f"pad must be True or False, not {pad!r}")
         self._loader_pads = pad
+        names = digest_of(self._loader_sources)
+        named = "" if names is None else f" whose names hash to {names:08x}"
         description = (
-            f"ShardedStream of {len(self._loader_sources)} sources, "
+            f"ShardedStream of {len(self._loader_sources)} sources{named}, "
             f"shuffle={self._loader_shuffle}, pad={pad}, seed={seed}"
         )
         self._loader_clock = RankClock(description, num_replicas, rank, seed)
-        looks = [description, num_replicas, *map(_looks_of, self._loader_sources)]
-        digest = zlib.crc32(ascii(looks).encode())
+        digest = zlib.crc32(f"{description} {num_replicas}".encode())
         _made[digest] += 1
         self._loader_name = f"{digest:08x}.{_made[digest]}"
 
@@ -91,8 +92,10 @@ class ShardedStream(SeatedStream):
         told, seat = self._loader_begin_pass()
         return self._loader_read(told, seat, salt=0, pads=self._loader_pads)
 
-    def _loader_read(self, told: Pass, seat: Seat, salt: int, pads: bool) -> ShuffledShare:
-        """A mixture gives each of its parts a `salt`."""
+    def _loader_read(
+        self, told: Pass, seat: Seat, salt: int, pads: bool, in_laps: bool = False
+    ) -> ShuffledShare:
+        """A mixture gives each of its parts a `salt`, and may go through them `in_laps`."""
         own_seed = mix_seed(self._loader_clock.seed, salt)
         with_loaders = own_seed if told.seed is None else mix_seed(own_seed, told.seed)
         # Ranks may give their loaders different seeds, and must still agree on the deal.
@@ -101,7 +104,7 @@ class ShardedStream(SeatedStream):
         order: Sequence[int] = range(count)
         if self._loader_shuffle:
             order = permutation(count, mix_seed(seed, told.epoch)).tolist()
-        round = Round(self._loader_sources, order, told.epoch, seed, pads)
+        round = Round(self._loader_sources, order, told.epoch, seed, pads, in_laps)
         # In a part of the job, the ranks may well have other data.
         job = told.job
         is_whole_job = job is not None and job.world_size == seat.ranks > 1
@@ -121,14 +124,15 @@ def _check_sources(sources: Any) -> tuple[Any, ...]:
             "sources must be a list of iterables, or of functions that open one, not a "
             f"{type(sources).__name__}"
         )
-    found = tuple(sources)
-    if not found:
-        raise ValueError("sources is empty: a ShardedStream needs at least one")
-    for number, source in enumerate(found):
+    found = []
+    for number, source in enumerate(sources):
         problem = problem_of_source(source)
         if problem:
             raise TypeError(f"sources[{number}] {problem}")
-    return found
+        found.append(source)
+    if not found:
+        raise ValueError("sources is empty: a ShardedStream needs at least one")
+    return tuple(found)
 
 
 def problem_of_source(source: Any) -> str | None:
@@ -143,16 +147,13 @@ def problem_of_source(source: Any) -> str | None:
             f"is a {kind}, which can be read only once. Pass a function that makes it, such as "
             "functools.partial(read, path)"
         )
+    if is_table(source):
+        return (
+            f"is a {kind}, which would give its keys. Pass a list of its rows. If it is one "
+            "sample, put the dataset in a list"
+        )
     if isinstance(source, AbstractSet):
         return f"is a {kind}, whose order differs between processes. Pass a sorted list"
     if not (is_function(source) or is_map_style(source) or isinstance(source, Iterable)):
         return f"is a {kind}, which is neither iterable nor a function that opens an iterable"
     return None
-
-
-def _looks_of(source: Any) -> list[str]:
-    """Describe a source in words that are the same on every rank."""
-    function = source.func if isinstance(source, partial) else source
-    arguments = source.args if isinstance(source, partial) else ()
-    names = [str(each) for each in arguments if isinstance(each, str | os.PathLike)]
-    return [str(getattr(function, "__qualname__", type(function).__name__)), *names]

@@ -28,6 +28,7 @@ class Round:
     epoch: int
     seed: int
     pads: bool
+    in_laps: bool  # A worker whose share ends early would then repeat samples early.
 
 
 class Place(NamedTuple):
@@ -46,6 +47,7 @@ class Share(Iterator[Any]):
         self._seat = seat
         self._board = board
         self._turns = seat.ranks if round.pads else 1
+        board.withdraw(seat.rank)
         self.go_to(Place())
 
     def place(self) -> Place:
@@ -84,8 +86,11 @@ class Share(Iterator[Any]):
         return (self._seat.rank + self._turn) % self._seat.ranks
 
     def _deal(self) -> None:
+        round = self._round
         seat = self._seat._replace(rank=self._rank)
-        self._pieces = deal(self._round.order, seat, evenly=self._round.pads)
+        if round.in_laps:
+            seat = seat.as_rank()
+        self._pieces = deal(round.order, seat, evenly=round.pads or round.in_laps)
 
     def _reach(self, mark: Mark) -> None:
         self._mark = mark

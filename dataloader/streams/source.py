@@ -5,8 +5,10 @@ code runs as if it were alone. It is told of no worker, or it would keep only th
 And its random numbers follow from the source and the epoch, in case it shuffles or filters itself.
 """
 
+import copy
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from time import perf_counter
 from typing import Any
 
 from dataloader.core import generators
@@ -16,9 +18,14 @@ from dataloader.core.errors import add_note
 from dataloader.core.generators import IsolatedRNG
 from dataloader.core.passes import Pass, present_pass
 from dataloader.core.ranks import Job
+from dataloader.core.references import attributes
 from dataloader.core.worker_info import is_thread, this_worker
+from dataloader.sampling.clocks import HasClock
 
 END: Any = object()
+
+_SECONDS_AHEAD = 0.005
+_MOST_AHEAD = 1024
 
 # These modules hold what the frameworks' `get_worker_info` returns.
 _WORKER_MODULES = ("torch.utils.data._utils.worker", "paddle.io.dataloader.worker")
@@ -36,6 +43,13 @@ def is_map_style(dataset: Any) -> bool:
     return is_sized and not is_stream(dataset)
 
 
+def is_table(source: Any) -> bool:
+    """Whether iterating over it gives keys or columns, and no rows."""
+    kind = type(source)
+    is_arrows = kind.__name__ == "Table" and kind.__module__.startswith("pyarrow")
+    return isinstance(source, Mapping) or kind.__name__ == "DataFrame" or is_arrows
+
+
 def is_function(source: Any) -> bool:
     has_samples = isinstance(source, Iterable) or is_map_style(source)
     return callable(source) and (isinstance(source, type) or not has_samples)
@@ -45,7 +59,7 @@ def _can_skip(source: Any) -> bool:
     """Whether looking a sample up gives what iterating would."""
     if isinstance(source, Sequence):
         return True
-    return is_map_style(source) and not isinstance(source, Iterable | Mapping)
+    return is_map_style(source) and not isinstance(source, Iterable)
 
 
 class SourceReader:
@@ -59,14 +73,37 @@ class SourceReader:
         self._name = name
         self._pass = Pass(epoch, seed, job=Job())
         self._context = SampleContext(seed)
-        self._samples: Iterator[Any] | None = None
+        self._is_open = False
+        self._samples: Iterator[Any] | None = None  # A source that can skip has none.
+        self._ahead: list[Any] = []  # These are the last samples that it has given.
+        self._errors: list[Exception] = []  # One that has come after them waits here.
+        self._has_ended = False
         modules = (vars(sys.modules[each]) for each in _WORKER_MODULES if each in sys.modules)
         self._worker_homes = [(home, home["_worker_info"]) for home in modules]
-        self._is_first = True
-        self._rng: IsolatedRNG | None = None
+        # On a worker thread, the global generators belong to the training loop.
+        is_lent = type(source) not in (list, tuple, range) and not is_thread(this_worker.info)
+        self._rng = IsolatedRNG.seeded(self._context.seed(), None) if is_lent else None
 
     def read(self, place: int) -> Any:
         """Return the sample at this place, which lies after the last one, or else `END`."""
+        if not self._is_open:
+            self._run(self._open)
+        if self._samples is None:
+            return self._look_up(place)
+        while place >= self._context.offset:
+            if self._errors:
+                raise self._errors.pop()
+            if self._has_ended:
+                return END
+            check_cancelled()
+            self._read_on()
+        return self._ahead[place - self._context.offset]
+
+    def __del__(self) -> None:
+        if isinstance(self._opened, Iterator) and hasattr(self._opened, "close"):
+            self._opened.close()
+
+    def _run(self, step: Callable[..., Any], *arguments: Any) -> Any:
         outer = current.context, present_pass.value, this_worker.is_hidden
         current.context = self._context
         present_pass.value = self._pass
@@ -74,12 +111,10 @@ class SourceReader:
         for home, _ in self._worker_homes:
             home["_worker_info"] = None
         try:
-            if self._is_first:
-                return self._read_first(place)
             if self._rng is None:
-                return self._read(place)
+                return step(*arguments)
             with self._rng:
-                return self._read(place)
+                return step(*arguments)
         except Exception as error:
             add_note(error, f"Raised at item {self._context.offset} of {self._name}.")
             raise
@@ -88,54 +123,70 @@ class SourceReader:
             for home, info in self._worker_homes:
                 home["_worker_info"] = info
 
-    def __del__(self) -> None:
-        if isinstance(self._opened, Iterator) and hasattr(self._opened, "close"):
-            self._opened.close()
-
-    def _read_first(self, place: int) -> Any:
-        """Lending it the global generators costs time, so only a source that draws keeps them."""
-        self._is_first = False
-        # On a thread, they belong to the training loop.
-        if type(self._source) in (list, tuple, range) or is_thread(this_worker.info):
-            self._open()
-            return self._read(place)
-        rng = IsolatedRNG.seeded(self._context.seed(), None)
-        before = rng.states
-        with rng:
-            self._open()
-            sample = self._read(place if self._samples is None else 0)
-        if not generators.same(before, rng.states):
-            self._rng = rng
-            if self._samples is None:
-                self._context.seed_globals = self._seed_globals
-        elif self._samples is None:
-            return sample
-        is_wanted = sample is END or (self._samples is not None and place == 0)
-        return sample if is_wanted else self.read(place)
-
-    @staticmethod
-    def _seed_globals(seed: int) -> None:
-        generators.seed_all(generators.global_generators(), seed)
-
     def _open(self) -> None:
-        if is_function(self._source):
-            self._source = self._opened = self._source()
-        if isinstance(self._source, str | bytes) or self._source is None:
-            raise TypeError(f"{self._name} must return an iterable, not {self._source!r:.80}")
-        if not _can_skip(self._source):
-            self._samples = iter(self._source)
+        self._is_open = True
+        source = self._source
+        self._source = ()  # A loop that goes on after an error here must not meet it for ever.
+        if is_function(source):
+            source = self._opened = source()
+        if isinstance(source, str | bytes) or source is None or is_table(source):
+            found = f"a {type(source).__name__}" if is_table(source) else f"{source!r:.80}"
+            raise TypeError(f"{self._name} must return an iterable of samples, not {found}")
+        source = _in_epoch(source, self._pass.epoch)
+        if _can_skip(source):
+            self._source = source
+        else:
+            self._samples = iter(source)
 
-    def _read(self, place: int) -> Any:
-        context = self._context
-        if self._samples is None:
-            self.length = len(self._source)
-            context.offset = place
-            context.begin_sample(place)
-            return self._source[place] if place < self.length else END
-        while (sample := next(self._samples, END)) is not END:
-            context.end_samples(1)
-            if context.offset > place:
-                return sample
-            check_cancelled()
-        self.length = context.offset
-        return END
+    def _read_on(self) -> None:
+        self._ahead = []
+        try:
+            self._run(self._take_some)
+        except Exception as error:
+            self._errors.append(error)
+
+    def _take_some(self) -> None:
+        """Lending the global generators takes 0.2 ms, so they are lent for many samples at once."""
+        assert self._samples is not None
+        deadline = perf_counter() + _SECONDS_AHEAD
+        for sample in self._samples:
+            self._ahead.append(sample)
+            self._context.end_samples(1)
+            if len(self._ahead) == _MOST_AHEAD or perf_counter() > deadline:
+                return
+        self.length = self._context.offset
+        self._has_ended = True
+
+    def _look_up(self, place: int) -> Any:
+        """Its order is fixed, so it keeps the generators only if its first sample has drawn."""
+        rng = self._rng
+        if rng is None or self._context.seed_globals is not None:
+            return self._run(self._item, place)
+        before = rng.states
+        sample = self._run(self._item, place)
+        if generators.same(before, rng.states):
+            self._rng = None
+            return sample
+        self._context.seed_globals = _seed_globals
+        return self._run(self._item, place)
+
+    def _item(self, place: int) -> Any:
+        self.length = len(self._source)
+        self._context.offset = place
+        self._context.begin_sample(place)
+        return self._source[place] if place < self.length else END
+
+
+def _seed_globals(seed: int) -> None:
+    generators.seed_all(generators.global_generators(), seed)
+
+
+def _in_epoch(source: Any, epoch: int) -> Any:
+    """Tell a copy, since two readers may be in different epochs. Our own read it from the pass."""
+    if isinstance(source, HasClock | Iterator) or not hasattr(type(source), "set_epoch"):
+        return source
+    twin = copy.copy(source)
+    if "_epoch" in attributes(twin):  # Hugging Face keeps it in memory that all workers share.
+        twin._epoch = 0
+    twin.set_epoch(epoch)
+    return twin

@@ -26,6 +26,7 @@ from dataloader.generic.datasets import FrameworkSubclassMixin, split
 from dataloader.index.box_column import Target
 from dataloader.pixels.choosing import choose_kernel
 from dataloader.pixels.pipeline import Pipeline
+from dataloader.sampling.clocks import refuse_split
 from dataloader.streams import mixture, sharded
 from dataloader.translators.torchvision.pipeline import as_pipeline, as_pipeline_for_masks
 from dataloader.vision import shard_dataset as shards
@@ -266,7 +267,7 @@ def random_split(
         lengths: The parts' numbers of samples, or their shares, which add up to 1.
         generator: The torch generator that decides the split.
     """
-    mixture.refuse_split(dataset)
+    refuse_split(dataset)
     size = len(dataset)  # type: ignore[arg-type]
     cuts = split(size, lengths)
     order = torch.randperm(size, generator=generator).tolist()

@@ -70,6 +70,20 @@ LAYOUTS = {
         "val/labels",
     ),
     "darknet": ("", {"a.TXT": "\ufeff" + YOLO.replace(" ", "\t"), "obj.names": "ant\nbee"}, ""),
+    "darknet's list": (
+        "obj_train_data",
+        {
+            "train.txt": "data/obj_train_data/a.png\ndata/obj_train_data/b.png",
+            "obj_train_data/a.txt": YOLO,
+            "obj.names": "ant\nbee",
+        },
+        None,
+    ),
+    "YOLO beside VOC": (
+        "JPEGImages",
+        {"labels/a.txt": YOLO, "Annotations/a.xml": xml(), "_darknet.labels": "ant\nbee"},
+        "labels",
+    ),
     "YOLO's list": (
         "images",
         {"l.txt": "./images/a.png\n./images/b.png", "labels/a.txt": YOLO},
@@ -186,6 +200,29 @@ def test_ids_that_cannot_be_labels_are_numbered_from_one(tmp_path, ids):
     categories = [{"id": id, "name": name} for id, name in zip(ids, NAMES[1:], strict=True)]
     images = with_coco(tmp_path, annotations=list(map(annotation, ids)), categories=categories)
     assert (images.classes, images.targets[0]["labels"].tolist()) == (NAMES, [1, 2])
+
+
+def test_ids_from_zero_keep_their_gaps_so_that_the_splits_agree(tmp_path):
+    categories = [{"id": 0, "name": "ant"}, {"id": 2, "name": "bee"}]
+    images = with_coco(tmp_path, annotations=[annotation(2)], categories=categories)
+    assert images.targets[0]["labels"].tolist() == [images.classes.index("bee")] == [3]
+
+
+def test_classes_in_another_letter_case_do_not_rename_the_numbers(tmp_path):
+    with pytest.raises(IndexFileError, match="the class 'ant' is not among those given"):
+        open_as(tmp_path, "YOLO", classes=["Bee", "Ant"])
+
+
+@pytest.mark.parametrize(
+    ("name", "file", "content", "message"),
+    [
+        ("YOLO's list", "l.txt", "elsewhere/a.png", "are not in .*Pass root"),
+        ("VOC's split", "ImageSets/Main/val.txt", "a -1\nb  1", "which images show one class"),
+    ],
+)
+def test_a_list_that_leads_to_no_images_is_explained(tmp_path, name, file, content, message):
+    with pytest.raises(IndexFileError, match=message):
+        open_as(tmp_path, name, {file: content})
 
 
 def test_ids_that_have_been_through_a_data_frame_still_match(tmp_path):
@@ -426,3 +463,5 @@ def test_a_list_of_paths_takes_each_class_from_its_folder(tmp_path, names):
         IndexFileError, match="row 1: there is no label, and the path has no folder"
     ):
         read_index([names[0], "loose.png"], tmp_path, label="class")
+    with pytest.raises(IndexFileError, match="its folder 'images' names no class"):
+        read_index(["n01/images/1.png", "n02/images/1.png"], tmp_path, label="class")

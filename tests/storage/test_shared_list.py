@@ -33,6 +33,13 @@ def test_it_cannot_be_changed():
         shared[0] = 1
 
 
+def test_the_rows_of_a_tensor_do_not_each_hold_all_of_it():
+    table = torch.arange(64_000.0).reshape(1000, 64)
+    shared = SharedList(enumerate(table))
+    assert len(pickle.dumps(shared)) < 4 * table.nbytes
+    assert torch.equal(torch.stack([row for _, row in shared]), table)
+
+
 class Files:
     """A sample is a row, and the file that the worker has read it from."""
 

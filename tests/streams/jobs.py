@@ -13,6 +13,7 @@ import torch
 
 import dataloader
 from tests.integrations.jobs import die
+from tests.streams.sources import files
 
 LENGTHS = (23, 2, 0, 11, 6, 3, 9)
 EPOCHS = 3
@@ -79,6 +80,7 @@ def disagreements(folder):
     for stream, workers in (
         (dataset(folder, seed=rank), 0),
         (dataset(folder, pad=False), 1 + rank),
+        (dataloader.ShardedStream(files(3, 3)[:: -1 if rank else 1]), 0),
     ):
         loader = dataloader.DataLoader(stream, num_workers=workers)
         if rank == 0:
@@ -87,6 +89,34 @@ def disagreements(folder):
         if rank == 1:
             with pytest.raises(dataloader.DataLoaderError, match="differs between the ranks"):
                 iter(loader)
+
+
+def epochs_apart(folder):
+    """Rank 0 runs a loop alone. Then both train, and rank 1 comes second to each batch."""
+    rank = join()
+    rows = range(40)
+    in_order = dataloader.SequentialSampler(rows)
+    for loader, is_refused in (
+        (dataloader.DataLoader(dataset(folder, seed=7), 3), True),
+        (dataloader.DataLoader(rows, 3, sampler=dataloader.DistributedSampler(rows)), True),
+        (dataloader.DataLoader(rows, 3, sampler=dataloader.ShardedSampler(in_order)), False),
+    ):
+        if rank == 0:
+            list(loader)
+        with iter(loader) as batches:
+            next(batches)
+            for turn in (0, 1):
+                torch.distributed.all_reduce(torch.ones(1))
+                if rank == turn == 1 and is_refused:
+                    with pytest.raises(
+                        dataloader.DataLoaderError, match="0 and another in epoch 1"
+                    ):
+                        next(batches)
+                elif rank == turn:
+                    next(batches)
+        loader.set_epoch(5)
+        for _ in loader:
+            torch.distributed.all_reduce(torch.ones(1))
 
 
 def without_variables(folder):

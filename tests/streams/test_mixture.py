@@ -166,6 +166,26 @@ def test_images_keep_the_tuned_path_and_the_cache(loader, images, mix, index):
 def test_it_cannot_be_split():
     with pytest.raises(ValueError, match="Split each dataset first"):
         dataloader.random_split(MixedDataset(parts(9), [1]), [0.5, 0.5])
+    first, _ = torch.utils.data.random_split(MixedDataset(parts(8), [1]), [4, 4])
+    with pytest.raises(ValueError, match="Split each dataset first"):
+        iter(DataLoader(first))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"batch_sampler": dataloader.GroupedBatchSampler([0, 0, 1, 1], 2)},
+        {"sampler": dataloader.SubsetRandomSampler([0, 1])},
+        {"sampler": dataloader.ShardedSampler(dataloader.WeightedRandomSampler([1, 1, 5, 5], 4))},
+    ],
+)
+def test_a_sampler_that_knows_the_samples_by_index_is_refused(options):
+    with pytest.raises(ValueError, match="cannot choose from a MixedDataset"):
+        iter(DataLoader(MixedDataset(parts(2, 2), [1, 1]), **options))
+
+
+def test_a_dataset_without_weight_adds_no_length():
+    assert sorted(MixedDataset(parts(3, 50), [1, 0])) == everything(3)
 
 
 @pytest.mark.parametrize(
@@ -225,6 +245,22 @@ def test_streams_carry_on_across_epochs(options):
         assert flat(loader) == epochs[3]
     with DataLoader(streams(length=24), 3, **options) as loader, loader.cycle() as batches:
         assert flat(islice(batches, 40)) == drawn
+
+
+@pytest.mark.parametrize(("count", "ranks"), [(3, 1), (1, 2), (5, 2)])
+def test_equal_files_that_do_not_go_round_are_gone_through_without_repeats(count, ranks):
+    drawn = []
+    for rank in range(ranks):
+        stream = ShardedStream(files(*[20] * count), shuffle=3, num_replicas=ranks, rank=rank)
+        drawn += flat(DataLoader(MixedDataset([stream], [1], length=20 * count), 5, num_workers=2))
+    assert sorted(drawn) == everything(*[20] * count)
+
+
+def test_streams_that_carry_on_need_the_same_workers_between_epochs_too():
+    loader = DataLoader(streams(length=24), 3, num_workers=2)
+    list(loader)
+    with pytest.raises(DataLoaderError, match="num_workers must be 2 again"):
+        DataLoader(streams(length=24), 3).load_state_dict(loader.state_dict())
 
 
 def test_a_later_epoch_does_not_read_the_earlier_ones_again():

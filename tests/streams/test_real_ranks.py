@@ -52,7 +52,8 @@ def test_three_epochs_killed_and_resumed(tmp_path, workers, mixed):
 
 
 def test_what_the_ranks_learn_of_each_other(tmp_path):
-    run(tmp_path, {"job": "marks"}, {"job": "disagreements"}, {"job": "without_variables"})
+    jobs = ("marks", "disagreements", "epochs_apart", "without_variables")
+    run(tmp_path, *({"job": job} for job in jobs))
     assert seen(tmp_path, "opened") == [[0, 3], [1, 4, 0, 3]]
 
 

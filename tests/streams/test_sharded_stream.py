@@ -1,9 +1,11 @@
 import json
 import pickle
+import random
 from collections import Counter
 from functools import partial
 from itertools import count, islice
 
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given, settings
@@ -90,6 +92,22 @@ def test_the_marks_of_other_ranks_spare_reading_and_change_nothing(monkeypatch):
     sources.opened.clear()
     assert list(share(stream, Seat(0, 2), pads=True, job=job)) == expected
     assert sources.opened == [0, 2, 4, 5]
+
+
+@pytest.mark.parametrize("first_runs", [[0, 1], [1]])
+def test_the_marks_of_an_earlier_run_of_the_epoch_are_not_trusted(monkeypatch, first_runs):
+    store = Store()
+    monkeypatch.setattr(board, "_connect", lambda *_: store)
+    rows = [list(each()) for each in files(*[2, 3] * 3)]
+    stream = ShardedStream(rows)
+    job = Job(0, 2, StoreAddress("torch", "", 0))
+    for rank in first_runs:
+        list(share(stream, Seat(rank, 2), pads=True, job=job))
+    for each in rows:
+        each *= 4
+    if first_runs == [1]:  # That rank has begun again, and has not got far.
+        next(share(stream, Seat(1, 2), pads=True, job=job))
+    assert len(list(share(stream, Seat(0, 2), pads=True, job=job))) == 36
 
 
 def test_a_store_that_has_gone_is_no_error():
@@ -189,15 +207,49 @@ def state_after(loader, batches):
 
 
 def test_a_state_that_does_not_fit_is_refused():
-    state = state_after(Loader(ShardedStream(files(9, 9), num_replicas=2, rank=0), 2), 3)
+    def ranges(*lengths):
+        return list(map(range, lengths))
+
+    state = state_after(Loader(ShardedStream(ranges(9, 9), num_replicas=2, rank=0), 2), 3)
     with pytest.raises(DataLoaderError, match=r"dataset was .*2 sources.* is now .*3 sources"):
-        Loader(ShardedStream(files(9, 9, 9), num_replicas=2, rank=0), 2).load_state_dict(state)
+        Loader(ShardedStream(ranges(9, 9, 9), num_replicas=2, rank=0), 2).load_state_dict(state)
     with pytest.raises(DataLoaderError, match="number of ranks must be 2 again"):
-        Loader(ShardedStream(files(9, 9)), 2).load_state_dict(state)
-    shorter = Loader(ShardedStream(files(4, 9), num_replicas=2, rank=0), 2)
+        Loader(ShardedStream(ranges(9, 9)), 2).load_state_dict(state)
+    shorter = Loader(ShardedStream(ranges(4, 9), num_replicas=2, rank=0), 2)
     shorter.load_state_dict(state)
     with pytest.raises(DataLoaderError, match=r"sources\[0\] now ends after 4 samples"):
         list(shorter)
+
+
+class Shard:
+    def __init__(self, path):
+        self.path = path
+        self.fingerprint = str(id(self))
+
+    def __iter__(self):
+        return iter(range(5))
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        Shard,
+        lambda path: partial(Shard, path),
+        lambda path: partial(Shard, path=path),
+        lambda path: lambda: Shard(path),
+        lambda path: lambda path=path: Shard(path),
+    ],
+)
+def test_a_state_fits_files_that_have_moved_but_none_in_another_order(source):
+    def make(*paths):
+        return Loader(ShardedStream(list(map(source, paths))), 2)
+
+    state = state_after(make("/old/a", "/old/b"), 3)
+    moved = make("https://new/a?signature=1", "https://new/b?signature=2")
+    moved.load_state_dict(state)
+    assert flat(moved) == [1, 2, 3, 4]
+    with pytest.raises(DataLoaderError, match="whose names hash to"):
+        make("/old/b", "/old/a").load_state_dict(state)
 
 
 def test_another_ranks_state_gives_this_ranks_samples():
@@ -240,6 +292,44 @@ def test_a_source_that_shuffles_itself_is_split_without_loss():
     assert sorted(row[0] for row in flat(DataLoader(stream, 4, num_workers=2))) == [*range(40)]
 
 
+def test_so_is_one_that_begins_to_draw_late():
+    def late():
+        yield from range(2000)
+        yield from random.sample(range(2000, 2100), 100)
+
+    assert sorted(flat(DataLoader(ShardedStream([late]), 50, num_workers=2))) == [*range(2100)]
+
+
+def test_a_source_that_shuffles_by_its_epoch_is_told_the_epoch():
+    datasets = pytest.importorskip("datasets")
+    rows = datasets.Dataset.from_dict({"x": range(24)}).to_iterable_dataset(4).shuffle(seed=1)
+    loader = DataLoader(ShardedStream([rows]), 3, num_workers=2)
+    first, second = (flat(batch["x"] for batch in loader) for _ in range(2))
+    assert first != second and sorted(first) == sorted(second) == [*range(24)]
+    assert rows.epoch == 0
+
+
+def test_a_stream_in_a_wrappers_dict_takes_its_epoch():
+    class Named(dataloader.IterableDataset):
+        def __init__(self):
+            self.parts = {"text": ShardedStream(files(*UNEVEN), shuffle=8)}
+
+        def __iter__(self):
+            yield from self.parts["text"]
+
+    plain, chosen = (DataLoader(Named(), 4) for _ in range(2))
+    chosen.dataset.parts["text"].set_epoch(2)
+    assert flat(chosen) == [flat(plain) for _ in range(3)][2]
+
+
+def test_threads_are_refused_until_the_sources_are_said_to_suit_them():
+    stream = ShardedStream(files(*UNEVEN))
+    with pytest.raises(ValueError, match=r"random numbers from dataloader.rng\(\) alone"):
+        list(Loader(stream, 4, num_workers=2, backend="thread"))
+    stream.thread_safe = True
+    assert sorted(flat(Loader(stream, 4, num_workers=2, backend="thread"))) == everything(*UNEVEN)
+
+
 def test_files_are_closed_when_the_loop_is_left(tmp_path):
     (tmp_path / "a.txt").write_text("one\ntwo\nthree\n")
     handles = []
@@ -279,6 +369,19 @@ def test_an_error_names_the_source():
     assert "Raised at item 1 of sources[1]." in caught.value.__notes__
 
 
+def test_an_error_comes_once_and_in_its_place():
+    def cut_off():
+        yield 1
+        raise OSError("cut off")
+
+    samples = iter(ShardedStream([cut_off, partial(open, "no such file"), [2]]))
+    assert next(samples) == 1
+    for message in ("cut off", "no such file"):
+        with pytest.raises(OSError, match=message):
+            next(samples)
+    assert list(samples) == [2]
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -289,6 +392,8 @@ def test_an_error_names_the_source():
         ({"sources": [iter([1])]}, r"sources\[0\] .* only once"),
         ({"sources": [1]}, r"sources\[0\] .* neither iterable"),
         ({"sources": [lambda: None]}, r"sources\[0\] must return an iterable"),
+        ({"sources": [{"text": "a"}]}, r"sources\[0\] is a dict, which would give its keys"),
+        ({"sources": [lambda: pd.DataFrame({"a": [1]})]}, "of samples, not a DataFrame"),
         ({"shuffle": True}, "shuffle is the size of a buffer"),
         ({"shuffle": -1}, "shuffle must be"),
         ({"pad": "no"}, "pad must be"),

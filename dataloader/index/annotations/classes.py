@@ -19,7 +19,9 @@ class Numbering(NamedTuple):
     """What the files say about their classes, apart from the boxes."""
 
     names: Mapping[ClassKey, str] | None = None  # These are in the order of the classes.
-    keeps_numbers: bool = False  # If so, the keys are the labels. Otherwise those count from 1.
+    first_id: int | None = (
+        None  # If the keys are ids that may have gaps, this one gets the label 1.
+    )
 
 
 class ClassTable(NamedTuple):
@@ -51,10 +53,11 @@ def number_classes(keys: list[ClassKey], numbering: Numbering, how: Reading) -> 
         given = given[1:]
     named = numbering.names
     numbers = [key for key in keys if isinstance(key, int)]
-    is_numbered = len(numbers) == len(keys) and not numbering.keeps_numbers
+    is_numbered = len(numbers) == len(keys) and numbering.first_id != 1
     if given is not None:
         # Names that the files have none of can only be meant for their numbers.
-        if is_numbered and set(given).isdisjoint((named or {}).values()):
+        own = map(str.casefold, (named or {}).values())
+        if is_numbered and set(map(str.casefold, given)).isdisjoint(own):
             return _by_number(numbers, given)
         return _by_name([named[key] if named else str(key) for key in keys], given, is_fixed=True)
     if named is None and is_numbered and (keys or not how.known):
@@ -62,8 +65,8 @@ def number_classes(keys: list[ClassKey], numbering: Numbering, how: Reading) -> 
     if named is None:
         return _by_own_names(list(map(str, keys)), how.known)
     order: Sequence[ClassKey] = list(named)
-    if numbering.keeps_numbers:
-        order = range(1, max(map(int, named), default=0) + 1)
+    if numbering.first_id is not None:
+        order = range(numbering.first_id, max(map(int, named), default=0) + 1)
     labels = {key: label for label, key in enumerate(order, 1)}
     names = [named.get(key, f"__unused_{key}__") for key in order]
     return ClassTable([labels[key] for key in keys], [BACKGROUND, *names], is_fixed=True)

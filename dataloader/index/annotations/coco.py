@@ -126,8 +126,10 @@ def _categories(categories: list[Any]) -> Numbering:
     ids = sorted(key for key in names if isinstance(key, int))
     if len(ids) < len(names):
         return Numbering(names)
-    keeps_numbers = all(0 < each <= _HIGHEST_ID for each in ids)
-    return Numbering({each: names[each] for each in ids}, keeps_numbers)
+    in_order: dict[ClassKey, str] = {each: names[each] for each in ids}
+    if not all(0 <= each <= _HIGHEST_ID for each in ids):
+        return Numbering(in_order)
+    return Numbering(in_order, first_id=0 if 0 in ids else 1)
 
 
 def _sort_out(

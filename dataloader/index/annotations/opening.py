@@ -1,11 +1,13 @@
 """Telling which format of annotations a file or a folder has."""
 
 import os
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import islice
 
 from dataloader.core.machine import release_free_memory
+from dataloader.core.messages import Message, Option
 from dataloader.index import folder
 from dataloader.index.annotations import coco, lines, voc, yolo
 from dataloader.index.annotations.collecting import Annotated, Request
@@ -16,7 +18,7 @@ from dataloader.index.annotations.sidecars import (
     counterparts,
 )
 from dataloader.index.dialect import HEAD
-from dataloader.index.files import ImageFinder, has_suffix
+from dataloader.index.files import ImageFinder, has_suffix, sample
 from dataloader.index.result import Index
 from dataloader.index.text import Origin, Text
 from dataloader.storage.folder import LOCAL_FILES
@@ -50,16 +52,27 @@ def of_lines(
     listed = read_paths()
     start = os.path.join(listed.root, "")
     paths = (path.removeprefix(start) for path in listed.paths)
-    images = list(zip(listed.lines, paths, strict=True))
     request = replace(request, images=request.images.below(listed.root))
+    images = list(zip(listed.lines, _as_on_disk(list(paths), request), strict=True))
+    full_paths = [os.path.join(listed.root, path) for _, path in images]
     sidecars = Sidecars(request.images.source)
-    if _suffix_of(list(listed.paths), sidecars, request.origin) == ".txt":
+    if _suffix_of(full_paths, sidecars, request.origin) == ".txt":
         return yolo.read(images, request, listed.root)
-    files = (
-        sidecars.of(path, ".xml") or f"{os.path.splitext(path)[0]}.xml" for path in listed.paths
-    )
+    files = (sidecars.of(path, ".xml") or f"{os.path.splitext(path)[0]}.xml" for path in full_paths)
     rows = (voc.Listed(at, file, path) for (at, path), file in zip(images, files, strict=True))
     return voc.read(rows, request)
+
+
+def _as_on_disk(paths: list[str], request: Request) -> list[str]:
+    """Darknet's lists lie in a folder `data`, and their paths start from the one above."""
+    has = request.images.has
+    if any(map(has, sample(paths))):
+        return paths
+    inner = [path.removeprefix("data/") for path in paths]
+    if any(map(has, sample(inner))):
+        return inner
+    problem = f"images such as {paths[0]} are not in {request.images.roots[0]}. Pass "
+    raise request.origin.refusal(Message(problem, Option("root"), " with their paths' start"))
 
 
 def _of_image_set(text: Text, request: Request, home: str, has_root: bool) -> Annotated:
@@ -72,6 +85,8 @@ def _of_image_set(text: Text, request: Request, home: str, has_root: bool) -> An
         voc.Listed(number, os.path.join(labels, f"{_stem(name)}.xml"), name)
         for number, name in lines.filled_lines(text)
     ]
+    if any(re.search(r"\s-1$", each.image) for each in listed):
+        raise text.refusal("it says which images show one class. Open a list such as train.txt")
     others = set(_xml_files(labels)).difference(each.file for each in listed)
     return voc.read(listed, request, others)._replace(is_numbered=True)
 
@@ -109,9 +124,10 @@ def of_folder(request: Request) -> Annotated:
 
 def _suffix_of(images: list[str], sidecars: Sidecars, origin: Origin) -> str:
     """Where a converter has written YOLO's files beside VOC's, those are the originals."""
+    asks_for_yolo = os.path.basename(origin.file.rstrip(os.sep)).lower() == "labels"
     counts = {
         suffix: sum(sidecars.of(image, suffix) is not None for image in images)
-        for suffix in (".xml", ".txt")
+        for suffix in ((".txt", ".xml") if asks_for_yolo else (".xml", ".txt"))
     }
     if any(counts.values()):
         return max(counts, key=counts.__getitem__)

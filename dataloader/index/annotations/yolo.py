@@ -1,6 +1,7 @@
 """YOLO's text files: a line for each box, with its class from 0, its centre and its size."""
 
 import os
+import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -10,7 +11,8 @@ from dataloader.index.annotations.collecting import Annotated, Box, Collector, R
 from dataloader.index.annotations.sidecars import Sidecars, read_text
 from dataloader.index.split_names import split_in
 
-_NAME_FILES = ("classes.txt", "obj.names", "classes.names")
+_NAME_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
+_PART = re.compile(r"(?i)labels|annotations|images|obj|obj_\w+_data")
 _LARGEST_SHARE = 1.5  # A box may reach beyond its image, but a larger number counts pixels.
 
 
@@ -101,7 +103,7 @@ def _folders_of_dataset(label_file: str) -> list[str]:
     folders = [os.path.dirname(label_file)]
     while True:
         above, name = os.path.split(folders[-1])
-        if not name or not (split_in(name) or name.lower() in ("labels", "annotations", "images")):
+        if not name or not (split_in(name) or _PART.fullmatch(name)):
             return folders
         folders.append(above)
 
