@@ -40,7 +40,8 @@ class _Laps:
         self.lap = lap
         self.reads_all = reads_all
         seat = Seat() if reads_all else self._seat.moved_on(lap)
-        told = self._told._replace(epoch=lap)
+        first_epoch = 0 if self._has_length else self._told.epoch
+        told = self._told._replace(epoch=first_epoch + lap)
         read = self._stream._loader_read
         self.samples = read(told, seat, self._salt, self._pads, in_laps=self._has_length)
 

@@ -300,10 +300,12 @@ def test_so_is_one_that_begins_to_draw_late():
     assert sorted(flat(DataLoader(ShardedStream([late]), 50, num_workers=2))) == [*range(2100)]
 
 
-def test_a_source_that_shuffles_by_its_epoch_is_told_the_epoch():
+@pytest.mark.parametrize("mixed", [False, True])
+def test_a_source_that_shuffles_by_its_epoch_is_told_the_epoch(mixed):
     datasets = pytest.importorskip("datasets")
     rows = datasets.Dataset.from_dict({"x": range(24)}).to_iterable_dataset(4).shuffle(seed=1)
-    loader = DataLoader(ShardedStream([rows]), 3, num_workers=2)
+    stream = dataloader.MixedDataset([rows], [1]) if mixed else ShardedStream([rows])
+    loader = DataLoader(stream, 3, num_workers=2)
     first, second = (flat(batch["x"] for batch in loader) for _ in range(2))
     assert first != second and sorted(first) == sorted(second) == [*range(24)]
     assert rows.epoch == 0
