@@ -210,3 +210,16 @@ def examples(count):
 def slow(*values):
     """A case that only `make test-all` runs."""
     return pytest.param(*values, marks=pytest.mark.slow)
+
+
+class Holder:
+    """A user's own wrapper of a map-style dataset."""
+
+    def __init__(self, inner):
+        self.inner = inner
+
+    def __len__(self):
+        return len(self.inner)
+
+    def __getitem__(self, index):
+        return self.inner[index]

@@ -11,6 +11,7 @@ from dataloader.core.tasks import WorkerState
 from dataloader.resume.checkpoint import Checkpoint
 from dataloader.resume.order import SampleOrder
 from dataloader.resume.progress import Progress
+from dataloader.resume.state import PendingResume
 
 
 class Places(NamedTuple):
@@ -39,3 +40,20 @@ class Places(NamedTuple):
         unstarted = WorkerState(stateful.pack([None, {"epoch": self.epoch}]))
         saved = {id: WorkerState(each.saved) for id, each in self.states.items() if each.saved}
         return {id: saved.get(id, unstarted) for id in range(workers)}
+
+
+class Carrier:
+    def __init__(self) -> None:
+        self._places: Places | None = None  # The latest loop began here, as would a repeat of it.
+
+    def catch_up(
+        self, pending: PendingResume | None, latest: Progress | None, order: SampleOrder, epoch: int
+    ) -> None:
+        """Take the places of a loaded checkpoint, or else of the loop before this epoch's."""
+        if pending is not None:
+            self._places = Places.of_checkpoint(pending.checkpoint, order)
+        elif latest is not None and latest.position.start.number != epoch:
+            self._places = Places.of_loop(latest)
+
+    def states(self, epoch: int, num_workers: int) -> dict[int, WorkerState]:
+        return self._places.to_begin(epoch, num_workers) if self._places else {}

@@ -222,8 +222,7 @@ class SampleOrder:
     def check_samplers(self, num_workers: int) -> None:
         """Refuse samplers with which samples would be lost."""
         if self.clocks:
-            inner = (each.sampler for each in self.samplers if isinstance(each, ShardedSampler))
-            require_free_indices(self.spec.dataset, [*self.samplers, *inner])
+            require_free_indices(self.spec.dataset, self._with_wrapped_samplers)
         for sampler in self.samplers:
             if isinstance(sampler, RankClock):
                 sampler._require_known_rank("ShardedStream")
@@ -297,12 +296,16 @@ class SampleOrder:
     @property
     def scatters_row_groups(self) -> bool:
         """Whether the keys jump between runs of samples that can only be read whole."""
-        inner = (each.sampler for each in self.samplers if isinstance(each, ShardedSampler))
-        has_blocks = any(isinstance(s, BlockShuffleSampler) for s in (*self.samplers, *inner))
+        has_blocks = any(isinstance(s, BlockShuffleSampler) for s in self._with_wrapped_samplers)
         if has_blocks or self.rules.shuffles(self._key_sampler) is False:
             return False
         datasets = some_datasets_in(self.spec.dataset)
         return any(abilities_of(each).row_groups() is not None for each in datasets)
+
+    @property
+    def _with_wrapped_samplers(self) -> list[Any]:
+        inner = (each.sampler for each in self.samplers if isinstance(each, ShardedSampler))
+        return [*self.samplers, *inner]
 
     @property
     def _key_sampler(self) -> Any:

@@ -27,7 +27,7 @@ from dataloader.core.seeds import mix_seed
 from dataloader.core.tasks import Task, WorkerState
 from dataloader.core.wrappers import epoch_listeners
 from dataloader.resume import restoring
-from dataloader.resume.carrying import Places
+from dataloader.resume.carrying import Carrier
 from dataloader.resume.checkpoint import Checkpoint, CheckpointError, DrawsAs, is_complete
 from dataloader.resume.epoch import Epoch, EpochStart, Position
 from dataloader.resume.fitting import check_fits, require_same_samples
@@ -77,7 +77,7 @@ class EpochTracker:
         self._inherited: InheritedDraws | None = None
         self._cycle: _FirstOfCycle | None = None  # This is set if the latest iterator cycles.
         self._moves = Moves()
-        self._carried: Places | None = None  # The latest loop began here, as would a repeat of it.
+        self._carrier = Carrier()
         self._is_copy = is_copy
         self.previous: EpochTracker | None = None  # This is the place before the last batch.
 
@@ -131,7 +131,8 @@ class EpochTracker:
         progress = Progress(epoch, options.num_workers)
         workers = restoring.restore_datasets(order.spec, options, saved, progress) if saved else {}
         if carries_on(order.spec.dataset) and not resumed:
-            workers = self._carried_states(order, options, number)
+            self._carrier.catch_up(self.state.pending, self._progress, order, number)
+            workers = self._carrier.states(number, options.num_workers)
             progress.workers = dict(workers)
         elif not progress.workers and not resumed:
             progress.workers = self._unstarted_states(order, options, seed)
@@ -220,15 +221,6 @@ class EpochTracker:
         pending = PendingResume(copy.deepcopy(saved), by_trainer, global_states)
         self.state = self.state.checkpoint_loaded(pending).samplers_seen(order.samplers)
         self._progress = self._inherited = self._cycle = self.previous = None
-
-    def _carried_states(
-        self, order: SampleOrder, options: LoaderOptions, number: int
-    ) -> dict[int, WorkerState]:
-        if self.state.pending is not None:
-            self._carried = Places.of_checkpoint(self.state.pending.checkpoint, order)
-        elif self._progress is not None and self._progress.position.start.number != number:
-            self._carried = Places.of_loop(self._progress)
-        return self._carried.to_begin(number, options.num_workers) if self._carried else {}
 
     def _before_loop(self, order: SampleOrder, options: LoaderOptions) -> None:
         order.check_samplers(options.num_workers)

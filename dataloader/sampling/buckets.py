@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from dataloader.core.options import check_positive
 from dataloader.core.stored import Keys
 from dataloader.sampling.cuts import CutBatchSampler, Cuts
+from dataloader.sampling.labels import require_one_each
 from dataloader.sampling.ranked import draw, permutation
 
 # A sample may slip past all that are this much shorter. Where those are few, it may slip past a
@@ -93,11 +94,7 @@ class BucketBatchSampler(CutBatchSampler):
         )
 
     def _require_fit(self, samples: int) -> None:
-        if len(self._lengths) != samples:
-            raise ValueError(
-                f"BucketBatchSampler has {len(self._lengths):,} lengths, but the dataset has "
-                f"{samples:,} samples. Give it one for each, or take a Subset of the dataset"
-            )
+        require_one_each(self, "lengths", len(self._lengths), samples)
 
     def _cut(self) -> Cuts:
         count = len(self._lengths)

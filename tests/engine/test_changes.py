@@ -20,24 +20,13 @@ from dataloader import (
     TensorDataset,
 )
 from dataloader.engine import frozen
-from tests.helpers import Made, children, values
+from tests.helpers import Holder, Made, children, values
 
 PERSISTENT = {"num_workers": 1, "persistent_workers": True, "backend": "process"}
 
 
 def steps(size):
     return t.Compose([t.Resize((size, size)), t.ColorJitter(0), t.ToTensor()])
-
-
-class Holder:
-    def __init__(self, inner):
-        self.inner = inner
-
-    def __len__(self):
-        return len(self.inner)
-
-    def __getitem__(self, index):
-        return self.inner[index]
 
 
 CHANGES = {

@@ -82,9 +82,8 @@ def test_a_pickle_names_no_internal_class(kind, folder):
     }
 
 
-@each_front
-def test_a_pickle_names_no_private_attribute_of_ours(kind, folder, monkeypatch):
-    objects, named = public_cases.KINDS[kind](folder), set()
+def private_attributes_in(objects):
+    named = set()
     to_stored = stored._to_stored
 
     def watch(attributes, keys):
@@ -92,9 +91,15 @@ def test_a_pickle_names_no_private_attribute_of_ours(kind, folder, monkeypatch):
         named.update(name for name in state["attributes"] if name.startswith("_"))
         return state
 
-    monkeypatch.setattr(stored, "_to_stored", watch)
-    pickle.dumps(objects)
-    assert named - OF_TORCH <= {"_caption"}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(stored, "_to_stored", watch)
+        pickle.dumps(objects)
+    return named
+
+
+@each_front
+def test_a_pickle_names_no_private_attribute_of_ours(kind, folder):
+    assert private_attributes_in(public_cases.KINDS[kind](folder)) - OF_TORCH <= {"_caption"}
 
 
 @pytest.mark.parametrize("name", HOMES)

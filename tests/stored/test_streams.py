@@ -6,10 +6,9 @@ import pickle
 import pytest
 
 from dataloader import DataLoaderError
-from dataloader.core import stored
 from tests.helpers import needs_numpy_2
 from tests.stored import cases, stream_cases
-from tests.stored.test_public import OF_TORCH, names_in, of_torch_front
+from tests.stored.test_public import OF_TORCH, names_in, of_torch_front, private_attributes_in
 
 RESULTS = json.loads((cases.DATA / "streams-1.json").read_text())
 
@@ -32,18 +31,10 @@ def test_pickles():
     assert boxes.sizes.tolist() == [[100, 80]] * 2
 
 
-def test_a_pickle_names_nothing_that_may_change(tmp_path, monkeypatch):
-    objects, named = stream_cases.objects(tmp_path), set()
-    to_stored = stored._to_stored
-
-    def watch(attributes, keys):
-        state = to_stored(attributes, keys)
-        named.update(name for name in state["attributes"] if name.startswith("_"))
-        return state
-
-    monkeypatch.setattr(stored, "_to_stored", watch)
+def test_a_pickle_names_nothing_that_may_change(tmp_path):
+    objects = stream_cases.objects(tmp_path)
+    assert private_attributes_in(objects) <= OF_TORCH
     names = names_in(pickle.dumps(objects))
-    assert named <= OF_TORCH
     for_torch_load = {f"{kind.__module__}.{kind.__name__}" for kind in of_torch_front()}
     assert {name.rpartition(".")[2] for name in names - for_torch_load} == {
         "new_object", "new_value", "default_collate", "numpy_collate", "MixedStream"

@@ -21,6 +21,7 @@ from dataloader import (
     vision,
 )
 from dataloader.streams.weights import Weights, shuffled
+from tests.helpers import Holder
 from tests.streams import sources
 from tests.streams.sources import everything, files, flat, stopped_and_resumed
 
@@ -73,18 +74,7 @@ def test_a_mixture_within_a_mixture_carries_on_too():
     assert sorted(drawn) == everything(20, 20)
 
 
-class Wrapper:
-    def __init__(self, inner):
-        self.inner = inner
-
-    def __len__(self):
-        return len(self.inner)
-
-    def __getitem__(self, index):
-        return self.inner[index]
-
-
-@pytest.mark.parametrize("wrap", [lambda mixture: mixture, Wrapper])
+@pytest.mark.parametrize("wrap", [lambda mixture: mixture, Holder])
 @pytest.mark.parametrize(
     "options",
     [
@@ -153,7 +143,7 @@ def test_images_keep_the_tuned_path_and_the_cache(loader, images, mix, index):
     both = [images(index, transform=Preprocess(8), cache="memory") for _ in range(2)]
     mixture = mix(both, [1, 3])
     tuned = loader(mixture, 5, num_workers=2)
-    plain = loader(Wrapper(mixture), 5)
+    plain = loader(Holder(mixture), 5)
     for epoch in range(3):
         plain.set_epoch(epoch)
         tuned.set_epoch(epoch)
