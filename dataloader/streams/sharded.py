@@ -104,7 +104,15 @@ class ShardedStream(SeatedStream):
         order: Sequence[int] = range(count)
         if self._loader_shuffle:
             order = permutation(count, mix_seed(seed, told.epoch)).tolist()
-        round = Round(self._loader_sources, order, told.epoch, seed, pads, in_laps)
+        round = Round(
+            sources=self._loader_sources,
+            order=order,
+            epoch=told.epoch,
+            seed=seed,
+            pads=pads,
+            in_laps=in_laps,
+            holds_samples=max(told.batch_size, self._loader_shuffle) > 1,
+        )
         # In a part of the job, the ranks may well have other data.
         job = told.job
         is_whole_job = job is not None and job.world_size == seat.ranks > 1

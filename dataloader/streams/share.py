@@ -29,6 +29,7 @@ class Round:
     seed: int
     pads: bool
     in_laps: bool  # A worker whose share ends early would then repeat samples early.
+    holds_samples: bool  # A batch or a shuffle buffer keeps several at once.
 
 
 class Place(NamedTuple):
@@ -67,11 +68,11 @@ class Share(Iterator[Any]):
     def __next__(self) -> Any:
         while self._reader is not None or self._open_next():
             assert self._reader is not None
-            piece = self._pieces[self._mark.piece]
-            sample = self._reader.read(piece.place(self._given - self._mark.before))
+            sample = self._reader.read(self._given - self._mark.before)
             if sample is not END:
                 self._given += 1
                 return sample
+            piece = self._pieces[self._mark.piece]
             before = self._mark.before + piece.size(self._reader.length)
             if not self._turn and before != self._given:
                 raise DataLoaderError(
@@ -108,7 +109,8 @@ class Share(Iterator[Any]):
             self._deal()
             self._reach(self._board.latest(self._rank, self._given))
         round = self._round
-        number = self._pieces[self._mark.piece].source
-        seed = mix_seed(round.seed, round.epoch, number)
-        self._reader = SourceReader(round.sources[number], f"sources[{number}]", round.epoch, seed)
+        piece = self._pieces[self._mark.piece]
+        source = round.sources[piece.source]
+        seed = mix_seed(round.seed, round.epoch, piece.source)
+        self._reader = SourceReader(source, piece, round.epoch, seed, round.holds_samples)
         return True

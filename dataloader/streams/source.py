@@ -3,11 +3,13 @@
 Several workers and ranks may each keep a part of a source, and a resumed run reads it again. So its
 code runs as if it were alone. It is told of no worker, or it would keep only that worker's share.
 And its random numbers follow from the source and the epoch, in case it shuffles or filters itself.
+Lending it the global generators takes 0.2 ms, so it is read ahead while it has them.
 """
 
 import copy
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from time import perf_counter
 from typing import Any
 
@@ -21,11 +23,13 @@ from dataloader.core.ranks import Job
 from dataloader.core.references import attributes
 from dataloader.core.worker_info import is_thread, this_worker
 from dataloader.sampling.clocks import HasClock
+from dataloader.streams.dealing import Piece
 
 END: Any = object()
 
 _SECONDS_AHEAD = 0.005
 _MOST_AHEAD = 1024
+_IMMUTABLE = (str, bytes, int, float)
 
 # These modules hold what the frameworks' `get_worker_info` returns.
 _WORKER_MODULES = ("torch.utils.data._utils.worker", "paddle.io.dataloader.worker")
@@ -67,15 +71,19 @@ class SourceReader:
 
     _opened: Any = None
 
-    def __init__(self, source: Any, name: str, epoch: int, seed: int) -> None:
+    def __init__(self, source: Any, piece: Piece, epoch: int, seed: int, are_held: bool) -> None:
+        """If samples `are_held` together, as in a batch, the source cannot reuse one object."""
         self.length = 0  # This is the source's length, once `read` has returned `END`.
         self._source = source
-        self._name = name
+        self._piece = piece
+        self._name = f"sources[{piece.source}]"
+        self._are_held = are_held
         self._pass = Pass(epoch, seed, job=Job())
         self._context = SampleContext(seed)
         self._is_open = False
         self._samples: Iterator[Any] | None = None  # A source that can skip has none.
         self._ahead: list[Any] = []  # These are the last samples that it has given.
+        self._looked_up: dict[int, Any] = {}  # These go by their numbers in the piece.
         self._errors: list[Exception] = []  # One that has come after them waits here.
         self._has_ended = False
         modules = (vars(sys.modules[each]) for each in _WORKER_MODULES if each in sys.modules)
@@ -84,19 +92,20 @@ class SourceReader:
         is_lent = type(source) not in (list, tuple, range) and not is_thread(this_worker.info)
         self._rng = IsolatedRNG.seeded(self._context.seed(), None) if is_lent else None
 
-    def read(self, place: int) -> Any:
-        """Return the sample at this place, which lies after the last one, or else `END`."""
+    def read(self, number: int) -> Any:
+        """Return the piece's sample of this number, which is after the last one, or else `END`."""
         if not self._is_open:
             self._run(self._open)
         if self._samples is None:
-            return self._look_up(place)
+            return self._look_up(number)
+        place = self._piece.place(number)
         while place >= self._context.offset:
             if self._errors:
                 raise self._errors.pop()
             if self._has_ended:
                 return END
             check_cancelled()
-            self._read_on()
+            self._read_on(place)
         return self._ahead[place - self._context.offset]
 
     def __del__(self) -> None:
@@ -135,18 +144,18 @@ class SourceReader:
         source = _in_epoch(source, self._pass.epoch)
         if _can_skip(source):
             self._source = source
+            self._context.seed_globals = None if self._rng is None else _seed_globals
         else:
             self._samples = iter(source)
 
-    def _read_on(self) -> None:
+    def _read_on(self, place: int) -> None:
         self._ahead = []
         try:
-            self._run(self._take_some)
+            self._run(self._take_some, place)
         except Exception as error:
             self._errors.append(error)
 
-    def _take_some(self) -> None:
-        """Lending the global generators takes 0.2 ms, so they are lent for many samples at once."""
+    def _take_some(self, wanted: int) -> None:
         assert self._samples is not None
         deadline = perf_counter() + _SECONDS_AHEAD
         for sample in self._samples:
@@ -154,23 +163,34 @@ class SourceReader:
             self._context.end_samples(1)
             if len(self._ahead) == _MOST_AHEAD or perf_counter() > deadline:
                 return
+            if self._context.offset > wanted and self._may_be_reused(sample):
+                return
         self.length = self._context.offset
         self._has_ended = True
 
-    def _look_up(self, place: int) -> Any:
-        """Its order is fixed, so it keeps the generators only if its first sample has drawn."""
-        rng = self._rng
-        if rng is None or self._context.seed_globals is not None:
-            return self._run(self._item, place)
-        before = rng.states
-        sample = self._run(self._item, place)
-        if generators.same(before, rng.states):
-            self._rng = None
-            return sample
-        self._context.seed_globals = _seed_globals
-        return self._run(self._item, place)
+    def _may_be_reused(self, sample: Any) -> bool:
+        return not self._are_held and type(sample) not in _IMMUTABLE
 
-    def _item(self, place: int) -> Any:
+    def _look_up(self, number: int) -> Any:
+        if self._rng is None:
+            return self._run(self._item, number)
+        if number not in self._looked_up:
+            self._run(self._look_up_some, number)
+        return self._looked_up.pop(number)
+
+    def _look_up_some(self, first: int) -> None:
+        deadline = perf_counter() + _SECONDS_AHEAD
+        sample = self._item(first)
+        self._looked_up = {first: sample}
+        with suppress(Exception):  # A later sample fails again when it is wanted.
+            for number in range(first + 1, first + _MOST_AHEAD):
+                if sample is END or self._may_be_reused(sample) or perf_counter() > deadline:
+                    return
+                sample = self._item(number)
+                self._looked_up[number] = sample
+
+    def _item(self, number: int) -> Any:
+        place = self._piece.place(number)
         self.length = len(self._source)
         self._context.offset = place
         self._context.begin_sample(place)

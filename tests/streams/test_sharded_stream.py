@@ -332,6 +332,40 @@ def test_threads_are_refused_until_the_sources_are_said_to_suit_them():
     assert sorted(flat(Loader(stream, 4, num_workers=2, backend="thread"))) == everything(*UNEVEN)
 
 
+class DrawsForSome:
+    def __len__(self):
+        return 30
+
+    def __getitem__(self, index):
+        return random.randrange(10**9) if index % 7 == 6 else index
+
+
+def test_a_dataset_that_draws_for_only_some_samples_resumes_exactly():
+    def make():
+        return Loader(ShardedStream([DrawsForSome()], shuffle=8), 2)
+
+    loader = make()
+    expected = [flat(loader) for _ in range(3)]
+    assert stopped_and_resumed(make, 5, epochs=3) == expected
+
+
+class Refilled:
+    def __init__(self):
+        self.row = [None]
+
+    def __len__(self):
+        return 5
+
+    def __getitem__(self, index):
+        self.row[0] = range(5)[index]
+        return self.row
+
+
+@pytest.mark.parametrize("source", [Refilled, lambda: iter(Refilled())])
+def test_without_batches_a_source_may_reuse_its_sample(source):
+    assert [row[0] for row in Loader(ShardedStream([source]), None)] == [0, 1, 2, 3, 4]
+
+
 def test_files_are_closed_when_the_loop_is_left(tmp_path):
     (tmp_path / "a.txt").write_text("one\ntwo\nthree\n")
     handles = []
