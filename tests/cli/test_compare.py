@@ -243,7 +243,8 @@ def test_a_generator_that_the_first_sample_makes_is_a_mended_fault():
 
 
 def test_a_stream_over_an_inherited_file_has_two_mended_faults(tmp_path):
-    (tmp_path / "lines").write_text("".join(f"{number}\n" for number in range(20_000)))
+    # Lines of eight bytes end where a read does, so torch's racing workers cannot tear one.
+    (tmp_path / "lines").write_text("".join(f"{number:07}\n" for number in range(20_000)))
     with open(tmp_path / "lines") as file:
         found = compare(DataLoader(Stream(lambda: map(int, file)), 1000, num_workers=2))
     assert found.result == "mended"
