@@ -38,6 +38,12 @@ class ThreadStopwatch(Stopwatch):
     _clock = staticmethod(time.thread_time)
 
 
+class ProcessStopwatch(Stopwatch):
+    """It adds up the time in which any thread of this process has a core."""
+
+    _clock = staticmethod(time.process_time)
+
+
 def timed(work, *arguments):
     """Return the seconds of one call."""
     watch = Stopwatch()

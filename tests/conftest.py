@@ -10,11 +10,11 @@ from importlib.util import find_spec
 import pytest
 from hypothesis import HealthCheck, settings
 
+from dataloader.core.system import PORTABLE, uses_linux
 from dataloader.core.trials import TRIALS
 from dataloader.core.unsupported import Unsupported
 from dataloader.engine import lifecycle
 from dataloader.pixels.choosing import choose_kernel
-from dataloader.workers.process import pool
 from tests.helpers import (
     LACKS_PADDLE,
     REPO,
@@ -41,15 +41,15 @@ if sys.platform == "linux":
     multiprocessing.set_start_method("fork", force=True)
 
 
-def _fork_quietly(fork=os.fork):
+def _fork_quietly(fork):
     """The test runner has threads, of which newer Pythons warn. Tests count warnings."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)
         return fork()
 
 
-if sys.version_info >= (3, 12):
-    os.fork = _fork_quietly
+if sys.version_info >= (3, 12) and hasattr(os, "fork"):
+    os.fork = partial(_fork_quietly, os.fork)
 
 collect_ignore_glob = ["paddle/*"] if LACKS_PADDLE else []
 
@@ -140,8 +140,8 @@ def needs():
 def platform(request, monkeypatch):
     """Runs a test with and without what only Linux has."""
     if request.param == "portable":
-        monkeypatch.setattr(pool, "LINUX", False)
-    elif not pool.LINUX:
+        monkeypatch.setenv(PORTABLE, "1")
+    elif not uses_linux():
         pytest.skip("needs Linux")
     return request.param
 

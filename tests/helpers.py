@@ -17,6 +17,7 @@ import pytest
 from PIL import Image
 
 import dataloader
+from dataloader.core.system import uses_linux
 from dataloader.pixels.choosing import choose_kernel
 from dataloader.pixels.decoder import decoder_for
 from dataloader.pixels.readers import ReadOptions
@@ -24,9 +25,13 @@ from dataloader.storage.folder import LOCAL_FILES
 
 PATIENCE = 30  # seconds; reached only when a test is failing
 REPO = Path(__file__).parent.parent
+LINUX = uses_linux()
+WINDOWS = sys.platform == "win32"
 FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 PILLOW = tuple(map(int, Image.__version__.split(".")[:2]))
 
+needs_linux = pytest.mark.skipif(not LINUX, reason="uses what only Linux has")
+needs_posix = pytest.mark.skipif(WINDOWS, reason="uses what Windows lacks")
 needs_numpy_2 = pytest.mark.skipif(
     np.__version__.startswith("1."), reason="NumPy 1 cannot read the arrays that NumPy 2 pickled"
 )
@@ -57,6 +62,16 @@ def children():
             ):
                 found.add(process.pid)
     return found
+
+
+def wait_for_end(process):
+    """Wait for a process that is no child. It stays a zombie where nothing reaps it."""
+    for _ in range(PATIENCE * 20):
+        with suppress(psutil.NoSuchProcess):
+            if process.status() != psutil.STATUS_ZOMBIE and psutil.wait_procs([process], 0.05)[1]:
+                continue
+        return
+    pytest.fail(f"{process} goes on")
 
 
 def values(batches):

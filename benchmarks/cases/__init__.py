@@ -48,6 +48,11 @@ CASES = {
         needs=PHOTOS,
         defaults_in_all={"turns": 3},
     ),
+    "portable": Case(
+        "The same with spawned workers and without what only Linux has",
+        needs=PHOTOS,
+        defaults_in_all={"turns": 5},
+    ),
     "cache": Case(
         "The same on 4,000 images, with new workers in each epoch",
         needs=PHOTOS,

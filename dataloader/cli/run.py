@@ -1,16 +1,24 @@
 """Run an unedited script, module or launcher with this library's DataLoader in place of torch's."""
 
 import argparse
+import ctypes
 import os
 import re
 import shutil
 import signal
+import subprocess
 import sys
+import sysconfig
 from collections.abc import Sequence
+from contextlib import suppress
+from typing import NoReturn
 
 from dataloader import _startup
 from dataloader.core.options import RUN_CACHE, refuse_unlikely_folder
 from dataloader.stats import report_file
+
+if sys.platform == "win32":
+    from dataloader.core import windows
 
 USAGE = "%(prog)s [OPTIONS] (SCRIPT | -m MODULE | COMMAND) [ARGS ...]"
 _CACHE_FOLDER = "--with-cache-in"
@@ -59,7 +67,8 @@ def become_program(arguments: argparse.Namespace) -> str:
     if arguments.is_module or _is_for_python(words[0]):
         words = [sys.executable, *_python_flags(), *["-m"] * arguments.is_module, *words]
     # A command that was installed beside this one need not be on the PATH.
-    path = os.pathsep.join([*os.get_exec_path(), os.path.dirname(sys.executable)])
+    beside = [os.path.dirname(sys.executable), sysconfig.get_path("scripts")]
+    path = os.pathsep.join([*os.get_exec_path(), *beside])
     program = shutil.which(words[0], path=path)
     if program is None:
         hint = ". A cache's folder is written --cache=FOLDER" if arguments.cache else ""
@@ -73,12 +82,25 @@ def become_program(arguments: argparse.Namespace) -> str:
     os.environ[_startup.QUIET] = "1" if arguments.quiet else ""
     os.environ[_startup.COMPARE] = "1" if arguments.compare else ""
     os.environ[_startup.WORKERS] = arguments.workers or ""
-    for name in ("SIGPIPE", "SIGXFSZ"):  # Python ignores these, and a program would inherit that.
-        signal.signal(getattr(signal, name), signal.SIG_DFL)
     try:
-        os.execv(program, [program, *words[1:]])
+        _replace_process([program, *words[1:]])
     except OSError as error:
         return f"cannot run {words[0]}: {error.strerror}"
+
+
+def _replace_process(command: list[str]) -> NoReturn:
+    if sys.platform == "win32":
+        # There `execv` returns to the shell at once, and splits arguments at their spaces.
+        # The console sends Ctrl-C to the program too, which would inherit SIG_IGN.
+        for number in (signal.SIGINT, signal.SIGBREAK):
+            signal.signal(number, lambda *_: None)
+        program = subprocess.Popen(command)
+        with suppress(OSError):  # It has ended already, or a scheduler's job forbids this.
+            windows.end_with_this_process(program.pid)
+        sys.exit(ctypes.c_int32(program.wait()).value)  # A crash's status has its top bit set.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # A program would inherit Python's SIG_IGN.
+        signal.signal(number, signal.SIG_DFL)
+    os.execv(command[0], command)
 
 
 def _set_cache(place: str | None) -> str | None:
@@ -115,7 +137,13 @@ def _set_report(file: str | None) -> str | None:
 def _is_for_python(name: str) -> bool:
     if os.path.isdir(name):
         return os.path.exists(os.path.join(name, "__main__.py"))
-    return os.path.exists(name) and (name.endswith(".py") or not os.access(name, os.X_OK))
+    return os.path.exists(name) and (name.lower().endswith(".py") or not _is_executable(name))
+
+
+def _is_executable(path: str) -> bool:
+    if sys.platform == "win32":  # There every file has the permission.
+        return path.lower().endswith((".exe", ".com", ".bat", ".cmd"))
+    return os.access(path, os.X_OK)
 
 
 def _python_flags() -> list[str]:

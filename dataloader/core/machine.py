@@ -5,9 +5,13 @@ import functools
 import math
 import os
 import platform
+import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
+
+if sys.platform == "win32":
+    from dataloader.core import windows
 
 _GROUPS = "/proc/self/cgroup"
 _GROUP_ROOT = "/sys/fs/cgroup"
@@ -83,8 +87,10 @@ def read_core_times() -> CoreTimes | None:
 
 def total_memory() -> float:
     """Return the bytes of the machine or else of the container, or infinity if they are unknown."""
+    if sys.platform == "win32":
+        return int(windows.memory_status().total)
     total = math.inf
-    with suppress(AttributeError, ValueError):
+    with suppress(ValueError):
         total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     for folder in _group_folders("memory"):
         for name in ("memory.max", "memory.limit_in_bytes"):
@@ -95,6 +101,8 @@ def total_memory() -> float:
 
 def free_memory() -> float:
     """Return the bytes that the machine and the container both have left, or could get back."""
+    if sys.platform == "win32":
+        return int(windows.memory_status().free)
     free = total_memory()
     with suppress(OSError, KeyError):
         free = min(free, read_counts(Path(_MEMORY_INFO))["MemAvailable:"] * 1024)

@@ -9,6 +9,8 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
 
+from dataloader.core.system import LONGEST_WAIT
+
 # epoll would cost a descriptor, and share its state with forked children.
 Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
@@ -58,7 +60,7 @@ def wait_for(future: "Future[Any]", check_cancelled: Callable[[], None]) -> None
                 selector.register(mail[0], selectors.EVENT_READ, mail[1])
             while not future.done():
                 check_cancelled()
-                for key, _ in selector.select():
+                for key, _ in selector.select(LONGEST_WAIT):
                     key.data()
     finally:
         _alarms.discard(alarm)

@@ -217,16 +217,17 @@ def check_loader(loader: Any) -> None:
     options = config.options
     config.order.watch_for_set_epoch()
     loader._loader_open_cache(config)
-    check_context(loader.multiprocessing_context, options.num_workers)
+    requested = config.requested
+    check_context(loader.multiprocessing_context, requested.num_workers)
     if options.fuse and not options.shares_dataset:
         warn_of_missing_extension()
     if config.ignores_unused_options:
         return
-    if not options.num_workers and loader.prefetch_factor is not None:
+    if not requested.num_workers and loader.prefetch_factor is not None:
         raise ValueError(
             "prefetch_factor option could only be specified in multiprocessing: it needs workers, "
             "so set num_workers to 1 or more"
         )
-    if not options.num_workers and loader.persistent_workers:
+    if not requested.num_workers and loader.persistent_workers:
         raise ValueError("persistent_workers option needs num_workers > 0: set it to 1 or more")
-    loader.prefetch_factor = options.prefetch_factor
+    loader.prefetch_factor = requested.prefetch_factor

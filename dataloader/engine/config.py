@@ -20,6 +20,7 @@ from dataloader.core.wrappers import (
 from dataloader.engine.frozen import hold_few_images, is_cheap_to_freeze
 from dataloader.resume.order import SampleOrder
 from dataloader.stats.collector import Circumstances
+from dataloader.workers import mps
 from dataloader.workers.postprocessing import BatchPostprocessor
 
 
@@ -54,7 +55,11 @@ class LoaderConfig:
     def options(self) -> LoaderOptions:
         """The requested options, with the backend chosen."""
         options = self.requested
-        backend = self.requested.backend
+        if any(abilities_of(each).needs_loops_thread() for each in self.inner_datasets):
+            options = replace(
+                options, backend="inline", num_workers=0, prefetch_factor=None, persistent=False
+            )
+        backend = options.backend
         thread_safe = all(map(is_declared_thread_safe, self.inner_datasets))
         if backend == "auto":
             backend = "thread" if thread_safe or self._suits_threads() else "process"
@@ -69,7 +74,8 @@ class LoaderConfig:
                 "generators belong to the process, so samples would be repeated or lost. Use "
                 f"backend='process', or set thread_safe = True if {claim}."
             )
-        staged = self.postprocessor is not None and self.postprocessor.needs_thread
+        has_work = self.postprocessor is not None and self.postprocessor.has_work
+        staged = has_work and not mps.may_be_in_use()
         return replace(options, backend=backend, staged=staged)
 
     @property

@@ -28,6 +28,7 @@ from dataloader.engine.window import Window
 from dataloader.resume.tracker import Schedule
 from dataloader.stats.collector import StatsCollector
 from dataloader.workers.pools import new_pool
+from dataloader.workers.postprocessing import SeededDraws, postprocess
 from dataloader.workers.protocol import Pool, Session, Stopped, WorkerView
 from dataloader.workers.stage import StagedSession
 
@@ -213,6 +214,8 @@ class Prefetcher:
         try:
             worker, task = self._window.tasks[number]
             self._window.settle(number, result.ended)
+            if result.report is not None and not (result.skipped or result.ended):
+                result = self._postprocessed(result, task)
             if result.report is not None:
                 result = self._unless_too_many_failed(result, task)
             if result.error is None:
@@ -224,6 +227,15 @@ class Prefetcher:
             return result
         finally:
             del result
+
+    def _postprocessed(self, result: Result, task: Task) -> Result:
+        """Without a stage, the work on a finished batch falls to the loop's own thread."""
+        postprocessor = self._postprocessor
+        if self._options.staged or postprocessor is None or not postprocessor.has_work:
+            return result
+        transform = None if self._options.seed is None else postprocessor.transform
+        draws = None if transform is None else SeededDraws(transform)
+        return postprocess(postprocessor, task, result, draws)
 
     def _unless_too_many_failed(self, result: Result, task: Task) -> Result:
         refusal = self._check(task, result.report)

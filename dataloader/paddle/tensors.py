@@ -79,7 +79,7 @@ class PaddlePostprocessor(BatchPostprocessor):
         self._dynamic = paddle.in_dynamic_mode()
         self._expected = framework._current_expected_place()
         copies_ahead = ahead and self._dynamic and not place.is_cpu_place()
-        self.needs_thread = copies_ahead or transform is not None
+        self.has_work = copies_ahead or transform is not None
 
     def _copy_leaf(self, value: Any) -> Any:
         return value.clone() if isinstance(value, paddle.Tensor) else super()._copy_leaf(value)
@@ -94,7 +94,7 @@ class PaddlePostprocessor(BatchPostprocessor):
         return map_leaves(partial(self._tensor, True), self.transform(batch), keep_tuples=True)
 
     def hand_over(self, batch: Any) -> Any:
-        if self.needs_thread or not self._dynamic:
+        if self.has_work or not self._dynamic:
             return batch
         return _rebuilt(self._loaded, batch)
 

@@ -149,9 +149,8 @@ def make_cache(cache: Any, size: Any, index_file: str, rows: int) -> Cache | Non
     if cache is None:
         return None
     kernel = choose_kernel()
-    if isinstance(kernel, Unsupported) or os.name != "posix":
-        reason = kernel.reason if isinstance(kernel, Unsupported) else "it needs a POSIX system"
-        warnings.warn(f"Images are not cached: {reason}.", stacklevel=3)
+    if isinstance(kernel, Unsupported):
+        warnings.warn(f"Images are not cached: {kernel.reason}.", stacklevel=3)
         return None
     return Cache(find_location(cache, index_file), rows, budget)
 

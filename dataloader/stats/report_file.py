@@ -13,11 +13,12 @@ VERSION = 1
 _NAME = "dataloader_report"
 _START = json.dumps({_NAME: 0}, indent=2).partition(":")[0].encode()
 _PATIENCE = 10.0
+_WITHOUT_WAITING = getattr(os, "O_NONBLOCK", 0)  # Opening a device may wait, except on Windows.
 
 
 def begin(path: str) -> None:
     """Write an empty report. Any other file stays: if the name was left out, it is the script."""
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NONBLOCK, 0o666)
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | _WITHOUT_WAITING, 0o666)
     if not stat.S_ISREG(os.fstat(descriptor).st_mode):
         os.close(descriptor)
         raise ValueError(f"--report needs a regular file, and {path} is none")

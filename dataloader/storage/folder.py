@@ -11,6 +11,7 @@ from dataloader.core.cancellation import check_cancelled
 from dataloader.core.extension import native
 from dataloader.core.steps import READ, timed_as
 from dataloader.core.stored import Stored
+from dataloader.storage.descriptors import FileStatus
 
 # This is a file's inode and size, and the seconds and nanoseconds of its last modification and
 # its last change. Disk caches hold keys that were made of these bytes.
@@ -70,13 +71,13 @@ def _open_regular(path: str, flags: int) -> int:
     return os.open(path, flags)
 
 
-def settled_stamp(about: os.stat_result) -> bytes | None:
+def settled_stamp(about: FileStatus) -> bytes | None:
     """Return a regular file's stamp, unless a further change might leave that as it is."""
-    tick = _TICK if about.st_ctime_ns % _SECOND else _COARSE_TICK
-    if not stat.S_ISREG(about.st_mode) or abs(time.time() - about.st_ctime) < tick:
+    tick = _TICK if about.changed % _SECOND else _COARSE_TICK
+    if not about.is_regular or abs(time.time() - about.changed / _SECOND) < tick:
         return None
-    times = *divmod(about.st_mtime_ns, _SECOND), *divmod(about.st_ctime_ns, _SECOND)
-    return STAMP.pack(about.st_ino, about.st_size, *times)
+    times = *divmod(about.modified, _SECOND), *divmod(about.changed, _SECOND)
+    return STAMP.pack(about.inode, about.size, *times)
 
 
 def _settled(stamps: list[Stamp | None]) -> list[Stamp | None]:

@@ -2,7 +2,6 @@
 
 import glob
 import os
-import stat
 from collections.abc import Sequence
 from typing import BinaryIO
 
@@ -11,6 +10,7 @@ from dataloader.core.cancellation import check_cancelled
 from dataloader.core.errors import escaped
 from dataloader.core.extension import native
 from dataloader.core.stored import Stored
+from dataloader.storage.descriptors import status_of
 from dataloader.storage.folder import LOCAL_FILES
 from dataloader.storage.spans import Content, Span, StoredFile, changed
 from dataloader.storage.urls import is_glob, readings_of
@@ -36,7 +36,7 @@ class LocalStorage(Stored):
         return LOCAL_FILES.open(file.address)
 
     def read(self, spans: Sequence[Span]) -> Sequence[Content | OSError]:
-        if not hasattr(native, "read_ranges"):
+        if native is None:
             return list(map(self._read_one, spans))
         # Python would hand the GIL over for each read, and wait for it again.
         ranges = tuple([(file.address, start, size) for file, start, size in spans])
@@ -73,7 +73,7 @@ def _matches(pattern: str) -> list[str]:
 
 
 def _describe(path: str) -> StoredFile:
-    about = os.stat(path)
-    if not stat.S_ISREG(about.st_mode):
+    about = status_of(path)
+    if not about.is_regular:
         raise OSError(escaped(f"{path} is not a regular file"))
-    return StoredFile(path, about.st_size, f"{about.st_mtime_ns} {about.st_ctime_ns}")
+    return StoredFile(path, about.size, f"{about.modified} {about.changed}")

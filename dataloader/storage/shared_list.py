@@ -23,6 +23,11 @@ from typing import IO, Any, ClassVar, TypeVar
 from dataloader.core.machine import memfd_create
 from dataloader.core.rows import Rows
 from dataloader.core.stored import Keys, Stored, stored_value
+from dataloader.core.system import uses_linux
+from dataloader.storage.descriptors import read_at
+
+if sys.platform == "win32":
+    import msvcrt
 
 _T = TypeVar("_T")
 _PROTOCOL = 5
@@ -86,7 +91,7 @@ class SharedFile:
 
     def __getitem__(self, span: slice) -> bytes:
         size = span.stop - span.start
-        found = os.pread(self._descriptor, min(size, 1 << 30), span.start)
+        found = read_at(self._descriptor, min(size, 1 << 30), span.start)
         # One read gives at most 2 GB.
         return found + self[span.start + len(found) : span.stop] if 0 < len(found) < size else found
 
@@ -95,7 +100,7 @@ class SharedFile:
 
     def __reduce__(self) -> tuple[Any, ...]:
         if get_spawning_popen() is not None:
-            return _inherit, (reduction.DupFd(self._descriptor),)
+            return _inherit, (_for_child(self._descriptor),)
         return stored_value("shared bytes", self[0 : os.fstat(self._descriptor).st_size])
 
 
@@ -105,7 +110,15 @@ def shared_bytes(data: bytes) -> SharedFile | bytes:
         return _for_sharing(file)
 
 
+def _for_child(descriptor: int) -> Any:
+    if sys.platform == "win32":
+        return get_spawning_popen().duplicate_for_child(msvcrt.get_osfhandle(descriptor))
+    return reduction.DupFd(descriptor)
+
+
 def _inherit(passed: Any) -> SharedFile:
+    if sys.platform == "win32":
+        return SharedFile(msvcrt.open_osfhandle(passed, os.O_NOINHERIT))
     descriptor = passed.detach()
     os.set_inheritable(descriptor, False)
     return SharedFile(descriptor)
@@ -137,7 +150,7 @@ def _write_rows(rows: Iterable[Any], file: IO[bytes]) -> "array[int]":
 
 
 def _new_file() -> IO[bytes]:
-    if sys.platform == "linux":
+    if uses_linux():
         with suppress(OSError):  # A sandbox may forbid memfds.
             return open(memfd_create("dataloader-rows"), "w+b")
     return tempfile.TemporaryFile()
@@ -146,7 +159,7 @@ def _new_file() -> IO[bytes]:
 def _for_sharing(file: IO[bytes]) -> SharedFile | bytes:
     size = file.tell()
     file.seek(0)
-    if size < _SMALL or not hasattr(os, "pread"):
+    if size < _SMALL:
         return file.read()
     file.flush()
     return SharedFile(os.dup(file.fileno()))

@@ -9,6 +9,7 @@ from queue import Empty, SimpleQueue
 from typing import TypeVar
 
 from dataloader.core.spec import WorkerSpec
+from dataloader.core.system import LONGEST_WAIT
 from dataloader.core.tasks import Result
 from dataloader.core.waiting import wake_waiters
 from dataloader.workers.protocol import Pool, Stopped
@@ -28,6 +29,12 @@ def take(queue: SimpleQueue[_T], timeout: float | None) -> _T:
     """
     with suppress(Empty):
         return queue.get_nowait()
+    if LONGEST_WAIT is not None:
+        deadline = inf if timeout is None else time.monotonic() + timeout
+        while until(deadline) > LONGEST_WAIT:
+            with suppress(Empty):
+                return queue.get(timeout=LONGEST_WAIT)
+        timeout = until(deadline)
     return queue.get(timeout=timeout)
 
 

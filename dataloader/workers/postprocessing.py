@@ -1,20 +1,23 @@
 """What is done to a finished batch in the training process, and with which random numbers."""
 
 from collections.abc import Callable
+from time import perf_counter
 from typing import Any
 
 import numpy as np
 
 from dataloader.core.context import SampleContext
+from dataloader.core.errors import DataLoaderError, add_note
 from dataloader.core.generators import fingerprint, global_generators, seed_all
 from dataloader.core.held import Loan, find_generators
+from dataloader.core.tasks import Result, Task
 from dataloader.workers.collate import map_leaves
 
 
 class BatchPostprocessor:
     """Applies `batch_transform`. A front's subclass adds its devices and tensor types."""
 
-    needs_thread = True  # This says whether there is any work for `prepare`.
+    has_work = True  # This says whether there is any work for `prepare`.
 
     def __init__(self, transform: Callable[[Any], Any] | None) -> None:
         self.transform = transform
@@ -79,6 +82,33 @@ class SeededDraws:
         finally:
             self.loan.give_back()
         return batch
+
+
+def postprocess(
+    postprocessor: BatchPostprocessor, task: Task, result: Result, draws: SeededDraws | None
+) -> Result:
+    """Prepare a task's batch. With `draws`, the global generators are seeded for that."""
+    assert result.report is not None
+    start = perf_counter()
+    try:
+        with SampleContext(task.seed, task.seed_age, result.report.position) as context:
+            context.begin_batch_step("batch_transform")
+            if draws is None:
+                batch = postprocessor.prepare(result.batch)
+            else:
+                batch = draws.run_seeded(postprocessor.prepare, result.batch, context.seed())
+        if batch is None and result.batch is not None:
+            raise TypeError("batch_transform must return the batch, but it returned None")
+    except (StopIteration, SystemExit) as error:  # These would pass for a clean end.
+        problem = DataLoaderError(f"batch_transform raised {type(error).__name__} on {task}")
+        problem.__cause__ = error
+        return Result(result.number, error=problem)
+    except Exception as error:
+        step = "batch_transform" if postprocessor.transform else "the copy to the device"
+        add_note(error, f"Raised in {step}, on {task}.")
+        return Result(result.number, error=error)
+    result.report.stage_seconds["batch_transform"] = perf_counter() - start
+    return result._replace(batch=batch)
 
 
 def finish_in_step(postprocessor: BatchPostprocessor, batch: Any, seed: int) -> Any:

@@ -10,16 +10,14 @@ import weakref
 from collections import deque
 from math import inf
 from queue import SimpleQueue
-from time import perf_counter
 
 from dataloader.core.cancellation import Cancellable
-from dataloader.core.context import SampleContext
-from dataloader.core.errors import DataLoaderError, add_note
+from dataloader.core.errors import DataLoaderError
 from dataloader.core.options import STAGED_BATCHES, LoaderOptions
 from dataloader.core.spec import WorkerSpec
 from dataloader.core.tasks import Result, Task
 from dataloader.workers.mailbox import MailboxSession, SessionHandle
-from dataloader.workers.postprocessing import BatchPostprocessor, SeededDraws
+from dataloader.workers.postprocessing import BatchPostprocessor, SeededDraws, postprocess
 from dataloader.workers.protocol import Session, Stopped
 from dataloader.workers.worker_thread import WorkerThread, format_stack
 
@@ -178,30 +176,11 @@ class StagedSession(MailboxSession):
         return self._arrived.pop(number)
 
     def _prepare(self, result: Result) -> Result:
-        assert result.report is not None
         task = self._tasks[result.number]
-        start = perf_counter()
+        draws = self._draws if self._in_step else None
         self._busy = True
         try:
-            context = SampleContext(task.seed, task.seed_age, result.report.position)
-            with Cancellable(self.stop.is_over), context:
-                context.begin_batch_step("batch_transform")
-                prepare = self._postprocessor.prepare
-                if self._draws is not None and self._in_step:
-                    batch = self._draws.run_seeded(prepare, result.batch, context.seed())
-                else:
-                    batch = prepare(result.batch)
-            if batch is None and result.batch is not None:
-                raise TypeError("batch_transform must return the batch, but it returned None")
-        except (StopIteration, SystemExit) as error:  # These would pass for a clean end.
-            problem = DataLoaderError(f"batch_transform raised {type(error).__name__} on {task}")
-            problem.__cause__ = error
-            return Result(result.number, error=problem)
-        except Exception as error:
-            step = "batch_transform" if self._postprocessor.transform else "the copy to the device"
-            add_note(error, f"Raised in {step}, on {task}.")
-            return Result(result.number, error=error)
+            with Cancellable(self.stop.is_over):
+                return postprocess(self._postprocessor, task, result, draws)
         finally:
             self._busy = False
-        result.report.stage_seconds["batch_transform"] = perf_counter() - start
-        return result._replace(batch=batch)

@@ -28,12 +28,13 @@ SPEC = "spec"  # The pickled `WorkerSpec` comes first, unless the worker was for
 TASK = "task"  # It carries a session's id, a request, and the blocks that are free again.
 CANCEL = "cancel"  # It carries a session's id.
 ASK = "ask"  # It carries an `Update`, or None to ask for the states of the global generators.
+MAPPED = "mapped"  # It answers a block that came with a name.
 
 # A worker process sends these, and one response for each task, in order.
 READY = "ready"  # The worker has finished starting.
 ANSWER = "answer"  # It carries whether the update has worked, or those states.
 ALIVE = "alive"  # The worker has begun another sample of a loop that was left.
-BLOCK = "block"  # It carries the number, size and descriptor of new shared memory.
+BLOCK = "block"  # It carries the number and size of new shared memory, and its name or descriptor.
 
 
 def make_request(

@@ -1,7 +1,6 @@
 """Files for the tests of a loader's cache, and ways to load them."""
 
 import io
-import os
 import time
 from contextlib import contextmanager
 
@@ -12,6 +11,7 @@ from dataloader.core.tally import Tally
 from dataloader.core.tasks import Task
 from dataloader.fusion.cached.access import CacheAccess
 from dataloader.pixels.cache import make_cache
+from dataloader.storage.descriptors import status_of
 from dataloader.storage.folder import settled_stamp
 from dataloader.workers.caching import caching
 from dataloader.workers.stand_ins import OF_OPENCV
@@ -74,7 +74,7 @@ def encoded(image, format="PNG", **options):
 
 def settled(*paths):
     """A file that has changed within the last tick of the clock is not cached."""
-    while not all(settled_stamp(os.stat(path)) for path in paths):
+    while not all(settled_stamp(status_of(path)) for path in paths):
         time.sleep(0.005)
     return list(map(str, paths))
 

@@ -28,7 +28,7 @@ from dataloader import DataLoader, ImageListDataset, Loader, Preprocess
 from dataloader.core import machine
 from dataloader.core.errors import DataLoaderError
 from dataloader.core.options import RUN_CACHE
-from dataloader.storage.cache.locations import LINUX, Memory
+from dataloader.storage.cache.locations import Memory
 from dataloader.storage.cache.store import Store
 from tests.caching.helpers import (
     Reading,
@@ -40,7 +40,7 @@ from tests.caching.helpers import (
     without_cache,
     write_photos,
 )
-from tests.helpers import needs_lazy_images, noise, slow
+from tests.helpers import LINUX, needs_lazy_images, noise, slow
 
 pytestmark = needs_lazy_images
 PHOTO_BYTES = 96 * 64 * 3

@@ -23,7 +23,7 @@ MODES = ["UNCHANGED", "GRAY", "GRAY_ALPHA", "RGB", "RGB", "RGB", "RGB_ALPHA"]
 @pytest.fixture(autouse=True)
 def built(needs, monkeypatch):
     monkeypatch.setattr(ImageFile, "MAXBLOCK", 1 << 20)  # Optimized noise needs the room.
-    needs(hasattr(native, "HAS_JPEG"), "the readers")
+    needs(native is not None, "the readers")
 
 
 def random_jpeg(rng):

@@ -32,7 +32,7 @@ def built(needs):
 
 @pytest.fixture
 def photo(tmp_path):
-    if not getattr(native, "HAS_JPEG", False):
+    if native is None:
         pytest.skip("needs the JPEG reader")
     noise(120, 90).save(path := tmp_path / "photo.jpg")
     return path

@@ -26,7 +26,7 @@ COLOURS = [0, 114, "white", "red", (0, 0, 0), (9, 8, 7), (9, 8, 7, 6), 0x010203,
 
 @pytest.fixture(autouse=True)
 def built(needs):
-    needs(hasattr(native, "HAS_JPEG"), "the readers")
+    needs(native is not None, "the readers")
     if PILLOW < (11,):
         pytest.skip("images are lazy from Pillow 11 on")
 

@@ -40,7 +40,7 @@ MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 @pytest.fixture
 def paths(tmp_path, needs):
     needs(native is not None, "the C extension")
-    if not getattr(native, "HAS_JPEG", False):
+    if native is None:
         pytest.skip("needs the JPEG reader")
     found = [str(tmp_path / f"{number}.jpg") for number in range(6)]
     for number, path in enumerate(found):

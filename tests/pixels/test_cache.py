@@ -22,9 +22,9 @@ from dataloader.core import machine
 from dataloader.core.abilities import abilities_of
 from dataloader.storage import folder as folder_source
 from dataloader.storage import locks
-from dataloader.storage.cache import locations, store
+from dataloader.storage.cache import store
 from dataloader.vision import ImageList, Preprocess
-from tests.helpers import PATIENCE, join_workers, noise, run_python
+from tests.helpers import PATIENCE, join_workers, needs_posix, noise, run_python
 
 RANDOM = Preprocess(12, crop="random_resized", flip=0.5)
 TRANSFORMS = [
@@ -283,9 +283,8 @@ def test_a_writer_killed_in_the_middle_of_a_write(index, cache, survived):
     assert hits(images) < 1 and hits(images) == 1
 
 
-def test_memory_ends_with_its_last_user(index, no_gc):
-    if not locations.LINUX:
-        pytest.skip("needs Linux")
+@needs_posix
+def test_memory_ends_with_its_last_user(index, no_gc, platform):
     gc.collect()
     before = psutil.Process().num_fds()
     images = ImageList(index, transform=RANDOM, cache="memory")
@@ -299,12 +298,15 @@ def test_memory_ends_with_its_last_user(index, no_gc):
 
 
 def test_memory_without_linux(index, monkeypatch):
-    monkeypatch.setattr(locations, "LINUX", False)
+    monkeypatch.setenv("DATALOADER_PORTABLE", "1")
     images = ImageList(index, transform=RANDOM, cache="memory")
     assert (hits(images, num_workers=2, backend="process"), hits(images)) == (0, 1)
-    folder = os.path.dirname(file_of(images))
+    file = file_of(images)
+    stored = pickle.dumps(images)
     del images
-    assert not os.path.exists(folder)
+    assert not os.path.exists(file)
+    images = pickle.loads(stored)
+    assert (hits(images), hits(images)) == (0, 1)
 
 
 def test_the_default_budget_respects_a_container(index, tmp_path, monkeypatch):

@@ -25,7 +25,7 @@ from tests.helpers import PILLOW, apply_view, noise, read_ahead
 
 @pytest.fixture(autouse=True, params=["auto", "narrow", "portable"])
 def built(needs, request, monkeypatch):
-    needs(hasattr(native, "HAS_JPEG"), "the JPEG reader")
+    needs(native is not None, "the JPEG reader")
     monkeypatch.setenv("DATALOADER_KERNEL", request.param)
 
 

@@ -27,7 +27,7 @@ PADDING = ["constant", "edge", "reflect", "symmetric", "wrong"]
 
 @pytest.fixture(autouse=True)
 def built(needs):
-    needs(hasattr(native, "HAS_JPEG"), "the C extension")
+    needs(native is not None, "the C extension")
 
 
 def factor(rng):

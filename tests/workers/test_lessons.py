@@ -49,7 +49,7 @@ def test_a_loaders_later_workers_get_the_outcomes(context, untried, needs):
         options = {"worker_init_fn": dataset.watch, "multiprocessing_context": context}
         return DataLoader(dataset, 2, num_workers=1, **options)
 
-    needs(hasattr(native, "HAS_JPEG"), "the readers")
+    needs(native is not None, "the readers")
     dataset = Trying()
     loader = new_loader()
     first, tried = epoch(loader)

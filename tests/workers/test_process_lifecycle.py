@@ -349,11 +349,9 @@ STUCK = """
     import os, re, signal, threading
     from dataloader import Loader
     from dataloader.engine import lifecycle
-    from dataloader.workers.process import handle, pool
 
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     lifecycle.GRACE = 0.5  # The samples never end.
-    pool.LINUX = {linux}
 
     class Stuck:
         def __len__(self): return 9

@@ -20,7 +20,7 @@
 /* A call returns after this long, so that a cancelled batch stops even on a slow disk. */
 #define MAX_SECONDS 0.1
 
-/* Each returns -1 on failure. All but the first five exist only on POSIX systems. */
+/* Each returns -1 on failure. */
 int add_twister(PyObject *module);
 int add_crop_functions(PyObject *module);
 int add_zip_functions(PyObject *module);
@@ -75,10 +75,15 @@ static inline bool fits(int start, int length, int total) {
 /* This gives a path's bytes as the system takes them, or NULL for anything that names no file. */
 static inline PyObject *system_name(PyObject *path) {
     PyObject *name = NULL;
-    if (PyUnicode_Check(path) && !PyUnicode_FSConverter(path, &name)) {
-        PyErr_Clear();
-        return NULL;
-    }
+    if (!PyUnicode_Check(path)) return NULL;
+#ifdef _WIN32
+    wchar_t *wide = PyUnicode_AsWideCharString(path, NULL);
+    if (wide) name = PyBytes_FromStringAndSize((const char *)wide, (wcslen(wide) + 1) * sizeof *wide);
+    PyMem_Free(wide);
+#else
+    if (!PyUnicode_FSConverter(path, &name)) name = NULL;
+#endif
+    if (!name) PyErr_Clear();
     return name;
 }
 

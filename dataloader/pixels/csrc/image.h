@@ -44,10 +44,10 @@ static inline int clamp(int value, int low, int high) { return most(least(value,
 
 static inline double now(void) {
     struct timespec time;
-#ifdef CLOCK_MONOTONIC
-    clock_gettime(CLOCK_MONOTONIC, &time);
-#else
+#ifdef _WIN32
     timespec_get(&time, TIME_UTC);
+#else
+    clock_gettime(CLOCK_MONOTONIC, &time);
 #endif
     return time.tv_sec + time.tv_nsec * 1e-9;
 }

@@ -6,9 +6,7 @@
 
 PyObject *grey_mode, *colour_mode;
 
-#ifdef __GNUC__
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations" /* `binding.h` has the reason. */
-#endif
 
 Borrowed borrow(PyObject *object, bool to_write) {
     Borrowed b = {to_write ? PyMemoryView_FromObject(object)
@@ -313,11 +311,9 @@ static int add_functions(PyObject *module) {
     if (!(grey_mode = PyUnicode_InternFromString("L")) ||
         !(colour_mode = PyUnicode_InternFromString("RGB")))
         return -1;
-#ifdef WITH_READERS
     if (add_file_functions(module) < 0 || add_decode_functions(module) < 0 ||
         add_record_functions(module) < 0)
         return -1;
-#endif
     if (add_twister(module) < 0 || add_crop_functions(module) < 0 || add_zip_functions(module) < 0 ||
         add_identity_functions(module) < 0 || add_array_functions(module) < 0)
         return -1;

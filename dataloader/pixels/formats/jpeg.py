@@ -12,7 +12,6 @@ import PIL
 from PIL import Image
 from PIL.JpegImagePlugin import JpegImageFile
 
-from dataloader.core.extension import native
 from dataloader.core.trials import Trial
 from dataloader.core.unsupported import Unsupported
 from dataloader.pixels.formats.format import Format
@@ -31,8 +30,6 @@ class Jpeg(Format):
     decodes_late = True
 
     def trial(self, kernel: Kernel) -> Unsupported | None:
-        if not getattr(native, "HAS_JPEG", False):
-            return Unsupported("Pillow reads JPEG files")
         return _try_pixels(kernel, format=self)
 
     def refuse_header(self, image: Any) -> Unsupported | None:

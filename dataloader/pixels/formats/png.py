@@ -80,9 +80,9 @@ class Png(Format):
 
 
 def _load_libdeflate() -> bool:
-    """The package's extension holds the C library. Our C code calls that, and so needs no GIL."""
+    """The package's extension holds the C library. Our C code calls that, without the GIL."""
     found = find_spec("deflate") and find_spec("deflate._deflate")
-    return bool(found and hasattr(native, "use_libdeflate") and native.use_libdeflate(found.origin))
+    return bool(found and native.use_libdeflate(found.origin))
 
 
 @Trial

@@ -80,9 +80,10 @@ class Cache(Stored):
 
     def _open(self) -> Store:
         open_store = partial(Store, self._place.path, self._rows, self.budget)
+        if not isinstance(self._place, Folder):
+            return open_store(create=False)  # Once its owner has gone, nobody would remove it.
         try:
             return open_store()
         except (FileNotFoundError, NotADirectoryError):
-            if isinstance(self._place, Folder):
-                os.makedirs(os.path.dirname(self._place.path), 0o700, exist_ok=True)
+            os.makedirs(os.path.dirname(self._place.path), 0o700, exist_ok=True)
             return open_store()

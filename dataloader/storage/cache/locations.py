@@ -7,7 +7,6 @@ import os
 import re
 import shutil
 import sys
-import tempfile
 import time
 import weakref
 from collections.abc import Iterator
@@ -16,10 +15,10 @@ from typing import Any, ClassVar
 
 from dataloader.core.machine import free_memory, memfd_create
 from dataloader.core.stored import Keys, Stored, stored_value
+from dataloader.core.system import uses_linux
+from dataloader.storage.cache.scratch import ScratchFile, find_scratch_file
 from dataloader.storage.locks import locked
 from dataloader.storage.urls import is_url
-
-LINUX = sys.platform == "linux"
 
 _IN_MEMORY = re.compile(r"/memfd:dataloader-\w+\.cache \(deleted\)")
 _SEARCH_LASTS = 5.0  # Other caches are looked for again after this many seconds.
@@ -36,12 +35,21 @@ def _size(path: str) -> int:
 
 def _is_of_no_use_to_us(path: str) -> bool:
     """Another user's file may be read, but what we add to it would be theirs to read too."""
+    if sys.platform == "win32":  # A file there has the permissions of its folder.
+        return False
     if not os.path.exists(path) or os.stat(path).st_uid == os.geteuid():
         return False
     return os.access(path, os.W_OK) or not os.access(path, os.R_OK)
 
 
 # Default budgets follow what is free at the moment, so that several caches cannot use it all up.
+
+
+def _half_of_the_disk(folder: str, path: str) -> int:
+    """Allow half of the space that the disk would have without this cache."""
+    with suppress(OSError):
+        return (shutil.disk_usage(folder).free + _size(path)) // 2
+    return 0
 
 
 class Folder(Stored):
@@ -55,10 +63,7 @@ class Folder(Stored):
         self.path = self.title = path
 
     def default_budget(self) -> int:
-        """Allow half of the space that the disk would have without this cache."""
-        with suppress(OSError):
-            return (shutil.disk_usage(self._folder).free + _size(self.path)) // 2
-        return 0
+        return _half_of_the_disk(self._folder, self.path)
 
 
 class _InMemory:
@@ -139,17 +144,23 @@ def _join(name: str) -> int | None:
 class Temporary(_InMemory, Stored):
     """This stands in for a memfd. Workers share it, and ranks do not."""
 
-    _stored_as: ClassVar[Keys] = {"path": "path"}
+    _stored_as: ClassVar[Keys] = {"path": "path", "_file": None}
 
     def __init__(self) -> None:
-        folder = tempfile.mkdtemp(prefix="dataloader-")
-        self.path = os.path.join(folder, "cache")
-        weakref.finalize(self, _remove, folder, os.getpid())
+        self._file: ScratchFile | None = ScratchFile()
+        self.path = self._file.path
 
+    def __setstate__(self, state: Any) -> None:
+        """A copy shares the file. One that was stored, and has outlived it, starts another."""
+        super().__setstate__(state)
+        self._file = find_scratch_file(self.path)
+        if not os.path.exists(self.path):
+            self._file = ScratchFile()
+            self.path = self._file.path
 
-def _remove(folder: str, owner: int) -> None:
-    if os.getpid() == owner:
-        shutil.rmtree(folder, ignore_errors=True)
+    def default_budget(self) -> int:
+        on_disk = _half_of_the_disk(os.path.dirname(self.path), self.path)
+        return min(super().default_budget(), on_disk)
 
 
 CacheLocation = Folder | Memory | Temporary
@@ -158,7 +169,7 @@ CacheLocation = Folder | Memory | Temporary
 def find_location(cache: str | os.PathLike[str], index_file: str) -> CacheLocation:
     if cache != "memory":
         return Folder(os.path.expanduser(cache), index_file)
-    if LINUX:
+    if uses_linux():
         with suppress(OSError):  # A sandbox may forbid memfds.
             return Memory(index_file)
     return Temporary()

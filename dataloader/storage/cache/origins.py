@@ -6,9 +6,11 @@ A file goes by its path and its stamp, so it need not be read. Any other source 
 import hashlib
 import io
 import os
+import sys
 from functools import cached_property
 from typing import IO, Any
 
+from dataloader.storage.descriptors import peek, status_of
 from dataloader.storage.folder import LOCAL_FILES, settled_stamp
 from dataloader.storage.streams import read_whole
 
@@ -76,12 +78,12 @@ class NamedFile(Origin):
 
     def is_unchanged(self) -> bool:
         try:
-            return settled_stamp(os.stat(self._path)) == self._stamp
+            return settled_stamp(status_of(self._path)) == self._stamp
         except OSError:
             return False
 
     def _checked(self, content: bytes, descriptor: int) -> bytes:
-        if settled_stamp(os.fstat(descriptor)) != self._stamp or len(content) != self._length:
+        if settled_stamp(status_of(descriptor)) != self._stamp or len(content) != self._length:
             raise OSError(f"{os.fsdecode(self._path)} changed while it was being read")
         return content
 
@@ -97,12 +99,12 @@ class OpenFile(NamedFile):
         if self._file.closed:
             return super().content()
         descriptor = self._file.fileno()
-        return self._checked(os.pread(descriptor, self._length, 0), descriptor)
+        return self._checked(peek(descriptor, self._length), descriptor)
 
     def is_unchanged(self) -> bool:
         if self._file.closed:
             return super().is_unchanged()
-        return settled_stamp(os.fstat(self._file.fileno())) == self._stamp
+        return settled_stamp(status_of(self._file.fileno())) == self._stamp
 
 
 class MemoryFile(Bytes):
@@ -133,9 +135,9 @@ class Stream(Origin):
 
 def origin_of_path(path: str | os.PathLike[str]) -> NamedFile | None:
     try:
-        about = os.stat(path)
+        about = status_of(path)
         stamp = settled_stamp(about)
-        return None if stamp is None else NamedFile(_absolute(path), stamp, about.st_size)
+        return None if stamp is None else NamedFile(_absolute(path), stamp, about.size)
     except (OSError, ValueError, TypeError):  # The decoder will say what is wrong.
         return None
 
@@ -148,7 +150,7 @@ def origin_of_file(file: Any) -> Origin | None:
         raw = file.raw if type(file) is io.BufferedReader else file
         if type(raw) is not io.FileIO or isinstance(raw.name, int):
             return Stream(file)
-        about = os.fstat(raw.fileno())
+        about = status_of(raw.fileno())
         stamp = settled_stamp(about)
         if stamp is None:
             return None
@@ -156,11 +158,13 @@ def origin_of_file(file: Any) -> Origin | None:
         place = file.tell()
         file.seek(0, os.SEEK_END)
         file.seek(place)
-        return OpenFile(file, stamp, about.st_size)
+        return OpenFile(file, stamp, about.size)
     except (OSError, ValueError):
         return None
 
 
 def _absolute(path: Any) -> bytes:
     name = os.fsencode(path)
+    if sys.platform == "win32":  # Each drive has a current folder of its own.
+        return os.path.abspath(name)
     return name if name.startswith(b"/") else os.path.join(os.getcwdb(), name)

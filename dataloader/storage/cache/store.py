@@ -9,6 +9,7 @@ import errno
 import math
 import os
 import struct
+import sys
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,6 +18,7 @@ from typing import Any, NamedTuple
 from dataloader.core.errors import DataLoaderError
 from dataloader.core.extension import native
 from dataloader.core.sizes import Size
+from dataloader.storage.descriptors import open_descriptor, read_at, used_bytes, write_at
 from dataloader.storage.locks import locked
 
 VERSION = 1
@@ -101,17 +103,19 @@ def _sealed(header: bytes) -> bytes:
 class Store:
     """An open cache file, for one thread. A new file gets about one chain for each of `rows`."""
 
-    def __init__(self, path: str, rows: int, budget: Callable[[], int]) -> None:
+    def __init__(
+        self, path: str, rows: int, budget: Callable[[], int], create: bool = True
+    ) -> None:
         self._path = path
         self._budget = budget
         self._new_chains = min(max(rows, 64), 1 << 26)
         self.writable = True
         try:
-            self._fd = os.open(path, os.O_RDWR | os.O_CREAT, _PRIVATE)
+            self._fd = open_descriptor(path, os.O_RDWR | (os.O_CREAT if create else 0), _PRIVATE)
         except OSError as error:
             if error.errno not in (errno.EACCES, errno.EROFS) or not os.path.exists(path):
                 raise
-            self._fd = os.open(path, os.O_RDONLY)
+            self._fd = open_descriptor(path, os.O_RDONLY)
             self.writable = False
         try:
             self._make_private()
@@ -159,8 +163,7 @@ class Store:
 
     def used_bytes(self) -> int:
         """The parts of the table that no chain uses take no space."""
-        about = os.fstat(self._fd)
-        return min(about.st_size, about.st_blocks * 512)
+        return used_bytes(self._fd)
 
     def add(self, key: bytes, grid: Grid, flag: bool = False, replace: bool = False) -> None:
         """Append a record, unless there is no room or another worker was first."""
@@ -180,7 +183,7 @@ class Store:
             elif not replace and self.find([key])[0][0]:
                 return
             link = _TABLE_START + _LINK.unpack_from(key)[0] % self._chains * _LINK.size
-            previous = int.from_bytes(os.pread(self._fd, _LINK.size, link), "little")
+            previous = int.from_bytes(read_at(self._fd, _LINK.size, link), "little")
             head = _RECORD_HEADER.pack(key, previous, *size, grid.depth, flag)
             head = _sealed(head)
             try:
@@ -195,7 +198,7 @@ class Store:
 
     def _make_private(self) -> None:
         mode = os.fstat(self._fd).st_mode
-        if mode & 0o077:
+        if sys.platform != "win32" and mode & 0o077:
             with suppress(OSError):  # It may be another user's, or its file system has no modes.
                 os.fchmod(self._fd, mode & _PRIVATE)
 
@@ -205,7 +208,7 @@ class Store:
 
     def _read_header(self) -> int:
         """Return the number of chains, or 0 if the header is missing or damaged."""
-        data = os.pread(self._fd, _TABLE_START, 0)
+        data = read_at(self._fd, _TABLE_START, 0)
         if not data.startswith(_MAGIC) or data != _sealed(data[: _FILE_HEADER.size]):
             return 0
         _, version, chains = _FILE_HEADER.unpack_from(data)
@@ -219,6 +222,6 @@ class Store:
     def _write(self, data: bytes, at: int) -> None:
         view = memoryview(data)
         while view:
-            written = os.pwrite(self._fd, view, at)
+            written = write_at(self._fd, view, at)
             view = view[written:]
             at = at + written

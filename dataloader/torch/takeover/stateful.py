@@ -104,7 +104,7 @@ class _Carrier:
         )
         self._number = next(_numbers)
         self.inbox = _inboxes[self._number] = Inbox(config.options)
-        if sys.platform == "linux" and spec.fuse:
+        if sys.platform != "win32" and spec.fuse:
             self.inbox.receivers += (Receiver() for _ in range(workers))
         self._returns = [receiver.returns for receiver in self.inbox.receivers]
         # A worker makes these. If it is persistent, they serve all its fetchers.

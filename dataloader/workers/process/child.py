@@ -4,11 +4,13 @@ import gc
 import selectors
 import signal
 import socket
+import sys
 import time
 from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from multiprocessing.context import get_spawning_popen
+from typing import Any, NamedTuple
 
 from dataloader.core.cancellation import Cancelled
 from dataloader.core.errors import add_note
@@ -21,6 +23,7 @@ from dataloader.workers.inherited import connections, files
 from dataloader.workers.process import environment
 from dataloader.workers.resident import Resident
 from dataloader.workers.stand_ins import SEEK
+from dataloader.workers.transport.blocks import Key
 from dataloader.workers.transport.channel import Channel, adopt
 from dataloader.workers.transport.codec import Encoder, PickledError
 from dataloader.workers.transport.outbound import load_spec
@@ -48,6 +51,19 @@ class Sockets(NamedTuple):
     line: socket.socket  # This carries the messages.
     lifeline: socket.socket  # This carries nothing, and closes when the parent dies.
     stacks: socket.socket  # The worker writes its stack here when it is asked, or crashes.
+
+    if sys.platform == "win32":
+
+        def __reduce__(self) -> tuple[Any, ...]:
+            """multiprocessing would keep a copy of each until it is fetched, if it ever is."""
+            pid = get_spawning_popen().pid
+            return _from_shares, tuple(end.share(pid) for end in self)
+
+
+if sys.platform == "win32":
+
+    def _from_shares(*shares: bytes) -> Sockets:
+        return Sockets(*map(socket.fromshare, shares))
 
 
 def main(
@@ -87,7 +103,7 @@ class _Worker:
         self._selector.register(channel.socket, selectors.EVENT_READ)
         this_waiter.mail = channel.socket, self._take_in
         self._next_look = 0.0
-        self._lender = Lender(self._announce if config.linux else None, 16 + 2 * config.prefetch)
+        self._lender = Lender(self._announce, 16 + 2 * config.prefetch)
         self._encoder = Encoder({}, None)
         self._pickled_spec: bytes | None = None
         self._failure: PickledError | None = None
@@ -95,6 +111,7 @@ class _Worker:
         self._tasks: deque[tuple[_Session, wire.WireTask]] = deque()
         self._dismissed = self.leaving = False
         self._questions: deque[Update | None] = deque()  # They wait for the tasks before them.
+        self._awaits_mapping = False
         self._still_shared: list[files.OpenFile] = []
         self._cut: list[str] = []  # These are the far ends of the connections that it has lost.
 
@@ -225,8 +242,20 @@ class _Worker:
                 self._sessions.pop(body[0], _Session()).cancelled = True
             elif kind == wire.ASK:
                 self._questions += body
+            elif kind == wire.MAPPED:
+                self._awaits_mapping = False
             else:
                 (self._pickled_spec,) = body
 
-    def _announce(self, number: int, size: int, descriptor: int) -> None:
-        self._channel.send_descriptor((wire.BLOCK, number, size), descriptor)
+    def _announce(self, number: int, size: int, key: Key) -> None:
+        if isinstance(key, int):
+            self._channel.send_descriptor((wire.BLOCK, number, size, None), key)
+            return
+        # A name would end with this process, and with it a batch that has been sent.
+        self._awaits_mapping = True
+        self._channel.send((wire.BLOCK, number, size, key))
+        try:
+            while self._awaits_mapping:
+                self._read()
+        except EOFError:
+            self._dismissed = True

@@ -47,9 +47,9 @@ def prepare_process(lifeline: socket.socket, stacks: socket.socket, linux: bool)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.set_wakeup_fd(-1)
     stacks.setblocking(False)  # A deep stack is cut short, or a crash would become a hang.
-    faulthandler.disable()  # If the parent had it on, Paddle may have taken its signals since.
-    faulthandler.enable(stacks, all_threads=False)
-    if STACK_SIGNAL is not None:
+    if STACK_SIGNAL is not None:  # On Windows, faulthandler cannot write to a socket either.
+        faulthandler.disable()  # If the parent had it on, Paddle may have taken its signals since.
+        faulthandler.enable(stacks, all_threads=False)
         faulthandler.register(STACK_SIGNAL, stacks, all_threads=False)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
     if linux:

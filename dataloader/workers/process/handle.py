@@ -8,6 +8,7 @@ import os
 import pickle
 import signal
 import socket
+import sys
 import threading
 import time
 from collections import deque
@@ -16,6 +17,7 @@ from typing import Any, NamedTuple
 
 from dataloader.core.errors import WorkerDiedError
 from dataloader.core.spec import WorkerSpec
+from dataloader.core.system import LONGEST_WAIT
 from dataloader.core.tasks import Result, Task
 from dataloader.workers import cuda, wire
 from dataloader.workers.changes.patches import Update
@@ -27,7 +29,7 @@ from dataloader.workers.process.environment import DISMISS_SIGNAL, STACK_SIGNAL
 from dataloader.workers.process.launch import Launch
 from dataloader.workers.transport import channel, outbound
 from dataloader.workers.transport.codec import Encoder
-from dataloader.workers.transport.shared import BlockLoan, Borrower
+from dataloader.workers.transport.shared import Borrower, Buffer
 
 UNWINDING = 0.08  # A stuck worker is killed this many seconds after it was dismissed.
 _CATCHING_UP = 0.3  # A worker that has just started has this many seconds to drop cancelled tasks.
@@ -70,7 +72,7 @@ class WorkerHandle:
         self._ends = Sockets(*ends[::2])
         self._far_ends = Sockets(*ends[1::2])
         self._ends.line.setblocking(False)
-        self.channel = channel.Channel(self._ends.line, takes_descriptors=config.linux)
+        self.channel = channel.Channel(self._ends.line, takes_descriptors=sys.platform != "win32")
 
     def start(self, context: Any, spec: WorkerSpec) -> None:
         """Even if this raises, the worker must be reaped."""
@@ -143,7 +145,8 @@ class WorkerHandle:
     def answer(self) -> Any:
         """Return None if the worker has died."""
         with self._changed:
-            self._changed.wait_for(lambda: self.dead or not self._owes_answer)
+            while self._owes_answer and not self.dead:
+                self._changed.wait(LONGEST_WAIT)
             return self._answer
 
     def stack(self) -> str:
@@ -199,7 +202,7 @@ class WorkerHandle:
         for kind, *body in self.channel.receive():
             self._last_heard = time.monotonic()
             if kind == wire.BLOCK:
-                self._borrower.add(body[0], body[1], self.channel.descriptors.popleft())
+                self._map(*body)
             elif kind == wire.READY:
                 with self._changed:
                     self._ready = True
@@ -234,9 +237,14 @@ class WorkerHandle:
                 channel.close(end)
             self._fail_pending()
 
-    def _deliver(
-        self, kind: str, payload: Any, loans: list[BlockLoan], forgotten: list[int]
-    ) -> None:
+    def _map(self, number: int, size: int, name: str | None) -> None:
+        if name is None:
+            self._borrower.add(number, size, self.channel.descriptors.popleft())
+        else:
+            self._borrower.add(number, size, name)
+            self.send((wire.MAPPED,))
+
+    def _deliver(self, kind: str, payload: Any, loans: list[Buffer], forgotten: list[int]) -> None:
         with self._changed:
             session, number, task = self._pending.popleft()
             self._changed.notify_all()

@@ -4,11 +4,11 @@ import dataclasses
 import functools
 import multiprocessing
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from dataloader.core.errors import DataLoaderError
+from dataloader.core.errors import DataLoaderError, WorkerDiedError
 from dataloader.core.spec import WorkerSpec
 from dataloader.workers import stand_ins
 from dataloader.workers.inherited import files
@@ -66,7 +66,24 @@ class Launch:
             # `start` would refuse to work in a Pool, and would make exit wait for the child.
             start = functools.partial(process._Popen, process)
             with _holding_back_ctrl_c(method):
-                self.popen = without_collecting(start) if method == "fork" else start()
+                if method == "fork":
+                    self.popen = without_collecting(start)
+                elif method == "forkserver":
+                    self.popen = _ask_fork_server(start)
+                else:
+                    self.popen = start()
+
+
+def _ask_fork_server(start: Callable[[], Any]) -> Any:
+    try:
+        return start()
+    except (EOFError, ConnectionError) as error:
+        raise WorkerDiedError(
+            "the fork server, which starts the workers, ended while it imported the script or the "
+            "modules given to set_forkserver_preload. Any error of its own is printed above. A "
+            "script must keep its work under `if __name__ == '__main__':`, or pass "
+            "multiprocessing_context='fork'."
+        ) from error
 
 
 @contextmanager

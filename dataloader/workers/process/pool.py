@@ -5,7 +5,6 @@ processes. A finalizer therefore only has to wake it.
 """
 
 import selectors
-import sys
 import threading
 import time
 import weakref
@@ -16,6 +15,7 @@ from multiprocessing.context import BaseContext
 from typing import Any
 
 from dataloader.core.spec import WorkerSpec
+from dataloader.core.system import uses_linux
 from dataloader.core.tasks import Task
 from dataloader.core.waiting import Selector
 from dataloader.workers import wire
@@ -29,8 +29,6 @@ from dataloader.workers.protocol import WorkerView
 from dataloader.workers.transport import channel
 from dataloader.workers.worker_thread import this_thread
 
-LINUX = sys.platform == "linux"  # Setting this to False forces the portable route.
-
 _REAPING = 0.09  # A killed process has this many seconds to disappear.
 _WATCHING = 0.2  # A worker that is starting is checked for life after this many seconds.
 
@@ -43,6 +41,7 @@ class ProcessPool:
         self._size = size
         self._tasks_per_worker = tasks_per_worker
         self._context = context
+        self._uses_linux = uses_linux()
         self._deadline = 0.0
         self._new_workers: deque[WorkerHandle] = deque()
         self._sessions: list[weakref.ref[SessionHandle]] = []
@@ -119,7 +118,7 @@ class ProcessPool:
                 num_workers=self._size,
                 seed=seed,
                 prefetch=self._tasks_per_worker,
-                linux=LINUX,
+                linux=self._uses_linux,
             )
             worker = WorkerHandle(config)
             try:
@@ -167,7 +166,7 @@ class ProcessPool:
                         selector.unregister(worker.channel.socket)
                         del living[worker]
                         worker.reap(time.monotonic() + 1)
-                    if LINUX and time.monotonic() >= next_look:
+                    if self._uses_linux and time.monotonic() >= next_look:
                         next_look = time.monotonic() + deadlock.SECONDS_BETWEEN_LOOKS
                         for worker in living:
                             worker.end_if_deadlocked()
@@ -193,8 +192,8 @@ class ProcessPool:
         self, selector: selectors.BaseSelector, living: dict[WorkerHandle, int]
     ) -> list[WorkerHandle]:
         """Serve the sockets that are ready, and return the workers that turn out to have gone."""
-        # On Windows, the parent holds a worker's end of the socket until the worker has fetched it.
-        # One that dies before that never closes it, so its process is watched too.
+        # Until a worker has taken over its socket, a process that it starts while it imports the
+        # script may inherit that and keep it open. So the worker's process is watched too.
         starting = [worker for worker in living if worker.is_starting]
         ended = [worker for worker in starting if worker.has_ended(0)]
         gone = []

@@ -5,6 +5,7 @@ import os
 import pickle
 import socket
 import struct
+import sys
 import threading
 from array import array
 from collections import deque
@@ -35,6 +36,8 @@ def socket_pair() -> tuple[socket.socket, socket.socket]:
         _ends.update(pair)
     for end in pair:
         end.setblocking(True)  # This overrides socket.setdefaulttimeout.
+        if sys.platform == "win32":  # There it is TCP, which would hold small messages back.
+            end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
     return pair
 
 
@@ -156,6 +159,8 @@ class Channel:
         )
         if flags & _TRUNCATED or rights:  # A read never passes a second descriptor.
             found = [fd for *_, data in rights for fd in array("i", data)]
+            if found and not _CLOSE_ON_EXEC:  # macOS lacks the flag.
+                os.set_inheritable(found[0], False)
             self.descriptors.append(found[0] if found else None)
         return size
 

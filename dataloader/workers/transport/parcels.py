@@ -1,21 +1,23 @@
-"""Our reused shared memory, for batches that travel through another library's queue. Linux only.
+"""Our reused shared memory, for batches that travel through another library's queue.
 
 torch makes a new file in memory for each batch, whose fresh pages cost about as much as a fused
 transform. Here the queue carries only a small parcel, with the descriptors of any new blocks. The
-numbers of the blocks that the loop has let go return to the worker through a pipe.
+numbers of the blocks that the loop has let go return to the worker through a pipe. Windows has
+neither of these means.
 """
 
 import multiprocessing
 import os
 from array import array
 from contextlib import suppress
+from multiprocessing import reduction
 from multiprocessing.connection import Connection
-from multiprocessing.reduction import DupFd
 from typing import Any, NamedTuple
 
 from dataloader.core.spec import Reducers
+from dataloader.workers.transport.blocks import Key
 from dataloader.workers.transport.codec import Encoder, load
-from dataloader.workers.transport.shared import BlockLoan, Borrower, Lender
+from dataloader.workers.transport.shared import Borrower, Buffer, Lender
 
 _NUMBER = "q"
 _AT_ONCE = 512  # A pipe takes this many numbers whole or not at all.
@@ -25,7 +27,7 @@ _PATIENCE = 32
 class Parcel(NamedTuple):
     data: bytes
     new_blocks: list[tuple[int, int, Any]]  # Each has its number, its size and its descriptor.
-    loans: list[BlockLoan]
+    loans: list[Buffer]
     forgotten: list[int]
 
 
@@ -63,8 +65,9 @@ class Sender:
         _, forgotten = self._lender.end_batch(sent=False)
         self._forgotten += forgotten
 
-    def _announce(self, number: int, size: int, descriptor: int) -> None:
-        self._new_blocks.append((number, size, DupFd(descriptor)))
+    def _announce(self, number: int, size: int, key: Key) -> None:
+        assert isinstance(key, int)
+        self._new_blocks.append((number, size, reduction.DupFd(key)))
 
 
 class Receiver:

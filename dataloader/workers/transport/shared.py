@@ -1,13 +1,10 @@
-"""Reused shared memory for a worker's large arrays. Linux only: elsewhere they travel inline.
+"""Reused shared memory for a worker's large arrays.
 
-A block is a memfd, so the size of /dev/shm does not matter and nothing is left after a crash.
-Its descriptor crosses once, both sides map it, and both close the descriptor.
+Each block is announced once, and both sides map it. A batch then only names the blocks that it
+borrows, and those go back to the worker when the loop has let go of them.
 """
 
-import ctypes
-import functools
 import math
-import mmap
 import os
 import weakref
 from collections import deque
@@ -21,64 +18,32 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dataloader.core.errors import DataLoaderError
-from dataloader.core.machine import memfd_create
-from dataloader.core.mappings import replace_with_copy
 from dataloader.core.steps import NEW_MEMORY, timed_as
 from dataloader.core.unsupported import Unsupported
+from dataloader.workers.transport.blocks import Key, Mapping, mapped, new_block
 from dataloader.workers.transport.buffers import SMALL, require_room
 
 BlockLoan = tuple[int, int]  # This is a block's number, and how many of its bytes are in use.
+Buffer = BlockLoan | bytearray  # An array that has found no block travels as its bytes.
 
 # Linux allows a process about 65,000 mappings. Past this many, kept batches are copies.
 MAX_MAPPINGS = 20_000
 
-_ZEROS = bytes(1 << 16)
-
-_mapped: set[int] = set()
 _forks = [0]
-
-
-@functools.cache
-def _libc() -> ctypes.CDLL:
-    libc = ctypes.CDLL(None, use_errno=True)
-    libc.mmap.restype = ctypes.c_void_p
-    libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
-    libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
-    os.register_at_fork(before=_count_fork)
-    return libc
 
 
 def _count_fork() -> None:
     _forks[0] += 1
 
 
-class _Mapping:
-    """Like `mmap.mmap`, but without a descriptor of its own."""
-
-    address = 0
-
-    def __init__(self, descriptor: int, size: int) -> None:
-        self.size = size
-        self._unmap = _libc().munmap
-        self._mapped = _mapped
-        access = mmap.PROT_READ | mmap.PROT_WRITE
-        flags = mmap.MAP_SHARED | mmap.MAP_POPULATE
-        address = _libc().mmap(None, size, access, flags, descriptor, 0)
-        if address == ctypes.c_void_p(-1).value:
-            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-        self.address = address
-        _mapped.add(address)
-
-    def __del__(self) -> None:
-        if self.address:
-            self._mapped.discard(self.address)
-            self._unmap(self.address, self.size)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_count_fork)
 
 
 class _View:
     """The base of an array over a mapping. It lives as long as any view of that array."""
 
-    def __init__(self, mapping: _Mapping, size: int) -> None:
+    def __init__(self, mapping: Mapping, size: int) -> None:
         self._mapping = mapping
         self.__array_interface__ = {
             "version": 3,
@@ -89,7 +54,7 @@ class _View:
 
 
 class _Lease(_View):
-    def __init__(self, mapping: _Mapping, loan: BlockLoan, returned: deque[int]) -> None:
+    def __init__(self, mapping: Mapping, loan: BlockLoan, returned: deque[int]) -> None:
         super().__init__(mapping, loan[1])
         self._number = loan[0]
         self._returned = returned
@@ -105,7 +70,7 @@ class _Lease(_View):
 @dataclass(eq=False)
 class _Block:
     number: int
-    mapping: _Mapping
+    mapping: Mapping
     last_used: int = 0
     free: bool = False
     view: "weakref.ref[_View] | None" = None  # All arrays from `allocate` keep this alive.
@@ -118,8 +83,8 @@ class _Block:
 class Lender:
     """The worker's side of shared memory. It forgets blocks unused for `patience` batches."""
 
-    def __init__(self, announce: Callable[[int, int, int], None] | None, patience: int) -> None:
-        self._announce = announce  # It sends a new block's number, size and descriptor.
+    def __init__(self, announce: Callable[[int, int, Key], None], patience: int) -> None:
+        self._announce = announce  # It sends a new block's number, size and key.
         self._patience = patience
         self._blocks: dict[int, _Block] = {}
         self._numbers = count()
@@ -159,7 +124,7 @@ class Lender:
         if block is not None:
             self._abandoned.append(self._blocks.pop(block.number).number)
 
-    def end_batch(self, sent: bool) -> tuple[list[BlockLoan], list[int]]:
+    def end_batch(self, sent: bool) -> tuple[list[Buffer], list[int]]:
         """Return the batch's loans, and the blocks that the other side should forget."""
         loans = list(map(self._copy_if_held, self._loans)) if sent else []
         self._loans = []
@@ -168,7 +133,8 @@ class Lender:
         self._abandoned = []
         if not self._blocks:
             return loans, abandoned
-        self.take_back({block.number for block in self._taken.values()} - dict(loans).keys())
+        lent = {loan[0] for loan in loans if isinstance(loan, tuple)}
+        self.take_back({block.number for block in self._taken.values()} - lent)
         self._taken.clear()
         old = [n for n, b in self._blocks.items() if self._batch - b.last_used > self._patience]
         for number in old:
@@ -180,19 +146,17 @@ class Lender:
             if number in self._blocks:
                 self._blocks[number].free = True
 
-    def _copy_if_held(self, loan: BlockLoan) -> BlockLoan:
+    def _copy_if_held(self, loan: BlockLoan) -> Buffer:
         """The user's code has kept such an array, and may write to it again."""
         number, size = loan
         block = self._blocks[number]
         if not block.is_held:
             return loan
+        held = np.asarray(_View(block.mapping, size))
         spare = self._take(size)
-        if spare is None:  # The block goes to the other side, and the user's code keeps a copy.
-            replace_with_copy(block.mapping.address, block.mapping.size)
-            del self._taken[block.mapping.address]
-            self._abandoned.append(self._blocks.pop(number).number)
-            return loan
-        np.asarray(_View(spare.mapping, size))[:] = np.asarray(_View(block.mapping, size))
+        if spare is None:
+            return bytearray(held.data)
+        np.asarray(_View(spare.mapping, size))[:] = held
         return spare.number, size
 
     def _is_unused(self, block: _Block) -> bool:
@@ -218,61 +182,51 @@ class Lender:
 
     @timed_as(NEW_MEMORY)
     def _new_block(self, size: int) -> _Block | None:
-        if self._announce is None or len(self._blocks) >= MAX_MAPPINGS:
+        if len(self._blocks) >= MAX_MAPPINGS:
             return None
         step = 1 << (size.bit_length() - 4)  # Batches of similar sizes then share blocks.
         size = -(-size // step) * step
         try:
-            descriptor = memfd_create("dataloader")
-            try:
-                _fill(descriptor, size)
-                block = _Block(next(self._numbers), _Mapping(descriptor, size))
-                self._announce(block.number, size, descriptor)
-            finally:
-                os.close(descriptor)
+            with new_block(size) as key:
+                block = _Block(next(self._numbers), Mapping(key, size))
+                self._announce(block.number, size, key)
         except OSError:
             return None
         self._blocks[block.number] = block
         return block
 
 
-def _fill(descriptor: int, size: int) -> None:
-    """A lack of memory is an error here, where later it would be a bus error.
-
-    Pages that were written are mapped many at a time, and those from `fallocate` one by one.
-    """
-    done = 0
-    while done < size:
-        whole, rest = divmod(size - done, len(_ZEROS))
-        done += os.pwritev(descriptor, [_ZEROS] * min(whole, 256) or [_ZEROS[:rest]], done)
-
-
 class Borrower:
     """The training process's side of shared memory."""
 
     def __init__(self) -> None:
-        self._blocks: dict[int, _Mapping | Unsupported] = {}
+        self._blocks: dict[int, Mapping | Unsupported] = {}
         self._returned: deque[int] = deque()
 
-    def add(self, number: int, size: int, descriptor: int | None) -> None:
+    def add(self, number: int, size: int, key: Key | None) -> None:
+        """This closes a descriptor. None stands for one that was lost on its way."""
         self._blocks[number] = Unsupported("this process has too many open files")
-        if descriptor is not None:
+        if key is not None:
             try:
-                self._blocks[number] = _Mapping(descriptor, size)
+                self._blocks[number] = Mapping(key, size)
             except OSError as error:
                 self._blocks[number] = Unsupported(str(error))
             finally:
-                os.close(descriptor)
+                if isinstance(key, int):
+                    os.close(key)
 
-    def borrow(self, loan: BlockLoan) -> NDArray[np.uint8]:
+    def borrow(self, loan: Buffer) -> NDArray[np.uint8]:
+        if isinstance(loan, bytearray):
+            return np.frombuffer(loan, np.uint8)
         mapping = self._blocks[loan[0]]
         if isinstance(mapping, Unsupported):
             raise DataLoaderError(f"cannot map shared memory: {mapping.reason}")
         array = np.asarray(_Lease(mapping, loan, self._returned))
-        return array if len(_mapped) <= MAX_MAPPINGS else array.copy()
+        return array if len(mapped) <= MAX_MAPPINGS else array.copy()
 
-    def decline(self, loans: Iterable[BlockLoan]) -> None:
-        self._returned.extend(n for n, _ in loans if isinstance(self._blocks[n], _Mapping))
+    def decline(self, loans: Iterable[Buffer]) -> None:
+        numbers = (loan[0] for loan in loans if isinstance(loan, tuple))
+        self._returned.extend(n for n in numbers if isinstance(self._blocks[n], Mapping))
 
     def returned(self) -> list[int]:
         """Take the blocks that have been let go since the last call."""

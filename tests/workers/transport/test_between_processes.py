@@ -1,5 +1,6 @@
 import errno
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from dataloader.workers.transport import shared
 from dataloader.workers.transport.channel import Channel
 from tests.helpers import FREE_THREADED, run_python
 
-linux = pytest.mark.skipif(sys.platform != "linux", reason="shared memory is for Linux")
+linux = pytest.mark.skipif(sys.platform != "linux", reason="reads the mappings under /proc")
 LARGE = 40_000  # float32 values, enough for shared memory
 
 
@@ -31,7 +32,7 @@ class Filled:
 
 def blocks():
     lines = Path("/proc/self/maps").read_text().splitlines()
-    return {line.split()[4] for line in lines if "memfd:dataloader" in line}
+    return {line.split()[4] for line in lines if re.search("(memfd:|/dev/shm/)dataloader", line)}
 
 
 def assert_intact(batches, count):
@@ -100,7 +101,7 @@ def test_a_sample_may_hold_one_array_twice_and_reuse_it(platform, batch_size):
 
 @linux
 @pytest.mark.parametrize("kind", [Loader, DataLoader])
-def test_memory_is_reused_although_labels_are_kept(kind, no_gc):
+def test_memory_is_reused_although_labels_are_kept(platform, kind, no_gc):
     seen, labels = set(), []
     for x, y in kind(Filled(200), num_workers=2):
         assert float(x[0, -1]) == y[0]
@@ -138,7 +139,7 @@ def test_past_the_limit_of_mappings_kept_batches_are_copies(monkeypatch):
 
 
 @linux
-def test_memory_that_a_forked_child_can_see_is_not_rewritten():
+def test_memory_that_a_forked_child_can_see_is_not_rewritten(platform):
     with DataLoader(Filled(), num_workers=1, persistent_workers=True) as first:
         data = torch.utils.data.TensorDataset(next(iter(first))[0])
         second = DataLoader(data, sampler=[0] * 4, num_workers=1, backend="process")
@@ -150,8 +151,8 @@ def test_memory_that_a_forked_child_can_see_is_not_rewritten():
 
 
 @linux
-@pytest.mark.parametrize("call", ["memfd_create", "pwritev"])
-def test_without_shared_memory_batches_travel_inline(monkeypatch, call):
+@pytest.mark.parametrize("call", ["memfd_create", "pwritev", "posix_fallocate"])
+def test_without_shared_memory_batches_travel_inline(platform, monkeypatch, call):
     def full(*_):
         raise OSError(errno.ENOSPC, "full")
 

@@ -50,11 +50,9 @@ static void pack(const uint8_t *in, int count, bool reversed, uint8_t *out) {
 #include "resize/loops_avx512.h"
 #include "resize/write_vectors.h"
 
-#ifdef WITH_READERS
 #include "jpeg/words_avx512.h"
 
 #include "jpeg/read.h"
-#endif
 END_TARGET
 
 const Loops avx512_loops = {
@@ -67,9 +65,7 @@ const Loops avx512_loops = {
     .write = write_row,
     .finish = finish,
     .effects = &effects,
-#ifdef WITH_READERS
     .read_jpeg = read_jpeg,
-#endif
     .spread = spread,
     .pack = pack,
     .merge = merge,

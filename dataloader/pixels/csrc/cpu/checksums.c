@@ -3,19 +3,20 @@
 
 #include "cpu/loops.h"
 
+/* This is assembly, as compilers and their releases differ on how a function asks for the instruction. */
 #if defined(WITH_X86)
-#define FAST __attribute__((target("sse4.2")))
 #define HAS_CRC32C __builtin_cpu_supports("sse4.2")
-FAST INLINE uint64_t add_word(uint64_t crc, uint64_t word) { return _mm_crc32_u64(crc, word); }
+INLINE uint64_t add_word(uint64_t crc, uint64_t word) {
+    __asm__ volatile("crc32q %1, %0" : "+r"(crc) : "rm"(word));
+    return crc;
+}
 #elif defined(WITH_NEON) && (defined(__linux__) || defined(__ARM_FEATURE_CRC32))
-#define FAST
 #ifdef __ARM_FEATURE_CRC32
 #define HAS_CRC32C true
 #else
 #include <sys/auxv.h>
 #define HAS_CRC32C (getauxval(AT_HWCAP) & HWCAP_CRC32)
 #endif
-/* Compilers and their releases differ on how a function asks for this instruction. */
 INLINE uint64_t add_word(uint64_t crc, uint64_t word) {
     __asm__ volatile(".arch_extension crc\n crc32cx %w0, %w0, %x1" : "+r"(crc) : "r"(word));
     return crc;
@@ -23,7 +24,7 @@ INLINE uint64_t add_word(uint64_t crc, uint64_t word) {
 #endif
 
 #ifdef HAS_CRC32C
-FAST INLINE size_t add_words(const int count, uint32_t *crcs, const uint8_t *const *rows, size_t size) {
+INLINE size_t add_words(const int count, uint32_t *crcs, const uint8_t *const *rows, size_t size) {
     uint64_t wide[ABREAST], word;
     for (int i = 0; i < count; i++) wide[i] = crcs[i];
     for (size_t at = 0; at + 8 <= size; at += 8)
@@ -35,7 +36,7 @@ FAST INLINE size_t add_words(const int count, uint32_t *crcs, const uint8_t *con
     return size / 8 * 8;
 }
 
-FAST static size_t add_all_words(int count, uint32_t *crcs, const uint8_t *const *rows, size_t size) {
+static size_t add_all_words(int count, uint32_t *crcs, const uint8_t *const *rows, size_t size) {
     return count == 1 ? add_words(1, crcs, rows, size) : add_words(ABREAST, crcs, rows, size);
 }
 #endif

@@ -1,20 +1,19 @@
-/* What a build is for: its kind of CPU and of system, and how Pillow rounds there. */
+/* What a build is for: its kind of CPU, and how Pillow rounds there. */
 #ifndef DATALOADER_CPU_H
 #define DATALOADER_CPU_H
 
 #include <stdbool.h>
 
-#if defined(__x86_64__) && defined(__GNUC__)
-#include <immintrin.h>
-#define WITH_X86
-#elif defined(__AARCH64EL__) && defined(__ARM_NEON) && defined(__GNUC__)
-#include <arm_neon.h>
-#define WITH_NEON
+#ifndef __GNUC__
+#error "This code needs the vector types of GCC or Clang."
 #endif
 
-/* The readers and the cache need a POSIX system. `setup.py` leaves their folders out elsewhere. */
-#ifndef _WIN32
-#define WITH_READERS
+#ifdef __x86_64__
+#include <immintrin.h>
+#define WITH_X86
+#elif defined(__AARCH64EL__) && defined(__ARM_NEON)
+#include <arm_neon.h>
+#define WITH_NEON
 #endif
 
 /* Only the code between these two gets the instructions, so that the module loads on any CPU. */
@@ -36,10 +35,6 @@
 #define MULTIPLY_ADD(a, b, c) ((a) * (b) + (c))
 #endif
 
-#ifdef __GNUC__
 #define INLINE static inline __attribute__((always_inline))
-#else
-#define INLINE static inline
-#endif
 
 #endif

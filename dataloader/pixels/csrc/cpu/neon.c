@@ -35,11 +35,9 @@ static void pack(const uint8_t *in, int count, bool reversed, uint8_t *out) {
 #include "resize/loops_neon.h"
 #include "resize/write_vectors.h"
 
-#ifdef WITH_READERS
 #include "jpeg/words_neon.h"
 
 #include "jpeg/read.h"
-#endif
 
 const Loops neon_loops = {
     .vectors = "NEON",
@@ -50,9 +48,7 @@ const Loops neon_loops = {
     .write = write_row,
     .finish = finish,
     .effects = &effects,
-#ifdef WITH_READERS
     .read_jpeg = read_jpeg,
-#endif
     .spread = spread,
     .pack = pack,
     .merge = merge,

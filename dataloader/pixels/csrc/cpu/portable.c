@@ -8,22 +8,14 @@
 
 static bool is_supported(void) { return true; }
 
-/* The effects need the vector types of GCC or Clang. */
-#ifdef __GNUC__
 #include "effects/loops.h"
-#else
-static const EffectKind no_kinds[] = {{0}};
-static const Effects effects = {.kinds = no_kinds};
-#endif
 
 #include "arrays/loops.h"
 #include "resize/loops_portable.h"
 
-#ifdef WITH_READERS
 #include "jpeg/words_portable.h"
 
 #include "jpeg/read.h"
-#endif
 
 static void spread(const uint8_t *in, int count, uint8_t *out) {
     for (int x = 0; x < count; x++) memcpy(out + x * 4, in + x * 3, 4);
@@ -42,9 +34,7 @@ const Loops portable_loops = {
     .write = write_row,
     .finish = finish,
     .effects = &effects,
-#ifdef WITH_READERS
     .read_jpeg = read_jpeg,
-#endif
     .spread = spread,
     .pack = pack,
     .merge = merge,

@@ -4,10 +4,7 @@
 #include "cpu/loops.h"
 #include "jpeg/jpeg.h"
 #include "png/png.h"
-
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
+#include "system/system.h"
 
 #define MAX_PNG_FILE (256 << 20)
 #define MAX_JPEG_FILE (64 << 20)
@@ -81,14 +78,15 @@ static bool may_suit(uint8_t first, size_t size) {
 static Content read_file(Call *call, const char *path) {
     const double start = now();
     Content content = {0};
-    const int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    struct stat about;
-    uint8_t first;
-    if (fd >= 0 && !fstat(fd, &about) && S_ISREG(about.st_mode) &&
-        (about.st_size <= MAX_UNSEEN_FILE || (pread(fd, &first, 1, 0) == 1 && may_suit(first, about.st_size))))
-        content = make_room(call, about.st_size);
-    if (content.bytes && read(fd, content.bytes, content.size) != about.st_size) let_go(&content);
-    if (fd >= 0) close(fd);
+    int64_t size;
+    const Handle file = open_file(path, &size);
+    if (file != NO_HANDLE) {
+        uint8_t first;
+        if (size <= MAX_UNSEEN_FILE || (read_at(file, &first, 1, 0) && may_suit(first, size)))
+            content = make_room(call, size);
+        if (content.bytes && !read_at(file, content.bytes, content.size, 0)) let_go(&content);
+        close_handle(file);
+    }
     call->reading += now() - start;
     return content;
 }
@@ -255,6 +253,5 @@ static PyMethodDef methods[] = {
 
 int add_decode_functions(PyObject *module) {
     jpeg_init();
-    if (PyModule_AddIntConstant(module, "HAS_JPEG", 1) < 0) return -1;
     return PyModule_AddFunctions(module, methods);
 }

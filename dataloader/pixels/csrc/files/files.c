@@ -1,26 +1,20 @@
 /* Examining or reading many local files in one call, without the GIL. */
 #include "binding.h"
-
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
-#ifdef __APPLE__
-#define st_mtim st_mtimespec
-#define st_ctim st_ctimespec
-#endif
+#include "system/system.h"
 
 typedef struct {
-    PyObject *path;    /* It is NULL if no file can have that name. */
-    const char *name;  /* These are its bytes. */
-    struct stat about; /* Its mode is zero if the file cannot be used. */
+    PyObject *path;   /* It is NULL if no file can have that name. */
+    const char *name; /* These are its bytes. */
+    bool has_stamp;
+    Stamp stamp;
 } File;
 
-static PyObject *as_python(const struct stat *s) {
-    if (!S_ISREG(s->st_mode)) return Py_NewRef(Py_None);
-    return Py_BuildValue("KLLlLl", (unsigned long long)s->st_ino, (long long)s->st_size,
-                         (long long)s->st_mtim.tv_sec, s->st_mtim.tv_nsec,
-                         (long long)s->st_ctim.tv_sec, s->st_ctim.tv_nsec);
+static PyObject *as_python(const File *file) {
+    if (!file->has_stamp) return Py_NewRef(Py_None);
+    const Stamp *s = &file->stamp;
+    return Py_BuildValue("KLLlLl", (unsigned long long)s->inode, (long long)s->size,
+                         (long long)s->modified.seconds, s->modified.nanoseconds,
+                         (long long)s->changed.seconds, s->changed.nanoseconds);
 }
 
 /* This visits the first paths, at least one, until the call has used up its time. */
@@ -38,12 +32,12 @@ static PyObject *py_stat(PyObject *module, PyObject *args) {
     Py_BEGIN_ALLOW_THREADS
     const double deadline = now() + MAX_SECONDS;
     for (File *file = files; done < count && (!done || now() < deadline); done++, file++)
-        if (file->name && stat(file->name, &file->about)) file->about.st_mode = 0;
+        file->has_stamp = file->name && stamp_file(file->name, &file->stamp);
     Py_END_ALLOW_THREADS
 
     PyObject *list = PyList_New(done);
     for (Py_ssize_t i = 0; i < count; i++) {
-        if (i < done) put(&list, i, as_python(&files[i].about));
+        if (i < done) put(&list, i, as_python(&files[i]));
         Py_XDECREF(files[i].path);
     }
     PyMem_Free(files);
@@ -60,10 +54,11 @@ typedef struct {
 
 static void read_range(Range *range) {
     if (!range->name) return;
-    const int fd = open(range->name, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (fd < 0) return;
-    range->is_whole = pread(fd, range->bytes, range->size, range->start) == range->size;
-    close(fd);
+    int64_t length;
+    const Handle file = open_file(range->name, &length);
+    if (file == NO_HANDLE) return;
+    range->is_whole = read_at(file, range->bytes, range->size, range->start);
+    close_handle(file);
 }
 
 /* This reads the first ranges, at least one, until the call has used up its time. */

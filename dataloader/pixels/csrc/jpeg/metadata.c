@@ -1,5 +1,4 @@
 /* Metadata that turns an image, changes its colours, or makes Pillow refuse the file. */
-#define _GNU_SOURCE
 #include <string.h>
 
 #include "jpeg/jpeg.h"
@@ -96,7 +95,11 @@ static bool picture_index_is_sound(const uint8_t *data, size_t size) {
 static bool xmp_is_upright(const uint8_t *data, size_t size) {
     static const char name[] = "tiff:Orientation";
     const uint8_t *end = data + size;
-    while ((data = memmem(data, end - data, name, sizeof name - 1))) {
+    while ((data = memchr(data, name[0], end - data))) {
+        if ((size_t)(end - data) < sizeof name - 1 || memcmp(data, name, sizeof name - 1)) {
+            data++;
+            continue;
+        }
         data += sizeof name - 1;
         for (const uint8_t *p = data; p < end && p < data + 3; p++)
             if (*p >= '2' && *p <= '8') return false;

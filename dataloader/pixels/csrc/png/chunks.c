@@ -1,5 +1,4 @@
 /* The structure of a PNG file, and its compressed data. All of both is checked here. */
-#include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -8,31 +7,6 @@
 #define MAX_SIDE (1 << 24)
 #define MOST_GROWTH 1032      /* No compressed byte stands for more than this many. */
 #define MAX_PROFILE (1 << 19) /* Pillow refuses a colour profile of twice this size. */
-
-/* These are libdeflate's. They are looked up at run time, so that a build needs no headers. */
-static uint32_t (*crc32)(uint32_t crc, const void *bytes, size_t size);
-static void *(*new_inflater)(void);
-static void (*drop_inflater)(void *inflater);
-static int (*_Atomic inflate)(void *inflater, const void *in, size_t size, void *out, size_t room,
-                              size_t *taken, size_t *made);
-
-bool png_init(const char *library) {
-    void *found = inflate ? NULL : dlopen(library, RTLD_NOW);
-    if (found && (crc32 = dlsym(found, "libdeflate_crc32")) &&
-        (new_inflater = dlsym(found, "libdeflate_alloc_decompressor")) &&
-        (drop_inflater = dlsym(found, "libdeflate_free_decompressor")))
-        inflate = dlsym(found, "libdeflate_zlib_decompress_ex");
-    return inflate;
-}
-
-/* This returns how many bytes were made, or 0 unless the input is exactly one sound stream. */
-static size_t inflate_all(const uint8_t *in, size_t size, uint8_t *out, size_t room) {
-    void *inflater = out ? new_inflater() : NULL;
-    size_t taken = 0, made = 0;
-    const bool ok = inflater && !inflate(inflater, in, size, out, room, &taken, &made);
-    if (inflater) drop_inflater(inflater);
-    return ok && taken == size ? made : 0;
-}
 
 static size_t big_endian(const uint8_t *p) {
     return (size_t)p[0] << 24 | p[1] << 16 | p[2] << 8 | p[3];
@@ -109,7 +83,7 @@ static bool read_chunks(Png *png, const uint8_t *file, size_t size, const PngOpt
     for (size_t at = 8, length; size - at >= 12; at += length + 12) {
         const uint8_t *type = file + at + 4, *data = type + 4;
         length = big_endian(file + at);
-        if (length > size - at - 12 || crc32(0, type, length + 4) != big_endian(data + length))
+        if (length > size - at - 12 || chunk_checksum(type, length + 4) != big_endian(data + length))
             return false;
         if (at == 8) {
             if (!read_header(png, data, options)) return false;
@@ -137,7 +111,7 @@ static bool has_usual_window(const Png *png) {
 }
 
 bool png_parse(Png *png, const uint8_t *file, size_t size, const PngOptions *options) {
-    if (!inflate || !starts(file, size, "\x89PNG\r\n\x1a\n\0\0\0\rIHDR", 16) || !(png->packed = malloc(size)))
+    if (!can_inflate() || !starts(file, size, "\x89PNG\r\n\x1a\n\0\0\0\rIHDR", 16) || !(png->packed = malloc(size)))
         return false;
     const bool ok = read_chunks(png, file, size, options) && (png->colours || png->colour != PNG_PALETTE);
     if (ok && png_rows_size(png) / MOST_GROWTH < png->packed_size && has_usual_window(png)) return true;

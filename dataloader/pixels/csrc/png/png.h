@@ -8,6 +8,7 @@
 #define DATALOADER_PNG_H
 
 #include "image.h"
+#include "png/inflating.h"
 
 enum { PNG_GREY = 0, PNG_RGB = 2, PNG_PALETTE = 3, PNG_GREY_ALPHA = 4, PNG_RGBA = 6 };
 enum { PNG_NONE, PNG_SUB, PNG_UP, PNG_AVERAGE, PNG_PAETH };
@@ -30,9 +31,6 @@ typedef struct {
     size_t packed_size;
     const uint8_t *rows;
 } Png;
-
-/* This loads libdeflate from a shared library that has it. Until then, every file is declined. */
-bool png_init(const char *library);
 
 /* `png` starts zeroed. After a success, the caller has to call `png_inflate`. */
 bool png_parse(Png *png, const uint8_t *file, size_t size, const PngOptions *options);

@@ -2,10 +2,8 @@
  *
  * Nothing in the file is trusted: every header and every row of pixels has a checksum. */
 #include "binding.h"
-
-#include <unistd.h>
-
 #include "records/checksum.h"
+#include "system/system.h"
 
 #define KEY 16
 #define HEADER 40
@@ -20,16 +18,12 @@ static uint64_t little_endian(const uint8_t *p, int bytes) {
 
 typedef struct {
     LazyImage source;
-    int fd;
+    Handle file;
     uint64_t pixels; /* They start at this offset in the file. */
     uint32_t seed;   /* This ties each row to its key. */
     bool prepared;
     int columns; /* The record has this many. A wider image lies in it as strips, one below another. */
 } Record;
-
-static bool read_at(int fd, void *to, size_t size, uint64_t at) {
-    return at <= INT64_MAX && pread(fd, to, size, (off_t)at) == (ssize_t)size;
-}
 
 /* This sums up to ABREAST rows. `from` starts the first one's checksum, and grows by one with each. */
 static void sum_rows(uint32_t from, const uint8_t *rows, int count, size_t size, uint32_t *sums) {
@@ -59,7 +53,7 @@ static bool read_rows(const Record *record, Box box, uint8_t *out, size_t stride
     bool ok = rows != NULL;
     for (int y = box.top, end = y + box.height; ok && y < end;) {
         const int count = least(at_once, end - y);
-        ok = read_at(record->fd, rows, count * pitch, record->pixels + y * pitch);
+        ok = read_at(record->file, rows, count * pitch, record->pixels + y * pitch);
         ok = ok && rows_are_sound(record->seed + y, rows, count, size);
         for (const uint8_t *row = rows; ok && row < rows + count * pitch; row += pitch, y++) {
             if (depth == 1)
@@ -87,12 +81,12 @@ static bool read_strips(const LazyImage *source, Box box, uint8_t *out, size_t s
 }
 
 /* This walks the key's chain, newest first. It ends, because each link must point backwards. */
-static LazyImage *find(int fd, uint32_t chains, const uint8_t *key) {
+static LazyImage *find(Handle file, uint32_t chains, const uint8_t *key) {
     uint8_t head[HEADER];
-    if (!read_at(fd, head, 8, TABLE_START + little_endian(key, 8) % chains * 8)) return NULL;
+    if (!read_at(file, head, 8, TABLE_START + little_endian(key, 8) % chains * 8)) return NULL;
     for (uint64_t at = little_endian(head, 8), last = UINT64_MAX; at && at < last;
          last = at, at = little_endian(head + KEY, 8)) {
-        if (!read_at(fd, head, HEADER, at) ||
+        if (!read_at(file, head, HEADER, at) ||
             checksum(0, head, HEADER - 4) != little_endian(head + HEADER - 4, 4))
             return NULL;
         if (memcmp(head, key, KEY)) continue;
@@ -101,7 +95,7 @@ static LazyImage *find(int fd, uint32_t chains, const uint8_t *key) {
         Record *record = malloc(sizeof *record);
         if (!record) return NULL;
         const LazyImage source = {(int)width, (int)height, head[32] == 1 ? 1 : 4, read_strips};
-        *record = (Record){source, fd, at + HEADER, checksum(0, key, KEY), head[33], (int)width};
+        *record = (Record){source, file, at + HEADER, checksum(0, key, KEY), head[33], (int)width};
         return &record->source;
     }
     return NULL;
@@ -118,11 +112,12 @@ static PyObject *py_find(PyObject *module, PyObject *args) {
     Py_ssize_t size;
     if (!PyArg_ParseTuple(args, "O&iIy#", pixels_type, &type, &fd, &chains, &keys, &size)) return NULL;
     if (!chains || size % KEY) return PyErr_Format(PyExc_ValueError, "bad keys or table size");
+    const Handle file = handle_of(fd);
     const Py_ssize_t count = size / KEY;
     LazyImage **found = PyMem_New(LazyImage *, count);
     if (!found) return PyErr_NoMemory();
     Py_BEGIN_ALLOW_THREADS
-    for (Py_ssize_t i = 0; i < count; i++) found[i] = find(fd, chains, keys + i * KEY);
+    for (Py_ssize_t i = 0; i < count; i++) found[i] = find(file, chains, keys + i * KEY);
     Py_END_ALLOW_THREADS
     PyObject *list = PyList_New(count);
     for (Py_ssize_t i = 0; i < count; i++) {

@@ -5,6 +5,12 @@
 
 #include "resize/kernel.h"
 
+#ifdef _WIN32
+/* Pillow calls the system's `sin`, and the compiler would link its own. */
+extern double (*__imp_sin)(double);
+#define sin __imp_sin
+#endif
+
 static double sinc(double x) {
     if (x == 0.0) return 1.0;
     x *= 3.14159265358979323846;

@@ -1,0 +1,81 @@
+"""With Apple's GPU, only the loop's thread may touch a device. The CPU stands in for it here."""
+
+import threading
+
+import pytest
+import torch
+
+import dataloader
+from dataloader import DataLoader, DataLoaderError, Loader, TensorDataset
+from dataloader.torch.device import TorchPostprocessor
+from tests.helpers import Numbers, raises, values
+
+ways = pytest.mark.parametrize(
+    "options", [{}, {"num_workers": 2, "backend": "thread"}, {"num_workers": 2}], ids=str
+)
+
+
+@pytest.fixture
+def use_mps(monkeypatch):
+    return lambda: monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+
+
+@ways
+def test_copies_to_the_device_are_made_by_the_loop(options, use_mps, monkeypatch):
+    threads = set()
+    move = TorchPostprocessor._move
+
+    def record(self, value):
+        threads.add(threading.current_thread())
+        return move(self, value)
+
+    monkeypatch.setattr(TorchPostprocessor, "_move", record)
+    use_mps()
+    assert [batch.is_meta for batch in DataLoader(range(4), device="meta", **options)] == [True] * 4
+    assert threads == {threading.current_thread()}
+
+
+@ways
+@pytest.mark.parametrize("kind", [DataLoader, Loader])
+def test_a_seeded_transform_gives_the_same_on_the_loops_thread(kind, options, use_mps):
+    def transform(batch):
+        threads.add(threading.current_thread())
+        return batch.tolist(), torch.rand(1).item(), dataloader.rng().random()
+
+    def epoch():
+        return list(kind(range(9), 2, True, seed=1, batch_transform=transform, **options))
+
+    threads = set()
+    expected = epoch()
+    assert threading.current_thread() not in threads
+    threads = set()
+    use_mps()
+    assert epoch() == expected
+    assert threads == {threading.current_thread()}
+
+
+def test_an_error_in_the_transform_names_its_batch(use_mps):
+    use_mps()
+    with pytest.raises(KeyError) as caught:
+        list(DataLoader(Numbers(), batch_transform=lambda _: raises(KeyError)(), num_workers=1))
+    assert "Raised in batch_transform" in caught.value.__notes__[0]
+
+
+@pytest.mark.parametrize("options", [{}, {"persistent_workers": True, "prefetch_factor": 4}])
+def test_tensors_that_are_on_the_device_are_read_by_the_loop(options, monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "is_mps", True)
+    loader = DataLoader(TensorDataset(torch.arange(4)), 2, num_workers=2, **options)
+    for _ in range(2):
+        before = threading.active_count()
+        batches = iter(loader)
+        assert threading.active_count() == before
+        assert values(x for (x,) in batches) == [[0, 1], [2, 3]]
+    assert loader.stats().samples == 4
+
+
+def test_a_worker_process_cannot_send_a_tensor_that_is_on_the_device():
+    def move_all_tensors(_):
+        torch.Tensor.is_mps = True
+
+    with pytest.raises(DataLoaderError, match="give the loader device='mps'"):
+        list(DataLoader(range(4), num_workers=1, worker_init_fn=move_all_tensors))
