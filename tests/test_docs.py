@@ -18,6 +18,7 @@ from tests.helpers import LACKS_PADDLE, REPO, noise, python_path
 from tests.storage.files import picture, write_parquet, write_shard
 
 TUTORIAL = REPO / "docs/tutorial.md"
+NEXT_GUIDE = REPO / "docs/guides/your-dataset.md"  # It goes on in the tutorial's folder.
 PAGES = sorted([*REPO.glob("*.md"), *REPO.glob("docs/**/*.md")])
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 STARTS_A_JOB = re.compile(r'"ray"|accelerate|transformers|dataloader (bench|run)|-m benchmarks')
@@ -27,7 +28,7 @@ SLOW = [pytest.mark.slow, pytest.mark.xdist_group("ray")]
 def snippets(language):
     """Named snippets. The quick ones are one case, since torch takes longer to import than they."""
     quick = {}
-    for page in (page for page in PAGES if page != TUTORIAL):
+    for page in (page for page in PAGES if page not in (TUTORIAL, NEXT_GUIDE)):
         jobs, name = {}, f"{page.parent.name}_{page.stem}"
         for number, (kind, code) in enumerate(FENCED.findall(page.read_text("utf-8")), 1):
             if kind == language and not (LACKS_PADDLE and "paddle" in code):
@@ -102,18 +103,28 @@ def test_shell(codes, run):
             run(*words)
 
 
-def test_the_tutorial_works_word_for_word(run, tmp_path):
-    (folder := tmp_path / "empty").mkdir()
+def follow(page, run, folder):
+    """Save each file and run each command of a page, as a reader would. Return their outputs."""
     outputs = []
-    for kind, code in FENCED.findall(TUTORIAL.read_text("utf-8")):
+    for kind, code in FENCED.findall(page.read_text("utf-8")):
         if kind == "python":
             (folder / code.split()[1]).write_text(code, "utf-8")
         elif kind == "sh":
             outputs.append(run(*shlex.split(code), cwd=folder))
         else:  # Times and losses differ between machines.
             assert re.sub(r"\d+\.\d+", "", outputs[-1]) == re.sub(r"\d+\.\d+", "", code)
-    *_, whole, stopped, resumed = (output.splitlines() for output in outputs)
+    return [output.splitlines() for output in outputs]
+
+
+def test_the_tutorial_and_the_next_guide_work_word_for_word(run, tmp_path):
+    (folder := tmp_path / "empty").mkdir()
+    *_, whole, stopped, resumed = follow(TUTORIAL, run, folder)
     assert whole == stopped[:-1] + resumed and (folder / "model.pt").exists()
+
+    own_dataset, by_hand = follow(NEXT_GUIDE, run, folder)
+    photos = len(list(folder.glob("photos/*/*.jpg")))
+    assert photos > 0 and own_dataset[0] == f"loaded {photos} photos"
+    assert by_hand == ["torch.Size([3, 224, 224])"]
 
 
 def public_names():

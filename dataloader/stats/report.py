@@ -38,7 +38,7 @@ class Stats(Stored):
         wait_share: The share of the time since the first batch that the loop spent in `next`.
         first_batch_seconds: The time that `iter` and the first `next` took.
         core_wait_share: The share of the loading time in which a worker was ready, but had no
-            core. It is None outside Linux.
+            core. It is None where the system does not tell.
         other_wait_share: The share of the loading time in which a worker waited for anything
             else, such as storage, a server or a lock.
         copied_bytes: The most memory of the training process that one forked worker has copied.

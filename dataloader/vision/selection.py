@@ -32,7 +32,7 @@ class SelectableRows:
     def select(self: _D, indices: Any) -> _D:
         """Return a dataset of the same class that has only these rows, in this order.
 
-        It has the same `classes`, and its own `transform`, `paths` and `targets`.
+        It has the same `classes` and cache, and its own `transform`, `paths` and `targets`.
 
         Args:
             indices: Row numbers, a slice, or a flag for each row.
@@ -49,6 +49,9 @@ class SelectableRows:
         groups: Any = None,
     ) -> list[_D]:
         """Deal the rows out at random, into datasets such as `select` returns.
+
+        The rows of each part keep their order. With groups or repeated images, the sizes and
+        proportions are only as near as those allow.
 
         Args:
             fractions: The parts' shares, which add up to 1, or their numbers of rows.
