@@ -73,6 +73,8 @@ class CoreTimes(NamedTuple):
 
 def read_core_times() -> CoreTimes | None:
     """Return None outside Linux."""
+    if sys.platform != "linux":
+        return None
     names = {b"cpu%d" % core for core in allowed_cores()}
     with suppress(OSError, ValueError, IndexError), open(_CORE_TIMES, "rb") as lines:
         rows = [line.split() for line in lines if line.partition(b" ")[0] in names]

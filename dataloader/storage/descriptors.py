@@ -48,13 +48,13 @@ def write_at(descriptor: int, data: bytes | memoryview, at: int) -> int:
 
 def peek(descriptor: int, size: int) -> bytes:
     """Read the start of a file that the caller is reading too, and keep its position."""
-    if sys.platform != "win32":
-        return os.pread(descriptor, size, 0)
-    place = os.lseek(descriptor, 0, os.SEEK_CUR)
-    try:
-        return windows.pread(descriptor, size, 0)
-    finally:
-        os.lseek(descriptor, place, os.SEEK_SET)
+    if sys.platform == "win32":
+        place = os.lseek(descriptor, 0, os.SEEK_CUR)
+        try:
+            return windows.pread(descriptor, size, 0)
+        finally:
+            os.lseek(descriptor, place, os.SEEK_SET)
+    return os.pread(descriptor, size, 0)
 
 
 def used_bytes(descriptor: int) -> int:

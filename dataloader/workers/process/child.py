@@ -52,12 +52,12 @@ class Sockets(NamedTuple):
     lifeline: socket.socket  # This carries nothing, and closes when the parent dies.
     stacks: socket.socket  # The worker writes its stack here when it is asked, or crashes.
 
-    if sys.platform == "win32":
-
-        def __reduce__(self) -> tuple[Any, ...]:
-            """multiprocessing would keep a copy of each until it is fetched, if it ever is."""
+    def __reduce__(self) -> tuple[Any, ...]:
+        if sys.platform == "win32":
+            # multiprocessing would keep a copy of each until it is fetched, if it ever is.
             pid = get_spawning_popen().pid
             return _from_shares, tuple(end.share(pid) for end in self)
+        return Sockets, tuple(self)
 
 
 if sys.platform == "win32":
