@@ -1,4 +1,5 @@
 PYTHON ?= python3
+DEVICE ?= cuda
 OLDEST_PYTHON ?= python3.10
 VENV ?= .venv
 BIN := $(VENV)/bin
@@ -21,7 +22,7 @@ PYTEST := $(HUGE_PAGES) $(BIN)/python -m pytest --numprocesses $(PROCESSES) --di
 # These run apart, since each fork of a process that has imported Paddle takes nearly twice as long.
 WITH_PADDLE := tests/paddle tests/stored
 
-.PHONY: demo test test-all test-oldest lint docs wheel bench clean
+.PHONY: demo test test-all test-oldest test-windows gpu-check lint docs wheel bench clean
 
 demo: $(EXAMPLES)
 	$(BIN)/python examples/train_image_list.py $(if $(INDEX),"$(INDEX)")
@@ -43,6 +44,13 @@ $(OLDEST)/.installed: tests/oldest.txt setup.cfg setup.py $(C_FILES)
 	test -x $(OLDEST)/bin/python || $(OLDEST_PYTHON) -m venv $(OLDEST)
 	$(OLDEST)/bin/python -m pip install --requirement tests/oldest.txt --editable '.[test]'
 	touch $@
+
+test-windows:
+	PYTHON="$(PYTHON)" tests/on_windows.sh
+
+# This needs no network and no .venv. It uses the machine's own Python, which has torch.
+gpu-check:
+	$(PYTHON) -m benchmarks.gpu_check $(DEVICE)
 
 docs: $(DEV)
 	$(BIN)/sphinx-build --fail-on-warning --fresh-env --quiet docs build/docs
@@ -70,7 +78,7 @@ bench: $(DEV)
 	$(BIN)/python -m benchmarks peers --$(or $(WORKLOAD),digits) "$(INDEX)"
 
 clean:
-	rm -rf $(VENV) build dist *.egg-info dataloader/*.so
+	rm -rf $(VENV) build dist *.egg-info dataloader/*.so dataloader/*.pyd
 
 $(RCLONE): | $(DEV)
 	if rclone serve --help 2>/dev/null | grep -qw s3; then touch $@; \

@@ -49,11 +49,11 @@ def make_parser():
     add("--rows", type=count, metavar="N", help="the size of the data that a case makes up")
     add("--repeats", type=count, metavar="N", help="how often the images of an index are listed")
     add("--batch-size", type=count, metavar="N", help="breaks, gpu")
-    add("--workers", type=count, nargs="+", metavar="N", help="gpu: by default 1, 2, 4 and so on")
+    add("--workers", type=count, nargs="+", metavar="N", help="gpu: by default 1 to all cores")
     add("--backend", choices=["thread", "process"], help="breaks")
     add("--device", help="gpu: `cpu` only checks that the case works")
     add("--parts", nargs="+", choices=STORAGE_PARTS, help="storage")
-    add("--no-peers", action="store_true", help="storage: measure only this library")
+    add("--no-peers", action="store_true", help="storage: only this library; gpu: no DALI")
     add("--timm", type=os.path.abspath, metavar="CHECKOUT", help="cache-scripts: has train.py")
     add("--texts", type=existing_file, nargs="+", metavar="FILE", help="padding: more sentences")
     return parser

@@ -15,15 +15,8 @@ from dataloader.core.trials import TRIALS
 from dataloader.core.unsupported import Unsupported
 from dataloader.engine import lifecycle
 from dataloader.pixels.choosing import choose_kernel
-from tests.helpers import (
-    LACKS_PADDLE,
-    REPO,
-    Gate,
-    children,
-    join_workers,
-    python_path,
-    write_images,
-)
+from tests.helpers import LACKS_PADDLE, REPO, Gate, children, join_workers, python_path
+from tests.images import write_images
 
 settings.register_profile(
     "seeded",

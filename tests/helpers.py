@@ -167,27 +167,6 @@ def raises(make_error):
     return hook
 
 
-def noise(width, height, mode="RGB", seed=0):
-    """Half of it is black or white, which drives the filters' overshoot into clipping."""
-    rng = np.random.default_rng(seed)
-    pixels = rng.integers(-128, 384, (height, width, 4)).clip(0, 255).astype(np.uint8)
-    image = Image.fromarray(pixels)
-    return image.convert(mode) if mode in ("RGBA", "LA") else image.convert("RGB").convert(mode)
-
-
-def write_images(folder, count=10):
-    """Images of mixed sizes, modes and formats, and their index. Image i has label i."""
-    kinds = [("L", "png"), ("RGB", "png"), ("RGB", "jpg"), ("P", "png"), ("L", "jpg")]
-    (folder / "img").mkdir()
-    lines = []
-    for i in range(count):
-        mode, suffix = kinds[i % len(kinds)]
-        noise(30 + 3 * i, 50 - i, mode, seed=i).save(folder / f"img/{i}.{suffix}")
-        lines.append(f"./img/{i}.{suffix} {i}\n")
-    (folder / "train.txt").write_text("".join(lines))
-    return folder / "train.txt"
-
-
 def read_ahead(paths, budget=1, upright=True, draft=None):
     """What the C readers make of some files."""
     options = ReadOptions(max_pixels=Image.MAX_IMAGE_PIXELS, upright=upright, budget=budget)

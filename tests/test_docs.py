@@ -14,7 +14,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers import LACKS_PADDLE, REPO, noise, python_path
+from tests.helpers import LACKS_PADDLE, REPO, python_path
+from tests.images import noise
 from tests.storage.files import picture, write_parquet, write_shard
 
 TUTORIAL = REPO / "docs/tutorial.md"

@@ -1,8 +1,10 @@
 """Photos onto a GPU, and through ResNet-50 in mixed precision, from one worker to all cores.
 
-Every setting runs in a process of its own. `--device cpu` only checks that this case works.
+One model serves all settings, which take turns. `--device cpu` only checks that this case works.
 """
 
+import gc
+import multiprocessing
 import sys
 import tempfile
 from dataclasses import dataclass
@@ -14,7 +16,7 @@ import torch
 from torchvision.models import resnet50
 
 import dataloader
-from benchmarks.harness import Entry, Stopwatch, Table, in_own_process, take_turns
+from benchmarks.harness import Entry, Stopwatch, Table, take_turns
 from benchmarks.peers import Contender, installed
 from benchmarks.styles import Usual
 from benchmarks.workloads import (
@@ -29,7 +31,8 @@ from benchmarks.workloads import (
 )
 from dataloader.core.machine import count_cores
 
-WARM_UP_BATCHES = 10
+WARM_UP_ROUNDS = 2
+MOST_COUNTS = 5
 
 
 def for_ever(loader):
@@ -142,9 +145,9 @@ def wait_for(device):
         torch.cuda.synchronize(device)
 
 
-def speed(batches, step, job):
-    # What the workers have loaded ahead must not count, nor must a part of a round of them.
-    for x, y in islice(batches, WARM_UP_BATCHES + 4 * job.workers):
+def speed(batches, step, job, warm_up):
+    """Whole rounds of the workers are timed, since their batches arrive together."""
+    for x, y in islice(batches, warm_up):
         assert x.shape == (job.batch, 3, SIZE, SIZE) and x.dtype == torch.float32, x.shape
         step(x, y)
     count = 0
@@ -158,25 +161,29 @@ def speed(batches, step, job):
     return count / watch.seconds()
 
 
-def measure(job, entry):
+def measure(job, entry, step):
+    """The first batches are slow, and loading alone leaves none in stock for the steps."""
     make = CONTENDERS[entry.loader].make
-    batches = make(job.work, job.device, job.batch, job.workers, **entry.setting)
-    step = training_step(job.device)
-    loaded = speed(batches, lambda x, y: None, job)
-    trained = speed(batches, step, job)
-    return Rates(loaded=loaded, trained=trained)
-
-
-def measure_aloud(job, entry):
-    rates = in_own_process(measure, job, entry)
+    try:
+        batches = make(job.work, job.device, job.batch, job.workers, **entry.setting)
+        loaded = speed(batches, lambda x, y: None, job, WARM_UP_ROUNDS * job.workers)
+        rates = Rates(loaded=loaded, trained=speed(batches, step, job, warm_up=2))
+        del batches
+    except RuntimeError as error:
+        if entry.loader != "torch":
+            raise
+        # In a container, its larger batches may not fit into /dev/shm.
+        print(f"{job.workers} workers, {entry} failed: {error}", file=sys.stderr)
+        rates = Rates(loaded=0, trained=0)
+    gc.collect()  # The workers end before the next ones start.
     print(f"{job.workers} workers, {entry}: {rates}", file=sys.stderr)
     return rates
 
 
-def best_rates(names, job, turns):
+def best_rates(names, job, turns, step):
     """Return each loader's medians. Each of the two is that of the setting that is best for it."""
     entries = [Entry(name, setting) for name in names for setting in CONTENDERS[name].settings]
-    found = take_turns({entry: partial(measure_aloud, job, entry) for entry in entries}, turns)
+    found = take_turns({entry: partial(measure, job, entry, step) for entry in entries}, turns)
     best = {}
     for name in names:
         own = [found[entry] for entry in entries if entry.loader == name]
@@ -187,35 +194,48 @@ def best_rates(names, job, turns):
     return best
 
 
+def worker_counts(cores):
+    """Go from one worker to all cores, in at most five even steps."""
+    steps = min(cores.bit_length(), MOST_COUNTS) - 1
+    return sorted({1, cores, *(round(cores ** (step / steps)) for step in range(1, steps))})
+
+
+def times(ours, theirs):
+    return f"{ours / theirs:.2f}x" if theirs else "It failed"
+
+
 def run(settings):
-    if settings.device != "cpu" and not torch.cuda.is_available():
+    device = settings.device
+    if device != "cpu" and not torch.cuda.is_available():
         sys.exit("There is no GPU. With `--device cpu`, this case only checks that it works.")
-    batch = settings.batch_size or 256
+    multiprocessing.set_start_method("fork", force=True)  # Both loaders start soonest with it.
+    batch = settings.batch_size or (4 if device == "cpu" else 128)
     turns = settings.turns or 3
-    cores = count_cores()
-    counts = settings.workers or sorted({cores, *(2**n for n in range(cores.bit_length()))})
+    counts = settings.workers or worker_counts(count_cores())
     names = [name for name in installed(CONTENDERS) if name != "no loading"]
+    names = [name for name in names if name != "DALI" or not settings.no_peers]
+    step = training_step(device)
     with tempfile.TemporaryDirectory() as folder:
         # Epochs are long, so that their starts hardly count.
-        times = 64 * max(counts) * batch // len(dataloader.read_index(settings.photos)) + 1
-        work = Work("photos", repeated(settings.photos, times, Path(folder, "index.txt")))
-        job = partial(
-            Job, work=work, device=settings.device, batch=batch, seconds=settings.seconds or 5
-        )
-        alone = best_rates(["no loading"], job(workers=1), turns)["no loading"]
-        print(f"Without loading, ResNet-50 takes {alone.trained / batch:.2f} steps a second.")
+        repeats = 64 * max(counts) * batch // len(dataloader.read_index(settings.photos)) + 1
+        work = Work("photos", repeated(settings.photos, repeats, Path(folder, "index.txt")))
+        job = partial(Job, work=work, device=device, batch=batch, seconds=settings.seconds or 5)
+        alone = best_rates(["no loading"], job(workers=1), turns, step)["no loading"]
+        name = "the CPU" if device == "cpu" else torch.cuda.get_device_name(device)
+        print(f"On {name}, with torch {torch.__version__} and batches of {batch}:")
+        print(f"without loading, ResNet-50 takes {alone.trained / batch:.2f} steps a second.")
         table = Table(
             "Workers", "Loader", "Images/s onto the device", "Ours is", "Steps/s", "Ours is"
         )
         for workers in counts:
-            found = best_rates(names, job(workers=workers), turns)
+            found = best_rates(names, job(workers=workers), turns, step)
             our_rates = found["dataloader"]
             for name, rates in found.items():
                 table.row(
                     workers,
                     name,
                     f"{rates.loaded:,.0f}",
-                    f"{our_rates.loaded / rates.loaded:.2f}x",
+                    times(our_rates.loaded, rates.loaded),
                     f"{rates.trained / batch:.2f}",
-                    f"{our_rates.trained / rates.trained:.2f}x",
+                    times(our_rates.trained, rates.trained),
                 )

@@ -16,7 +16,7 @@ from dataloader.storage.folder import settled_stamp
 from dataloader.workers.caching import caching
 from dataloader.workers.stand_ins import OF_OPENCV
 from tests.fusion.pillow_calls import damaged
-from tests.helpers import noise
+from tests.images import noise
 
 # These are the formats with some modes that they can be saved in, and their options.
 FORMATS = {

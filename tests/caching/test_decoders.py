@@ -29,7 +29,8 @@ from tests.caching.helpers import (
     write_photos,
 )
 from tests.fusion.test_lazy_image import story
-from tests.helpers import examples, needs_lazy_images, noise, slow
+from tests.helpers import examples, needs_lazy_images, slow
+from tests.images import noise
 
 pytestmark = pytest.mark.filterwarnings("ignore:The image decoding:DeprecationWarning")
 SEEDS = [0, *map(slow, range(1, 5))]

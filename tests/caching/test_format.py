@@ -27,7 +27,7 @@ from dataloader.storage.cache.origins import Bytes, NamedFile
 from dataloader.storage.cache.store import Grid, Store
 from dataloader.storage.folder import STAMP
 from tests.caching.helpers import in_a_batch, new_access
-from tests.helpers import noise
+from tests.images import noise
 
 VERSION_1 = Path(__file__).parent / "data" / "notes-1.cache"
 ARRAY = np.arange(50 * 45, dtype="<u2").reshape(50, 45)

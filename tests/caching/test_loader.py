@@ -40,7 +40,8 @@ from tests.caching.helpers import (
     without_cache,
     write_photos,
 )
-from tests.helpers import LINUX, needs_lazy_images, noise, slow
+from tests.helpers import LINUX, needs_lazy_images, slow
+from tests.images import noise
 
 pytestmark = needs_lazy_images
 PHOTO_BYTES = 96 * 64 * 3

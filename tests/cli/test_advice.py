@@ -16,7 +16,8 @@ from dataloader.cli import check, main
 from dataloader.cli.flags import FLAGS, with_flags
 from dataloader.core.messages import Message, Option, option_error
 from dataloader.vision import ImageList
-from tests.helpers import REPO, noise
+from tests.helpers import REPO
+from tests.images import noise
 
 AS_KEYWORD = re.compile(rf"\b({'|'.join(FLAGS)})=")
 MANY_BOXES = "path,xmin,ymin,xmax,ymax,a b,c\na.png,1,1,5,5,x,y"

@@ -12,7 +12,8 @@ from PIL import Image
 import dataloader
 from dataloader import read_index
 from dataloader.cli import main
-from tests.helpers import REPO, noise
+from tests.helpers import REPO
+from tests.images import noise
 
 
 @pytest.fixture

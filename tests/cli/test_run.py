@@ -8,7 +8,8 @@ import sys
 import pytest
 
 from tests.cli.commands import BIN, RUN, TORCHRUN
-from tests.helpers import PILLOW, noise, slow
+from tests.helpers import PILLOW, slow
+from tests.images import noise
 
 TRAIN = """
     import json, os, sys, torch

@@ -11,7 +11,8 @@ from dataloader.engine.base import loops_of
 from dataloader.torch.takeover import report
 from dataloader.torch.takeover.compare.outcome import Comparison
 from tests.cli.commands import RUN, TORCHRUN
-from tests.helpers import REPO, noise, slow
+from tests.helpers import REPO, slow
+from tests.images import noise
 
 TRAIN = """
     import json, random, sys, torch

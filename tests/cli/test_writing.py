@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from dataloader import read_index
 from dataloader.cli import index as index_command
 from dataloader.cli import main
-from tests.helpers import examples, noise
+from tests.helpers import examples
+from tests.images import noise
 
 
 def run(*words):

@@ -7,7 +7,7 @@ import pickle
 import numpy as np
 from PIL import Image, ImageChops, ImageDraw, ImageEnhance, ImageFilter, ImageOps, PngImagePlugin
 
-from tests.helpers import noise
+from tests.images import noise
 
 PNG_MODES = ["L", "RGB", "L", "RGB", "P", "RGBA", "LA", "1", "I;16"]
 MODES = ["RGB", "RGB", "RGB", "L", "L", "RGBA", "P", "1", "F", "HSV", "CMYK", "YCbCr", None, "?"]

@@ -10,7 +10,7 @@ from torchvision.transforms import v2
 from dataloader import fuse
 from dataloader.core.extension import native
 from dataloader.core.tally import Tally
-from tests.helpers import noise
+from tests.images import noise
 from tests.in_a_worker import outcome
 
 

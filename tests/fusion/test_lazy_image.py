@@ -20,7 +20,8 @@ from dataloader.core.extension import native
 from dataloader.fusion.lazy import files, pending
 from tests.fusion import pillow_calls
 from tests.fusion.pillow_calls import OTHERS, RECORDED
-from tests.helpers import examples, needs_lazy_images, noise, slow
+from tests.helpers import examples, needs_lazy_images, slow
+from tests.images import noise
 
 pytestmark = needs_lazy_images
 

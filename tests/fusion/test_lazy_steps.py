@@ -12,7 +12,8 @@ from dataloader.core.extension import native
 from dataloader.fusion.lazy import canvas as canvas_module
 from dataloader.fusion.lazy.pending import Derived
 from dataloader.fusion.patience import Patience
-from tests.helpers import PILLOW, examples, noise
+from tests.helpers import PILLOW, examples
+from tests.images import noise
 from tests.in_a_worker import compare, in_a_worker
 
 ENHANCERS = [

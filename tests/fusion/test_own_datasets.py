@@ -31,7 +31,8 @@ from dataloader.core.context import SampleContext
 from dataloader.core.extension import native
 from dataloader.fusion.slots import BatchSlots
 from dataloader.workers import fusing
-from tests.helpers import PILLOW, Made, needs_lazy_images, noise, slow
+from tests.helpers import PILLOW, Made, needs_lazy_images, slow
+from tests.images import noise
 from tests.translators.test_fusion import random_transform
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)

@@ -12,7 +12,8 @@ from torchvision import transforms as t
 
 from dataloader import DataLoader, DataLoaderError, WorkerDiedError
 from dataloader.engine import lifecycle
-from tests.helpers import PATIENCE, Made, SharedGate, children, noise, values
+from tests.helpers import PATIENCE, Made, SharedGate, children, values
+from tests.images import noise
 
 compiles = pytest.mark.filterwarnings("ignore")
 

@@ -14,7 +14,8 @@ from dataloader import IndexFileError, read_index
 from dataloader.index import bulk, text
 from dataloader.index.fields import parse_line
 from dataloader.vision import ImageList
-from tests.helpers import examples, noise, run_python
+from tests.helpers import examples, run_python
+from tests.images import noise
 
 FILES = [
     "a.png",

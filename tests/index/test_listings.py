@@ -15,7 +15,8 @@ from torchvision.datasets import ImageFolder
 from dataloader import ImageError, IndexFileError, Loader, Preprocess, read_index
 from dataloader.index import records
 from dataloader.vision import ImageList
-from tests.helpers import noise, run_python
+from tests.helpers import run_python
+from tests.images import noise
 
 NAMES = ["a.png", "b.png", "c.png"]
 

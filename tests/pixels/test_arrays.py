@@ -9,7 +9,7 @@ from dataloader.pixels.choosing import choose_kernel
 from dataloader.pixels.images import Pixels, as_image
 from dataloader.pixels.output import Output
 from dataloader.pixels.plan import Plan
-from tests.helpers import noise
+from tests.images import noise
 
 pytestmark = pytest.mark.parametrize("kernel", ["auto", "narrow", "portable"], indirect=True)
 

@@ -24,7 +24,8 @@ from dataloader.storage import folder as folder_source
 from dataloader.storage import locks
 from dataloader.storage.cache import store
 from dataloader.vision import ImageList, Preprocess
-from tests.helpers import PATIENCE, join_workers, needs_posix, noise, run_python
+from tests.helpers import PATIENCE, join_workers, needs_posix, run_python
+from tests.images import noise
 
 RANDOM = Preprocess(12, crop="random_resized", flip=0.5)
 TRANSFORMS = [

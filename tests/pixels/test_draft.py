@@ -6,7 +6,7 @@ from PIL import Image, ImageOps
 
 from dataloader import Loader, open_image
 from dataloader.vision import ImageList, Preprocess
-from tests.helpers import noise
+from tests.images import noise
 
 KINDS = [{"subsampling": way} for way in range(3)] + [{"progressive": True}]
 

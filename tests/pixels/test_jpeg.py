@@ -20,7 +20,8 @@ from dataloader.pixels.readers import ReadOptions, open_in_c
 from dataloader.pixels.view import View
 from dataloader.storage.folder import LOCAL_FILES
 from dataloader.vision import ImageList, Preprocess
-from tests.helpers import PILLOW, apply_view, noise, read_ahead
+from tests.helpers import PILLOW, apply_view, read_ahead
+from tests.images import noise
 
 
 @pytest.fixture(autouse=True, params=["auto", "narrow", "portable"])

@@ -15,7 +15,8 @@ from dataloader.pixels.choosing import choose_kernel
 from dataloader.pixels.images import as_image
 from dataloader.pixels.ops import EFFECTS, Effect, colour, filters, geometry, warps
 from dataloader.pixels.plan import Plan
-from tests.helpers import examples, needs_lazy_images, noise, slow
+from tests.helpers import examples, needs_lazy_images, slow
+from tests.images import noise
 
 pytestmark = pytest.mark.parametrize("kernel", ["auto", "narrow", "portable"], indirect=True)
 

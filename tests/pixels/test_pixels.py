@@ -13,7 +13,8 @@ from dataloader.pixels.ops.geometry import Crop, HorizontalFlip, Resize
 from dataloader.pixels.plan import Plan
 from dataloader.pixels.view import View
 from dataloader.vision import Preprocess
-from tests.helpers import apply_view, noise
+from tests.helpers import apply_view
+from tests.images import noise
 
 FILTERS = ["nearest", "bilinear", "bicubic", "lanczos"]
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)

@@ -18,7 +18,8 @@ from dataloader.pixels.images import as_image
 from dataloader.pixels.pillow import decode, load
 from dataloader.pixels.view import View
 from dataloader.storage.folder import LOCAL_FILES
-from tests.helpers import PILLOW, apply_view, examples, noise, read_ahead
+from tests.helpers import PILLOW, apply_view, examples, read_ahead
+from tests.images import noise
 from tests.pixels.test_jpeg import random_view
 
 DEPTHS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}

@@ -12,7 +12,7 @@ from dataloader.pixels.images import as_image
 from dataloader.pixels.readers import ReadOptions
 from dataloader.pixels.view import View
 from dataloader.storage import zips
-from tests.helpers import noise
+from tests.images import noise
 
 pytestmark = [pytest.mark.parametrize("kernel", ["auto"], indirect=True)]
 

@@ -9,7 +9,8 @@ from ctypes.util import find_library
 import numpy as np
 import pytest
 
-from tests.helpers import FREE_THREADED, REPO, noise, slow
+from tests.helpers import FREE_THREADED, REPO, slow
+from tests.images import noise
 from tests.pixels.test_jpeg import METADATA, exif_bytes, random_file, with_segments
 from tests.pixels.test_png import encode, random_chunks
 

@@ -21,7 +21,8 @@ from dataloader.pixels.ops.geometry import Crop, HorizontalFlip, Resize
 from dataloader.pixels.ops.warps import Pad
 from dataloader.pixels.plan import Plan
 from dataloader.vision import ImageList
-from tests.helpers import needs_lazy_images, noise, read_ahead
+from tests.helpers import needs_lazy_images, read_ahead
+from tests.images import noise
 
 needs_kernel = pytest.mark.parametrize("kernel", ["auto"], indirect=True)
 

@@ -11,7 +11,7 @@ import webdataset
 from torchvision import transforms as t
 
 from dataloader import DataLoader, ImageListDataset, read_index
-from tests.helpers import noise, write_images
+from tests.images import noise, write_images
 
 COUNT, PER_SHARD, PER_GROUP = 40, 16, 5
 TARS, PARQUET = "train-{00..02}.tar", "train-*.parquet"

@@ -18,7 +18,8 @@ import torch
 import dataloader
 from dataloader import DataLoader, DistributedSampler, ImageListDataset, Loader, Preprocess
 from dataloader.vision import ImageList
-from tests.helpers import values, write_images
+from tests.helpers import values
+from tests.images import write_images
 
 DATA = Path(__file__).parent / "data"
 

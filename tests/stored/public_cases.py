@@ -17,7 +17,7 @@ from torchvision import transforms
 
 import dataloader as ours
 from dataloader import vision
-from tests.helpers import noise, write_images
+from tests.images import noise, write_images
 from tests.stored import cases
 
 LENGTHS = [3, 9, 4, 8, 2, 7]

@@ -8,7 +8,8 @@ import pytest
 
 import dataloader
 from dataloader import DataLoader
-from tests.helpers import needs_numpy_2, noise, run_python
+from tests.helpers import needs_numpy_2, run_python
+from tests.images import noise
 from tests.stored import cases
 
 RESULTS = json.loads((cases.DATA / "results-1.json").read_text())

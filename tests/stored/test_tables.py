@@ -2,7 +2,8 @@
 
 from dataloader import Loader, Preprocess
 from dataloader.vision import ImageList
-from tests.helpers import needs_numpy_2, write_images
+from tests.helpers import needs_numpy_2
+from tests.images import write_images
 from tests.stored import cases
 
 BOXES = [

@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image
 
-from tests.helpers import noise
+from tests.images import noise
 
 NAMES = ("plain", "Ünïcödé", "写真", "صورة", "фото 🙂")
 

@@ -20,7 +20,7 @@ from dataloader.translators.torchvision import steps
 from dataloader.translators.torchvision.draws import float32, private_draws
 from dataloader.vision import batch_builder
 from dataloader.vision.preprocessing.pipeline import _try_draws
-from tests.helpers import noise
+from tests.images import noise
 
 pytestmark = pytest.mark.parametrize("kernel", ["auto"], indirect=True)
 

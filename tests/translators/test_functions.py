@@ -18,7 +18,8 @@ from torchvision.transforms.v2 import functional as f2
 
 from dataloader.core.extension import native
 from tests.fusion.test_lazy_steps import photo
-from tests.helpers import PILLOW, examples, noise, resizes_bytes, slow
+from tests.helpers import PILLOW, examples, resizes_bytes, slow
+from tests.images import noise
 from tests.in_a_worker import compare, in_a_worker
 
 FILTERS = [*InterpolationMode, InterpolationMode.BILINEAR, InterpolationMode.BICUBIC, 2, 3]

@@ -17,7 +17,8 @@ from dataloader.core.unsupported import Unsupported
 from dataloader.pixels.choosing import choose_kernel
 from dataloader.translators.torchvision import pipeline as fusion
 from dataloader.translators.torchvision.draws import DirectDraws, PrivateDraws, private_draws
-from tests.helpers import needs_lazy_images, noise, resizes_bytes, run_python, slow
+from tests.helpers import needs_lazy_images, resizes_bytes, run_python, slow
+from tests.images import noise
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 MODES = v1.InterpolationMode

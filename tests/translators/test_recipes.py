@@ -18,7 +18,8 @@ from dataloader.pixels.kernel import Kernel
 from dataloader.pixels.opened import SoundFile
 from dataloader.translators.torchvision import blur, translate, trials
 from tests.fusion.test_own_datasets import Usual, paths  # noqa: F401
-from tests.helpers import examples, needs_lazy_images, noise, slow
+from tests.helpers import examples, needs_lazy_images, slow
+from tests.images import noise
 from tests.pixels.test_operations import check, is_native
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)

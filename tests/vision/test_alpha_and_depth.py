@@ -14,7 +14,7 @@ from dataloader import DataLoader, ImageError, ImageListDataset, Preprocess, Sha
 from dataloader.cli import main
 from dataloader.pixels import cache, pillow
 from dataloader.storage.cache import store
-from tests.helpers import noise
+from tests.images import noise
 
 LEVELS, ALPHAS = np.meshgrid(np.arange(256), np.arange(256))
 ON_WHITE = np.round((LEVELS * ALPHAS + 255 * (255 - ALPHAS)) / 255)

@@ -18,7 +18,7 @@ from dataloader import (
 )
 from dataloader.cli import main
 from dataloader.index import tags
-from tests.helpers import noise
+from tests.images import noise
 
 
 @pytest.fixture(autouse=True)

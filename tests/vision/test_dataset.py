@@ -7,7 +7,8 @@ from PIL import Image, ImageOps
 
 from dataloader import ImageError, Loader
 from dataloader.vision import ImageList, Preprocess
-from tests.helpers import noise, workers
+from tests.helpers import workers
+from tests.images import noise
 
 SMALL = Preprocess(8)
 RAW = {"dtype": "uint8", "layout": "hwc"}

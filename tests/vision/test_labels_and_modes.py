@@ -13,7 +13,7 @@ from torchvision.transforms import v2
 
 from dataloader import DataLoader, ImageError, ImageListDataset, Loader, Preprocess
 from dataloader.vision import ImageList
-from tests.helpers import noise
+from tests.images import noise
 
 IDS = np.arange(48 * 64).reshape(48, 64) // 16 % 4 + np.arange(48)[:, None] // 24 * 4
 

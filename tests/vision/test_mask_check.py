@@ -10,7 +10,7 @@ from torchvision import transforms as t
 
 from dataloader import DataLoader, ImageError, ImageListDataset, Preprocess, rng
 from dataloader.cli import main
-from tests.helpers import noise
+from tests.images import noise
 
 NEAREST = t.InterpolationMode.NEAREST
 FLIP = t.Compose([t.RandomHorizontalFlip()])

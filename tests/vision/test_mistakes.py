@@ -11,7 +11,7 @@ from PIL import Image, PngImagePlugin
 from dataloader import ImageError, IndexFileError, Loader, read_index
 from dataloader.pixels import png_metadata
 from dataloader.vision import ImageList, Preprocess
-from tests.helpers import noise
+from tests.images import noise
 
 
 @pytest.fixture

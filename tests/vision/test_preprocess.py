@@ -7,7 +7,7 @@ from PIL import Image
 from dataloader import Loader
 from dataloader.vision import ImageList, Preprocess
 from dataloader.vision.preprocessing.pipeline import random_box
-from tests.helpers import noise
+from tests.images import noise
 
 RAW = {"dtype": "uint8", "layout": "hwc"}
 

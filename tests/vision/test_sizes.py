@@ -7,7 +7,7 @@ from PIL import ExifTags, Image
 
 from dataloader import ImageError, ImageListDataset
 from dataloader.vision import ImageList
-from tests.helpers import noise
+from tests.images import noise
 
 
 def sideways():

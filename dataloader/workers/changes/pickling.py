@@ -5,8 +5,7 @@ import pickle
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import cloudpickle
-
+from dataloader.core.by_value import with_cloudpickle
 from dataloader.core.credentials import Secret
 from dataloader.storage.shared_list import SharedFile
 from dataloader.workers.changes import arrays
@@ -53,7 +52,7 @@ def _without_unsendable(patch: Patch, paths: Mapping[int, Path]) -> Patch:
 
 def _dump(value: Any, paths: Mapping[int, Path]) -> bytes:
     file = _BoundedFile()
-    _Pickler(file, paths).dump(value)
+    with_cloudpickle(_Pickler)(file, paths).dump(value)
     return file.getvalue()
 
 
@@ -64,7 +63,7 @@ class _BoundedFile(io.BytesIO):
         return super().write(data)
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class _Pickler(pickle.Pickler):
     def __init__(self, file: io.BytesIO, paths: Mapping[int, Path]) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
         self._paths = paths

@@ -13,8 +13,7 @@ from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
-
+from dataloader.core.by_value import with_cloudpickle
 from dataloader.core.credentials import Secret
 from dataloader.core.errors import DataLoaderError
 from dataloader.core.spec import Reducers
@@ -66,10 +65,10 @@ def dump_spec_for_ray(spec: Any) -> bytes:
 
 
 def _dump_with_origins(spec: Any, way: str, reducers: Reducers) -> bytes:
-    pickler = _Pickler(way, reducers)
+    pickler = with_cloudpickle(_Pickler)(way, reducers)
     pickler.dump(spec)
     pickler.dump({kind: id(kind) for kind in pickler.copied})
-    return pickler.file.getvalue()
+    return bytes(pickler.file.getvalue())
 
 
 def load_spec(data: bytes) -> tuple[Any, Origins]:
@@ -80,18 +79,18 @@ def load_spec(data: bytes) -> tuple[Any, Origins]:
 def dump_keys(keys: Any, way: str, reducers: Reducers) -> bytes:
     """Use the spec's way if possible, so that a key's class is the one that the dataset knows."""
     try:
-        pickler = _Pickler(way, {}, reducers)
+        pickler = with_cloudpickle(_Pickler)(way, {}, reducers)
         pickler.dump(keys)
     except Exception:
         if way == BY_VALUE:
             raise
         return dump_keys(keys, BY_VALUE, reducers)
-    return pickler.file.getvalue()
+    return bytes(pickler.file.getvalue())
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class _Pickler(pickle.Pickler):
     def __init__(self, way: str, table: Reducers, reducers: Reducers | None = None) -> None:
-        self.dispatch_table = ChainMap(dict(table), cloudpickle.Pickler.dispatch_table)
+        self.dispatch_table = ChainMap(dict(table), self.dispatch_table)
         self.file = io.BytesIO()
         super().__init__(self.file, pickle.HIGHEST_PROTOCOL)
         self.copied: list[type] = []
