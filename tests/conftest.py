@@ -15,7 +15,8 @@ from dataloader.core.trials import TRIALS
 from dataloader.core.unsupported import Unsupported
 from dataloader.engine import lifecycle
 from dataloader.pixels.choosing import choose_kernel
-from tests.helpers import LACKS_PADDLE, REPO, Gate, children, join_workers, python_path
+from dataloader.workers.process.pool import ProcessPool
+from tests.helpers import LACKS_PADDLE, REPO, WINDOWS, Gate, children, join_workers, python_path
 from tests.images import write_images
 
 settings.register_profile(
@@ -76,6 +77,13 @@ def no_worker_outlives_its_test():
     yield
     join_workers()
     assert children() == set()
+
+
+@pytest.fixture(autouse=True)
+def few_workers_on_windows(request, monkeypatch):
+    """Under Wine a worker process takes ten seconds to start, and most tests need it forked."""
+    if WINDOWS and request.path.parent.name != "systems":
+        monkeypatch.setattr(ProcessPool, "open", lambda *_: pytest.skip("starts processes"))
 
 
 @pytest.fixture(autouse=True)

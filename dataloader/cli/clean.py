@@ -15,6 +15,7 @@ from dataloader.index.doubts import second_spellings
 from dataloader.index.labels import Missing, in_order
 from dataloader.index.result import Index
 from dataloader.index.text import Text
+from dataloader.storage.urls import with_slashes
 
 
 def write_some_rows(
@@ -88,7 +89,7 @@ def _copied_lines(index: Index, good: set[int], bad: set[int]) -> Iterator[str]:
 
 
 def _below(root: str, path: str) -> str:
-    return as_cell(path.removeprefix(f"{root}/"))
+    return as_cell(with_slashes(path).removeprefix(f"{with_slashes(root)}/"))
 
 
 def _box_table(index: Index, good: list[int], spell: Callable[[str], str]) -> Iterator[list[Any]]:

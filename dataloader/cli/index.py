@@ -12,7 +12,15 @@ import numpy as np
 from dataloader.cli import inputs
 from dataloader.cli.clean import write_some_rows
 from dataloader.cli.common import Findings
-from dataloader.cli.output import as_table, listed, refuse_to_overwrite, replacing, sync, write_list
+from dataloader.cli.output import (
+    as_table,
+    listed,
+    refuse_to_overwrite,
+    relative_path,
+    replacing,
+    sync,
+    write_list,
+)
 from dataloader.core.messages import Option, option_error
 from dataloader.core.progress import progress
 from dataloader.index.columns import Paths
@@ -181,7 +189,7 @@ def _number_classes(
         return given
     how = Reading("class" if arguments.label else "auto")
     known = Reader(how).earlier_classes(folder, names)
-    own_output = os.path.relpath(output, folder).partition(os.sep)[0]
+    own_output = relative_path(output, folder).partition(os.sep)[0]
     doubt = doubt_about_classes(folder, names, how._replace(known=known), but=own_output)
     if doubt:
         raise option_error(f"{folder}: ", doubt)

@@ -66,7 +66,15 @@ def sync(file: str) -> None:
 
 def listed(path: str, file: str) -> str:
     """Return the path as the index file `file` should list it."""
-    return as_cell(Path(os.path.relpath(path, os.path.realpath(os.path.dirname(file)))).as_posix())
+    return as_cell(Path(relative_path(path, os.path.realpath(os.path.dirname(file)))).as_posix())
+
+
+def relative_path(path: str, start: str) -> str:
+    """On Windows, only an absolute path leads to another drive."""
+    try:
+        return os.path.relpath(path, start)
+    except ValueError:
+        return os.path.abspath(path)
 
 
 def as_cell(relative: str) -> str:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from dataloader.core.rows import Rows, Strings
 from dataloader.core.stored import Keys, Stored
+from dataloader.storage.urls import joined
 
 
 def for_system(path: str) -> str:
@@ -63,9 +64,7 @@ class Paths(Strings):
         if sys.getfilesystemencoding() == "ascii":
             paths = list(map(for_system, paths))
         if os.sep != "/":
-            return [
-                os.path.join(self.root, p[2:].lstrip("/") if p[:2] == "./" else p) for p in paths
-            ]
+            return [joined(self.root, p[2:].lstrip("/") if p[:2] == "./" else p) for p in paths]
         start = os.path.join(self.root, "")  # Joining each would take most of the time here.
         return [
             start + p[2:].lstrip("/") if p[:2] == "./" else p if p[:1] == "/" else start + p

@@ -83,6 +83,8 @@ def read_folder(origin: Origin, how: Reading) -> FolderRows:
         except ValueError as error:
             raise origin.error(row, Message(f"{path}: ", error)) from None
         paths.append(path)
+    if os.sep != "/":  # A checkpoint knows the list by these bytes, on any system.
+        paths.turn_backslashes()
     targets = labels.column(len(paths))
     doubt = None
     if isinstance(labels, Classes):

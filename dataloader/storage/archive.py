@@ -16,6 +16,7 @@ from dataloader.storage.members import MemberSource
 from dataloader.storage.scanning import offsets_of
 from dataloader.storage.sidecar import unpacked
 from dataloader.storage.spans import Member, Storage, StoredFile
+from dataloader.storage.urls import with_slashes
 
 
 def _key(name: str) -> str:
@@ -78,15 +79,18 @@ class ArchiveSource(MemberSource, Stored):
         return self._find([path])[0] is not None
 
     def list_files(self, folder: str) -> list[str]:
-        inside = _key(f"{folder}/_".removeprefix(self._start)).rpartition("/")[0]
+        inside = self._key_of(f"{folder}/_").rpartition("/")[0]
         lowest = _hash(f"{inside}/")
         first = self._hashes.searchsorted(np.uint64(lowest))
         end = self._hashes.searchsorted(np.uint64(lowest | 0xFFFFFFFF), "right")
         names = (name.rpartition("/") for name in self._names.take(range(first, end)))
         return [base for its_folder, _, base in names if its_folder == inside]
 
+    def _key_of(self, path: str) -> str:
+        return _key(with_slashes(path).removeprefix(with_slashes(self._start)))
+
     def _find(self, paths: Sequence[str]) -> list[int | None]:
-        keys = [_key(path.removeprefix(self._start)) for path in paths]
+        keys = list(map(self._key_of, paths))
         hashes = _hashes(keys)
         found = list[int | None]()
         firsts = self._hashes.searchsorted(hashes).tolist()

@@ -30,6 +30,19 @@ def is_url(address: str) -> bool:
     return _URL.match(address) is not None
 
 
+def with_slashes(path: str) -> str:
+    """Windows takes both separators, and a URL or an archive only the slash."""
+    return path if os.sep == "/" else path.replace(os.sep, "/")
+
+
+def joined(root: str, path: str) -> str:
+    """Do as `os.path.join`, but on Windows with one kind of separator throughout."""
+    whole = os.path.join(root, path)
+    if os.sep == "/":
+        return whole
+    return with_slashes(whole) if is_url(whole) else whole.replace("/", os.sep)
+
+
 def is_http(address: str) -> bool:
     return address[:8].lower().startswith(("http://", "https://"))
 
@@ -45,6 +58,8 @@ def as_address(given: str | bytes | os.PathLike[str]) -> str:
     address = os.fsdecode(given)
     if address.startswith("file://"):
         address = unquote(address.removeprefix("file://"))
+        if os.path.splitdrive(address[1:])[0]:  # Windows has URLs such as file:///C:/data.
+            address = address.removeprefix("/")
     if not is_url(address):
         return os.path.abspath(address)
     login = login_of(address)
@@ -121,6 +136,6 @@ def readings_of(pattern: str) -> list[str]:
     """A bracket may belong to a name. So try all of them as such, then the folders', then none."""
     path = _URL.sub("", pattern, 1)
     server = pattern.removesuffix(path)
-    folder, slash, base = path.rpartition("/")
-    paths = [path.replace("[", "[[]"), folder.replace("[", "[[]") + slash + base, path]
+    start = with_slashes(path).rfind("/") + 1
+    paths = [path.replace("[", "[[]"), path[:start].replace("[", "[[]") + path[start:], path]
     return [server + each for each in dict.fromkeys(paths)]

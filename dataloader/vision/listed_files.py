@@ -1,7 +1,6 @@
 """An image list as the loader sees it: its files, and what it can do."""
 
 import operator
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,6 +18,7 @@ from dataloader.pixels.modes import grey_or_rgb, unclipped
 from dataloader.pixels.pillow import drafted_if_unread
 from dataloader.pixels.plan import Plan
 from dataloader.storage.members import MemberSource
+from dataloader.storage.urls import joined
 from dataloader.vision.image_dataset import DatasetFiles, ImageAbilities
 from dataloader.vision.image_files import ImageOrigin
 
@@ -89,7 +89,7 @@ class ListedFiles(DatasetFiles):
 
     def _explain_missing(self, path: str) -> str | Message:
         root = self._images.root
-        if not path.startswith(os.path.join(root, "")):
+        if not path.startswith(joined(root, "")):
             return "no such file"
         cause = Message(
             f"no such file. Paths start from {root}; pass ", Option("root"), " to change that"

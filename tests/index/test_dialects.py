@@ -4,6 +4,7 @@ import csv
 import io
 import os
 import random
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dataloader import IndexFileError, read_index
+from dataloader.cli.output import relative_path
 from dataloader.index import bulk, text
 from dataloader.index.fields import parse_line
 from dataloader.vision import ImageList
@@ -42,12 +44,15 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def read(folder):
+    def listed(path):
+        return Path(relative_path(path, folder)).as_posix()
+
     def read(content, name="list.txt", **options):
         (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
         index = read_index(folder / name, **options)
         names = None if options.get("label") == "tags" else index.classes
         return [
-            (os.path.relpath(path, folder), names[label] if names else np.asarray(label).tolist())
+            (listed(path), names[label] if names else np.asarray(label).tolist())
             for path, label in index
         ]
 

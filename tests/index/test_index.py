@@ -1,3 +1,4 @@
+import os
 import pickle
 import tracemalloc
 
@@ -32,10 +33,10 @@ def test_rows_and_their_lines(write, tmp_path, encoding, end):
     ]
     index = read_index(write(end.join(lines).encode(encoding)))
     assert list(index) == [
-        (f"{tmp_path}/a.png", 0),
-        (f"{tmp_path}/my cat 2.png", -1),
-        (f"{tmp_path}/#5.png", 2),
-        ("/x/猫.png", 7),
+        (str(tmp_path / "a.png"), 0),
+        (str(tmp_path / "my cat 2.png"), -1),
+        (str(tmp_path / "#5.png"), 2),
+        (str(tmp_path / "/x/猫.png"), 7),
     ]
     assert list(index.lines) == [1, 4, 6, 7]
     assert index.targets.dtype == np.int64 and type(index[-1][1]) is int
@@ -75,7 +76,8 @@ def test_files_without_rows(write, tmp_path):
 
 
 def test_a_named_encoding(write):
-    assert read_index(write("猫.png 1".encode("gbk")), "/x", encoding="gbk")[0] == ("/x/猫.png", 1)
+    index = read_index(write("猫.png 1".encode("gbk")), "/x", encoding="gbk")
+    assert index[0] == (os.path.abspath("/x/猫.png"), 1)
 
 
 def test_the_root_is_given_or_the_files_folder_or_the_working_directory(
@@ -98,7 +100,7 @@ def test_text_beyond_32_bit_offsets(write, monkeypatch):
     monkeypatch.setattr("dataloader.core.rows.NARROW", 8)
     for quote in ("", '"'):
         index = read_index(write(f"{quote}a.png{quote} 0\nb.png 1\nc.png 2\n"), "/")
-        assert list(index.paths) == ["/a.png", "/b.png", "/c.png"]
+        assert list(index.paths) == [os.path.abspath(f"/{name}.png") for name in "abc"]
         assert index.paths._bounds.itemsize == 8
 
 

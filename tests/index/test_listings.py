@@ -220,7 +220,7 @@ def test_a_folder_is_listed_as_by_torchvision():
     ours = read_index(root)
     assert (list(ours), ours.classes) == (theirs.samples, theirs.classes)
     assert ImageList(root, label=None).targets is None
-    with pytest.raises(IndexFileError, match=r"2 b/a\.png: "):
+    with pytest.raises(IndexFileError, match=r"2 b.a\.png: "):
         read_index(root, label="int")
 
 

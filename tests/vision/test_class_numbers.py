@@ -18,6 +18,7 @@ from dataloader import (
 )
 from dataloader.cli import main
 from dataloader.index import tags
+from tests.helpers import needs_posix
 from tests.images import noise
 
 
@@ -164,6 +165,7 @@ def test_subfolders_that_are_no_classes(names, says):
     assert len(read_index("data", label="class").classes) == len(names)
 
 
+@needs_posix
 def test_classes_that_only_sound_like_splits():
     names = ["bullet train", "test tube", "train", "Cardigan", "cardigan"]
     assert read_index(folders("data", *names)).classes == sorted(names)

@@ -22,6 +22,7 @@ from dataloader.index.files import ImageFinder, has_suffix, sample
 from dataloader.index.result import Index
 from dataloader.index.text import Origin, Text
 from dataloader.storage.folder import LOCAL_FILES
+from dataloader.storage.urls import joined
 
 
 def of_whole_file(text: Text, request: Request, has_root: bool) -> Annotated | None:
@@ -50,7 +51,7 @@ def of_lines(
     if not head or not all(has_suffix(line) and "," not in line for line in head):
         return None
     listed = read_paths()
-    start = os.path.join(listed.root, "")
+    start = joined(listed.root, "")
     paths = (path.removeprefix(start) for path in listed.paths)
     request = replace(request, images=request.images.below(listed.root))
     images = list(zip(listed.lines, _as_on_disk(list(paths), request), strict=True))

@@ -5,6 +5,7 @@ from pathlib import PurePath
 
 from dataloader.core.messages import Option, option_error
 from dataloader.storage.source import Source
+from dataloader.storage.urls import joined, with_slashes
 
 MOST_BYTES = 16 << 20  # One image's boxes take less, and so do a dataset's settings.
 
@@ -42,9 +43,9 @@ def counterparts(folder: str, own: tuple[str, ...], others: tuple[str, ...]) -> 
     names = [each for each in PurePath(folder).parts if each.lower() in own]
     if not names:
         return []
-    before, _, after = f"{folder}{os.sep}".rpartition(f"{os.sep}{names[-1]}{os.sep}")
+    before, _, after = f"{with_slashes(folder)}/".rpartition(f"/{names[-1]}/")
     spellings = [form for name in others for form in _spellings(name)]
-    return [os.path.join(before + os.sep, name, after).rstrip(os.sep) for name in spellings]
+    return [joined(f"{before}/", f"{name}/{after}".rstrip("/")) for name in spellings]
 
 
 def _spellings(name: str) -> tuple[str, str]:

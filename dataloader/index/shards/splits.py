@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from dataloader.core.errors import IndexFileError
 from dataloader.index.split_names import split_in, split_words
+from dataloader.storage.urls import with_slashes
 
 # On the Hugging Face Hub, any word in this place names a split.
 _HUB_NAME = re.compile(r"(.+)-\d{5}-of-\d{5}")
@@ -34,7 +35,7 @@ def require_one_split(title: str, names: Sequence[str]) -> None:
 
 
 def _split_of(name: str) -> str:
-    *folders, base = name.replace(os.sep, "/").split("/")
+    *folders, base = with_slashes(name).split("/")
     on_hub = _HUB_NAME.match(base)
     words = [word for folder in folders for word in split_words(folder)]
     words += [on_hub[1]] if on_hub else split_words(base)

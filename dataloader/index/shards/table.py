@@ -13,6 +13,7 @@ from dataloader.core.stored import Keys, Stored
 from dataloader.core.wrappers import locate
 from dataloader.storage.source import Source
 from dataloader.storage.spans import Storage, StoredFile
+from dataloader.storage.urls import with_slashes
 
 LabelChoice = str | Sequence[str] | Literal[False] | None
 
@@ -55,7 +56,7 @@ class ShardTable(Source, Stored):
     @cached_property
     def digest(self) -> int:
         """This does not depend on where the shards lie. Checkpoints rely on its value."""
-        names = [file.name.split("/") for file in self.files]
+        names = [with_slashes(file.name).split("/") for file in self.files]
         levels = zip(*(name[:-1] for name in names), strict=False)
         shared = sum(1 for _ in takewhile(lambda folders: len(set(folders)) == 1, levels))
         marks = [(name[shared:], file.size) for name, file in zip(names, self.files, strict=True)]

@@ -11,7 +11,7 @@ from dataloader.storage.members import MemberSource
 from dataloader.storage.remote.storage import RemoteStorage, named
 from dataloader.storage.secrets import secret_address
 from dataloader.storage.spans import WHOLE, Member, StoredFile
-from dataloader.storage.urls import is_http, is_url, shown, split_query
+from dataloader.storage.urls import is_http, is_url, shown, split_query, with_slashes
 
 
 class UrlSource(MemberSource, Stored):
@@ -78,6 +78,7 @@ class UrlSource(MemberSource, Stored):
         return Member((StoredFile(url, WHOLE, version), 0, WHOLE), 0, _as_it_is)
 
     def _url(self, path: str) -> str | None:
+        path = with_slashes(path)
         if not path.startswith(self._start) or is_url(path.removeprefix(self._start)):
             return None
         (root, query) = split_query(self._root.value)
