@@ -35,8 +35,8 @@ needs_posix = pytest.mark.skipif(WINDOWS, reason="uses what Windows lacks")
 needs_numpy_2 = pytest.mark.skipif(
     np.__version__.startswith("1."), reason="NumPy 1 cannot read the arrays that NumPy 2 pickled"
 )
-# Paddle has no build for the newest Pythons.
-LACKS_PADDLE = sys.version_info >= (3, 14) and not find_spec("paddle")
+# Paddle has no build for the newest Pythons, and the tests on Windows do without it.
+LACKS_PADDLE = (WINDOWS or sys.version_info >= (3, 14)) and not find_spec("paddle")
 needs_paddle = pytest.mark.skipif(LACKS_PADDLE, reason="Paddle has no build for this Python")
 needs_lazy_images = pytest.mark.skipif(PILLOW < (11, 0), reason="images are lazy from Pillow 11 on")
 

@@ -47,5 +47,8 @@ cp "$home"/source/dist/*.whl dist
 windows_python tests/main_job.py
 
 cp "$home/python/Lib/site-packages/dataloader/_native.pyd" dataloader
-[ $# -gt 0 ] || set -- -m "not slow" --numprocesses 2 TESTS
+[ $# -gt 0 ] || set -- -m "not slow" -k "not fuzzed" --numprocesses 2 --dist worksteal \
+    tests/{systems,pixels,index,stored} tests/caching/test_format.py tests/cli/test_writing.py \
+    tests/storage/test_{archives,whole_shards}.py tests/vision/test_{dataset,sizes}.py \
+    --ignore tests/pixels/test_sanitized.py
 QUICK_TESTS=1 windows_python -m pytest -p no:cacheprovider "$@"

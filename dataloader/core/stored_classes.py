@@ -67,7 +67,7 @@ HOMES = {
     "cache": "dataloader.storage.cache.cache:Cache",
     "cache in a folder": "dataloader.storage.cache.locations:Folder",
     "cache in a temporary file": "dataloader.storage.cache.locations:Temporary",
-    "cache in memory": "dataloader.storage.cache.locations:Memory",
+    "cache in memory": "dataloader.storage.cache.locations:in_memory",
     "cache of downloads": "dataloader.storage.cache.downloads:FileCache",
     "clock": "dataloader.sampling.clocks:Clock",
     "clock of a rank": "dataloader.sampling.clocks:RankClock",

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from dataloader import read_index
 from dataloader.cli import index as index_command
 from dataloader.cli import main
-from tests.helpers import examples
+from tests.helpers import examples, needs_posix
 from tests.images import noise
 
 
@@ -57,6 +57,7 @@ def test_a_failed_write_leaves_all_the_old_lists(folder, monkeypatch):
     assert contents(folder) == before
 
 
+@needs_posix
 def test_a_replaced_list_keeps_its_link_and_its_mode(folder):
     (folder / "real").touch(0o600)
     (folder / "train.txt").symlink_to("real")
@@ -66,6 +67,7 @@ def test_a_replaced_list_keeps_its_link_and_its_mode(folder):
     assert (folder / "real").stat().st_mode & 0o777 == 0o600
 
 
+@needs_posix
 def test_a_redirected_output_is_not_replaced(folder):
     assert run("index", folder) == 0
     with open(folder / "log", "w") as log:
@@ -161,7 +163,7 @@ def test_each_new_list_numbers_its_classes_as_the_whole(tmp_path, output, label,
     expected = {path: repr(target) for path, target in whole}
     for name in ("train", "val", "test"):
         # Under another name, a list has no other split to follow.
-        alone = (tmp_path / output / f"{name}.txt").rename(tmp_path / output / "part.txt")
+        alone = (tmp_path / output / f"{name}.txt").replace(tmp_path / output / "part.txt")
         part = read_index(alone, tmp_path / output, label=label)
         assert part.classes == whole.classes
         assert all(expected[os.path.normpath(path)] == repr(target) for path, target in part)

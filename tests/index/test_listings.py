@@ -250,7 +250,10 @@ def test_a_folders_metadata_is_its_index(name):
     rows = pd.DataFrame({"file_name": ["images/b.png", "images/a.png"], "label": ["dog", "cat"]})
     text = rows.to_json(orient="records", lines=True) if "json" in name else rows.to_csv()
     Path(root, name).write_text(text)
-    assert list(read_index(root)) == [(f"{root}/images/b.png", 1), (f"{root}/images/a.png", 0)]
+    assert list(read_index(root)) == [
+        (str(Path(root, "images/b.png")), 1),
+        (str(Path(root, "images/a.png")), 0),
+    ]
     Path(root, name).write_text(text.replace(".png", "x.png"))
     with pytest.raises(IndexFileError, match=r"folder's index.*do not exist.*dataloader index"):
         read_index(root)

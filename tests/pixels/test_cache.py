@@ -2,7 +2,6 @@
 
 import copy
 import errno
-import fcntl
 import gc
 import os
 import pickle
@@ -23,6 +22,7 @@ from dataloader.core.abilities import abilities_of
 from dataloader.storage import folder as folder_source
 from dataloader.storage import locks
 from dataloader.storage.cache import store
+from dataloader.storage.locks import try_lock
 from dataloader.vision import ImageList, Preprocess
 from tests.helpers import PATIENCE, join_workers, needs_posix, run_python
 from tests.images import noise
@@ -162,6 +162,7 @@ def test_damaged_pixels_are_decoded_again_and_replaced(index, cache, transform):
     assert (hits(images), hits(images)) == (0.9, 1)
 
 
+@needs_posix
 def test_a_full_disk_warns_once_and_keeps_what_fitted(index, cache, monkeypatch):
     images, pwrite = ImageList(index, transform=RANDOM, cache=cache), os.pwrite
 
@@ -180,7 +181,7 @@ def test_a_stopped_writer_cannot_hold_up_a_job(index, cache, monkeypatch):
     monkeypatch.setattr(store, "LOCK_PATIENCE", 0.01)
     images = ImageList(index, transform=RANDOM, cache=cache)
     with open(file_of(images), "rb") as other_job:
-        fcntl.flock(other_job, fcntl.LOCK_EX)
+        assert try_lock(other_job.fileno())
         with pytest.warns(UserWarning, match="another job"):
             assert hits(images) == 0
 
@@ -191,7 +192,7 @@ def test_the_wait_for_the_lock_can_be_cancelled(index, cache, monkeypatch):
     monkeypatch.setattr(folder_source, "_settled", list)
     monkeypatch.setattr(locks.time, "sleep", lambda _: refused.set())
     with open(file_of(images), "rb") as other_job:
-        fcntl.flock(other_job, fcntl.LOCK_EX)
+        assert try_lock(other_job.fileno())
         with iter(Loader(images, 4, num_workers=1)):
             assert refused.wait(PATIENCE)
         join_workers()
@@ -232,6 +233,7 @@ def test_default_budgets_leave_room_on_the_disk(index, tmp_path, monkeypatch):
     assert 7_500 <= usage(cache).free < 30_000
 
 
+@needs_posix
 def test_a_read_only_cache_is_still_read(index, tmp_path, monkeypatch):
     hits(ImageList(index, transform=RANDOM, cache=tmp_path))
     real_open = os.open
@@ -273,6 +275,7 @@ def test_jobs_at_once_share_one_copy(index, cache, tmp_path):
 
 
 @pytest.mark.parametrize("survived", [0, 1, 5, 6])
+@needs_posix
 def test_a_writer_killed_in_the_middle_of_a_write(index, cache, survived):
     images = ImageList(index, transform=Preprocess(12), cache=cache)
     kill = (
@@ -310,6 +313,7 @@ def test_memory_without_linux(index, monkeypatch):
     assert (hits(images), hits(images)) == (0, 1)
 
 
+@needs_posix
 def test_the_default_budget_respects_a_container(index, tmp_path, monkeypatch):
     (tmp_path / "memory.max").write_text("max\n")
     (tmp_path / "memory.limit_in_bytes").write_text("4000\n")
@@ -335,6 +339,7 @@ def test_bad_arguments(index):
         ImageList(index, cache=index)
 
 
+@needs_posix
 def test_a_cache_is_private_to_its_user(index, tmp_path):
     before = os.umask(0)
     try:
@@ -348,6 +353,7 @@ def test_a_cache_is_private_to_its_user(index, tmp_path):
     assert file.stat().st_mode & 0o777 == 0o600
 
 
+@needs_posix
 def test_nothing_is_added_to_another_users_cache(index, tmp_path, monkeypatch):
     ImageList(index, cache=tmp_path / "cache")
     (theirs,) = (tmp_path / "cache").iterdir()

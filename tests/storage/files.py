@@ -26,7 +26,7 @@ def picture(seed=0, format="PNG", size=(9, 7)):
 
 
 def write_shard(path, samples, **options):
-    with webdataset.TarWriter(str(path), **options) as shard:
+    with open(path, "wb") as file, webdataset.TarWriter(file, **options) as shard:
         for number, sample in enumerate(samples):
             shard.write({"__key__": f"s{number}", **sample})
     return path

@@ -113,7 +113,7 @@ def test_a_bad_member_is_named_and_obeys_on_error(tmp_path, name, monkeypatch):
     index = listing(tmp_path, "0.png", "gone.png", "empty.png", "large.png")
     images = ImageListDataset(index, archive, Preprocess(4))
     for row, says in enumerate(["no such file", "the file is empty", "over the limit"], 1):
-        with pytest.raises(ImageError, match=rf"line {row + 1}: cannot load .*{name}/.*{says}"):
+        with pytest.raises(ImageError, match=rf"line {row + 1}: cannot load .*{name}.+{says}"):
             list(DataLoader(images, sampler=[row]))
     with pytest.warns(match="skipped"):
         assert [len(x) for x, _ in epoch(images, on_error="skip")] == [1]
@@ -123,7 +123,7 @@ def test_a_zip_member_cannot_hide_damage_or_its_size(tmp_path):
     data = picture(format="JPEG", size=(60, 60))
     archive = write(tmp_path / "a.zip", [("a.jpg", data)])
     archive.write_bytes(archive.read_bytes().replace(data[-40:-30], bytes(10)))
-    with pytest.raises(ImageError, match=r"a\.zip/a\.jpg: .*damaged"):
+    with pytest.raises(ImageError, match=r"a\.zip.a\.jpg: .*damaged"):
         epoch(ImageListDataset(listing(tmp_path, "a.jpg"), archive, Preprocess(4)))
     write(archive, [("a.jpg", bytes(10**7))], compression=zipfile.ZIP_DEFLATED)
     stated = (10**7).to_bytes(4, "little")

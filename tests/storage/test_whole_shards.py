@@ -15,6 +15,7 @@ from dataloader import ImageError, ImageListDataset, IndexFileError, Loader, Sha
 from dataloader.index.shards import table
 from dataloader.storage import scanning, sidecar
 from dataloader.storage.local import LocalStorage
+from tests.helpers import needs_posix
 from tests.storage.files import picture, write_tar
 
 
@@ -196,6 +197,7 @@ def test_a_state_hashes_the_shards_once(tmp_path, monkeypatch):
     assert loader.state_dict() == state
 
 
+@needs_posix
 def test_sidecars_are_private(tmp_path, monkeypatch):
     def modes():
         return sorted(stat.S_IMODE(each.stat().st_mode) for each in (folder, *folder.iterdir()))

@@ -138,7 +138,8 @@ def test_a_bad_file_names_the_index_the_line_and_the_path(index, transform, name
 def test_a_transforms_error_keeps_its_type_and_names_the_image(index):
     with pytest.raises(ZeroDivisionError) as caught:
         ImageList(index, transform=lambda _: 1 / 0)[3]
-    assert caught.value.__notes__ == [f"The image is {index.parent}/img/3.png ({index}, line 4)."]
+    path = index.parent / "img/3.png"
+    assert caught.value.__notes__ == [f"The image is {path} ({index}, line 4)."]
 
 
 def test_an_index_out_of_range(index):

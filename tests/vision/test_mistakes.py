@@ -11,6 +11,7 @@ from PIL import Image, PngImagePlugin
 from dataloader import ImageError, IndexFileError, Loader, read_index
 from dataloader.pixels import png_metadata
 from dataloader.vision import ImageList, Preprocess
+from tests.helpers import needs_posix
 from tests.images import noise
 
 
@@ -163,6 +164,7 @@ def test_a_binary_index(listing, kind):
 
 @pytest.mark.parametrize("options", [{}, {"transform": Preprocess(4), "cache": "memory"}])
 @pytest.mark.parametrize("name", ["pipe.png", "/dev/zero"])
+@needs_posix
 def test_a_row_that_names_no_regular_file(listing, tmp_path, options, name):
     os.mkfifo(tmp_path / "pipe.png")
     with pytest.raises(ImageError, match=r"line 1.*not a regular file"):

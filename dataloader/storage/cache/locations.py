@@ -169,7 +169,12 @@ CacheLocation = Folder | Memory | Temporary
 def find_location(cache: str | os.PathLike[str], index_file: str) -> CacheLocation:
     if cache != "memory":
         return Folder(os.path.expanduser(cache), index_file)
+    return in_memory(index_file)
+
+
+def in_memory(index_file: str, name: str | None = None) -> Memory | Temporary:
+    """A pickle from Linux comes here too, on whichever system it is opened."""
     if uses_linux():
         with suppress(OSError):  # A sandbox may forbid memfds.
-            return Memory(index_file)
+            return Memory(index_file, name)
     return Temporary()
