@@ -6,9 +6,11 @@ import sys
 from pathlib import Path
 
 from benchmarks import cases
-from benchmarks.cases import CASES
+from benchmarks.cases import CASES, PUBLISHED
 from benchmarks.harness import Stopwatch, own_process
 from benchmarks.settings import STORAGE_PARTS, Settings
+
+GROUPS = {"all": [name for name in CASES if CASES[name].is_in_all], "published": PUBLISHED}
 
 
 def existing_file(text):
@@ -35,11 +37,11 @@ def make_parser():
         prog="python -m benchmarks", description=__doc__, argument_default=argparse.SUPPRESS
     )
     add = parser.add_argument
-    add("cases", nargs="*", default=[], metavar="CASE", help="a name from the list, or `all`")
+    add("cases", nargs="*", default=[], metavar="CASE", help="a name from the list")
     add("--photos", type=existing_file, metavar="INDEX", help="an index file of JPEG files")
     add("--digits", type=existing_file, metavar="INDEX", help="an index file of small PNG files")
     add("--other", type=checkout, metavar="CHECKOUT", help="another checkout, with its C built")
-    add("--charts", type=os.path.abspath, metavar="FOLDER", help="where recipes and peers draw")
+    add("--charts", type=os.path.abspath, metavar="FOLDER", help="where projects and peers draw")
     add("--turns", type=count, metavar="N", help="how often each contender is measured")
     add("--only", metavar="TEXT", help="measure only the rows whose name contains this")
 
@@ -70,18 +72,17 @@ def list_cases():
         print(f"{name:14}{case.summary}" + (f" (needs {needs})" if needs else ""))
     left_out = ", ".join(name for name, case in CASES.items() if not case.is_in_all)
     print(f"{'all':14}Every case except {left_out}, some with fewer turns")
+    print(f"{'published':14}Those of docs/performance.md: {', '.join(PUBLISHED)}")
 
 
 def plan(names, settings):
     """Return the settings of each case that is to run."""
     planned = {}
     for name in names:
-        if name != "all":
+        if name in GROUPS:
+            planned |= {each: CASES[each].settings_in_all(settings) for each in GROUPS[name]}
+        else:
             planned[name] = settings
-            continue
-        for each, case in CASES.items():
-            if case.is_in_all:
-                planned[each] = case.settings_in_all(settings)
     return planned
 
 
@@ -108,7 +109,7 @@ def main(words=None):
         list_cases()
         return
     for name in names:
-        if name != "all" and name not in CASES:
+        if name not in GROUPS and name not in CASES:
             parser.error(f"there is no case {name}; `{parser.prog}` lists them")
     planned = plan(names, settings)
     for name in planned:

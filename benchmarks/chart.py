@@ -1,27 +1,36 @@
 """The charts in docs/performance.md."""
 
 OURS = "#1f6fb2"
+CACHED = "#8cc1e8"
 THEIRS = "#b4b9bf"
 
 
-def draw_recipes(rates, ratios, path):
-    """For each recipe, these have torch's rate, and how many times as fast this library is."""
+def draw_projects(ratios, path):
+    """Each kind of code has our speed over torch's, by default and with the cache."""
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(8, 4.4), layout="constrained")
+    figure = Figure(figsize=(8.5, 6), layout="constrained")
     axes = figure.subplots()
-    rows = range(len(rates))
-    slower = list(rates.values())
-    faster = [rates[recipe] * ratios[recipe] for recipe in rates]
-    axes.barh([row - 0.2 for row in rows], slower, 0.4, color=THEIRS, label="torch.utils.data")
-    bars = axes.barh([row + 0.2 for row in rows], faster, 0.4, color=OURS, label="dataloader")
-    axes.bar_label(bars, [f" {ratio:.1f}\N{MULTIPLICATION SIGN}" for ratio in ratios.values()])
-    axes.set(yticks=rows, yticklabels=rates, xlabel="Samples per second, with two workers")
-    axes.set_title("The same Dataset and the same batches, with one import changed")
-    axes.invert_yaxis()
-    axes.margins(x=0.08)
-    axes.legend(loc="lower right", frameon=False)
+    names = sorted(ratios, key=ratios.get, reverse=True)
+    series = (
+        ("By default", OURS, -0.2),
+        ('With cache="memory", after the first epoch', CACHED, 0.2),
+    )
+    for column, (label, colour, offset) in enumerate(series):
+        values = [ratios[name][column] for name in names]
+        rows = [row + offset for row in range(len(names))]
+        bars = axes.barh(rows, [v - 1 for v in values], 0.4, left=1, color=colour, label=label)
+        axes.bar_label(bars, [f" {v:.1f}\N{MULTIPLICATION SIGN}" for v in values], fontsize=8)
+    ticks = [1, 2, 4, 8, 16, 32]
+    axes.set_xscale("log")
+    axes.set_xticks(ticks, [f"{tick}\N{MULTIPLICATION SIGN}" for tick in ticks])
+    axes.minorticks_off()
+    axes.set(yticks=range(len(names)), yticklabels=names, xlim=(1, 45))
+    axes.set_xlabel("Speed over that of torch's loader, with two workers (logarithmic)")
+    axes.set_title("The same code and the same batches, with one import changed")
+    axes.set_ylim(len(names) - 0.4, -0.6)
     axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside lower center", ncols=2, frameon=False)
     figure.savefig(path, dpi=110)
 
 

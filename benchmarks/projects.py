@@ -30,6 +30,7 @@ COPIES = {
 
 @dataclass(frozen=True)
 class Project:
+    title: str
     make: Callable  # This takes the paths and the labels, and returns a dataset.
     files: str = "photos"
     batch_size: int = 25
@@ -171,21 +172,23 @@ def cifar(paths, labels):
 
 
 PROJECTS = {
-    "cropped": Project(cropped),
-    "resized": Project(resized),
-    "upright": Project(upright),
-    "hugging-face": Project(hugging_face),
-    "processor": Project(processor),
-    "functional": Project(partial(ByPath, transform=with_functions)),
-    "boxes": Project(boxes),
-    "tensors": Project(tensors),
-    "albumentations": Project(albumentations),
-    "mosaic": Project(mosaic),
-    "png": Project(cropped, files="png"),
-    "png-patches": Project(partial(ByPath, transform=patch), files="png"),
-    "webp": Project(cropped, files="webp"),
-    "progressive": Project(cropped, files="progressive"),
-    "cifar": Project(cifar, batch_size=125),
+    "cropped": Project("RandomResizedCrop of JPEG files", cropped),
+    "resized": Project("Resize first", resized),
+    "upright": Project("exif_transpose first", upright),
+    "hugging-face": Project("A Hugging Face dataset", hugging_face),
+    "processor": Project("A Hugging Face image processor", processor),
+    "functional": Project("torchvision's functions", partial(ByPath, transform=with_functions)),
+    "boxes": Project("v2 transforms with boxes", boxes),
+    "tensors": Project("decode_image", tensors),
+    "albumentations": Project("OpenCV and albumentations", albumentations),
+    "mosaic": Project("Mosaics with OpenCV", mosaic),
+    "png": Project("PNG files", cropped, files="png"),
+    "png-patches": Project(
+        "Patches of PNG files, with OpenCV", partial(ByPath, transform=patch), files="png"
+    ),
+    "webp": Project("WebP files", cropped, files="webp"),
+    "progressive": Project("Progressive JPEG files", cropped, files="progressive"),
+    "cifar": Project("torchvision's CIFAR10", cifar, batch_size=125),
 }
 
 

@@ -58,6 +58,7 @@ def run(tmp_path):
     (tmp_path / "train.py").write_text(
         "from torch.utils.data import DataLoader\nDataLoader.cycle\n"
     )
+    (tmp_path / "examples").symlink_to(REPO / "examples")
     env = {
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
         "PYTHONPATH": python_path(REPO),

@@ -172,6 +172,7 @@ def test_the_oldest_versions_that_are_tested_are_the_stated_floors():
         ("captions.py", r"tuned path, 32 images, the first of a \w+ disc at \d+, \d+"),
         ("predict_folder.py", r"blue/2\.jpg,2\n.*blue/6\.jpg,2\n"),
         ("find_the_slow_step.py", r"in dataset: denoise [\d,]+ us"),
+        slow("plain_torch.py", r"epoch 2: loss 0\.0\d+"),
         slow("teacher_student.py", r"agrees with the teacher on (9\d|100)%"),
         slow(
             "tag_sequences.py", r"identical batches with 0, 1 and 4 workers\n.*accuracy (9\d|100)%"

@@ -51,7 +51,7 @@ CASES = {
     "portable": Case(
         "The same with spawned workers and without what only Linux has",
         needs=PHOTOS,
-        defaults_in_all={"turns": 5},
+        defaults_in_all={"turns": 3},
     ),
     "cache": Case(
         "The same on 4,000 images, with new workers in each epoch",
@@ -125,6 +125,9 @@ CASES = {
     ),
     "gpu": Case("Photos onto a GPU and through ResNet-50", needs=PHOTOS, is_in_all=False),
 }
+
+# docs/performance.md has the figures of one run of these.
+PUBLISHED = ("projects", "unedited", "recipes", "portable", "peers", "paddle")
 
 
 def load(name):

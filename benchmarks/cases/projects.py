@@ -15,6 +15,7 @@ from statistics import geometric_mean
 import torch
 
 import dataloader
+from benchmarks import chart
 from benchmarks.equality import give_the_same_epoch, same, verdict
 from benchmarks.harness import Figures, Table, epoch_seconds, in_own_process, take_turns
 from benchmarks.workloads import WORKERS, listing
@@ -118,18 +119,19 @@ def report(rows, is_persistent, turns, folder, settings):
     workers = "persistent" if is_persistent else "new"
     columns = ["By default", "With the cache", "Its first epoch", "Its size", "Batches"]
     table = Table(f"{rows:,} images, {workers} workers", *columns)
-    results = []
+    results = {}
     for title in settings.chosen(PROJECTS):
         paths = files_of(title, rows, folder, settings)
         result = in_own_process(measure, title, paths, is_persistent, turns)
         ratios = [result.default, result.cached, result.first_epoch]
         cells = [each.with_middle_half(".2f", "x") for each in ratios]
         table.row(title, *cells, f"{result.cache_bytes / 1e6:,.0f} MB", verdict(result.is_equal))
-        results.append([each.median for each in ratios])
+        results[PROJECTS[title].title] = [each.median for each in ratios]
     table.row(
         "Geometric mean",
-        *(f"{geometric_mean(column):.2f}x" for column in zip(*results, strict=True)),
+        *(f"{geometric_mean(column):.2f}x" for column in zip(*results.values(), strict=True)),
     )
+    return results
 
 
 def files_of(title, rows, folder, settings):
@@ -141,7 +143,9 @@ def files_of(title, rows, folder, settings):
 def run(settings):
     turns = settings.turns or 7
     with tempfile.TemporaryDirectory() as folder:
-        report(settings.rows or ROWS, True, turns, folder, settings)
+        results = report(settings.rows or ROWS, True, turns, folder, settings)
+        if settings.charts:
+            chart.draw_projects(results, f"{settings.charts}/projects.png")
         if not settings.chosen(["cropped"]):
             return
         table = Table("cropped", "By default", "Batches")

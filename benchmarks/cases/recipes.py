@@ -15,7 +15,6 @@ import torch
 from torchvision.datasets import ImageFolder
 
 import dataloader
-from benchmarks import chart
 from benchmarks.equality import give_the_same_epoch, verdict
 from benchmarks.harness import Entry, Stopwatch, Table, epoch_seconds, in_own_process, take_turns
 from benchmarks.peers import installed
@@ -144,7 +143,3 @@ def run(settings):
     ]
     title = f"Geometric mean of the first {len(counted)}"
     table.row(title, "", *(f"{mean:.2f}x" for mean in means))
-    if settings.charts:
-        rates = {recipe: result.torch_rate for recipe, result in counted.items()}
-        ratios = {recipe: result.ratios["Usual"] for recipe, result in counted.items()}
-        chart.draw_recipes(rates, ratios, f"{settings.charts}/recipes.png")

@@ -16,7 +16,9 @@ def test_every_module_of_a_case_is_listed(capsys):
     main([])
     listed = [line.split()[0] for line in capsys.readouterr().out.splitlines()]
     modules = [path.stem for path in REPO.glob("benchmarks/cases/[!_]*.py")]
-    assert sorted(listed) == sorted(["all", *(name.replace("_", "-") for name in modules)])
+    assert sorted(listed) == sorted(
+        ["all", "published", *(name.replace("_", "-") for name in modules)]
+    )
 
 
 @pytest.mark.parametrize("name", cases.CASES)
