@@ -90,7 +90,8 @@ def dump_keys(keys: Any, way: str, reducers: Reducers) -> bytes:
 
 class _Pickler(pickle.Pickler):
     def __init__(self, way: str, table: Reducers, reducers: Reducers | None = None) -> None:
-        self.dispatch_table = ChainMap(dict(table), self.dispatch_table)
+        cloudpickles: Any = self.dispatch_table
+        self.dispatch_table = ChainMap(dict(table), cloudpickles)
         self.file = io.BytesIO()
         super().__init__(self.file, pickle.HIGHEST_PROTOCOL)
         self.copied: list[type] = []
