@@ -13,7 +13,6 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-import torch
 from PIL import Image
 
 from benchmarks.harness import ROOT, Stopwatch
@@ -66,6 +65,8 @@ def run_step(title, arguments, seconds):
 
 def main(device="cuda"):
     watch = Stopwatch()
+    import torch  # On a cold machine, this takes a good part of the time.
+
     if device != "cpu" and not torch.cuda.is_available():
         sys.exit("torch finds no GPU. To try this command without one: make gpu-check DEVICE=cpu")
     if not run_step("The extension", ["setup.py", "--quiet", "build_ext", "--inplace"], 150):

@@ -5,6 +5,7 @@ One model serves all settings, which take turns. `--device cpu` only checks that
 
 import gc
 import multiprocessing
+import signal
 import sys
 import tempfile
 from dataclasses import dataclass
@@ -33,6 +34,7 @@ from dataloader.core.machine import count_cores
 
 WARM_UP_ROUNDS = 2
 MOST_COUNTS = 5
+MANY_WORKERS = 16  # Beyond this, deep queues of floats would take tens of gigabytes.
 
 
 def for_ever(loader):
@@ -129,8 +131,11 @@ def training_step(device):
     model = resnet50().to(device, memory_format=torch.channels_last)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
 
+    is_old = device != "cpu" and torch.cuda.get_device_capability(device) < (8, 0)
+    half = torch.float16 if is_old else torch.bfloat16
+
     def step(x, y):
-        with torch.autocast(torch.device(device).type, torch.bfloat16, enabled=device != "cpu"):
+        with torch.autocast(torch.device(device).type, half, enabled=device != "cpu"):
             scores = model(x.contiguous(memory_format=torch.channels_last))
             loss = torch.nn.functional.cross_entropy(scores, y % 1000)
         optimizer.zero_grad()
@@ -145,7 +150,7 @@ def wait_for(device):
         torch.cuda.synchronize(device)
 
 
-def speed(batches, step, job, warm_up):
+def speed(batches, step, job, warm_up, at_once):
     """Whole rounds of the workers are timed, since their batches arrive together."""
     for x, y in islice(batches, warm_up):
         assert x.shape == (job.batch, 3, SIZE, SIZE) and x.dtype == torch.float32, x.shape
@@ -154,7 +159,7 @@ def speed(batches, step, job, warm_up):
     wait_for(job.device)
     watch = Stopwatch()
     while watch.seconds() < job.seconds:
-        for x, y in islice(batches, job.workers):
+        for x, y in islice(batches, at_once):
             step(x, y)
             count += job.batch
     wait_for(job.device)
@@ -166,13 +171,15 @@ def measure(job, entry, step):
     make = CONTENDERS[entry.loader].make
     try:
         batches = make(job.work, job.device, job.batch, job.workers, **entry.setting)
-        loaded = speed(batches, lambda x, y: None, job, WARM_UP_ROUNDS * job.workers)
-        rates = Rates(loaded=loaded, trained=speed(batches, step, job, warm_up=2))
+        loaded = speed(batches, lambda x, y: None, job, WARM_UP_ROUNDS * job.workers, job.workers)
+        trained = speed(batches, step, job, 2, min(job.workers, MANY_WORKERS))
+        rates = Rates(loaded=loaded, trained=trained)
         del batches
     except RuntimeError as error:
         if entry.loader != "torch":
             raise
         # In a container, its larger batches may not fit into /dev/shm.
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # torch would raise again for each worker.
         print(f"{job.workers} workers, {entry} failed: {error}", file=sys.stderr)
         rates = Rates(loaded=0, trained=0)
     gc.collect()  # The workers end before the next ones start.
@@ -183,6 +190,8 @@ def measure(job, entry, step):
 def best_rates(names, job, turns, step):
     """Return each loader's medians. Each of the two is that of the setting that is best for it."""
     entries = [Entry(name, setting) for name in names for setting in CONTENDERS[name].settings]
+    if job.workers > MANY_WORKERS:
+        entries = [entry for entry in entries if entry.setting.get("floats") != "worker"]
     found = take_turns({entry: partial(measure, job, entry, step) for entry in entries}, turns)
     best = {}
     for name in names:
@@ -195,9 +204,10 @@ def best_rates(names, job, turns, step):
 
 
 def worker_counts(cores):
-    """Go from one worker to all cores, in at most five even steps."""
+    """One worker and all cores come first, in case the time runs out."""
     steps = min(cores.bit_length(), MOST_COUNTS) - 1
-    return sorted({1, cores, *(round(cores ** (step / steps)) for step in range(1, steps))})
+    between = [round(cores ** (step / steps)) for step in range(1, steps)]
+    return list(dict.fromkeys([1, cores, *between]))
 
 
 def times(ours, theirs):

@@ -59,10 +59,6 @@ class Abilities:
         """Whether this library alone loads the samples, so that threads can share the dataset."""
         return False
 
-    def needs_loops_thread(self) -> bool:
-        """Whether loading a sample would crash beside the training step."""
-        return False
-
     def is_remote(self) -> bool:
         """Whether `start_reads` can begin to fetch the samples of later batches."""
         return False

@@ -55,14 +55,16 @@ class LoaderConfig:
     def options(self) -> LoaderOptions:
         """The requested options, with the backend chosen."""
         options = self.requested
-        if any(abilities_of(each).needs_loops_thread() for each in self.inner_datasets):
+        if any(map(mps.is_read_from_device, self.inner_datasets)):
             options = replace(
                 options, backend="inline", num_workers=0, prefetch_factor=None, persistent=False
             )
         backend = options.backend
         thread_safe = all(map(is_declared_thread_safe, self.inner_datasets))
         if backend == "auto":
-            backend = "thread" if thread_safe or self._suits_threads() else "process"
+            # A dataset's `thread_safe` does not promise that `collate_fn` stays off Apple's GPU.
+            is_declared = thread_safe and (self.default_collate or not mps.may_be_in_use())
+            backend = "thread" if is_declared or self._suits_threads() else "process"
         shared_by_threads = backend == "thread" and options.num_workers > 1
         if shared_by_threads and self.spec.iterable and not thread_safe:
             claim = "the dataset shards itself with dataloader.get_worker_info()"

@@ -14,7 +14,7 @@ class FileStatus(NamedTuple):
     inode: int
     size: int
     modified: int  # These two are nanoseconds since 1970.
-    changed: int  # Unlike the time of modification, this one is not copied along with a file.
+    changed: int  # Unlike the time of modification, this one is not set back by `os.utime`.
 
 
 def status_of(file: str | bytes | os.PathLike[str] | int) -> FileStatus:

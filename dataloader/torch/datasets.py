@@ -160,9 +160,6 @@ class _TensorAbilities(Abilities):
     def is_library_code(self) -> bool:
         return type(self.dataset) is TensorDataset and all(map(_is_dense, self.dataset.tensors))
 
-    def needs_loops_thread(self) -> bool:
-        return any(getattr(tensor, "is_mps", False) for tensor in self.dataset.tensors)
-
     def batch_loader(self) -> BatchLoader | Unsupported:
         if not self.is_library_code():
             return Unsupported("the tensors are read row by row")

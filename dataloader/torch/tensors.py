@@ -23,8 +23,6 @@ def is_ordinary(tensor: torch.Tensor) -> bool:
 
 def reduce_tensor(tensor: torch.Tensor) -> Any:
     """Pickle only the tensor's own elements, as a buffer that can go to shared memory."""
-    if tensor.is_mps:  # The thread that receives it would copy it to the device, beside the loop.
-        raise TypeError("a tensor on mps cannot leave a worker, so give the loader device='mps'")
     if tensor.layout is not torch.strided and not tensor.is_nested:
         return _reduce_sparse(tensor)
     if not is_ordinary(tensor):

@@ -32,8 +32,9 @@ class _Clocks(NamedTuple):
 
 def _read_clocks() -> _Clocks:
     queued = None
-    with suppress(OSError, ValueError, IndexError), open(_SCHEDULING, "rb", buffering=0) as file:
-        queued = int(file.read().split()[1]) / 1e9
+    if sys.platform == "linux":
+        with suppress(OSError, ValueError, IndexError), open(_SCHEDULING, "rb", 0) as file:
+            queued = int(file.read().split()[1]) / 1e9
     return _Clocks(perf_counter(), thread_time(), queued)
 
 

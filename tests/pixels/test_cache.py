@@ -306,6 +306,7 @@ def test_memory_without_linux(index, monkeypatch):
     images = ImageList(index, transform=RANDOM, cache="memory")
     assert (hits(images, num_workers=2, backend="process"), hits(images)) == (0, 1)
     file = file_of(images)
+    assert file_of(ImageList(index, transform=RANDOM, cache="memory")) == file
     stored = pickle.dumps(images)
     del images
     assert not os.path.exists(file)

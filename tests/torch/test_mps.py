@@ -54,6 +54,12 @@ def test_a_seeded_transform_gives_the_same_on_the_loops_thread(kind, options, us
     assert threads == {threading.current_thread()}
 
 
+def test_a_collate_fn_is_not_put_on_a_thread_unasked(use_mps):
+    use_mps()
+    assert DataLoader(Numbers(), num_workers=1).stats().backend == "thread"
+    assert DataLoader(Numbers(), num_workers=1, collate_fn=list).stats().backend == "process"
+
+
 def test_an_error_in_the_transform_names_its_batch(use_mps):
     use_mps()
     with pytest.raises(KeyError) as caught:
@@ -62,9 +68,10 @@ def test_an_error_in_the_transform_names_its_batch(use_mps):
 
 
 @pytest.mark.parametrize("options", [{}, {"persistent_workers": True, "prefetch_factor": 4}])
-def test_tensors_that_are_on_the_device_are_read_by_the_loop(options, monkeypatch):
+@pytest.mark.parametrize("kind", [TensorDataset, torch.utils.data.TensorDataset])
+def test_tensors_that_are_on_the_device_are_read_by_the_loop(kind, options, monkeypatch):
     monkeypatch.setattr(torch.Tensor, "is_mps", True)
-    loader = DataLoader(TensorDataset(torch.arange(4)), 2, num_workers=2, **options)
+    loader = DataLoader(kind(torch.arange(4)), 2, num_workers=2, **options)
     for _ in range(2):
         before = threading.active_count()
         batches = iter(loader)
@@ -73,9 +80,16 @@ def test_tensors_that_are_on_the_device_are_read_by_the_loop(options, monkeypatc
     assert loader.stats().samples == 4
 
 
-def test_a_worker_process_cannot_send_a_tensor_that_is_on_the_device():
+class Derived(torch.Tensor):
+    pass
+
+
+@pytest.mark.parametrize("kind", [torch.Tensor, Derived])
+def test_a_worker_process_cannot_send_a_tensor_that_is_on_the_device(kind):
+    samples = [torch.ones(1).as_subclass(kind)]
+
     def move_all_tensors(_):
         torch.Tensor.is_mps = True
 
     with pytest.raises(DataLoaderError, match="give the loader device='mps'"):
-        list(DataLoader(range(4), num_workers=1, worker_init_fn=move_all_tensors))
+        list(DataLoader(samples, None, num_workers=1, worker_init_fn=move_all_tensors))

@@ -16,7 +16,7 @@ from typing import Any, ClassVar
 from dataloader.core.machine import free_memory, memfd_create
 from dataloader.core.stored import Keys, Stored, stored_value
 from dataloader.core.system import uses_linux
-from dataloader.storage.cache.scratch import ScratchFile, find_scratch_file
+from dataloader.storage.cache.scratch import ScratchFile, all_scratch_files, find_scratch_file
 from dataloader.storage.locks import locked
 from dataloader.storage.urls import is_url
 
@@ -30,7 +30,9 @@ def _name(index_file: str) -> str:
 
 
 def _size(path: str) -> int:
-    return os.path.getsize(path) if os.path.exists(path) else 0
+    with suppress(OSError):
+        return os.path.getsize(path)
+    return 0
 
 
 def _is_of_no_use_to_us(path: str) -> bool:
@@ -162,6 +164,13 @@ class Temporary(_InMemory, Stored):
         on_disk = _half_of_the_disk(os.path.dirname(self.path), self.path)
         return min(super().default_budget(), on_disk)
 
+    def _size_of_others(self) -> int:
+        paths = all_scratch_files(int(time.monotonic() / _SEARCH_LASTS))
+        return sum(map(_size, paths - {self.path}))
+
+
+# As with a memfd, all who ask for one name share a cache.
+_temporaries: "weakref.WeakValueDictionary[str, Temporary]" = weakref.WeakValueDictionary()
 
 CacheLocation = Folder | Memory | Temporary
 
@@ -177,4 +186,7 @@ def in_memory(index_file: str, name: str | None = None) -> Memory | Temporary:
     if uses_linux():
         with suppress(OSError):  # A sandbox may forbid memfds.
             return Memory(index_file, name)
-    return Temporary()
+    name = name or _name(index_file)
+    place = _temporaries.get(name) or Temporary()
+    _temporaries[name] = place
+    return place

@@ -1,5 +1,7 @@
 """A file that other processes can open by its name, and that goes even if its owner is killed."""
 
+import functools
+import glob
 import os
 import subprocess
 import sys
@@ -34,6 +36,13 @@ class ScratchFile:
 def find_scratch_file(path: str) -> ScratchFile | None:
     """Return the owner of a path, if it is in this process."""
     return _owned.get(path)
+
+
+@functools.lru_cache(1)
+def all_scratch_files(period: int) -> frozenset[str]:
+    """Find those of any job. The argument only shows that time has passed."""
+    pattern = f"dataloader-{'?' * 32}.cache"
+    return frozenset(glob.glob(os.path.join(glob.escape(tempfile.gettempdir()), pattern)))
 
 
 def _remove_later(path: str) -> int:

@@ -31,7 +31,7 @@ class _Loaded:
 
 def find_thread_pools() -> None:
     """Call this before a fork, where it is done once and not in each worker. It changes nothing."""
-    if _Loaded.modules == len(sys.modules):
+    if sys.platform != "linux" or _Loaded.modules == len(sys.modules):
         return
     paths = set()
     limits = []

@@ -13,8 +13,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from dataloader.core.system import uses_linux
+
 _LENGTH = struct.Struct("Q")
 _QUIET = getattr(socket, "MSG_NOSIGNAL", 0)
+_AT_ONCE = 1 << 20  # macOS refuses to send 2 GiB in one call.
+_BUFFER = 1 << 18  # Linux has about this much room in a socket, and macOS 8 KiB.
 
 # A process learns of its partner's death when their socket closes. So no forked child may keep
 # a socket that is not meant for it.
@@ -38,6 +42,9 @@ def socket_pair() -> tuple[socket.socket, socket.socket]:
         end.setblocking(True)  # This overrides socket.setdefaulttimeout.
         if sys.platform == "win32":  # There it is TCP, which would hold small messages back.
             end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        elif not uses_linux():
+            end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER)
+            end.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _BUFFER)
     return pair
 
 
@@ -115,7 +122,7 @@ class Channel:
     def flush(self) -> None:
         while self._unsent:
             try:
-                sent = self.socket.send(self._unsent[0], _QUIET)
+                sent = self.socket.send(self._unsent[0][:_AT_ONCE], _QUIET)
             except BlockingIOError:
                 return
             rest = self._unsent.popleft()[sent:]

@@ -12,6 +12,7 @@ import numpy as np
 
 from dataloader.core.errors import DataLoaderError
 from dataloader.core.spec import Reducers
+from dataloader.workers import mps
 
 # This maps each class that has reached the worker by value to the id of the parent's original.
 Origins = Mapping[type, int]
@@ -72,6 +73,7 @@ class Encoder:
         return True
 
     def _reduce(self, value: Any) -> Any:
+        mps.refuse_to_send(value)
         reducer = self._reducers.get(type(value))
         if reducer is not None:
             return reducer(value)

@@ -193,6 +193,18 @@ def test_running_out_of_descriptors_is_an_error():
     assert done.stdout == "500\n" and "too many open files" in done.stderr
 
 
+def test_no_single_send_is_as_large_as_macos_refuses():
+    sizes = []
+
+    class Wide:
+        def send(self, data, flags):
+            sizes.append(len(data))
+            return len(data)
+
+    Channel(Wide()).send(bytes(5 << 20))
+    assert sum(sizes) > 5 << 20 and max(sizes) <= 1 << 20
+
+
 def test_messages_survive_being_cut_anywhere():
     class Trickle:
         def __init__(self):

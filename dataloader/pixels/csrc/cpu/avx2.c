@@ -8,8 +8,8 @@
 
 #ifdef WITH_X86
 static bool is_supported(void) {
-    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
-           __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2");
+    return system_saves(SAVES_AVX) && has_basic(bit_AVX | bit_FMA) &&
+           has_extended(bit_AVX2 | bit_BMI | bit_BMI2, 0);
 }
 
 BEGIN_TARGET("avx2,fma,bmi,bmi2")

@@ -5,7 +5,7 @@
 
 /* This is assembly, as compilers and their releases differ on how a function asks for the instruction. */
 #if defined(WITH_X86)
-#define HAS_CRC32C __builtin_cpu_supports("sse4.2")
+#define HAS_CRC32C has_basic(bit_SSE4_2)
 INLINE uint64_t add_word(uint64_t crc, uint64_t word) {
     __asm__ volatile("crc32q %1, %0" : "+r"(crc) : "rm"(word));
     return crc;
@@ -67,7 +67,7 @@ Checksums supported_checksums(void) {
     if (HAS_CRC32C) found.add_words = add_all_words;
 #endif
 #ifdef WITH_X86
-    if (__builtin_cpu_supports("pclmul")) found.fold = fold;
+    if (has_basic(bit_PCLMUL)) found.fold = fold;
 #endif
     return found;
 }
