@@ -54,7 +54,7 @@ _MOVED = {
     "vision.cache.files": {"FileCache": "storage.cache.downloads:FileCache"},
     "vision.cache.places": {
         "Folder": "storage.cache.locations:Folder",
-        "Memory": "storage.cache.locations:Memory",
+        "Memory": "storage.cache.locations:in_memory",
         "Temporary": "storage.cache.locations:Temporary",
     },
     "vision.cache.session": {"Cache": "storage.cache.cache:Cache"},

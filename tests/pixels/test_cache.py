@@ -22,9 +22,10 @@ from dataloader.core.abilities import abilities_of
 from dataloader.storage import folder as folder_source
 from dataloader.storage import locks
 from dataloader.storage.cache import store
+from dataloader.storage.descriptors import open_descriptor
 from dataloader.storage.locks import try_lock
 from dataloader.vision import ImageList, Preprocess
-from tests.helpers import PATIENCE, join_workers, needs_posix, run_python
+from tests.helpers import LINUX, PATIENCE, join_workers, needs_posix, run_python
 from tests.images import noise
 
 RANDOM = Preprocess(12, crop="random_resized", flip=0.5)
@@ -68,6 +69,11 @@ def hits(images, **options):
     return share
 
 
+def open_file(images, mode="rb"):
+    """On Windows, a plain `open` cannot share a file that is to be deleted."""
+    return open(open_descriptor(file_of(images), os.O_RDWR), mode)
+
+
 def file_of(images):
     return images._image_cache._place.path
 
@@ -79,7 +85,7 @@ def test_transforms_share_a_cache_without_mixing_up(index, cache):
     assert [hits(images) for images in datasets] == [1] * 10
 
 
-@pytest.mark.parametrize("method", [None, "fork", "spawn"])
+@pytest.mark.parametrize("method", [None, pytest.param("fork", marks=needs_posix), "spawn"])
 def test_workers_fill_one_cache(index, cache, method):
     images = ImageList(index, transform=RANDOM, cache=cache)
     backend = "process" if method else "thread"
@@ -156,7 +162,7 @@ def test_the_budget_holds(index, cache):
 def test_damaged_pixels_are_decoded_again_and_replaced(index, cache, transform):
     images = ImageList(index, transform=transform, cache=cache)
     hits(images)
-    with open(file_of(images), "r+b") as file:
+    with open_file(images, "r+b") as file:
         file.seek(-40, os.SEEK_END)
         file.write(bytes(30))
     assert (hits(images), hits(images)) == (0.9, 1)
@@ -180,7 +186,7 @@ def test_a_full_disk_warns_once_and_keeps_what_fitted(index, cache, monkeypatch)
 def test_a_stopped_writer_cannot_hold_up_a_job(index, cache, monkeypatch):
     monkeypatch.setattr(store, "LOCK_PATIENCE", 0.01)
     images = ImageList(index, transform=RANDOM, cache=cache)
-    with open(file_of(images), "rb") as other_job:
+    with open_file(images, "rb") as other_job:
         assert try_lock(other_job.fileno())
         with pytest.warns(UserWarning, match="another job"):
             assert hits(images) == 0
@@ -191,7 +197,7 @@ def test_the_wait_for_the_lock_can_be_cancelled(index, cache, monkeypatch):
     images, refused = ImageList(index, transform=RANDOM, cache=cache), threading.Event()
     monkeypatch.setattr(folder_source, "_settled", list)
     monkeypatch.setattr(locks.time, "sleep", lambda _: refused.set())
-    with open(file_of(images), "rb") as other_job:
+    with open_file(images, "rb") as other_job:
         assert try_lock(other_job.fileno())
         with iter(Loader(images, 4, num_workers=1)):
             assert refused.wait(PATIENCE)
@@ -265,6 +271,8 @@ def job(index, cache, before="", workers=2):
 
 
 def test_jobs_at_once_share_one_copy(index, cache, tmp_path):
+    if cache == "memory" and not LINUX:
+        pytest.skip("only on Linux do jobs share a cache in memory")
     images = ImageList(index, transform=Preprocess(12), cache=cache)
     with ThreadPoolExecutor() as pool:
         jobs = list(pool.map(job, [index] * 4, [None, cache, cache, cache]))

@@ -22,7 +22,7 @@ from dataloader.index.files import ImageFinder, has_suffix, sample
 from dataloader.index.result import Index
 from dataloader.index.text import Origin, Text
 from dataloader.storage.folder import LOCAL_FILES
-from dataloader.storage.urls import joined
+from dataloader.storage.urls import joined, with_slashes
 
 
 def of_whole_file(text: Text, request: Request, has_root: bool) -> Annotated | None:
@@ -52,7 +52,7 @@ def of_lines(
         return None
     listed = read_paths()
     start = joined(listed.root, "")
-    paths = (path.removeprefix(start) for path in listed.paths)
+    paths = (with_slashes(path.removeprefix(start)) for path in listed.paths)
     request = replace(request, images=request.images.below(listed.root))
     images = list(zip(listed.lines, _as_on_disk(list(paths), request), strict=True))
     full_paths = [os.path.join(listed.root, path) for _, path in images]
