@@ -4,6 +4,7 @@ import re
 import warnings
 
 import numpy as np
+import pytest
 import torch
 from PIL import Image
 
@@ -11,6 +12,10 @@ from dataloader import DataLoader
 from dataloader.core.switch import set_for_thread
 from dataloader.core.tally import Tally
 from tests.helpers import Made
+
+needs_torchscript = pytest.mark.skipif(
+    not hasattr(torch.jit, "script"), reason="this torch has no TorchScript"
+)
 
 
 def in_a_worker(check):

@@ -7,7 +7,9 @@ cd "$(dirname "$0")/.."
 home=${WINDOWS_HOME:-$PWD/build/windows}
 export WINEPREFIX=$home/wine WINEDEBUG=-all LC_ALL=C.UTF-8
 # Wine lacks a call that OpenMP makes, and parts of the C library that torch needs.
-export KMP_AFFINITY=disabled WINEDLLOVERRIDES="ucrtbase=n,b;mscoree,mshtml="
+export KMP_AFFINITY=disabled
+# The C and C++ libraries must be of one make. A crash must end its process, and start no debugger.
+export WINEDLLOVERRIDES="ucrtbase,vcruntime140,vcruntime140_1,msvcp140=n,b;mscoree,mshtml,winedbg.exe="
 
 if ! command -v wine >/dev/null; then
     root=$([ "$(id -u)" = 0 ] || echo sudo)

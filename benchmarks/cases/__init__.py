@@ -127,7 +127,7 @@ CASES = {
 }
 
 # docs/performance.md has the figures of one run of these.
-PUBLISHED = ("projects", "unedited", "recipes", "portable", "peers", "paddle")
+PUBLISHED = ("projects", "unedited", "portable", "peers")
 
 
 def load(name):

@@ -347,6 +347,8 @@ def test_the_stand_ins_pass_for_the_originals(access, tmp_path):
         assert pickle.loads(pickle.dumps(cv2.imread)) is cv2.imread
         assert list(map(inspect.signature, (ImageFile.ImageFile, Image.Image.save))) == signatures
         torchvision_io.decode_jpeg(row)
+        if not hasattr(torch.jit, "script"):  # torch 2.16 has no TorchScript.
+            return
         scripted = torch.jit.script(torchvision_io.decode_jpeg)
         traced = torch.jit.trace(
             lambda data: torchvision_io.decode_jpeg(data), row, check_trace=False

@@ -67,6 +67,7 @@ def test_automatic_workers_neither_multiply_nor_repeat_a_stream(project):
     project.write(
         "train.py",
         """
+        import multiprocessing; multiprocessing.set_start_method("fork")
         import random
         from torch.utils.data import DataLoader, IterableDataset
         from dataloader.core.ranks import cores_of_rank
@@ -159,6 +160,7 @@ def test_loaders_that_gain_nothing_are_named(project, tmp_path):
     project.write(
         "train.py",
         """
+        import multiprocessing; multiprocessing.set_start_method("fork")
         from torch.utils.data import DataLoader, dataloader
         from torch.utils.data.datapipes.iter import IterableWrapper
 
@@ -278,6 +280,7 @@ def test_torchdatas_loader_is_compared_and_gets_workers(project, tmp_path):
     project.write(
         "train.py",
         """
+        import multiprocessing; multiprocessing.set_start_method("fork")
         import torch
         from torchdata.stateful_dataloader import StatefulDataLoader
 

@@ -20,7 +20,7 @@ from dataloader.core.extension import native
 from tests.fusion.test_lazy_steps import photo
 from tests.helpers import PILLOW, examples, resizes_bytes, slow
 from tests.images import noise
-from tests.in_a_worker import compare, in_a_worker
+from tests.in_a_worker import compare, in_a_worker, needs_torchscript
 
 FILTERS = [*InterpolationMode, InterpolationMode.BILINEAR, InterpolationMode.BICUBIC, 2, 3]
 PADDING = ["constant", "edge", "reflect", "symmetric", "wrong"]
@@ -198,8 +198,10 @@ def test_a_function_keeps_its_identity_and_its_signature():
 @pytest.mark.parametrize(
     "wrap",
     [
-        lambda steps, image: torch.jit.script(steps),
-        lambda steps, image: torch.jit.trace(steps, 255 - image),
+        pytest.param(lambda steps, image: torch.jit.script(steps), marks=needs_torchscript),
+        pytest.param(
+            lambda steps, image: torch.jit.trace(steps, 255 - image), marks=needs_torchscript
+        ),
         lambda steps, image: torch.compile(
             steps, backend="eager", fullgraph=torch.__version__ >= "2.9"
         ),

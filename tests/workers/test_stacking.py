@@ -10,7 +10,7 @@ from torchvision.transforms.functional import normalize
 from dataloader import DataLoader
 from dataloader.workers.transport.shared import Lender
 from tests.helpers import Made
-from tests.in_a_worker import facts
+from tests.in_a_worker import facts, needs_torchscript
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux shares batches")
 
@@ -106,7 +106,7 @@ def scripted(samples: list[torch.Tensor]):
         lambda x: torch.stack([each.requires_grad_() for each in x]).requires_grad,
         lambda x: torch.stack([each.as_subclass(Comparing) for each in x]),
         lambda x, held=torch.stack: held is torch.stack,
-        lambda x: torch.jit.script(scripted)(x),
+        pytest.param(lambda x: torch.jit.script(scripted)(x), marks=needs_torchscript),
         lambda x: torch.compile(scripted, backend="eager")(x),
     ],
 )

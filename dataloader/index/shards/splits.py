@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 
 from dataloader.core.errors import IndexFileError
+from dataloader.core.names import common_start
 from dataloader.index.split_names import split_in, split_words
 from dataloader.storage.urls import with_slashes
 
@@ -17,7 +18,7 @@ _LAST_WORD = re.compile(r"[^\W\d_]+$")
 def require_one_split(title: str, names: Sequence[str]) -> None:
     """`names` are the files that the user has not named one by one, but only as `title`."""
     # What all names share tells none apart, as in "dev/train-0.tar" and "dev/test-0.tar".
-    shared = _LAST_WORD.sub("", os.path.commonprefix(list(names)))  # noqa: RUF071
+    shared = _LAST_WORD.sub("", common_start(names))
     examples: dict[str, str] = {}
     for name in names:
         examples.setdefault(_split_of(name.removeprefix(shared)), name)
