@@ -140,6 +140,8 @@ def test_opencv_with_any_flags_on_any_file(seed, access, tmp_path, no_tick):
     hits = failures = 0
     for number in range(count := examples(600)):
         data = random_file(rng, ("JPEG", "JPEG", "PNG", "PNG", "WEBP", "TIFF", "BMP"))
+        if b"acTL" in data and cv2.__version__.startswith("4.11."):
+            continue  # That release itself crashes on some animated PNG files.
         path = tmp_path / str(number)
         path.write_bytes(data)
         row = np.frombuffer(data, np.uint8)

@@ -101,6 +101,7 @@ NAMES = st.lists(
 ).map("".join)
 
 
+@needs_posix  # Windows forbids many of these names.
 @settings(max_examples=examples(1200))
 @given(st.dictionaries(NAMES, st.sets(NAMES, min_size=1, max_size=2), min_size=1, max_size=2))
 def test_what_index_writes_reads_back_the_same(tmp_path_factory, classes):

@@ -3,6 +3,7 @@
 import gzip
 import os
 import pickle
+import re
 import tarfile
 import unicodedata
 import zipfile
@@ -36,7 +37,7 @@ def test_batches_are_those_of_the_loose_files(stored, archive, kernel):
     images = ImageListDataset(stored / "train.txt", stored / archive, STEPS)
     assert_same(epoch(images, num_workers=2), epoch(loose(stored)))
     assert_same(epoch(pickle.loads(pickle.dumps(images))), epoch(loose(stored)))
-    assert images.paths[3] == f"{stored / archive}/img/3.png"
+    assert images.paths[3] == str(stored / archive / "img/3.png")
     list(loader := DataLoader(images, 8, num_workers=1))
     if kernel != "pillow":
         assert (loader.stats().backend, loader.stats().read_share > 0.7) == ("thread", True)
@@ -147,7 +148,7 @@ def test_a_zip_member_cannot_hide_damage_or_its_size(tmp_path):
 )
 def test_an_archive_that_cannot_be_read_says_why(stored, tmp_path, source, change, says):
     (archive := tmp_path / "archive").write_bytes(change((stored / source).read_bytes()))
-    with pytest.raises(IndexFileError, match=f"{archive} .*{says}"):
+    with pytest.raises(IndexFileError, match=f"{re.escape(str(archive))} .*{says}"):
         ImageList(stored / "train.txt", archive)
 
 
@@ -157,4 +158,4 @@ def test_an_override_may_still_have_any_file_as_its_root(stored):
             return path
 
     for root in (stored / "train.txt", stored / "stored.zip"):
-        assert Own(stored / "train.txt", root)[1][0] == f"{root}/img/1.png"
+        assert Own(stored / "train.txt", root)[1][0] == str(root / "img/1.png")
