@@ -84,7 +84,7 @@ def test_the_tuned_path_reads_names_in_any_script(cache, tmp_path, monkeypatch):
     assert loader.stats().cached_share == (cache is not None)
 
 
-@pytest.mark.parametrize("is_tuned", [False, True])
+@pytest.mark.parametrize("is_tuned", [pytest.param(False, marks=needs_lazy_images), True])
 def test_the_cache_sees_a_new_file_with_the_old_size_and_date(is_tuned, tmp_path):
     def load():
         settled(path)
