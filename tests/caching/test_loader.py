@@ -240,7 +240,8 @@ def test_a_crop_reads_little_more_than_its_own_pixels(tmp_path):
     expected, _ = epoch(loader)
     before = psutil.Process().io_counters().read_chars
     assert epoch(loader) == (expected, 1)
-    assert psutil.Process().io_counters().read_chars - before < 3000 * 400 * 3 / 8
+    header = io.DEFAULT_BUFFER_SIZE  # Pillow reads this much of the file to open it.
+    assert psutil.Process().io_counters().read_chars - before - header < 3000 * 400 * 3 / 8
 
 
 @pytest.mark.parametrize("read", [pixels_of, imread])
