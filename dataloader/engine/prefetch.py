@@ -27,6 +27,7 @@ from dataloader.engine.skips import ErrorBudget
 from dataloader.engine.window import Window
 from dataloader.resume.tracker import Schedule
 from dataloader.stats.collector import StatsCollector
+from dataloader.workers import mps
 from dataloader.workers.pools import new_pool
 from dataloader.workers.postprocessing import SeededDraws, postprocess
 from dataloader.workers.protocol import Pool, Session, Stopped, WorkerView
@@ -235,7 +236,8 @@ class Prefetcher:
             return result
         transform = None if self._options.seed is None else postprocessor.transform
         draws = None if transform is None else SeededDraws(transform)
-        return postprocess(postprocessor, task, result, draws)
+        with mps.as_on_a_new_thread():
+            return postprocess(postprocessor, task, result, draws)
 
     def _unless_too_many_failed(self, result: Result, task: Task) -> Result:
         refusal = self._check(task, result.report)

@@ -1,6 +1,8 @@
 """Apple's GPU, on which torch crashes if two threads run operations at once."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 
@@ -8,6 +10,19 @@ def may_be_in_use() -> bool:
     """Any of the user's code may run on it, whether or not the loader has a `device`."""
     torch = sys.modules.get("torch")
     return torch is not None and bool(torch.backends.mps.is_available())
+
+
+@contextmanager
+def as_on_a_new_thread() -> Iterator[None]:
+    """Keep the loop's grad mode and autocast from work that elsewhere has a thread to itself."""
+    torch = sys.modules["torch"]
+    with ExitStack() as modes:
+        modes.enter_context(torch.inference_mode(False))
+        modes.enter_context(torch.enable_grad())
+        for device in filter(torch.amp.autocast_mode.is_autocast_available, ("cpu", "mps")):
+            if torch.is_autocast_enabled(device):
+                modes.enter_context(torch.autocast(device, enabled=False))
+        yield
 
 
 def is_on_device(value: Any) -> bool:

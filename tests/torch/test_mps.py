@@ -54,6 +54,18 @@ def test_a_seeded_transform_gives_the_same_on_the_loops_thread(kind, options, us
     assert threads == {threading.current_thread()}
 
 
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_the_loops_modes_do_not_reach_the_transform(mode, use_mps):
+    def transform(_):
+        product = torch.ones(2, 2, requires_grad=True) @ torch.ones(2, 2)
+        return product.dtype, product.requires_grad
+
+    use_mps()
+    with mode(), torch.autocast("cpu"):
+        assert list(DataLoader([0], batch_transform=transform)) == [(torch.float32, True)]
+        assert torch.is_autocast_enabled("cpu") and not torch.is_grad_enabled()
+
+
 def test_a_collate_fn_is_not_put_on_a_thread_unasked(use_mps):
     use_mps()
     assert DataLoader(Numbers(), num_workers=1).stats().backend == "thread"
